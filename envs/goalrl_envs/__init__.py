@@ -1,0 +1,25 @@
+"""goalrl's Gymnasium environments. Importing this package registers them."""
+
+import gymnasium
+
+gymnasium.register("goalrl/BitFlip-v0", "goalrl_envs.bit_flip:BitFlip", max_episode_steps=20)
+gymnasium.register("goalrl/Playroom-v0", "goalrl_envs.playroom:Playroom", max_episode_steps=200)
+gymnasium.register(
+    "goalrl/PlanarReacher-v0", "goalrl_envs.reacher:PlanarReacher", max_episode_steps=50
+)
+gymnasium.register(
+    "goalrl/FetchMultiTask-v0", "goalrl_envs.fetch.multitask:FetchMultiTask", max_episode_steps=50
+)
+
+# The stock Fetch environments, and their twins that spend less time in Python.
+FAST_ENTRY_POINTS = {
+    f"gymnasium_robotics.envs.fetch.{module}:MujocoFetch{name}Env": (
+        f"goalrl_envs.fetch.stock:FastFetch{name}"
+    )
+    for module, name in (
+        ("reach", "Reach"),
+        ("push", "Push"),
+        ("slide", "Slide"),
+        ("pick_and_place", "PickAndPlace"),
+    )
+}

@@ -1,0 +1,123 @@
+"""Playroom: keys open doors, and doors lead to chests (after Fournier et al. 2019)."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from goalrl_envs.common import Observation, goal_space, paint
+from goalrl_envs.task_env import TaskEnv
+
+Cell = tuple[int, int]
+
+
+class Thing(NamedTuple):
+    cell: Cell
+    needs: tuple[str, ...]
+
+
+SIZE = 13
+OBJECTS = {
+    "key1": Thing((0, 12), ()),
+    "door1": Thing((6, 9), ("key1",)),
+    "chest1": Thing((12, 12), ("key1", "door1")),
+    "key2": Thing((0, 0), ()),
+    "door2": Thing((6, 3), ("key2",)),
+    "chest2": Thing((12, 0), ("key2", "door2")),
+}
+OBJECT_AT = {thing.cell: name for name, thing in OBJECTS.items()}
+WALLS = ({(6, y) for y in range(SIZE)} | {(x, 6) for x in range(7, SIZE)}) - OBJECT_AT.keys()
+UP, DOWN, LEFT, RIGHT, TOUCH = range(5)
+MOVES = {UP: (0, 1), DOWN: (0, -1), LEFT: (-1, 0), RIGHT: (1, 0)}
+
+# A distractor sets itself in one of ten episodes that last the full 200 steps.
+_DISTRACTOR_RATE = 1 - 0.9 ** (1 / 200)
+_COLORS = {"key": (230, 190, 30), "door": (150, 90, 40), "chest": (190, 60, 190)}
+
+
+class Playroom(TaskEnv):
+    """The observation is x/12, y/12 and the flags. Each flag is a task, whose goal is to set it."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 8}  # noqa: RUF012
+    ends_on_success = True
+
+    def __init__(
+        self,
+        distractors: int = 0,
+        tutor_only: Sequence[str] = (),
+        repeat_probability: float = 0.25,
+        task: str | None = None,
+        render_mode: str | None = None,
+    ) -> None:
+        if distractors < 0:
+            raise ValueError(f"distractors must be at least 0, not {distractors}")
+        if not 0 <= repeat_probability <= 1:
+            raise ValueError(f"repeat_probability must be in [0, 1], not {repeat_probability}")
+        if not set(tutor_only) <= OBJECTS.keys():
+            raise ValueError(f"tutor_only must be a list of some of {', '.join(OBJECTS)}")
+        names = [*OBJECTS, *(f"distractor{number + 1}" for number in range(distractors))]
+        parts = {name: {"goal": [index], "tolerance": 0.5} for index, name in enumerate(names)}
+        super().__init__(parts, {name: {"parts": [name]} for name in names}, task, render_mode)
+        self.action_space = spaces.Discrete(5)
+        self.observation_space = goal_space(
+            spaces.Box(0, 1, (2 + len(names),)), spaces.Box(0, 1, (len(names),))
+        )
+        self.position: Cell = (0, 0)
+        self.tutor_acts = False
+        """While true, the objects in `tutor_only` respond too."""
+        self._tutor_only = set(tutor_only)
+        self._repeat_probability = repeat_probability
+        self._flags = np.zeros(len(names), np.float32)
+        self._index = {name: index for index, name in enumerate(names)}
+        self._commanded: int | None = None
+
+    def is_set(self, name: str) -> bool:
+        return bool(self._flags[self._index[name]])
+
+    def start_episode(self) -> None:
+        self.position = (int(self.np_random.integers(6)), int(self.np_random.integers(SIZE)))
+        self._flags[:] = 0
+        self._commanded = None
+
+    def advance(self, action: Any) -> None:
+        previous, self._commanded = self._commanded, int(action)
+        repeats = self.np_random.random() < self._repeat_probability
+        executed = previous if repeats and previous is not None else self._commanded
+        here = OBJECT_AT.get(self.position)
+        if executed == TOUCH:
+            self._touch(here)
+        elif here is None or not here.startswith("door") or self.is_set(here):
+            x, y = self.position[0] + MOVES[executed][0], self.position[1] + MOVES[executed][1]
+            if 0 <= x < SIZE and 0 <= y < SIZE and (x, y) not in WALLS:
+                self.position = (x, y)
+        distractors = self._flags[len(OBJECTS) :]
+        distractors[self.np_random.random(len(distractors)) < _DISTRACTOR_RATE] = 1
+
+    def observe(self) -> Observation:
+        observation = np.empty(2 + len(self._flags), np.float32)
+        observation[:2] = self.position[0] / (SIZE - 1), self.position[1] / (SIZE - 1)
+        observation[2:] = self._flags
+        return {
+            "observation": observation,
+            "achieved_goal": self._flags.copy(),
+            "desired_goal": np.ones_like(self._flags),
+        }
+
+    def render(self) -> Any:
+        """The agent is blue, and objects turn green once set."""
+        if self.render_mode is None:
+            return None
+        cells = np.full((SIZE, SIZE, 3), 235)
+        for wall in WALLS:
+            cells[wall] = 60
+        for name, thing in OBJECTS.items():
+            cells[thing.cell] = (60, 180, 75) if self.is_set(name) else _COLORS[name[:-1]]
+        cells[self.position] = (40, 90, 220)
+        return paint(np.rot90(cells))
+
+    def _touch(self, name: str | None) -> None:
+        if name is None or (name in self._tutor_only and not self.tutor_acts):
+            return
+        if all(map(self.is_set, OBJECTS[name].needs)):
+            self._flags[self._index[name]] = 1

@@ -1,0 +1,53 @@
+"""Goal-conditioned and multi-task robot learning."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from goalrl.core.errors import InputError, TrainingError
+    from goalrl.rollout.policy import Policy
+    from goalrl.training.config import Config
+    from goalrl.training.evaluation import evaluate
+    from goalrl.training.loading import load_config
+    from goalrl.training.loop import Progress, Result, train
+    from goalrl.training.policy_file import load_policy
+    from goalrl.training.report import Report
+
+__all__ = [
+    "Config",
+    "InputError",
+    "Policy",
+    "Progress",
+    "Report",
+    "Result",
+    "TrainingError",
+    "evaluate",
+    "load_config",
+    "load_policy",
+    "train",
+]
+
+# Imported on first use, so that `goalrl --help` does not wait for torch.
+_MODULES = {
+    "Config": "training.config",
+    "InputError": "core.errors",
+    "Policy": "rollout.policy",
+    "Progress": "training.loop",
+    "Report": "training.report",
+    "Result": "training.loop",
+    "TrainingError": "core.errors",
+    "evaluate": "training.evaluation",
+    "load_config": "training.loading",
+    "load_policy": "training.policy_file",
+    "train": "training.loop",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'goalrl' has no attribute {name!r}")
+    return getattr(import_module(f"goalrl.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from goalrl.cli.main import main
+
+main()

@@ -1,0 +1,36 @@
+"""The `goalrl` command. Commands import what they need when they run, so that help is instant."""
+
+import os
+import sys
+import warnings
+
+import typer
+
+from goalrl.cli import evaluate, recipes, train
+from goalrl.core.errors import InputError, TrainingError
+from goalrl.parallel.launcher import launched_as
+
+app = typer.Typer(
+    help="Goal-conditioned and multi-task robot learning.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command("train")(train.train)
+app.command("eval")(evaluate.evaluate)
+app.command("recipes")(recipes.recipes)
+
+
+def main() -> None:
+    # As under `python -m goalrl`, module:Id finds a module in the working folder.
+    sys.path.append(os.curdir)
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    try:
+        app(prog_name="goalrl")
+    except InputError as error:
+        if launched_as()[0] == 0:
+            print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except TrainingError as error:
+        sys.exit(f"error: {error}")

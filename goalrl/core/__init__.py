@@ -1,0 +1,1 @@
+"""Data types, protocols and errors that every other package may use."""

@@ -1,0 +1,72 @@
+"""What travels round the training loop."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Info = dict[str, Array]
+"""The entries of the environment's `info` that its reward reads, one row per step."""
+
+
+class State(NamedTuple):
+    """A flat observation with its goals, or a batch of them."""
+
+    observation: Array
+    achieved: Array
+    desired: Array
+
+
+class Outcome(NamedTuple):
+    """A goal spec's verdict on a batch of steps."""
+
+    reward: Array
+    success: Array
+    terminated: Array
+
+
+class Ending(IntEnum):
+    """Why an episode ended, as far as that holds under any goal."""
+
+    OPEN = 0  # Cut off, or ended by reaching its goal: under another goal it would have gone on.
+    FAILURE = 1
+    NEUTRAL = 2  # Ended for good, in an environment that does not say whether that is bad.
+
+
+@dataclass(frozen=True)
+class Episode:
+    """T steps as they happened. Observations and achieved goals have T + 1 rows."""
+
+    task: int
+    observations: Array
+    achieved: Array
+    desired: Array
+    actions: Array
+    rewards: Array
+    extra_rewards: Array
+    """The part of each reward that does not come from the goal spec."""
+    successes: Array
+    """1 or 0 for each step, and NaN where the environment does not say."""
+    info: Info
+    terminated: bool
+    ending: Ending
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+
+@dataclass(frozen=True)
+class Transitions:
+    """Relabelled steps in the environment's own units, for many minibatches at once."""
+
+    state: State
+    next_state: State
+    tasks: Array
+    actions: Array
+    rewards: Array
+    discounts: Array
+    """Multiplies the next state's value. Zero where the episode terminates."""
+    value_range: tuple[float, float]
+    """The lowest and highest return that the rewards allow."""

@@ -1,0 +1,36 @@
+"""Independent random streams from one seed."""
+
+from enum import IntEnum
+
+import numpy as np
+
+
+class Stream(IntEnum):
+    """What a stream is for. Changing a number changes every run."""
+
+    TRAINING_EPISODES = 0
+    SELECTION_EPISODES = 1
+    CONFIRMATION_EPISODES = 2
+    FINAL_EPISODES = 3
+    WEIGHTS = 4
+    LEARNER = 5
+    REPLAY = 6
+    EXPLORATION = 7
+
+
+# Four disjoint ranges of this size fit the 32-bit signed seeds that some simulators need.
+_SEEDS_PER_STREAM = 2**29
+
+
+def random_stream(seed: int, stream: Stream, rank: int = 0) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream, rank)))
+
+
+def episode_seed(random: np.random.Generator, stream: Stream) -> int:
+    """A reset seed from the stream's own range, so that no evaluation meets a training episode."""
+    return stream * _SEEDS_PER_STREAM + int(random.integers(_SEEDS_PER_STREAM))
+
+
+def draw_seed(random: np.random.Generator) -> int:
+    """A seed for another library's generator."""
+    return int(random.integers(2**63))

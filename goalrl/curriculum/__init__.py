@@ -1,0 +1,1 @@
+"""Competence tracking and task choice."""

@@ -1,0 +1,1 @@
+"""Environments seen through goals: wrappers, tasks and goal specs."""

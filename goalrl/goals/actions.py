@@ -1,0 +1,38 @@
+"""Between the learner's actions and the environment's."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from goalrl.core.data import Array
+from goalrl.core.errors import InputError
+
+
+class ActionScale:
+    """Learners act in [-1, 1] on every dimension, or by an index that starts at 0."""
+
+    def __init__(self, space: spaces.Space[Any]) -> None:
+        if isinstance(space, spaces.Discrete):
+            self.size = int(space.n)
+        elif isinstance(space, spaces.Box) and space.is_bounded():
+            self.size = space.low.size
+            self._low, self._high = space.low.astype(np.float64), space.high.astype(np.float64)
+        else:
+            raise InputError(
+                f"actions must be Discrete or a Box with finite bounds, but they are {space}."
+            )
+        self.space = space
+        self.discrete = isinstance(space, spaces.Discrete)
+
+    def to_environment(self, action: Array) -> Any:
+        if isinstance(self.space, spaces.Discrete):
+            return int(action + self.space.start)
+        fraction = (action.reshape(self._low.shape).astype(np.float64) + 1) / 2
+        scaled = self._low + fraction * (self._high - self._low)
+        return scaled.clip(self._low, self._high).astype(self.space.dtype)
+
+    def uniform(self, random: np.random.Generator, count: int) -> Array:
+        if self.discrete:
+            return random.integers(self.size, size=count)
+        return random.uniform(-1, 1, (count, self.size)).astype(np.float32)

@@ -1,0 +1,170 @@
+"""A Gymnasium environment seen through tasks and flat goals."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from goalrl.core.data import Array, State
+from goalrl.core.errors import InputError
+from goalrl.goals.declarations import PartConfig, TaskConfig
+from goalrl.goals.interface import GOAL_KEYS, Interface
+from goalrl.goals.own_goal import OwnGoal
+from goalrl.goals.spec import TaskSpec
+
+SUCCESS_KEYS = ("is_success", "success")
+DEFAULT_TASK = "main"
+
+
+class Step(NamedTuple):
+    """One step as the environment reports it, whatever the task."""
+
+    state: State
+    goal: Array
+    """The goal that the reward was paid for. It may differ from the next state's."""
+    reward: float
+    extra_reward: float
+    success: float
+    terminated: bool
+    truncated: bool
+    info: dict[str, Any]
+
+
+class GoalEnvironment:
+    """Declared parts and tasks add to, and amend, those that the environment publishes."""
+
+    def __init__(
+        self,
+        environment: gymnasium.Env[Any, Any],
+        parts: Mapping[str, PartConfig],
+        tasks: Mapping[str, TaskConfig],
+    ) -> None:
+        self.gymnasium = environment
+        published = self._attribute("goal_tasks") or {}
+        all_parts = _amend(self._attribute("goal_parts") or {}, parts)
+        all_tasks = _amend(published, tasks) or {DEFAULT_TASK: {}}
+        self.interface = Interface(
+            environment.observation_space,
+            environment.action_space,
+            {name: PartConfig(**part) for name, part in all_parts.items()},
+            {name: TaskConfig(**task) for name, task in all_tasks.items()},
+        )
+        self._published = set(published)
+        self.judged = np.array([self._is_judged(name, published) for name in all_tasks])
+        """The tasks whose reward and success come from the environment itself."""
+        self._compute_reward = self._attribute("compute_reward")
+        if self.interface.goal_space is not None and self._compute_reward is None:
+            raise InputError(
+                "the environment has goals but no compute_reward(achieved_goal, desired_goal, "
+                "info), which hindsight needs. Add that method."
+            )
+        self._set_goals: dict[int, float] = {}
+        self._desired = np.zeros(0)
+        self._native_goal = np.zeros(0)
+
+    @property
+    def step_limit(self) -> int:
+        return int(self._attribute("_max_episode_steps"))
+
+    def make_spec(self) -> TaskSpec:
+        """Steps the environment, so call it between episodes."""
+        tasks = self.interface.tasks
+        own_goal, ends_on_success = None, False
+        if self.interface.goal_space is not None:
+            if any(task.parts is None for task in tasks.configs):
+                own_goal = OwnGoal(self.gymnasium, self.interface)
+            ends_on_success = self._says_it_ends_on_success()
+        return TaskSpec(tasks, own_goal, self.judged, ends_on_success)
+
+    def reset(self, seed: int, task: int) -> State:
+        name = self.interface.tasks.names[task]
+        options = {"task": name} if name in self._published else None
+        observation, _ = self.gymnasium.reset(seed=seed, options=options)
+        self._set_goals = self._draw_goals(seed, task)
+        return self._read(observation)
+
+    def step(self, action: Array) -> Step:
+        goal, native_goal = self._desired, self._native_goal
+        observation, paid, terminated, truncated, info = self.gymnasium.step(
+            self.interface.actions.to_environment(action)
+        )
+        state = self._read(observation)
+        reward = extra_reward = float(paid)
+        if self.interface.goal_space is not None:
+            achieved = observation[GOAL_KEYS[0]]
+            extra_reward -= np.asarray(self._compute_reward(achieved, native_goal, info)).item()
+            if extra_reward and not np.array_equal(native_goal, self._native_goal):
+                # Some environments move the goal before they pay, and some after.
+                expected = np.asarray(self._compute_reward(achieved, self._native_goal, info))
+                if abs(reward - expected.item()) < abs(extra_reward):
+                    goal, extra_reward = state.desired, reward - expected.item()
+        success = next((float(info[key]) for key in SUCCESS_KEYS if key in info), np.nan)
+        return Step(
+            state, goal, reward, extra_reward, success, bool(terminated), bool(truncated), info
+        )
+
+    def close(self) -> None:
+        self.gymnasium.close()
+
+    def _read(self, observation: Any) -> State:
+        state = self.interface.read(observation)
+        if self._set_goals:
+            state.desired[list(self._set_goals)] = list(self._set_goals.values())
+        self._desired = state.desired
+        if self.interface.goal_space is not None:
+            self._native_goal = np.array(observation[GOAL_KEYS[1]])
+        return state
+
+    def _draw_goals(self, seed: int, pursued: int) -> dict[int, float]:
+        """Goals from `low` and `high`. Replay needs the other tasks' too, where they fit."""
+        tasks = self.interface.tasks
+        # Not the stream that the environment itself starts from this seed.
+        random = np.random.default_rng([seed, 1])
+        goals: dict[int, float] = {}
+        for task in sorted(range(len(tasks)), key=lambda task: task == pursued):
+            config = tasks.configs[task]
+            if config.low is not None and config.high is not None:
+                values = random.uniform(config.low, config.high)
+                for entry, value in zip(tasks.entries[task], values, strict=True):
+                    if task == pursued or entry >= self.interface.environment_goal_size:
+                        goals[entry] = value
+        return goals
+
+    def _is_judged(self, name: str, published: Mapping[str, Any]) -> bool:
+        tasks = self.interface.tasks
+        task = tasks.configs[tasks.index(name)]
+        if task.parts is None or name not in published:
+            return task.parts is None
+        original, original_parts = TaskConfig(**published[name]), self._attribute("goal_parts")
+        meaning = {"parts", "tolerance", "toward", "low", "high"}
+        return task.model_dump(include=meaning) == original.model_dump(include=meaning) and all(
+            tasks.parts[part] == PartConfig(**original_parts[part]) for part in task.parts
+        )
+
+    def _says_it_ends_on_success(self) -> bool:
+        compute_terminated = self._attribute("compute_terminated")
+        if compute_terminated is None:
+            return False
+        self.reset(seed=0, task=0)
+        action = self.interface.actions.uniform(np.random.default_rng(0), 1)[0]
+        info = self.step(action).info
+        try:
+            return bool(compute_terminated(self._native_goal, self._native_goal, info))
+        except NotImplementedError:  # The abstract method of gymnasium-robotics' GoalEnv.
+            return False
+
+    def _attribute(self, name: str) -> Any:
+        """The outermost wrapper's, or None."""
+        environment = self.gymnasium
+        return environment.get_wrapper_attr(name) if environment.has_wrapper_attr(name) else None
+
+
+def _amend(
+    published: Mapping[str, dict[str, Any]], declared: Mapping[str, PartConfig | TaskConfig]
+) -> dict[str, dict[str, Any]]:
+    changes = {name: item.model_dump(exclude_unset=True) for name, item in declared.items()}
+    return {
+        name: {**published.get(name, {}), **changes.get(name, {})}
+        for name in {**published, **changes}
+    }

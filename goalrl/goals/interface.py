@@ -1,0 +1,77 @@
+"""Everything a policy must know about an environment: its spaces and its tasks."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import spaces
+
+from goalrl.core.data import State
+from goalrl.core.errors import InputError
+from goalrl.goals.actions import ActionScale
+from goalrl.goals.declarations import PartConfig, TaskConfig
+from goalrl.goals.spaces import build_space, describe_space
+from goalrl.goals.tasks import TaskSet
+
+GOAL_KEYS = ("achieved_goal", "desired_goal")
+
+
+class Interface:
+    """An environment without goals has an empty goal vector."""
+
+    def __init__(
+        self,
+        observation_space: spaces.Space[Any],
+        action_space: spaces.Space[Any],
+        parts: Mapping[str, PartConfig],
+        tasks: Mapping[str, TaskConfig],
+    ) -> None:
+        self.observation_space = observation_space
+        self._described_observations = describe_space(observation_space)
+        self.actions = ActionScale(action_space)
+        self.goal_space: spaces.Space[Any] | None = None
+        self._state_space = observation_space
+        self.environment_goal_size = 0
+        if isinstance(observation_space, spaces.Dict) and set(GOAL_KEYS) <= {*observation_space}:
+            self.goal_space, desired = (observation_space[key] for key in GOAL_KEYS)
+            if self.goal_space.shape is None or self.goal_space.shape != desired.shape:
+                raise InputError(
+                    "achieved_goal and desired_goal must be arrays of one shape, "
+                    f"but they are {self.goal_space} and {desired}."
+                )
+            self.environment_goal_size = int(np.prod(self.goal_space.shape))
+            rest = [item for item in observation_space.items() if item[0] not in GOAL_KEYS]
+            self._state_space = spaces.Dict(rest or [(GOAL_KEYS[0], self.goal_space)])
+        self.observation_size = spaces.flatdim(self._state_space)
+        self.tasks = TaskSet(parts, tasks, self.observation_size, self.environment_goal_size)
+
+    def read(self, observation: Any) -> State:
+        """Flat copies of an observation and its goals. Observed entries get their present value."""
+        flat = np.array(spaces.flatten(self._state_space, observation), np.float32)
+        observed = flat[self.tasks.observed]
+        if self.goal_space is None:
+            return State(flat, observed, observed.copy())
+        achieved, desired = (
+            np.array(observation[key], self.goal_space.dtype).ravel() for key in GOAL_KEYS
+        )
+        if observed.size:
+            achieved, desired = (np.concatenate([goal, observed]) for goal in (achieved, desired))
+        return State(flat, achieved, desired)
+
+    def describe(self) -> dict[str, Any]:
+        tasks = zip(self.tasks.names, self.tasks.configs, strict=True)
+        return {
+            "observation_space": self._described_observations,
+            "action_space": describe_space(self.actions.space),
+            "parts": {name: part.model_dump() for name, part in self.tasks.parts.items()},
+            "tasks": {name: task.model_dump() for name, task in tasks},
+        }
+
+    @classmethod
+    def from_description(cls, description: dict[str, Any]) -> Self:
+        return cls(
+            build_space(description["observation_space"]),
+            build_space(description["action_space"]),
+            {name: PartConfig(**part) for name, part in description["parts"].items()},
+            {name: TaskConfig(**task) for name, task in description["tasks"].items()},
+        )

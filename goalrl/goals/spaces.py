@@ -1,0 +1,48 @@
+"""Gymnasium spaces as plain data, for files that open without the environment."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from goalrl.core.errors import InputError
+
+
+def describe_space(space: spaces.Space[Any]) -> dict[str, Any]:
+    match space:
+        case spaces.Box():
+            # As text, because JSON has no infinity.
+            low, high = (bound.astype(str).tolist() for bound in (space.low, space.high))
+            return {"type": "Box", "low": low, "high": high, "dtype": str(space.dtype)}
+        case spaces.Discrete():
+            return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+        case spaces.MultiBinary():
+            return {"type": "MultiBinary", "shape": list(space.shape)}
+        case spaces.MultiDiscrete():
+            counts, start = space.nvec.tolist(), space.start.tolist()
+            return {"type": "MultiDiscrete", "counts": counts, "start": start}
+        case spaces.Tuple():
+            return {"type": "Tuple", "items": [describe_space(item) for item in space]}
+        case spaces.Dict():
+            items = [[key, describe_space(item)] for key, item in space.items()]
+            return {"type": "Dict", "items": items}
+    raise InputError(f"observations of type {type(space).__name__} are not supported.")
+
+
+def build_space(description: dict[str, Any]) -> spaces.Space[Any]:
+    match description:
+        case {"type": "Box", "low": low, "high": high, "dtype": dtype}:
+            return spaces.Box(
+                np.array(low).astype(dtype), np.array(high).astype(dtype), dtype=dtype
+            )
+        case {"type": "Discrete", "n": count, "start": start}:
+            return spaces.Discrete(count, start=start)
+        case {"type": "MultiBinary", "shape": shape}:
+            return spaces.MultiBinary(shape)
+        case {"type": "MultiDiscrete", "counts": counts, "start": start}:
+            return spaces.MultiDiscrete(counts, start=start)
+        case {"type": "Tuple", "items": items}:
+            return spaces.Tuple([build_space(item) for item in items])
+        case {"type": "Dict", "items": items}:
+            return spaces.Dict([(key, build_space(item)) for key, item in items])
+    raise ValueError(f"not a space: {description}")

@@ -1,0 +1,53 @@
+"""The goal spec of a set of tasks."""
+
+import numpy as np
+
+from goalrl.core.data import Array, Ending, Episode, Info, Outcome
+from goalrl.goals.own_goal import OwnGoal
+from goalrl.goals.tasks import TaskSet, rows_by_task
+
+
+class TaskSpec:
+    """A task with parts earns 0 within tolerance and -1 outside; one without, the environment's.
+
+    `judged` marks the tasks that the environment knows. Only those can end an episode by success.
+    """
+
+    def __init__(
+        self, tasks: TaskSet, own_goal: OwnGoal | None, judged: Array, ends_on_success: bool
+    ) -> None:
+        self._tasks = tasks
+        self._own_goal = own_goal
+        self._judged = judged
+        self._ends_on_success = ends_on_success
+        self.info_keys = own_goal.info_keys if own_goal else []
+
+    @property
+    def masks(self) -> Array:
+        return self._tasks.masks
+
+    def task_goals(self, achieved: Array, desired: Array, tasks: Array) -> Array:
+        return self._tasks.task_goals(achieved, desired, tasks)
+
+    def evaluate(self, achieved: Array, desired: Array, tasks: Array, info: Info) -> Outcome:
+        reward, success = np.zeros(len(tasks)), np.zeros(len(tasks), bool)
+        for task, rows in rows_by_task(tasks):
+            if self._tasks.configs[task].parts is not None:
+                met = self._tasks.within(task, achieved[rows], desired[rows])
+                reward[rows], success[rows] = met - 1.0, met
+            elif self._own_goal is not None:
+                own_info = {key: values[rows] for key, values in info.items()}
+                reward[rows], success[rows] = self._own_goal.evaluate(
+                    achieved[rows], desired[rows], own_info
+                )
+        return Outcome(reward, success, success & self._judged[tasks] & self._ends_on_success)
+
+    def calibrate(self, episode: Episode) -> None:
+        """Learn from a real episode what an environment's functions do not tell."""
+        if not self._judged[episode.task]:
+            return
+        self._ends_on_success |= episode.terminated and episode.ending is Ending.OPEN
+        if self._own_goal is not None and self._tasks.configs[episode.task].parts is None:
+            self._own_goal.calibrate(
+                episode.achieved[1:], episode.desired, episode.info, episode.successes
+            )

@@ -1,0 +1,87 @@
+"""Declared tasks, laid out as arrays over one goal vector."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from goalrl.core.data import Array
+from goalrl.core.errors import InputError, suggest
+from goalrl.goals.declarations import PartConfig, TaskConfig, check_declarations
+from goalrl.goals.distances import DISTANCES
+
+
+def rows_by_task(tasks: Array) -> Iterator[tuple[int, Array | slice]]:
+    """Each task in a batch with its rows; a slice where that is all of them, to spare a copy."""
+    present = np.flatnonzero(np.bincount(tasks))
+    for task in present:
+        yield int(task), slice(None) if len(present) == 1 else np.flatnonzero(tasks == task)
+
+
+class TaskSet:
+    """The goal vector is the environment's goal, then the observation entries in `observed`."""
+
+    def __init__(
+        self,
+        parts: Mapping[str, PartConfig],
+        tasks: Mapping[str, TaskConfig],
+        observation_size: int,
+        environment_goal_size: int,
+    ) -> None:
+        check_declarations(parts, tasks, observation_size, environment_goal_size)
+        self.parts = dict(parts)
+        self.names = list(tasks)
+        self.configs = list(tasks.values())
+        self.observed = sorted({index for part in parts.values() for index in part.observation})
+        self.goal_size = environment_goal_size + len(self.observed)
+        self._part_entries = {
+            name: [*part.goal]
+            + [environment_goal_size + self.observed.index(index) for index in part.observation]
+            for name, part in parts.items()
+        }
+        self.entries = [
+            self._entries_of(task.parts) if task.parts else list(range(environment_goal_size))
+            for task in self.configs
+        ]
+        self.masks = np.zeros((len(tasks), self.goal_size), bool)
+        for mask, entries in zip(self.masks, self.entries, strict=True):
+            mask[entries] = True
+        self.practiced = np.array([task.practiced for task in self.configs])
+        self.guides = [
+            None if task.guide is None else self.names.index(task.guide) for task in self.configs
+        ]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def practiced_names(self) -> list[str]:
+        return [self.names[task] for task in np.flatnonzero(self.practiced)]
+
+    def index(self, name: str) -> int:
+        if name not in self.names:
+            raise InputError(f"unknown task {name!r}. {suggest(name, self.names)}")
+        return self.names.index(name)
+
+    def task_goals(self, achieved: Array, desired: Array, tasks: Array) -> Array:
+        goals = desired.copy()
+        for task, config in enumerate(self.configs):
+            if config.toward is not None:
+                rows = np.flatnonzero(tasks == task)[:, None]
+                goals[rows, self.entries[task]] = achieved[rows, self._entries_of(config.toward)]
+        return goals
+
+    def within(
+        self, task: int, achieved: Array, desired: Array, tolerance: float | None = None
+    ) -> Array:
+        """Whether all of a task's parts are within `tolerance`, by default the task's own."""
+        config = self.configs[task]
+        tolerance = config.tolerance if tolerance is None else tolerance
+        met = np.ones(len(achieved), bool)
+        for name in config.parts or ():
+            part, entries = self.parts[name], self._part_entries[name]
+            distance = DISTANCES[part.distance](achieved[:, entries], desired[:, entries])
+            met &= distance <= (part.tolerance if tolerance is None else tolerance)
+        return met
+
+    def _entries_of(self, parts: Sequence[str]) -> list[int]:
+        return [entry for name in parts for entry in self._part_entries[name]]

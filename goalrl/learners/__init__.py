@@ -1,0 +1,1 @@
+"""One algorithm a file: its losses and its actor."""

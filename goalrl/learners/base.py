@@ -1,0 +1,112 @@
+"""What all learners share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar
+
+import torch
+from pydantic import Field, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from goalrl.core.protocols import Communicator
+from goalrl.core.settings import Settings
+from goalrl.nn.actors import Actor
+from goalrl.nn.optimizer import Optimizer
+from goalrl.nn.products import Precision
+from goalrl.nn.targets import Target
+
+
+class LearnerConfig(Settings):
+    name: str
+    hidden_sizes: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (128, 128, 128)
+    learning_rate: PositiveFloat = 1e-3
+    batch_size: PositiveInt = 256
+    discount: Annotated[float, Field(ge=0, lt=1)] = 0.98
+    target_rate: Annotated[float, Field(gt=0, le=1)] = 0.05
+    target_interval: PositiveInt = 4
+    tuned: bool = True
+    precision: Precision = "auto"
+
+
+class Batch(NamedTuple):
+    features: Tensor
+    actions: Tensor
+    rewards: Tensor
+    discounts: Tensor
+    next_features: Tensor
+    value_range: tuple[float, float]
+
+    def targets(self, next_values: Tensor, headroom: Tensor | float = 0.0) -> Tensor:
+        """Bootstrapped returns, clipped to what the rewards allow plus `headroom` on top."""
+        low, high = self.value_range
+        targets = torch.addcmul(self.rewards, self.discounts, next_values)
+        return targets.clamp_min_(low).clamp_max_(high + headroom)
+
+
+@dataclass(frozen=True)
+class Networks:
+    """Sizes, and a maker of networks from (inputs, outputs)."""
+
+    feature_size: int
+    action_size: int
+    make: Callable[[int, int], nn.Module]
+
+
+class Critic(nn.Module):
+    """The values of continuous actions, one row for each of `count` networks."""
+
+    def __init__(self, networks: Networks, count: int) -> None:
+        super().__init__()
+        inputs = networks.feature_size + networks.action_size
+        self.members = nn.ModuleList(networks.make(inputs, 1) for _ in range(count))
+
+    def forward(self, features: Tensor, actions: Tensor) -> Tensor:
+        inputs = torch.cat([features, actions], dim=1)
+        values = [member(inputs).T for member in self.members]
+        return values[0] if len(values) == 1 else torch.cat(values)
+
+
+ConfigType = TypeVar("ConfigType", bound=LearnerConfig)
+
+
+class Learner(nn.Module, ABC, Generic[ConfigType]):
+    """Losses and an actor. Subclasses build their networks in `build`."""
+
+    config_type: ClassVar[type[LearnerConfig]]
+    discrete: ClassVar[bool]
+    defaults: ClassVar[dict[str, Any]] = {}
+    """Config values outside the `learner` table that suit this algorithm."""
+
+    def __init__(
+        self,
+        config: ConfigType,
+        networks: Networks,
+        communicator: Communicator,
+        generator: torch.Generator,
+    ) -> None:
+        super().__init__()
+        self.config = config
+        self.generator = generator
+        self._communicator = communicator
+        self.actor = self.make_actor(config, networks)
+        self.build(networks)
+
+    @classmethod
+    @abstractmethod
+    def make_actor(cls, config: ConfigType, networks: Networks) -> Actor:
+        """All that a saved policy needs of the learner."""
+
+    @abstractmethod
+    def build(self, networks: Networks) -> None:
+        """Make critics, targets and optimizers."""
+
+    @abstractmethod
+    def update(self, batch: Batch) -> dict[str, Tensor]:
+        """One gradient step on each loss. Returns scalars to log."""
+
+    def make_optimizer(self, parameters: Iterable[nn.Parameter]) -> Optimizer:
+        return Optimizer(parameters, self.config.learning_rate, self._communicator)
+
+    def make_target(self, network: nn.Module) -> Target:
+        return Target(network, self.config.target_rate, self.config.target_interval)

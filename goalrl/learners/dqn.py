@@ -1,0 +1,48 @@
+"""DQN-G: double Q-learning on goal-conditioned features. With several tasks it is DQN-GM."""
+
+from typing import Any, ClassVar, Literal
+
+import torch
+from pydantic import NonNegativeFloat
+from torch import Tensor
+from torch.nn import functional
+
+from goalrl.learners.base import Batch, Learner, LearnerConfig, Networks
+from goalrl.nn.actors import Actor, ValueActor
+
+
+class DQNConfig(LearnerConfig):
+    name: Literal["dqn"] = "dqn"
+    softmax_temperature: NonNegativeFloat = 0.0
+
+
+class DQN(Learner[DQNConfig]):
+    config_type = DQNConfig
+    discrete = True
+    defaults: ClassVar[dict[str, Any]] = {"exploration": {"random_actions": 0.2}}
+
+    @classmethod
+    def make_actor(cls, config: DQNConfig, networks: Networks) -> Actor:
+        network = networks.make(networks.feature_size, networks.action_size)
+        return ValueActor(network, config.softmax_temperature)
+
+    def build(self, networks: Networks) -> None:
+        self.target_values = self.make_target(self.actor.network)
+        self.optimizer = self.make_optimizer(self.actor.parameters())
+
+    def critic_loss(self, batch: Batch) -> Tensor:
+        with torch.no_grad():
+            next_actions = self.actor(batch.next_features)
+        targets = batch.targets(_chosen(self.target_values(batch.next_features), next_actions))
+        values = _chosen(self.actor.network(batch.features), batch.actions)
+        return functional.mse_loss(values, targets)
+
+    def update(self, batch: Batch) -> dict[str, Tensor]:
+        critic_loss = self.critic_loss(batch)
+        self.optimizer.step(critic_loss)
+        self.target_values.follow()
+        return {"critic_loss": critic_loss}
+
+
+def _chosen(values: Tensor, actions: Tensor) -> Tensor:
+    return values.gather(1, actions.unsqueeze(1)).squeeze(1)

@@ -1,0 +1,63 @@
+"""From a network's outputs to actions."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class Actor(nn.Module):
+    """Called, it gives the noise-free action. `sample` adds whatever randomness is its own."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def sample(self, features: Tensor, generator: torch.Generator) -> Tensor:
+        actions: Tensor = self(features)
+        return actions
+
+
+class TanhActor(Actor):
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.tanh(self.network(features))
+
+
+class GaussianActor(Actor):
+    """A Gaussian squashed by tanh. The network gives the means, then the log deviations."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.tanh(self.network(features).chunk(2, dim=1)[0])
+
+    def sample(self, features: Tensor, generator: torch.Generator) -> Tensor:
+        return self.sample_with_log_density(features, generator)[0]
+
+    def sample_with_log_density(
+        self, features: Tensor, generator: torch.Generator
+    ) -> tuple[Tensor, Tensor]:
+        mean, log_deviation = self.network(features).chunk(2, dim=1)
+        log_deviation = log_deviation.clamp(-20, 2)
+        noise = torch.randn(mean.shape, generator=generator, device=mean.device)
+        raw = torch.addcmul(mean, log_deviation.exp(), noise)
+        # log(1 - tanh(x)^2) = 2 (log 2 - x - softplus(-2x)), which is finite where tanh saturates.
+        squashing = raw + functional.softplus(-2 * raw)
+        constant = -0.5 * (noise.square() + math.log(2 * math.pi)) - 2 * math.log(2)
+        return torch.tanh(raw), (constant - log_deviation).add(squashing, alpha=2).sum(dim=1)
+
+
+class ValueActor(Actor):
+    """Takes the action of highest value, or samples by softmax if `temperature` is above zero."""
+
+    def __init__(self, network: nn.Module, temperature: float) -> None:
+        super().__init__(network)
+        self._temperature = temperature
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.argmax(self.network(features), dim=1)
+
+    def sample(self, features: Tensor, generator: torch.Generator) -> Tensor:
+        if self._temperature == 0:
+            return self.forward(features)
+        probabilities = torch.softmax(self.network(features) / self._temperature, dim=1)
+        return torch.multinomial(probabilities, 1, generator=generator).squeeze(1)

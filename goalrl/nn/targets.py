@@ -1,0 +1,44 @@
+"""Networks that a loss reads but does not train."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+
+
+class Target(nn.Module):
+    """A copy that moves `rate` of the way to its source on every `interval`-th call of `follow`."""
+
+    def __init__(self, source: nn.Module, rate: float, interval: int) -> None:
+        super().__init__()
+        self.network = deepcopy(source).requires_grad_(False)
+        self._sources = [parameter.detach() for parameter in source.parameters()]
+        self._rate = rate
+        self._interval = interval
+        self._calls = 0
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        with torch.no_grad():
+            outputs: Tensor = self.network(*inputs)
+        return outputs
+
+    def follow(self) -> None:
+        self._calls += 1
+        if self._calls % self._interval == 0:
+            for parameter, source in zip(self.network.parameters(), self._sources, strict=True):
+                parameter.lerp_(source, self._rate)
+
+
+@contextmanager
+def frozen(network: nn.Module) -> Iterator[None]:
+    """Let gradients pass through a network without computing those of its parameters."""
+    parameters = list(network.parameters())
+    for parameter in parameters:
+        parameter.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for parameter in parameters:
+            parameter.requires_grad_(True)

@@ -1,0 +1,1 @@
+"""Ranks: finding them, starting them and talking between them."""

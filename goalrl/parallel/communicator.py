@@ -1,0 +1,70 @@
+"""Joining the other ranks, and failing together with them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from goalrl.core.data import Array
+from goalrl.core.errors import InputError
+from goalrl.core.protocols import Communicator, Item
+from goalrl.parallel.launcher import INSTALL_HINT, launched_as
+
+
+class SingleProcess:
+    rank = 0
+    size = 1
+
+    def average(self, values: Array) -> None:
+        pass
+
+    def gather(self, item: Item) -> list[Item]:
+        return [item]
+
+
+class SharedInputError(InputError):
+    """Bad input that every rank has heard of, so that all can stop in good order."""
+
+
+@cache
+def connect() -> Communicator:
+    """Loads an MPI library only under a launcher."""
+    _, size = launched_as()
+    if size == 1:
+        return SingleProcess()
+    try:
+        from goalrl.parallel.mpi import MPIWorld
+    except (ImportError, RuntimeError) as error:
+        raise InputError(
+            f"{size} ranks were started, but mpi4py finds no MPI library. {INSTALL_HINT}"
+        ) from error
+    return MPIWorld(size)
+
+
+@contextmanager
+def sharing_input_errors(communicator: Communicator) -> Iterator[None]:
+    """If the block refuses its input on any rank, it does on all. It must not communicate."""
+    message = None
+    try:
+        yield
+    except InputError as error:
+        if communicator.size == 1:
+            raise
+        message = str(error)
+    for reported in communicator.gather(message):
+        if reported is not None:
+            raise SharedInputError(reported)
+
+
+@contextmanager
+def ending_together(communicator: Communicator) -> Iterator[None]:
+    """An exception on one rank ends the job, since the others would wait for that rank forever."""
+    try:
+        yield
+    except SharedInputError:
+        raise
+    except BaseException as error:
+        if communicator.size > 1:
+            from goalrl.parallel.mpi import abort
+
+            abort(error)
+        raise

@@ -1,0 +1,36 @@
+"""What the launcher says about this process, and starting one. Imports no MPI."""
+
+import os
+import shutil
+import sysconfig
+from typing import NoReturn
+
+from goalrl.core.errors import InputError
+
+# (size, rank) as set by Open MPI, by MPICH and its relatives, and by Slurm's srun.
+_VARIABLES = (
+    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
+    ("PMI_SIZE", "PMI_RANK"),
+    ("MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_RANK"),
+    ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
+)
+
+INSTALL_HINT = "Run pip install \".[mpich]\" in goalrl's folder, or load your cluster's MPI."
+
+
+def launched_as() -> tuple[int, int]:
+    """This process's rank and the number of ranks; (0, 1) without a launcher."""
+    for size, rank in _VARIABLES:
+        if size in os.environ:
+            return int(os.environ.get(rank, 0)), int(os.environ[size])
+    return 0, 1
+
+
+def launch(workers: int, command: list[str]) -> NoReturn:
+    """Become `mpiexec`, so that signals and the exit code pass straight through."""
+    # A launcher installed beside this Python belongs to the library that mpi4py will load.
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
+    launcher = shutil.which("mpiexec", path=path)
+    if launcher is None:
+        raise InputError(f"--workers needs mpiexec, and there is none. {INSTALL_HINT}")
+    os.execv(launcher, [launcher, "-n", str(workers), *command])

@@ -1,0 +1,57 @@
+"""The communicator over MPI. Importing this module starts MPI."""
+
+import os
+import pickle
+import sys
+import time
+import traceback
+
+import numpy as np
+from mpi4py import MPI
+
+from goalrl.core.data import Array
+from goalrl.core.errors import InputError
+from goalrl.core.protocols import Item
+
+
+class MPIWorld:
+    def __init__(self, launched_size: int) -> None:
+        self._world = MPI.COMM_WORLD
+        self.rank = self._world.Get_rank()
+        self.size = self._world.Get_size()
+        if self.size != launched_size:
+            raise InputError(
+                f"the launcher started {launched_size} processes, but {MPI.get_vendor()[0]} sees "
+                f"{self.size}: they come from different MPI installations, and the processes would "
+                "overwrite each other's results. Use --workers, or the mpirun of that library. "
+                "To use a cluster's own MPI, run: pip uninstall mpich"
+            )
+        # Otherwise a script that fails on one rank waits in MPI's exit handler for the others.
+        sys.excepthook = lambda _type, error, _traceback: abort(error)
+
+    def average(self, values: Array) -> None:
+        _wait(self._world.Iallreduce(MPI.IN_PLACE, values, MPI.SUM))
+        values /= self.size
+
+    def gather(self, item: Item) -> list[Item]:
+        message = np.frombuffer(pickle.dumps(item), np.uint8)
+        size, sizes = np.array([len(message)]), np.empty(self.size, np.int64)
+        _wait(self._world.Iallgather(size, sizes))
+        messages = np.empty(sizes.sum(), np.uint8)
+        _wait(self._world.Iallgatherv(message, (messages, sizes.tolist())))
+        return [pickle.loads(part.data) for part in np.split(messages, sizes.cumsum()[:-1])]
+
+
+def _wait(request: MPI.Request) -> None:
+    # MPI's own wait spins, which starves the very rank it waits for when they share a core.
+    while not request.Test():
+        os.sched_yield()
+
+
+def abort(error: BaseException) -> None:
+    """Print the traceback, then end every rank."""
+    report = "".join(traceback.format_exception(error))
+    print(f"rank {MPI.COMM_WORLD.Get_rank()} failed:\n{report}", file=sys.stderr, flush=True)
+    # Launchers drop output that they have not yet forwarded when the abort arrives.
+    time.sleep(0.5)
+    MPI.COMM_WORLD.Abort(1)

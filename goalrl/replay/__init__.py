@@ -1,0 +1,1 @@
+"""Raw episodes, and the relabelled transitions drawn from them."""

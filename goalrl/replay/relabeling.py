@@ -1,0 +1,75 @@
+"""Where hindsight goals come from."""
+
+from typing import Self
+
+import numpy as np
+from pydantic import model_validator
+
+from goalrl.core.data import Array
+from goalrl.core.protocols import GoalSpec
+from goalrl.core.settings import Settings, Share
+from goalrl.replay.store import EpisodeStore
+
+
+class RelabelConfig(Settings):
+    """The share of sampled steps that takes its goal from each source. The rest keep theirs."""
+
+    future: Share = 0.8
+    final: Share = 0.0
+    episode: Share = 0.0
+    past_desired: Share = 0.0
+    past_achieved: Share = 0.0
+
+    @model_validator(mode="after")
+    def _check_total(self) -> Self:
+        shares = {name: share for name, share in self if share}
+        if sum(shares.values()) > 1 + 1e-9:
+            raise ValueError(f"the shares {shares} add up to more than 1. Lower one.")
+        return self
+
+
+class Relabeler:
+    """Draws steps and goals for one task at a time, by arithmetic on step numbers."""
+
+    def __init__(
+        self,
+        config: RelabelConfig,
+        store: EpisodeStore,
+        spec: GoalSpec,
+        random: np.random.Generator,
+    ) -> None:
+        self._sources = [(name, share) for name, share in config if share]
+        self._store = store
+        self._spec = spec
+        self._random = random
+
+    def draw(self, task: int, count: int) -> tuple[Array, Array]:
+        steps = self._any_steps(task, count)
+        shares = [share for _, share in self._sources]
+        counts = self._random.multinomial(count, [*shares, max(0, 1 - sum(shares))])
+        *groups, kept = np.split(steps, np.cumsum(counts[:-1]))
+        goals = [
+            self._goals_from(source, task, group)
+            for (source, _), group in zip(self._sources, groups, strict=True)
+        ]
+        return steps, np.concatenate([*goals, self._task_goals(task, kept)])
+
+    def _goals_from(self, source: str, task: int, steps: Array) -> Array:
+        if source == "past_desired":
+            return self._task_goals(task, self._any_steps(task, len(steps)))
+        if source == "past_achieved":
+            return self._store.read("achieved", self._any_steps(task, len(steps)) + 1)
+        first = last = steps + self._store.read("steps_left", steps)
+        if source == "future":
+            first = steps + 1
+        elif source == "episode":
+            first = np.maximum(steps - self._store.read("steps_before", steps), self._store.oldest)
+        return self._store.read("achieved", self._random.integers(first, last, endpoint=True))
+
+    def _any_steps(self, task: int, count: int) -> Array:
+        useful = self._store.useful_steps(task)
+        return useful.take(self._random.integers(len(useful), size=count))
+
+    def _task_goals(self, task: int, steps: Array) -> Array:
+        achieved, desired = (self._store.read(name, steps) for name in ("achieved", "desired"))
+        return self._spec.task_goals(achieved, desired, np.full(len(steps), task))

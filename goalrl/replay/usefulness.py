@@ -1,0 +1,33 @@
+"""Which of an episode's steps can teach which task."""
+
+import numpy as np
+
+from goalrl.core.data import Array, Episode
+from goalrl.core.protocols import GoalSpec
+
+# Comparing every state with every later one is quadratic, so long episodes are thinned to this.
+_MOST_LATER_STATES = 64
+
+
+def useful_steps(episode: Episode, spec: GoalSpec) -> Array:
+    """Per task and step: the task was pursued, or its part later moves beyond its tolerance."""
+    useful = np.zeros((len(spec.masks), len(episode)), bool)
+    useful[episode.task] = True
+    changed = episode.achieved[1:] != episode.achieved[:-1]
+    for task, mask in enumerate(spec.masks):
+        if task == episode.task:
+            continue
+        changes = np.flatnonzero(changed[:, mask].any(axis=1)) + 1
+        if len(changes) == 0:
+            continue
+        stride = -(-len(changes) // _MOST_LATER_STATES)
+        later = changes[::-stride]
+        steps, columns = np.nonzero(np.arange(len(episode))[:, None] < later)
+        stayed = spec.evaluate(
+            episode.achieved[steps],
+            episode.achieved[later[columns]],
+            np.full(len(steps), task),
+            {key: values[steps] for key, values in episode.info.items()},
+        ).success
+        useful[task, steps[~stayed]] = True
+    return useful

@@ -1,0 +1,1 @@
+"""Acting: the policy, exploration, relay and episode collection."""

@@ -1,0 +1,49 @@
+"""Noise on top of the policy's actions."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat
+
+from goalrl.core.data import Array
+from goalrl.core.settings import Settings, Share
+from goalrl.goals.actions import ActionScale
+
+
+class ExplorationConfig(Settings):
+    random_actions: Share = 0.0
+    noise: NonNegativeFloat = 0.0
+    noise_kind: Literal["gaussian", "ornstein-uhlenbeck"] = "gaussian"
+    noise_reversion: Annotated[float, Field(gt=0, le=1)] = 0.15
+
+
+class Exploration:
+    """Keeps one noise process per environment. Both kinds have the deviation `noise`."""
+
+    def __init__(
+        self,
+        config: ExplorationConfig,
+        actions: ActionScale,
+        environment_count: int,
+        random: np.random.Generator,
+    ) -> None:
+        self._config = config
+        self._actions = actions
+        self._random = random
+        # Gaussian noise is the process that forgets everything at each step.
+        self._memory = 0.0 if config.noise_kind == "gaussian" else 1 - config.noise_reversion
+        self._noise = np.zeros((environment_count, actions.size))
+
+    def restart(self, environment: int) -> None:
+        self._noise[environment] = self._random.standard_normal(self._actions.size)
+
+    def perturb(self, actions: Array, warming_up: bool) -> Array:
+        if self._config.noise and not self._actions.discrete:
+            fresh = self._random.standard_normal(self._noise.shape)
+            self._noise = self._memory * self._noise + (1 - self._memory**2) ** 0.5 * fresh
+            actions = (actions + self._config.noise * self._noise).clip(-1, 1).astype(np.float32)
+        share = 1.0 if warming_up else self._config.random_actions
+        replaced = self._random.random(len(actions)) < share
+        actions = actions.copy()
+        actions[replaced] = self._actions.uniform(self._random, int(replaced.sum()))
+        return actions

@@ -1,0 +1,81 @@
+"""A trained actor with all it needs to drive the environment."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import nn
+
+from goalrl.core.data import Array, State
+from goalrl.core.errors import InputError
+from goalrl.goals.interface import Interface
+from goalrl.goals.making import EnvConfig
+from goalrl.nn.actors import Actor
+from goalrl.nn.encoder import Encoder
+
+
+class Policy:
+    """Maps the environment's own observation to its own action, without noise, on the CPU."""
+
+    def __init__(
+        self, environment: EnvConfig, interface: Interface, encoder: Encoder, actor: Actor
+    ) -> None:
+        self.environment = environment
+        self.interface = interface
+        self.encoder = encoder
+        self.actor = actor
+        self.weights = nn.ModuleDict({"encoder": encoder, "actor": actor})
+
+    @property
+    def tasks(self) -> list[str]:
+        """The names of the tasks that it practiced."""
+        return self.interface.tasks.practiced_names
+
+    def __call__(
+        self, observation: Any, task: str | None = None, goal: ArrayLike | None = None
+    ) -> Any:
+        """`goal` replaces the environment's goal for the task's parts, in their declared order."""
+        if task is None and len(self.tasks) > 1:
+            raise InputError(
+                f"this policy has several tasks. Name one of: {', '.join(self.tasks)}."
+            )
+        index = self.interface.tasks.index(self.tasks[0] if task is None else task)
+        state = self._read(observation)
+        entries = self.interface.tasks.entries[index]
+        if goal is not None:
+            if np.size(goal) != len(entries):
+                raise InputError(
+                    f"this task's goal has {len(entries)} numbers, not {np.size(goal)}."
+                )
+            state.desired[entries] = np.ravel(goal)
+        elif self.interface.tasks.configs[index].low is not None:
+            raise InputError("the environment sets no goal for this task. Pass goal=[...].")
+        action = self.act(stack_states([state]), np.array([index]))[0]
+        return self.interface.actions.to_environment(action)
+
+    def act(self, states: State, tasks: Array, generator: torch.Generator | None = None) -> Array:
+        """Actions in the learner's units for a batch, sampled if a generator is given."""
+        goals = self.interface.tasks.task_goals(states.achieved, states.desired, tasks)
+        with torch.inference_mode():
+            features = self.encoder(states._replace(desired=goals), tasks)
+            if generator is None:
+                return np.asarray(self.actor(features))
+            return np.asarray(self.actor.sample(features, generator))
+
+    def _read(self, observation: Any) -> State:
+        interface = self.interface
+        try:
+            state = interface.read(observation)
+            sizes = tuple(len(values) for values in state)
+        except (KeyError, IndexError, TypeError):
+            sizes = ()
+        if sizes != (interface.observation_size, *[interface.tasks.goal_size] * 2):
+            raise InputError(
+                f"the policy takes one observation from {interface.observation_space}."
+            )
+        return state
+
+
+def stack_states(states: list[State]) -> State:
+    return State(*(np.array(column) for column in zip(*states, strict=True)))

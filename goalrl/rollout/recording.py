@@ -1,0 +1,84 @@
+"""One episode while it happens."""
+
+import numpy as np
+
+from goalrl.core.data import Array, Ending, Episode
+from goalrl.goals.environment import GoalEnvironment, Step
+from goalrl.goals.spec import TaskSpec
+from goalrl.rollout.policy import stack_states
+
+
+class Recording:
+    """Resets an environment and steps it. Nothing else does, so no step spans two episodes."""
+
+    def __init__(self, environment: GoalEnvironment, spec: TaskSpec, task: int, seed: int) -> None:
+        self.environment = environment
+        self.task = task
+        self.state = environment.reset(seed, task)
+        self._spec = spec
+        self._states = [self.state]
+        self._actions: list[Array] = []
+        self._steps: list[Step] = []
+
+    @property
+    def starts_met(self) -> bool:
+        """False if the reward needs `info`, which only a step gives."""
+        if (
+            self._spec.info_keys
+            and self.environment.interface.tasks.configs[self.task].parts is None
+        ):
+            return False
+        _, achieved, desired = stack_states(self._states[:1])
+        tasks = np.array([self.task])
+        goals = self._spec.task_goals(achieved, desired, tasks)
+        return bool(self._spec.evaluate(achieved, goals, tasks, {}).success[0])
+
+    def step(self, action: Array) -> Episode | None:
+        """The episode, if this step finished it."""
+        step = self.environment.step(action)
+        # Copies, because an environment may reuse its arrays.
+        info = {key: np.array(step.info[key], np.float64) for key in self._spec.info_keys}
+        self.state = step.state
+        self._states.append(step.state)
+        self._actions.append(action)
+        self._steps.append(step._replace(info=info))
+        return self._finish() if step.terminated or step.truncated else None
+
+    def _finish(self) -> Episode:
+        steps, last = self._steps, self._steps[-1]
+        observations, achieved, _ = stack_states(self._states)
+        desired = np.array([step.goal for step in steps])
+        info = {key: np.array([step.info[key] for step in steps]) for key in self._spec.info_keys}
+        rewards, extra_rewards, successes = np.array(
+            [(step.reward, step.extra_reward, step.success) for step in steps]
+        ).T
+        tasks = np.full(len(steps), self.task)
+        goals = self._spec.task_goals(achieved[:-1], desired, tasks)
+        outcome = self._spec.evaluate(achieved[1:], goals, tasks, info)
+        has_goals = self.environment.interface.goal_space is not None
+        if not self.environment.judged[self.task]:
+            # Without goals of its own, all of an environment's reward is for some other purpose.
+            extra_rewards = extra_rewards * has_goals
+            rewards, successes = outcome.reward + extra_rewards, outcome.success.astype(float)
+        return Episode(
+            task=self.task,
+            observations=observations,
+            achieved=achieved,
+            desired=desired,
+            actions=np.array(self._actions),
+            rewards=rewards,
+            extra_rewards=extra_rewards,
+            successes=successes,
+            info=info,
+            terminated=last.terminated,
+            ending=_ending(last, has_goals, goal_met=bool(outcome.success[-1])),
+        )
+
+
+def _ending(last: Step, has_goals: bool, goal_met: bool) -> Ending:
+    if not last.terminated:
+        return Ending.OPEN
+    if not has_goals:
+        return Ending.FAILURE if last.success == 0 else Ending.NEUTRAL
+    succeeded = goal_met if np.isnan(last.success) else last.success
+    return Ending.OPEN if succeeded else Ending.FAILURE

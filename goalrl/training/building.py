@@ -1,0 +1,113 @@
+"""The one place that wires components together."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from goalrl.core.protocols import Communicator, Curriculum
+from goalrl.core.seeding import Stream, draw_seed, random_stream
+from goalrl.curriculum.competence import CompetenceProgress
+from goalrl.goals.environment import GoalEnvironment
+from goalrl.goals.interface import Interface
+from goalrl.goals.making import make_gymnasium
+from goalrl.goals.spec import TaskSpec
+from goalrl.learners.base import Learner, Networks
+from goalrl.learners.registry import LEARNERS
+from goalrl.nn.encoder import Encoder
+from goalrl.nn.mlp import MLP
+from goalrl.nn.products import Products, choose_products
+from goalrl.replay.replay import Replay
+from goalrl.rollout.collector import Collector
+from goalrl.rollout.exploration import Exploration
+from goalrl.rollout.policy import Policy
+from goalrl.rollout.relay import Relay
+from goalrl.training.config import Config
+from goalrl.training.fit import check_fit
+
+
+@dataclass(frozen=True)
+class Components:
+    environments: list[GoalEnvironment]
+    spec: TaskSpec
+    policy: Policy
+    learner: Learner[Any]
+    replay: Replay
+    curriculum: Curriculum
+    relay: Relay
+    collector: Collector
+
+    def close(self) -> None:
+        for environment in self.environments:
+            environment.close()
+
+
+def build(config: Config, communicator: Communicator) -> Components:
+    seed, rank = config.train.seed, communicator.rank
+    environments = [
+        GoalEnvironment(make_gymnasium(config.env, training=True), config.parts, config.tasks)
+        for _ in range(config.train.environments)
+    ]
+    check_fit(config, environments[0])
+    interface, spec = environments[0].interface, environments[0].make_spec()
+    policy = build_policy(config, interface)
+    learner = _build_learner(config, policy, communicator)
+    policy.actor.load_state_dict(learner.actor.state_dict())
+    replay_random = random_stream(seed, Stream.REPLAY, rank)
+    replay = Replay(config.replay, spec, config.learner.discount, replay_random)
+    curriculum = CompetenceProgress(config.curriculum, len(interface.tasks))
+    random = random_stream(seed, Stream.EXPLORATION, rank)
+    relay = Relay(config.relay, interface.tasks, random)
+    exploration = Exploration(config.exploration, interface.actions, len(environments), random)
+    collector = Collector(
+        environments,
+        spec,
+        policy,
+        curriculum,
+        exploration,
+        relay,
+        config.curriculum.self_evaluation_share,
+        random_stream(seed, Stream.TRAINING_EPISODES, rank),
+    )
+    return Components(environments, spec, policy, learner, replay, curriculum, relay, collector)
+
+
+def build_policy(config: Config, interface: Interface) -> Policy:
+    """With its own plain float32 actor, so that it acts alike wherever it was trained."""
+    encoder = Encoder(interface.observation_size, interface.tasks.masks)
+    networks = _networks(config, encoder.size, interface, None, torch.device("cpu"))
+    # The caller's own torch stream stays as it was.
+    with torch.random.fork_rng(devices=[]):
+        actor = LEARNERS[config.learner.name].make_actor(config.learner, networks)
+    return Policy(config.env, interface, encoder, actor)
+
+
+def learner_products(config: Config) -> Products | None:
+    if not config.learner.tuned:
+        return None
+    return choose_products(config.learner.precision, torch.device(config.train.device))
+
+
+def _build_learner(config: Config, policy: Policy, communicator: Communicator) -> Learner[Any]:
+    seed, device = config.train.seed, torch.device(config.train.device)
+    products = learner_products(config)
+    networks = _networks(config, policy.encoder.size, policy.interface, products, device)
+    generator = torch.Generator(device)
+    generator.manual_seed(draw_seed(random_stream(seed, Stream.LEARNER, communicator.rank)))
+    with torch.random.fork_rng(devices=[]):
+        # No rank in this stream: all ranks start from the same weights.
+        torch.default_generator.manual_seed(draw_seed(random_stream(seed, Stream.WEIGHTS)))
+        return LEARNERS[config.learner.name](config.learner, networks, communicator, generator)
+
+
+def _networks(
+    config: Config,
+    feature_size: int,
+    interface: Interface,
+    products: Products | None,
+    device: torch.device,
+) -> Networks:
+    def make(inputs: int, outputs: int) -> MLP:
+        return MLP([inputs, *config.learner.hidden_sizes, outputs], products).to(device)
+
+    return Networks(feature_size, interface.actions.size, make)

@@ -1,0 +1,68 @@
+"""A run's whole config: one table per component."""
+
+from typing import Annotated, Any
+
+import tomli_w
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from goalrl.core.settings import Settings, Share
+from goalrl.curriculum.competence import CurriculumConfig
+from goalrl.goals.declarations import PartConfig, TaskConfig
+from goalrl.goals.making import EnvConfig
+from goalrl.learners.ddpg import DDPGConfig
+from goalrl.learners.registry import AnyLearnerConfig
+from goalrl.replay.replay import ReplayConfig
+from goalrl.rollout.exploration import ExplorationConfig
+from goalrl.rollout.relay import RelayConfig
+
+
+class TrainConfig(Settings):
+    seed: NonNegativeInt = 0
+    steps: PositiveInt | None = None
+    base_steps: PositiveInt = 100_000
+    until_success: Share | None = None
+    warmup_steps: NonNegativeInt = 1000
+    environments: PositiveInt = 4
+    cycle_length: PositiveInt = 10
+    updates_per_step: PositiveFloat = 0.5
+    device: str = "cpu"
+    threads: PositiveInt = 1
+
+    def budget(self, ranks: int) -> int:
+        """n ranks make 1/n of the updates per step, so the default keeps at least half of them."""
+        return self.steps or self.base_steps * (ranks + 1) // 2
+
+
+class EvalConfig(Settings):
+    interval: PositiveInt = 5000
+    episodes: PositiveInt = 50
+    tasks: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+
+
+class Config(Settings):
+    """Get one from `load_config`, which also fills in the defaults that suit the environment."""
+
+    env: EnvConfig
+    parts: dict[str, PartConfig] = Field(default_factory=dict)
+    tasks: dict[str, TaskConfig] = Field(default_factory=dict)
+    learner: AnyLearnerConfig = DDPGConfig()
+    replay: ReplayConfig = ReplayConfig()
+    exploration: ExplorationConfig = ExplorationConfig()
+    relay: RelayConfig = RelayConfig()
+    curriculum: CurriculumConfig = CurriculumConfig()
+    train: TrainConfig = TrainConfig()
+    eval: EvalConfig = EvalConfig()
+
+    def with_budget(self, ranks: int) -> "Config":
+        train = self.train.model_copy(update={"steps": self.train.budget(ranks)})
+        return self.model_copy(update={"train": train})
+
+    def to_table(self) -> dict[str, Any]:
+        table = self.model_dump(mode="json", exclude_none=True)
+        # Only what was declared, since a default written here would amend the environment's tasks.
+        declared = self.model_dump(mode="json", exclude_none=True, exclude_unset=True)
+        table.update({key: declared.get(key) for key in ("parts", "tasks")})
+        return {key: value for key, value in table.items() if value}
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(self.to_table())

@@ -1,0 +1,37 @@
+"""Checks that need both the config and the environment."""
+
+import torch
+
+from goalrl.core.errors import InputError
+from goalrl.goals.environment import GoalEnvironment
+from goalrl.learners.registry import LEARNERS
+from goalrl.training.config import Config
+
+
+def check_fit(config: Config, environment: GoalEnvironment) -> None:
+    actions = environment.interface.actions
+    if LEARNERS[config.learner.name].discrete != actions.discrete:
+        fitting = [
+            name for name, learner in LEARNERS.items() if learner.discrete == actions.discrete
+        ]
+        raise InputError(
+            f"learner {config.learner.name!r} does not fit the "
+            f"{'discrete' if actions.discrete else 'continuous'} actions of {config.env.id}. "
+            f"Set learner.name to {' or '.join(fitting)}."
+        )
+    if config.replay.capacity <= environment.step_limit:
+        raise InputError(
+            f"replay.capacity = {config.replay.capacity} cannot hold one episode. "
+            f"Make it larger than {environment.step_limit}."
+        )
+    for name in config.eval.tasks or ():
+        environment.interface.tasks.index(name)
+    _check_device(config.train.device)
+
+
+def _check_device(name: str) -> None:
+    kind, _, index = name.partition(":")
+    if name != "cpu" and not (name == "cuda" or (kind == "cuda" and index.isdigit())):
+        raise InputError(f"unknown device {name!r}. Use cpu, cuda or cuda:N.")
+    if kind == "cuda" and int(index or 0) >= (count := torch.cuda.device_count()):
+        raise InputError(f"device {name!r} is not there: torch sees {count} GPUs. Use cpu.")

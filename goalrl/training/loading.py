@@ -1,0 +1,111 @@
+"""From a recipe, a file or an environment id, plus overrides, to a checked config."""
+
+import os
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from goalrl.core.errors import InputError, suggest
+from goalrl.goals.environment import GoalEnvironment
+from goalrl.goals.making import make_gymnasium
+from goalrl.learners.registry import LEARNERS, find_learner
+from goalrl.training.config import Config
+from goalrl.training.defaults import default_learner, environment_defaults
+from goalrl.training.fit import check_fit
+from goalrl.training.recipes import read_toml, recipe_files
+
+Table = dict[str, Any]
+
+
+def load_config(
+    target: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None
+) -> Config:
+    """`target` is a recipe name, a TOML file or a Gymnasium id; `overrides` has dotted keys.
+
+    Keys that neither sets get defaults chosen from the environment's spaces and horizon.
+    """
+    table = _read_target(os.fspath(target))
+    changes: Table = {}
+    for key, value in (overrides or {}).items():
+        for part in reversed(key.split(".")):
+            value = {part.strip(): value}
+        changes = _merge(changes, value)
+    table = _merge(_without_other_learner(table, changes), changes)
+
+    # The learner may depend on the environment, so all else is checked first.
+    draft = _validate({key: value for key, value in table.items() if key != "learner"})
+    stock = make_gymnasium(draft.env, training=False)
+    with closing(GoalEnvironment(stock, draft.parts, draft.tasks)) as environment:
+        name = _learner_table(table).get("name", default_learner(environment.interface))
+        defaults = _merge(environment_defaults(environment), find_learner(name).defaults)
+        config = _validate(_merge(_merge(defaults, {"learner": {"name": name}}), table))
+        check_fit(config, environment)
+    return config
+
+
+def _read_target(target: str) -> Table:
+    recipes = recipe_files()
+    if target in recipes:
+        return read_toml(recipes[target])
+    if target.lower().endswith(".toml") or Path(target).is_file():
+        return read_toml(Path(target))
+    if Path(target).is_dir():
+        raise InputError(f"{target} is a folder. To repeat a run, name its config.toml.")
+    # Recipes are lower case; ids have capitals, a version or a module.
+    if target != target.lower() or ":" in target or target.rpartition("-v")[2].isdigit():
+        return {"env": {"id": target}}
+    raise InputError(f"unknown recipe {target!r}. {suggest(target, recipes)}")
+
+
+def _merge(base: Table, changes: Table) -> Table:
+    merged = dict(base)
+    for key, value in changes.items():
+        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merge(base[key], value) if both_tables else value
+    return merged
+
+
+def _learner_table(table: Table) -> Table:
+    learner = table.get("learner", {})
+    if not isinstance(learner, dict):
+        raise InputError(f"learner is a table. Write learner.name = {learner!r}.")
+    return learner
+
+
+def _without_other_learner(table: Table, changes: Table) -> Table:
+    """When an override switches the learner, drop the keys that only the old one has."""
+    learner = _learner_table(table)
+    if "name" not in learner or "name" not in _learner_table(changes):
+        return table
+    old, new = (
+        find_learner(source["name"]).config_type.model_fields
+        for source in (learner, changes["learner"])
+    )
+    kept = {key: value for key, value in learner.items() if key in new or key not in old}
+    return {**table, "learner": kept}
+
+
+def _validate(table: Table) -> Config:
+    try:
+        return Config.model_validate(table)
+    except ValidationError as error:
+        first = error.errors()[0]
+        location = [str(part) for part in first["loc"]]
+        # pydantic puts the learner's name into the path, where users never write it.
+        if len(location) > 1 and location[0] == "learner" and location[1] in LEARNERS:
+            del location[1]
+        key = ".".join(location) or "config"
+        if first["type"] == "missing":
+            message = f"{'env.id' if key == 'env' else key} is missing. Add it to the config."
+        elif first["type"] == "value_error":
+            message = f"{key}: {first['ctx']['error']}"
+        elif first["type"] == "tuple_type":
+            message = f"{key} = {first['input']!r}: write a list, in square brackets."
+        elif first["type"] in ("model_type", "dict_type"):
+            message = f"{key} must be a table of keys, as in [{key}], not {first['input']!r}."
+        else:
+            message = f"{key} = {first['input']!r}: {first['msg'][0].lower()}{first['msg'][1:]}."
+        raise InputError(message) from error

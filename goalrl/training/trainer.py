@@ -1,0 +1,128 @@
+"""Collect, store, sample, update: the cycle that every learner shares."""
+
+import math
+from collections import defaultdict
+from statistics import fmean
+
+import numpy as np
+import torch
+
+from goalrl.core.data import Array, State
+from goalrl.core.errors import TrainingError
+from goalrl.core.protocols import Communicator
+from goalrl.learners.base import Batch
+from goalrl.nn.products import flushed_denormals
+from goalrl.training.building import Components
+from goalrl.training.config import Config
+from goalrl.training.report import Score
+
+# Sampling pays its Python overhead once per call; beyond this many rows it only spills the cache.
+_MOST_ROWS_AT_ONCE = 16_384
+_NORMALIZER_ROWS = 1024
+
+
+class Trainer:
+    """Ranks take equally many steps, whatever their episodes' lengths, so they stay in time."""
+
+    def __init__(self, config: Config, components: Components, communicator: Communicator) -> None:
+        self.components = components
+        self.env_steps = 0
+        self.updates = 0
+        self.episodes = 0
+        self._config = config
+        self._communicator = communicator
+        self._tasks = components.policy.interface.tasks
+        self._rounds = 0
+        self._updates_owed = 0.0
+        self._unshared: list[tuple[int, Score, bool]] = []
+        self._logged: defaultdict[str, list[float]] = defaultdict(list)
+
+    def step(self) -> None:
+        """One step in every environment and, at the end of a cycle, the updates that it earned."""
+        train, components = self._config.train, self.components
+        for episode, self_evaluation in components.collector.step(self._warming_up):
+            components.spec.calibrate(episode)
+            components.replay.add(episode)
+            self._unshared.append((episode.task, Score.of(episode), self_evaluation))
+        self.env_steps += train.environments * self._communicator.size
+        self._rounds += 1
+        if self._rounds % train.cycle_length == 0:
+            all_stocked = self._share_results()
+            if all_stocked and not self._warming_up:
+                self._updates_owed += (
+                    train.updates_per_step * train.environments * train.cycle_length
+                )
+                count = int(self._updates_owed)
+                self._updates_owed -= count
+                self.learn(count)
+
+    def learn(self, count: int) -> None:
+        learner = self.components.learner
+        at_once = max(_MOST_ROWS_AT_ONCE // self._config.learner.batch_size, 1)
+        for done in range(0, count, at_once):
+            batches = self.sample(min(at_once, count - done))
+            with flushed_denormals():
+                for batch in batches:
+                    losses = learner.update(batch)
+            self.updates += len(batches)
+            for name, loss in losses.items():
+                if not math.isfinite(value := loss.item()):
+                    raise TrainingError(f"{name} became {value} at step {self.env_steps}.")
+                self._logged[f"train/{name}"].append(value)
+        self.components.policy.actor.load_state_dict(learner.actor.state_dict())
+
+    def sample(self, count: int) -> list[Batch]:
+        """Select, relabel and normalize `count` minibatches in one go."""
+        components, size = self.components, self._config.learner.batch_size
+        sampled = components.replay.sample(count * size, self._replay_probabilities())
+        encoder = components.policy.encoder
+        # Fed from samples, the statistics cover relabelled goals too.
+        first_rows = State(*(column[:_NORMALIZER_ROWS] for column in sampled.state))
+        encoder.update(first_rows, sampled.tasks[:_NORMALIZER_ROWS], self._communicator)
+        columns = (
+            encoder(sampled.state, sampled.tasks),
+            torch.from_numpy(sampled.actions),
+            torch.from_numpy(sampled.rewards),
+            torch.from_numpy(sampled.discounts),
+            encoder(sampled.next_state, sampled.tasks),
+        )
+        pieces = (column.to(self._config.train.device).split(size) for column in columns)
+        return [Batch._make((*batch, sampled.value_range)) for batch in zip(*pieces, strict=True)]
+
+    def take_metrics(self) -> dict[str, float]:
+        """Counts, means since the last call, and the curriculum's present state."""
+        metrics: dict[str, float] = {"updates": self.updates, "episodes": self.episodes}
+        metrics.update({name: fmean(values) for name, values in self._logged.items()})
+        self._logged.clear()
+        if len(names := self._tasks.practiced_names) > 1:
+            curriculum = self.components.curriculum
+            probabilities = curriculum.probabilities(self._tasks.practiced)
+            for kind, values in {**curriculum.metrics(), "probability": probabilities}.items():
+                for name in names:
+                    metrics[f"{kind}/{name}"] = float(values[self._tasks.index(name)])
+        return metrics
+
+    @property
+    def _warming_up(self) -> bool:
+        return self.env_steps < self._config.train.warmup_steps
+
+    def _share_results(self) -> bool:
+        """Tell every rank of all finished episodes. Returns whether every rank has data."""
+        stocked = bool((self.components.replay.stocked & self._tasks.practiced).any())
+        shares = self._communicator.gather((self._unshared, stocked))
+        self._unshared = []
+        for results, _ in shares:
+            for task, score, self_evaluation in results:
+                self.episodes += 1
+                self._logged["train/mean_return"].append(score.total_reward)
+                if score.success is not None:
+                    self._logged["train/success_rate"].append(score.success)
+                if self_evaluation:
+                    self.components.curriculum.record(task, bool(score.success))
+        return all(stocked for _, stocked in shares)
+
+    def _replay_probabilities(self) -> Array:
+        stocked = self.components.replay.stocked
+        chosen = self.components.curriculum.probabilities(stocked & self._tasks.practiced)
+        # Rounding must not leave a probability just below zero.
+        return np.maximum(self.components.relay.replay_probabilities(chosen, stocked), 0)
