@@ -17,7 +17,7 @@ def describe_space(space: spaces.Space[Any]) -> dict[str, Any]:
         case spaces.Discrete():
             return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
         case spaces.MultiBinary():
-            return {"type": "MultiBinary", "shape": list(space.shape)}
+            return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
         case spaces.MultiDiscrete():
             counts, start = space.nvec.tolist(), space.start.tolist()
             return {"type": "MultiDiscrete", "counts": counts, "start": start}
@@ -37,7 +37,7 @@ def build_space(description: dict[str, Any]) -> spaces.Space[Any]:
             )
         case {"type": "Discrete", "n": count, "start": start}:
             return spaces.Discrete(count, start=start)
-        case {"type": "MultiBinary", "shape": shape}:
+        case {"type": "MultiBinary", "n": shape}:
             return spaces.MultiBinary(shape)
         case {"type": "MultiDiscrete", "counts": counts, "start": start}:
             return spaces.MultiDiscrete(counts, start=start)

@@ -1,0 +1,77 @@
+"""Measure a learning figure: python experiments/learning.py reach-ddpg --seeds 0 1 2 3 4
+
+Each run adds its line to results/NAME.jsonl, in place of any with the same seed and rank count.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+from goalrl.cli.train import parse_setting
+from protocol import Experiment, measure
+
+RESULTS = Path(__file__).parent / "results"
+
+NO_HINDSIGHT = {"replay.relabel.future": 0}
+NO_RELAY = {"relay.enabled": False}
+UNIFORM = {"curriculum.uniform_share": 1}
+FETCH_TASKS = {"eval.tasks": ["reach", "push", "pick-and-place"], "train.steps": 400_000}
+
+
+def curriculum_pair(name, recipe, overrides, keep_curves=False):
+    """Competence progress, and uniform choice as its control."""
+    return {
+        name: Experiment(recipe, overrides, stop_at_target=True, keep_curves=keep_curves),
+        f"{name}-uniform": Experiment(recipe, overrides | UNIFORM, stop_at_target=True),
+    }
+
+
+EXPERIMENTS = {
+    "reach-ddpg": Experiment("fetch-reach", interval=200),
+    "reach-sac": Experiment("fetch-reach", {"learner.name": "sac"}, interval=200),
+    "reach-defaults": Experiment("FetchReach-v4", interval=200, stop_at_target=True),
+    "bit-flip": Experiment("bit-flip"),
+    "bit-flip-no-hindsight": Experiment("bit-flip", NO_HINDSIGHT),
+    "push": Experiment("fetch-push"),
+    "push-no-relay": Experiment("fetch-push", NO_RELAY),
+    "pick-and-place": Experiment("fetch-pick-and-place"),
+    "pick-and-place-no-relay": Experiment("fetch-pick-and-place", NO_RELAY),
+    "multitask": Experiment("fetch-multitask", FETCH_TASKS, stop_at_target=True),
+    **curriculum_pair(
+        "multitask-distractors", "fetch-multitask", FETCH_TASKS | {"env.kwargs.distractors": 4}
+    ),
+    **curriculum_pair("playroom", "playroom", {}),
+    **curriculum_pair(
+        "playroom-distractors", "playroom", {"env.kwargs.distractors": 7}, keep_curves=True
+    ),
+    **curriculum_pair("reacher-accuracy", "reacher-accuracy", {}),
+}
+
+
+def read_runs(path):
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", choices=EXPERIMENTS)
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
+    parser.add_argument("--results", type=Path, default=RESULTS)
+    parser.add_argument(
+        "--set", action="append", default=[], help="for tuning: the result is only printed"
+    )
+    arguments = parser.parse_args()
+    overrides = dict(map(parse_setting, arguments.set))
+    path = arguments.results / f"{arguments.name}.jsonl"
+    for seed in arguments.seeds:
+        figures = measure(EXPERIMENTS[arguments.name], seed, overrides)
+        if figures is None:
+            continue
+        print(json.dumps(figures), flush=True)
+        if not overrides:
+            runs = {(run["ranks"], run["seed"]): run for run in [*read_runs(path), figures]}
+            path.write_text("".join(json.dumps(runs[key]) + "\n" for key in sorted(runs)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,94 @@
+"""Stable-Baselines3 and SBX with hindsight replay. Needs: pip install ".[benchmark]" """
+
+import time
+from contextlib import closing, suppress
+
+import gymnasium
+import jax
+import numpy as np
+import sbx
+import stable_baselines3
+from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+from goalrl.goals.environment import GoalEnvironment
+from protocol import Judge, TargetReachedError
+
+# SBX's DDPG takes no goal observations.
+PEERS = {
+    "Stable-Baselines3 DDPG": stable_baselines3.DDPG,
+    "Stable-Baselines3 SAC": stable_baselines3.SAC,
+    "SBX SAC": sbx.SAC,
+}
+LONGEST_REACH_RUN = 20_000
+
+
+def make_peer(name, config, normalize):
+    """With the sizes and rates of a goalrl config, wherever the peer has the same setting."""
+    environment = DummyVecEnv([lambda: gymnasium.make(config.env.id, disable_env_checker=True)])
+    noise = NormalActionNoise(np.zeros(4), np.full(4, 0.2))
+    return PEERS[name](
+        "MultiInputPolicy",
+        VecNormalize(environment, norm_reward=False) if normalize else environment,
+        replay_buffer_class=stable_baselines3.HerReplayBuffer,
+        buffer_size=LONGEST_REACH_RUN,
+        policy_kwargs={"net_arch": list(config.learner.hidden_sizes)},
+        batch_size=config.learner.batch_size,
+        learning_rate=config.learner.learning_rate,
+        gamma=config.learner.discount,
+        tau=config.learner.target_rate,
+        learning_starts=config.train.warmup_steps,
+        # SBX compiles a run of updates into one call, so it is fastest in bursts.
+        train_freq=20,
+        gradient_steps=20,
+        seed=config.train.seed,
+        device="cpu",
+        **({"action_noise": noise} if "DDPG" in name else {"ent_coef": "auto_0.1"}),
+    )
+
+
+def wait_for(model):
+    """JAX returns before it has computed."""
+    if isinstance(model, sbx.SAC):
+        jax.block_until_ready(model.policy.actor_state.params)
+
+
+def peer_updates(name, config):
+    """A function that makes a given number of updates, sampling included."""
+    model = make_peer(name, config, normalize=False)
+    model.learn(config.train.warmup_steps)
+
+    def update(count):
+        model.train(gradient_steps=count, batch_size=config.learner.batch_size)
+        wait_for(model)
+
+    return update
+
+
+class PeerPolicy:
+    """Lets goalrl's evaluator judge a peer, on the same episodes as its own policies."""
+
+    def __init__(self, model, config):
+        self._model = model
+        with closing(GoalEnvironment(gymnasium.make(config.env.id), {}, {})) as environment:
+            self.interface = environment.interface
+        self.tasks = self.interface.tasks.names
+
+    def act(self, states, _tasks):
+        batch = dict(zip(["observation", "achieved_goal", "desired_goal"], states, strict=True))
+        return self._model.predict(self._model.env.normalize_obs(batch), deterministic=True)[0]
+
+
+def peer_time_to_target(name, config, interval):
+    model, judge = make_peer(name, config, normalize=True), Judge(config, stop=True)
+    policy, durations = PeerPolicy(model, config), []
+    with suppress(TargetReachedError):
+        while model.num_timesteps < LONGEST_REACH_RUN:
+            start = time.perf_counter()
+            model.learn(interval, reset_num_timesteps=False)
+            wait_for(model)
+            durations.append(time.perf_counter() - start)
+            # SBX compiles during its first updates. That is start-up, so no stretch is charged
+            # more than the latest one took.
+            judge.check(policy, model.num_timesteps, np.minimum(durations, durations[-1]).sum())
+    return judge.figures

@@ -1,0 +1,118 @@
+"""How learning is measured: steps to 90%, confirmed on fresh episodes, and final success."""
+
+import json
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import goalrl
+from goalrl.core.seeding import Stream
+from goalrl.parallel.communicator import connect
+from goalrl.training.evaluation import Evaluator, evaluation_seeds
+
+TARGET = 0.9
+SCREENING_EPISODES = 50
+CONFIRMATION_EPISODES = 200
+FINAL_EPISODES = 200
+CHUNK = 10
+
+
+@dataclass(frozen=True)
+class Experiment:
+    recipe: str
+    overrides: dict[str, Any] = field(default_factory=dict)
+    interval: int = 5000
+    stop_at_target: bool = False
+    """Stop at the confirmed crossing, and so measure no final success."""
+    keep_curves: bool = False
+
+
+class TargetReachedError(Exception):
+    pass
+
+
+class Judge:
+    """Watches a run for the first policy that passes on every evaluated task."""
+
+    def __init__(self, config: goalrl.Config, stop: bool) -> None:
+        self.figures = dict.fromkeys(["first_crossing", "steps_to_90", "seconds_to_90"])
+        self._stop = stop
+        self._config = config
+        self._evaluator = None
+        self._tasks = []
+
+    def __call__(self, progress: goalrl.Progress) -> None:
+        if progress.report is not None:
+            self.check(progress.policy, progress.env_steps, progress.train_seconds)
+
+    def check(self, policy: goalrl.Policy, steps: int, seconds: float) -> None:
+        if self.figures["steps_to_90"]:
+            return
+        if self._evaluator is None:
+            self._evaluator = Evaluator(policy, self._config.env)
+            self._tasks = list(self._config.eval.tasks or policy.tasks)
+        seed = self._config.train.seed
+        if not self._passes(evaluation_seeds(seed, Stream.SELECTION_EPISODES, SCREENING_EPISODES)):
+            return
+        self.figures["first_crossing"] = self.figures["first_crossing"] or steps
+        # Other episodes for every attempt, so that none has been selected on.
+        fresh = evaluation_seeds(steps + seed, Stream.CONFIRMATION_EPISODES, CONFIRMATION_EPISODES)
+        if self._passes(fresh):
+            self.figures.update(steps_to_90=steps, seconds_to_90=round(seconds, 2))
+            if self._stop:
+                raise TargetReachedError
+
+    def _passes(self, seeds: list[int]) -> bool:
+        """Gives up once the target is out of reach, which changes no verdict."""
+        for task in list(self._tasks):
+            failures = 0
+            for start in range(0, len(seeds), CHUNK):
+                report = self._evaluator.run([task], seeds[start : start + CHUNK])
+                failures += round((1 - report.success_rate) * report.episodes)
+                if failures > round((1 - TARGET) * len(seeds)):
+                    # It will likely fail next time too, so it goes first.
+                    self._tasks.remove(task)
+                    self._tasks.insert(0, task)
+                    return False
+        return True
+
+
+def measure(experiment: Experiment, seed: int, overrides: dict[str, Any]) -> dict[str, Any] | None:
+    """One run's figures, on rank 0."""
+    # The judge runs the real evaluations; the run's own only mark the moments for them.
+    settings = {"train.seed": seed, "eval.interval": experiment.interval, "eval.episodes": 1}
+    config = goalrl.load_config(experiment.recipe, experiment.overrides | settings | overrides)
+    communicator, judge = connect(), Judge(config, experiment.stop_at_target)
+    with tempfile.TemporaryDirectory() as folder:
+        with suppress(TargetReachedError):
+            goalrl.train(config, folder, on_progress=judge)
+        if communicator.rank > 0:
+            return None
+        rows = [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
+        run = json.loads(Path(folder, "run.json").read_text())
+        policy = goalrl.load_policy(folder)
+    figures = {
+        "seed": seed,
+        "ranks": communicator.size,
+        "budget": config.train.budget(communicator.size),
+        **judge.figures,
+        "steps": rows[-1]["env_steps"],
+        "train_seconds": round(rows[-1]["train_seconds"], 1),
+        "products": run["products"],
+        "versions": run["versions"],
+    }
+    if not (experiment.stop_at_target and figures["steps_to_90"]):
+        figures["final_success"] = {
+            task: goalrl.evaluate(
+                policy, episodes=FINAL_EPISODES, seed=seed, task=task
+            ).success_rate
+            for task in config.eval.tasks or policy.tasks
+        }
+    if experiment.keep_curves:
+        names = [name for name in rows[-1] if name.startswith(("competence/", "probability/"))]
+        figures["curves"] = {
+            name: [round(row[name], 2) for row in rows] for name in ["env_steps", *names]
+        }
+    return figures

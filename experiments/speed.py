@@ -1,0 +1,163 @@
+"""Speed benchmarks. Run them on an idle machine; each writes results/speed-NAME.json.
+
+python experiments/speed.py updates | reach | replay
+mpirun -n 2 python experiments/speed.py ranks
+"""
+
+import argparse
+import json
+import os
+import time
+from dataclasses import replace
+from importlib import metadata
+from pathlib import Path
+from statistics import median
+
+import torch
+
+import goalrl
+from goalrl.nn.products import choose_products
+from goalrl.parallel.communicator import SingleProcess, connect
+from goalrl.training.building import build
+from goalrl.training.trainer import Trainer
+from learning import EXPERIMENTS, RESULTS
+from protocol import measure
+
+LARGE = {"learner.hidden_sizes": [256] * 3, "learner.batch_size": 256, "learner.target_interval": 1}
+BURST = 40
+ROUNDS = 7
+
+
+def warmed_up(config, communicator=None):
+    communicator = communicator or SingleProcess()
+    trainer = Trainer(config, build(config, communicator), communicator)
+    while trainer.updates == 0:
+        trainer.step()
+    return trainer
+
+
+def seconds(work, *arguments):
+    start = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - start
+
+
+def milliseconds_each(contenders):
+    """Contenders take turns, so that a slow spell of the machine hits all alike."""
+    rounds = [
+        {name: seconds(work, BURST) for name, work in contenders.items()} for _ in range(ROUNDS + 1)
+    ]
+    # The first round warms caches and lets JAX compile.
+    return {
+        name: round(median(times[name] for times in rounds[1:]) / BURST * 1000, 3)
+        for name in contenders
+    }
+
+
+def updates():
+    """One update at 3x256 and batch 256 on FetchPush, sampling included."""
+    from peers import PEERS, peer_updates
+
+    paths = {
+        "float32": {"learner.precision": "float32"},
+        "plain autograd": {"learner.tuned": False},
+    }
+    if choose_products("auto", torch.device("cpu")).dtype == torch.bfloat16:
+        paths["bfloat16"] = {"learner.precision": "bfloat16"}
+    contenders = {}
+    for learner in ("ddpg", "sac"):
+        for path, settings in paths.items():
+            config = goalrl.load_config(
+                "FetchPush-v4", LARGE | settings | {"learner.name": learner}
+            )
+            contenders[f"goalrl {learner.upper()}, {path}"] = warmed_up(config).learn
+    contenders |= {name: peer_updates(name, config) for name in PEERS}
+    return {"milliseconds": milliseconds_each(contenders)}
+
+
+def reach():
+    """Training time to 90% on FetchReach."""
+    from peers import PEERS, peer_time_to_target
+
+    experiment = replace(EXPERIMENTS["reach-ddpg"], stop_at_target=True)
+    runs = {name: [] for name in ["goalrl DDPG", *PEERS]}
+    for seed in range(5):
+        config = goalrl.load_config("fetch-reach", {"train.seed": seed})
+        for name, figures in runs.items():
+            if name in PEERS:
+                run = peer_time_to_target(name, config, experiment.interval)
+            else:
+                run = measure(experiment, seed, {})
+            figures.append(
+                {key: run[key] for key in ("first_crossing", "steps_to_90", "seconds_to_90")}
+            )
+            print(name, figures[-1], flush=True)
+    return {"runs": runs}
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def replay():
+    """A million steps of random FetchPush episodes, where most goals are drawn again."""
+    steps = 1_000_000
+    trainer = warmed_up(goalrl.load_config("fetch-push", LARGE | {"replay.capacity": 1_020_000}))
+    episodes = []
+    while len(episodes) < 40:
+        episodes += [episode for episode, _ in trainer.components.collector.step(warming_up=True)]
+    before = resident_bytes()
+    for index in range(steps // len(episodes[0])):
+        trainer.components.replay.add(episodes[index % len(episodes)])
+    used = resident_bytes() - before
+    fields = ("observations", "achieved", "desired", "actions")
+    # Each field once per step, in its stored type, and a float32 reward.
+    raw = steps * (sum(getattr(episodes[0], field)[0].nbytes for field in fields) + 4)
+    times = milliseconds_each({"sampling": trainer.sample, "update with sampling": trainer.learn})
+    return {"milliseconds": times, "resident_bytes": used, "raw_bytes": raw}
+
+
+def ranks():
+    """fetch-push on the ranks together, against the same processes each on its own."""
+    world, config = connect(), goalrl.load_config("fetch-push")
+    trainers = {"together": warmed_up(config, world), "apart": warmed_up(config)}
+    rounds = 5 * config.train.cycle_length
+    rates = {name: [] for name in trainers}
+    for _ in range(ROUNDS):
+        for name, trainer in trainers.items():
+            world.gather(None)
+            duration = sum(seconds(trainer.step) for _ in range(rounds))
+            rates[name].append(sum(world.gather(rounds * config.train.environments / duration)))
+    weights = trainers["together"].components.learner.state_dict().values()
+    copies = world.gather(b"".join(tensor.numpy().tobytes() for tensor in weights))
+    return {
+        "ranks": world.size,
+        "steps_per_second": {name: round(median(values)) for name, values in rates.items()},
+        "identical_weights": len(set(copies)) == 1,
+    }
+
+
+def main():
+    benchmarks = {benchmark.__name__: benchmark for benchmark in (updates, reach, replay, ranks)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", choices=benchmarks)
+    name, rank = parser.parse_args().name, connect().rank
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, {cores[rank % len(cores)]})
+    torch.set_num_threads(1)
+    figures = benchmarks[name]()
+    packages = ["torch", "mujoco"] + ["stable-baselines3", "sbx-rl", "jax"] * (
+        name in ("updates", "reach")
+    )
+    figures |= {
+        "cpu": torch.cpu.get_capabilities()["cpu_name"],
+        "products": choose_products("auto", torch.device("cpu")).name,
+        "versions": {package: metadata.version(package) for package in packages},
+    }
+    if rank == 0:
+        print(text := json.dumps(figures, indent=1))
+        (RESULTS / f"speed-{name}.json").write_text(text + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,47 @@
+"""Print the rows of the learning tables in docs/benchmarks.md, from the result files."""
+
+from itertools import groupby
+from statistics import median
+
+from learning import EXPERIMENTS, RESULTS, read_runs
+
+
+def spread(values, style):
+    middle, low, high = (format(figure(values), style) for figure in (median, min, max))
+    return middle if len(values) == 1 else f"{middle} ({low}-{high})"
+
+
+def crossing(runs, key):
+    """A miss counts as the whole budget."""
+    missed = sum(run[key] is None for run in runs)
+    if missed == len(runs):
+        return "never"
+    text = spread([run[key] or run["budget"] for run in runs], ",.0f")
+    return f"{text}, {missed} missed" if missed else text
+
+
+def row(name, runs):
+    finals = [min(run["final_success"].values()) for run in runs if "final_success" in run]
+    cells = [
+        f"`{name}`",
+        runs[0]["ranks"],
+        len(runs),
+        f"{runs[0]['budget']:,}",
+        crossing(runs, "first_crossing"),
+        crossing(runs, "steps_to_90"),
+    ]
+    if not EXPERIMENTS[name].stop_at_target:
+        cells.append(spread(finals, ".3f"))
+    return f"| {' | '.join(map(str, cells))} |"
+
+
+def rows():
+    return [
+        row(name, list(runs))
+        for name in EXPERIMENTS
+        for _, runs in groupby(read_runs(RESULTS / f"{name}.jsonl"), lambda run: run["ranks"])
+    ]
+
+
+if __name__ == "__main__":
+    print("\n".join(rows()))

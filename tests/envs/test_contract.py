@@ -1,0 +1,77 @@
+"""What any library may expect of our environments."""
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+
+import goalrl_envs  # noqa: F401
+from helpers import run_python
+
+CASES = [
+    ("goalrl/BitFlip-v0", {"bits": 3}),
+    ("goalrl/Playroom-v0", {"distractors": 2, "task": "key2"}),
+    ("goalrl/PlanarReacher-v0", {"links": 3, "tolerances": [0.2, 0.01]}),
+    ("goalrl/PlanarReacher-v0", {"goal": [0.1, 0.1], "reward_type": "dense"}),
+    ("goalrl/FetchMultiTask-v0", {"distractors": 2, "task": "push"}),
+]
+
+
+@pytest.mark.filterwarnings("ignore:.*infinity")
+@pytest.mark.parametrize(("name", "options"), CASES)
+def test_gymnasiums_checker_passes_and_batched_functions_agree_with_step(name, options):
+    environment = gymnasium.make(name, **options).unwrapped
+    check_env(environment, skip_render_check=True)
+    environment.reset(seed=0)
+    environment.action_space.seed(0)
+    steps = [environment.step(environment.action_space.sample()) for _ in range(30)]
+    observations, rewards, terminations, truncations, infos = zip(*steps, strict=True)
+    achieved, desired = (
+        np.array([observation[key] for observation in observations])
+        for key in ("achieved_goal", "desired_goal")
+    )
+    # Libraries pass each row's info, or empty ones, or none.
+    for info in (np.array(infos), np.array([{}] * 30), {}, None):
+        np.testing.assert_allclose(environment.compute_reward(achieved, desired, info), rewards)
+        assert tuple(environment.compute_terminated(achieved, desired, info)) == terminations
+        assert tuple(environment.compute_truncated(achieved, desired, info)) == truncations
+        assert not environment.compute_reward(desired, desired, info).any()
+
+
+def test_each_row_is_judged_by_the_task_in_its_info():
+    environment = gymnasium.make("goalrl/Playroom-v0").unwrapped
+    achieved, infos = np.float32([[1, 0, 0, 0, 0, 0]] * 2), [{"task": "key1"}, {"task": "key2"}]
+    assert environment.compute_reward(achieved, np.ones((2, 6)), infos).tolist() == [0, -1]
+
+
+def test_all_render_without_a_display():
+    done = run_python(
+        "import gymnasium, goalrl_envs\n"
+        f"for name, options in {CASES}:\n"
+        "    environment = gymnasium.make(name, render_mode='rgb_array', **options)\n"
+        "    environment.reset(seed=0)\n"
+        "    first = environment.render()\n"
+        "    environment.reset(seed=1)\n"
+        "    environment.step(environment.action_space.sample())\n"
+        "    print(first.dtype, first.shape[2], (first != environment.render()).any())\n"
+        "    environment.close()\n",
+        MUJOCO_GL="osmesa",
+    )
+    assert done.stdout == "uint8 3 True\n" * len(CASES), done.stderr
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "cause"),
+    [
+        ("BitFlip", {"bits": 0}, "bits must be"),
+        ("Playroom", {"task": "key3"}, "unknown task 'key3'"),
+        ("Playroom", {"tutor_only": "key1"}, "tutor_only must be a list"),
+        ("PlanarReacher", {"links": 0}, "links must be"),
+        ("PlanarReacher", {"tolerances": [0.1, 0.1]}, "distinct positive"),
+        ("FetchMultiTask", {"distractors": -1}, "distractors must be"),
+    ],
+)
+def test_bad_options_are_refused(name, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        gymnasium.make(f"goalrl/{name}-v0", **options)

@@ -1,0 +1,96 @@
+import gymnasium
+import numpy as np
+import pytest
+
+from goalrl.goals.making import EnvConfig, make_gymnasium
+from goalrl_envs.fetch.multitask import FetchMultiTask
+from goalrl_envs.reacher import PlanarReacher
+
+
+@pytest.mark.parametrize("name", ["Reach", "Push", "Slide", "PickAndPlace"])
+def test_the_fast_stepper_matches_the_stock_environment_through_contacts(name):
+    config, random = EnvConfig(id=f"Fetch{name}-v4"), np.random.default_rng(0)
+    stock, fast = (make_gymnasium(config, training=training) for training in (False, True))
+    travelled = 0
+    for seed in range(3):
+        (start, _), _ = stock.reset(seed=seed), fast.reset(seed=seed)
+        observation = start
+        for _ in range(50):
+            action = random.uniform(-1, 1, 4).astype(np.float32)
+            action[:3] += 15 * (observation["achieved_goal"] - observation["observation"][:3])
+            (observation, *expected), (found, *rest) = stock.step(action), fast.step(action)
+            assert rest == expected
+            for key, values in observation.items():
+                np.testing.assert_allclose(found[key], values, rtol=0, atol=1e-9)
+        travelled += np.linalg.norm(observation["achieved_goal"] - start["achieved_goal"])
+    assert travelled > 0.1
+
+
+def test_the_scene_lets_a_cube_be_grasped_and_stacked():
+    scene = FetchMultiTask(task="stack")
+    observation, _ = scene.reset(seed=0)
+    cube, goal = observation["achieved_goal"][3:6], observation["desired_goal"][3:6]
+    above = np.array([0, 0, 0.05])
+    waypoints = [
+        (cube + above, 1),
+        (cube, 1),
+        (cube, -1),
+        (goal + above, -1),
+        (goal, -1),
+        (goal, 1),
+    ]
+    rewards = []
+    for position, opening in waypoints:
+        for _ in range(8):
+            action = np.append(15 * (position - observation["achieved_goal"][:3]), opening)
+            observation, reward, *_ = scene.step(action)
+            rewards.append(reward)
+    assert (rewards[24], rewards[-1]) == (-1, 0)
+
+
+def test_push_and_pick_and_place_differ_only_in_their_goals():
+    scene = FetchMultiTask()
+    in_the_air = {
+        task: np.mean(
+            [
+                scene.reset(seed=seed, options={"task": task})[0]["desired_goal"][5] > 0.425
+                for seed in range(200)
+            ]
+        )
+        for task in ("push", "pick-and-place")
+    }
+    assert in_the_air == pytest.approx({"push": 0, "pick-and-place": 0.5}, abs=0.1)
+    assert scene.goal_tasks["push"] == scene.goal_tasks["pick-and-place"]
+
+
+def test_distractor_cubes_move_whatever_the_robot_does():
+    scene, ends = FetchMultiTask(distractors=3), []
+    for action in (np.zeros(4), np.array([1, 0, 0, 0])):
+        start = scene.reset(seed=0)[0]["achieved_goal"]
+        ends.append([scene.step(action)[0] for _ in range(50)][-1]["achieved_goal"])
+    np.testing.assert_equal(ends[0][9:], ends[1][9:])
+    assert np.abs(ends[0][9:] - start[9:]).max() > 0.05
+    assert ends[1][0] < ends[1][9::3].min() - 0.1
+
+
+def test_two_links_move_as_in_reacher_v5():
+    ours, theirs = PlanarReacher(), gymnasium.make("Reacher-v5").unwrapped
+    ours.reset(seed=0)
+    theirs.reset(seed=0)
+    theirs.set_state(np.zeros(4), np.zeros(4))
+    for action in np.random.default_rng(0).uniform(-0.3, 0.3, (10, 2)):
+        ours.step(action)
+        theirs.step(action)
+    np.testing.assert_allclose(ours.data.qpos, theirs.data.qpos[:2], atol=1e-3)
+
+
+@pytest.mark.parametrize("links", [1, 2, 5])
+def test_the_reacher_starts_straight_with_a_goal_in_reach(links):
+    reacher = PlanarReacher(links)
+    starts = [reacher.reset(seed=seed)[0] for seed in range(20)]
+    goals = np.array([start["desired_goal"] for start in starts])
+    assert starts[0]["achieved_goal"] == pytest.approx([0.2, 0])
+    assert len(np.unique(goals, axis=0)) == 20
+    assert np.linalg.norm(goals, axis=1).max() <= 0.2 + 1e-9
+    fixed = PlanarReacher(links, goal=[0.1, 0.1]).reset(seed=3)[0]["desired_goal"]
+    assert fixed.tolist() == [0.1, 0.1]

@@ -1,0 +1,55 @@
+import gymnasium
+import numpy as np
+import pytest
+
+from goalrl import InputError
+from goalrl.goals.declarations import PartConfig, TaskConfig
+from goalrl.goals.environment import GoalEnvironment
+from toys import Point
+
+ACHIEVED = np.array([[0.0, 0.0], [0.5, 0.5]])
+
+
+def rewards_for_the_origin(environment):
+    spec = GoalEnvironment(environment, {}, {}).make_spec()
+    return spec.evaluate(ACHIEVED, 0 * ACHIEVED, np.zeros(2, int), {}).reward.tolist()
+
+
+def test_an_unbatched_reward_is_looped_with_a_warning():
+    with pytest.warns(UserWarning, match="row by row"):
+        assert rewards_for_the_origin(Point(reward="unbatched")) == [0, -1]
+
+
+def test_the_outermost_compute_reward_wins():
+    class Shifted(gymnasium.Wrapper):
+        def compute_reward(self, *arguments):
+            return self.env.compute_reward(*arguments) + 1
+
+    assert rewards_for_the_origin(Shifted(Point())) == [1, 0]
+
+
+def test_goals_without_compute_reward_are_refused():
+    environment = Point()
+    environment.compute_reward = None
+    with pytest.raises(InputError, match="no compute_reward"):
+        GoalEnvironment(environment, {}, {})
+
+
+def test_a_declared_task_draws_seeded_goals_from_its_box():
+    tasks = {"main": TaskConfig(), "slide": TaskConfig(parts=("x",), low=(0.2,), high=(0.3,))}
+    environment = GoalEnvironment(Point(), {"x": PartConfig(observation=(0,))}, tasks)
+    goals = [environment.reset(seed, task=1).desired[2] for seed in (0, 0, 1, 2, 3)]
+    assert goals[0] == goals[1]
+    assert len(set(goals)) == 4
+    assert all(0.2 <= goal <= 0.3 for goal in goals)
+    assert environment.step(np.zeros(2)).state.desired[2] == goals[-1]
+
+
+def test_declarations_amend_published_tasks():
+    tasks = {"b": TaskConfig(guide="a"), "c": TaskConfig(tolerance=2)}
+    environment = GoalEnvironment(gymnasium.make("toys:Sliders-v0"), {}, tasks)
+    assert environment.interface.tasks.guides == [None, 0, None]
+    # With another tolerance, the environment's own verdict on c no longer applies.
+    assert environment.judged.tolist() == [True, True, False]
+    environment.reset(0, task=1)
+    assert environment.gymnasium.unwrapped.task == "b"

@@ -1,0 +1,92 @@
+"""Short ways to a config, a trainer, or the real command."""
+
+import json
+import os
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import torch
+
+import goalrl
+from goalrl.parallel.communicator import SingleProcess
+from goalrl.training.building import build
+from goalrl.training.trainer import Trainer
+
+TESTS = Path(__file__).parent
+ROOT = TESTS.parent
+SCRIPTS = Path(sysconfig.get_path("scripts"))
+GOALRL = SCRIPTS / "goalrl"
+
+SMALL = {
+    "learner.hidden_sizes": [32, 32],
+    "learner.batch_size": 64,
+    "learner.learning_rate": 3e-3,
+    "learner.precision": "float32",
+    "train.warmup_steps": 100,
+    "train.steps": 400,
+    "eval.interval": 200,
+    "eval.episodes": 5,
+}
+
+
+def small_config(target="toys:Point-v0", *overrides):
+    settings = dict(SMALL)
+    for changes in overrides:
+        settings |= changes
+    return goalrl.load_config(target, settings)
+
+
+def make_trainer(config, communicator=None):
+    communicator = communicator or SingleProcess()
+    return Trainer(config, build(config, communicator), communicator)
+
+
+def trained(config, communicator=None):
+    trainer = make_trainer(config, communicator)
+    while trainer.env_steps < config.train.steps:
+        trainer.step()
+    return trainer
+
+
+def success_after_training(config):
+    return goalrl.evaluate(trained(config).components.policy, episodes=50).success_rate
+
+
+def collect(components, count, warming_up=True):
+    finished = []
+    while len(finished) < count:
+        finished += components.collector.step(warming_up)
+    return finished
+
+
+def same_weights(first, second):
+    pairs = zip(first.state_dict().values(), second.state_dict().values(), strict=True)
+    return all(torch.equal(*pair) for pair in pairs)
+
+
+def metric_rows(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def set_flags(settings):
+    return [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
+
+
+def run(*command, ranks=None, cwd=None, **variables):
+    """The time limit only turns a hang into a failure."""
+    launcher = [SCRIPTS / "mpiexec", "-n", ranks] if ranks else []
+    return subprocess.run(
+        [str(part) for part in (*launcher, *command)],
+        env=os.environ | {"PYTHONPATH": str(TESTS)} | variables,
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=400,
+    )
+
+
+def run_python(code, **options):
+    return run(sys.executable, "-c", code, **options)

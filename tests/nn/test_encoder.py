@@ -1,0 +1,37 @@
+import numpy as np
+import torch
+
+from goalrl.core.data import State
+from goalrl.nn.encoder import Encoder
+from goalrl.nn.normalizer import Normalizer
+from goalrl.parallel.communicator import SingleProcess
+
+
+def test_running_statistics_match_numpys_far_from_zero():
+    values = np.random.default_rng(0).normal([1e4, -2], [0.1, 3], (1000, 2))
+    normalizer = Normalizer(2)
+    for chunk in np.split(values, [10, 300]):
+        normalizer.update(chunk, np.ones_like(chunk), SingleProcess())
+    np.testing.assert_allclose(normalizer.mean, values.mean(0), rtol=1e-12)
+    np.testing.assert_allclose(1 / normalizer.scale, values.std(0), rtol=1e-6)
+
+
+def test_the_deviation_is_floored_and_outputs_are_clipped():
+    normalizer = Normalizer(1)
+    normalizer.update(np.zeros((9, 1)), np.ones((9, 1)), SingleProcess())
+    outputs = normalizer(torch.tensor([[0.02], [1.0], [-1.0]]))
+    torch.testing.assert_close(outputs, torch.tensor([[2.0], [5.0], [-5.0]]))
+
+
+def test_features_are_observation_masked_goal_masked_difference_and_task():
+    encoder = Encoder(1, np.array([[True, False], [False, True]]))
+    state = State(np.full((2, 1), 0.5), np.full((2, 2), 1.0), np.array([[3.0, 4.0]] * 2))
+    features = encoder(state, np.array([0, 1]))
+    assert features.tolist() == [[0.5, 3, 0, 2, 0, 1, 0], [0.5, 0, 4, 0, 3, 0, 1]]
+
+
+def test_masked_entries_stay_out_of_the_statistics():
+    encoder = Encoder(1, np.array([[True, False], [False, True]]))
+    state = State(np.zeros((2, 1)), np.zeros((2, 2)), np.array([[3.0, 99.0], [99.0, 4.0]]))
+    encoder.update(state, np.array([0, 1]), SingleProcess())
+    assert encoder.normalizer.mean.tolist() == [0, 3, 4, 3, 4]

@@ -1,0 +1,81 @@
+"""Runs on real ranks. Rank 0 prints what every rank saw, as JSON."""
+
+import hashlib
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import goalrl
+from goalrl.nn.normalizer import Normalizer
+from goalrl.nn.optimizer import Optimizer
+from goalrl.parallel.communicator import connect
+from helpers import collect, make_trainer, small_config, trained
+
+torch.set_num_threads(1)
+communicator = connect()
+rank, folder = communicator.rank, Path(sys.argv[1])
+
+
+def gradients():
+    vector, scalar = torch.nn.Parameter(torch.ones(2)), torch.nn.Parameter(torch.ones(()))
+    loss = (vector * torch.tensor([1.0, 10.0])).sum() * (rank + 1) + scalar * 4 * rank
+    optimizer = Optimizer([vector, scalar], 0.1, communicator)
+    return [gradient.tolist() for gradient in optimizer.gradients(loss)]
+
+
+def statistics():
+    normalizer, values = Normalizer(1), np.array([[[1.0]], [[2.0], [3.0], [6.0]]][rank])
+    normalizer.update(values, np.ones_like(values), communicator)
+    return normalizer.mean.item(), 1 / normalizer.scale.item()
+
+
+def state_after(target, settings):
+    trainer = trained(small_config(target, {"train.steps": 1200}, settings), communicator)
+    components = trainer.components
+    tensors = components.learner.state_dict() | components.policy.weights.state_dict()
+    return {
+        "digests": {
+            name: hashlib.sha256(tensor.numpy().tobytes()).hexdigest()
+            for name, tensor in tensors.items()
+        },
+        "metrics": trainer.take_metrics(),
+    }
+
+
+def first_observations():
+    trainers = [
+        make_trainer(small_config("toys:Point-v0", {"train.seed": seed}), communicator)
+        for seed in (0, 1)
+    ]
+    return [collect(one.components, 1)[0].episode.observations[0, 0].item() for one in trainers]
+
+
+def one_rank_finishes_late():
+    """Rank 1 has no episode until its 100th round, which is step 800."""
+    settings = {"env.max_episode_steps": [5, 100][rank], "train.steps": 1000}
+    settings |= {"train.warmup_steps": 0, "train.threads": 4096, "eval.episodes": 1}
+    threads = []
+    goalrl.train(
+        small_config("toys:Point-v0", settings),
+        folder / "late",
+        on_progress=lambda _: threads.append(torch.get_num_threads()),
+    )
+    return max(threads, default=None)
+
+
+UNEVEN = {"env.kwargs": {"ends_on_success": True, "crash_beyond": 0.6}}
+seen = {
+    "gradients": gradients(),
+    "statistics": statistics(),
+    "ddpg": state_after("toys:Point-v0", UNEVEN),
+    "sac": state_after("toys:Point-v0", UNEVEN | {"learner.name": "sac"}),
+    "dqn": state_after("toys:Sliders-v0", {"curriculum.self_evaluation_share": 0.5}),
+    "first_observations": first_observations(),
+    "threads": one_rank_finishes_late(),
+}
+everything = communicator.gather(seen)
+if rank == 0:
+    print(json.dumps(everything))

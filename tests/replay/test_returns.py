@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+
+from goalrl.core.data import Ending, Outcome
+from goalrl.replay.returns import Returns
+from helpers import collect, make_trainer, small_config
+
+
+def settle(rewards, successes, endings, absorbing=True):
+    returns, successes = Returns(0.9, absorbing), np.array(successes, bool)
+    outcome = Outcome(np.array(rewards, float), successes, successes)
+    return *returns.settle(outcome, np.zeros(len(rewards)), np.array(endings)), returns.value_range
+
+
+@pytest.mark.parametrize(
+    ("rewards", "expected"), [([-1, 0], (-10, 0)), ([0, 1], (0, 10)), ([-2, 0.5], (-20, 5))]
+)
+def test_the_value_range_follows_from_the_rewards(rewards, expected):
+    assert settle(rewards, [0, 1], [0, 0])[2] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("absorbing", "crash_value"), [(True, -10), (False, -1)])
+def test_a_crash_is_worth_no_more_than_carrying_on(absorbing, crash_value):
+    endings = [Ending.OPEN, Ending.FAILURE, Ending.NEUTRAL]
+    rewards, discounts, _ = settle([-1, -1, -1], [0, 0, 0], endings, absorbing)
+    assert rewards == pytest.approx([-1, crash_value, -1])
+    assert discounts == pytest.approx([0.9, 0, 0])
+
+
+def test_success_absorbs_at_the_best_reward_only_where_lingering_pays():
+    assert settle([2, 3], [0, 1], [0, 0])[0] == pytest.approx([2, 30])
+    assert settle([0, 1], [0, 1], [0, 0])[0] == pytest.approx([0, 1])
+
+
+@pytest.mark.parametrize(
+    "habits",
+    [
+        {},
+        {"dtype": "float32"},
+        {"ends_on_success": True},
+        {"ends_on_success": True, "success_key": ""},
+        {"ends_on_success": True, "reward": "dense"},
+        {"ends_on_success": True, "reward": "positive", "crash_beyond": 0.5},
+        {"reward": "dense", "effort_cost": 0.3},
+        {"reward": "reads info", "ends_on_success": True},
+        {"reward": "dense", "goal_moves": "before paying"},
+        {"reward": "dense", "goal_moves": "after paying"},
+    ],
+    ids=str,
+)
+def test_the_original_goal_gives_back_the_stored_reward_and_termination(habits):
+    settings = {"env.kwargs": habits, "replay.absorbing_endings": False}
+    components = make_trainer(small_config("toys:Point-v0", settings)).components
+    episodes = [finished.episode for finished in collect(components, 80)]
+    for episode in episodes:
+        components.spec.calibrate(episode)
+        components.replay.add(episode)
+    store = components.replay.store
+    steps = store.useful_steps(0)
+    goals = store.read("desired", steps)
+    found = components.replay.transitions(steps, goals, np.zeros(len(steps), int))
+
+    ends = [[False] * (len(episode) - 1) + [episode.terminated] for episode in episodes]
+    rewards = np.concatenate([episode.rewards for episode in episodes])
+    np.testing.assert_allclose(found.rewards, rewards, atol=1e-6)
+    np.testing.assert_equal(found.discounts == 0, np.concatenate(ends))
+    assert (found.discounts == 0).any() == ("ends_on_success" in habits)
+    assert goals.dtype == habits.get("dtype", "float64")
+    # Otherwise a wrong goal or reward could hide in the extra term.
+    assert store.read("extra_reward", steps).any() == ("effort_cost" in habits)
+
+
+def test_under_a_new_goal_a_crash_stays_and_success_is_recomputed():
+    settings = {"env.kwargs": {"ends_on_success": True, "crash_beyond": 0.6}}
+    trainer = make_trainer(small_config("toys:Point-v0", settings, {"train.warmup_steps": 9999}))
+    for _ in range(300):
+        trainer.step()
+    replay = trainer.components.replay
+    steps = replay.store.useful_steps(0)
+    tasks, reached = np.zeros(len(steps), int), replay.store.read("achieved", steps + 1)
+    assert not replay.transitions(steps, reached, tasks).discounts.any()
+    missed_own_goal = np.linalg.norm(reached - replay.store.read("desired", steps), axis=1) >= 0.15
+    crashed = (reached[:, 0] > 0.6) & missed_own_goal
+    assert crashed.any()
+    np.testing.assert_equal(replay.transitions(steps, reached + 5, tasks).discounts == 0, crashed)

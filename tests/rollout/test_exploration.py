@@ -1,0 +1,27 @@
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from goalrl.goals.actions import ActionScale
+from goalrl.rollout.exploration import Exploration, ExplorationConfig
+
+
+def explore(space, action, warming_up=False, **settings):
+    random = np.random.default_rng(0)
+    exploration = Exploration(ExplorationConfig(**settings), ActionScale(space), 2, random)
+    return np.array([exploration.perturb(action, warming_up) for _ in range(6000)])
+
+
+@pytest.mark.parametrize(("kind", "memory"), [("gaussian", 0), ("ornstein-uhlenbeck", 0.85)])
+def test_noise_has_its_deviation_and_memory_and_is_separate_per_environment(kind, memory):
+    box, still = spaces.Box(-1, 1, (1,)), np.zeros((2, 1), np.float32)
+    first, second = explore(box, still, noise=0.1, noise_kind=kind)[..., 0].T
+    assert first.std() == pytest.approx(0.1, rel=0.1)
+    assert np.corrcoef(first[1:], first[:-1])[0, 1] == pytest.approx(memory, abs=0.04)
+    assert abs(np.corrcoef(first, second)[0, 1]) < 0.1
+
+
+@pytest.mark.parametrize(("warming_up", "changed"), [(False, 0.3 * 0.75), (True, 0.75)])
+def test_a_share_of_actions_is_uniform(warming_up, changed):
+    actions = explore(spaces.Discrete(4), np.zeros(2, int), warming_up, random_actions=0.3)
+    assert (actions != 0).mean() == pytest.approx(changed, abs=0.02)

@@ -1,0 +1,42 @@
+import gymnasium
+import numpy as np
+import pytest
+
+import goalrl
+from helpers import small_config, trained
+
+
+def test_a_multi_task_policy_needs_a_known_task(sliders_run):
+    observation, _ = gymnasium.make("toys:Sliders-v0").reset(seed=0)
+    assert sliders_run.policy.tasks == ["a", "b", "c"]
+    assert sliders_run.policy(observation, "b") in range(6)
+    with pytest.raises(goalrl.InputError, match="Name one of: a, b, c"):
+        sliders_run.policy(observation)
+    with pytest.raises(goalrl.InputError, match="unknown task 'z'"):
+        sliders_run.policy(observation, "z")
+
+
+@pytest.mark.parametrize(
+    "observation",
+    [np.zeros(2), {"observation": [0], "achieved_goal": [0, 0], "desired_goal": [0, 0]}],
+)
+def test_an_observation_of_another_shape_is_refused(point_run, observation):
+    with pytest.raises(goalrl.InputError, match="takes one observation from"):
+        point_run.policy(observation)
+
+
+def test_a_declared_task_drives_the_stock_environment_to_a_given_goal():
+    settings = {
+        "parts.y": {"observation": [1], "tolerance": 0.1},
+        "tasks.lift": {"parts": ["y"], "low": [-0.8], "high": [0.8]},
+        "train.steps": 1500,
+    }
+    policy = trained(small_config("toys:Point-v0", settings)).components.policy
+    environment = gymnasium.make("toys:Point-v0")
+    for goal in (-0.5, 0.5):
+        observation, _ = environment.reset(seed=0)
+        for _ in range(15):
+            observation, *_ = environment.step(policy(observation, goal=[goal]))
+        assert observation["observation"][1] == pytest.approx(goal, abs=0.1)
+    with pytest.raises(goalrl.InputError, match="Pass goal="):
+        policy(observation)

@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+
+from goalrl.core.data import State
+from goalrl.goals.declarations import PartConfig, TaskConfig
+from goalrl.goals.tasks import TaskSet
+from goalrl.rollout.relay import Relay, RelayConfig
+from helpers import small_config, success_after_training
+
+STACK, CARRY, APPROACH = range(3)
+TASKS = TaskSet(
+    {"cube": PartConfig(goal=(0,)), "hand": PartConfig(goal=(1,))},
+    {
+        "stack": TaskConfig(guide="carry"),
+        "carry": TaskConfig(parts=("cube",), guide="approach"),
+        "approach": TaskConfig(parts=("hand",), toward=("cube",), hand_over=0.3),
+    },
+    observation_size=1,
+    environment_goal_size=2,
+)
+
+
+def make_relay(**settings):
+    return Relay(RelayConfig(**settings), TASKS, np.random.default_rng(0))
+
+
+@pytest.mark.parametrize(
+    ("task", "cube", "hand", "shares"),
+    [
+        (CARRY, 1.0, 0.6, [0, 0.4, 0.6]),
+        (CARRY, 1.0, 0.8, [0, 1, 0]),
+        (STACK, 1.0, 0.6, [0.4, 0, 0.6]),
+        (STACK, 1.0, 0.8, [0.4, 0.6, 0]),
+        (STACK, 0.0, 0.8, [1, 0, 0]),
+    ],
+)
+def test_a_guide_acts_until_its_hand_over(task, cube, hand, shares):
+    achieved = np.tile([cube, hand], (5000, 1))
+    acting = make_relay().acting_tasks(State(achieved, achieved, 0 * achieved), np.full(5000, task))
+    assert np.bincount(acting, minlength=3) / 5000 == pytest.approx(shares, abs=0.02)
+
+
+def test_guides_get_their_share_of_replay_once_they_have_steps():
+    chosen, stocked = np.array([1.0, 0, 0]), np.ones(3, bool)
+    assert make_relay().replay_probabilities(chosen, stocked) == pytest.approx([0.8, 0.16, 0.04])
+    assert make_relay().replay_probabilities(chosen, chosen > 0) == pytest.approx(chosen)
+    assert make_relay(enabled=False).replay_probabilities(chosen, stocked) == pytest.approx(chosen)
+
+
+def test_relay_finds_an_object_that_plain_exploration_misses():
+    settings = {
+        "parts.hand": {"observation": [0, 1, 2]},
+        "parts.puck": {"goal": [0, 1, 2]},
+        "tasks.carry.guide": "approach",
+        "tasks.approach": {"parts": ["hand"], "toward": ["puck"], "tolerance": 0.15},
+        "relay.guide_probability": 0.9,
+        "learner.hidden_sizes": [64, 64],
+        "learner.discount": 0.9,
+        "train.steps": 14_000,
+    }
+    assert success_after_training(small_config("toys:Magnet-v0", settings)) >= 0.6
+    control = small_config("toys:Magnet-v0", settings, {"relay.enabled": False})
+    assert success_after_training(control) <= 0.2

@@ -1,0 +1,93 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import goalrl
+from helpers import make_trainer, metric_rows, run_python, same_weights, small_config
+from toys import Point
+
+
+def test_the_run_folder_holds_config_versions_and_metrics(point_run):
+    folder = point_run.folder
+    assert goalrl.load_config(folder / "config.toml") == small_config()
+    assert {"goalrl", "torch", "mujoco"} <= json.loads((folder / "run.json").read_text())[
+        "versions"
+    ].keys()
+    rows = metric_rows(folder)
+    assert [row["env_steps"] for row in rows] == [200, 400]
+    assert rows[-1]["train_seconds"] == point_run.train_seconds
+    assert rows[-1]["eval/success_rate"] == point_run.report.success_rate
+
+
+@pytest.mark.parametrize(
+    "tag", ["competence/a", "progress/b", "probability/c", "eval/a/success_rate"]
+)
+def test_per_task_figures_reach_tensorboard(sliders_run, tag):
+    events = EventAccumulator(str(sliders_run.folder / "tensorboard")).Reload().Scalars(tag)
+    rows = metric_rows(sliders_run.folder)
+    assert [event.step for event in events] == [200, 400]
+    assert [event.value for event in events] == pytest.approx([row[tag] for row in rows])
+
+
+@pytest.mark.parametrize("learner", ["ddpg", "sac"])
+def test_a_seed_repeats_exactly_however_often_it_is_evaluated(tmp_path, learner):
+    def policy(name, settings):
+        config = small_config("toys:Point-v0", {"learner.name": learner}, settings)
+        return goalrl.train(config, tmp_path / name).policy.weights
+
+    torch_state = torch.get_rng_state()
+    first = policy("first", {})
+    assert same_weights(first, policy("evaluated", {"eval.interval": 40, "eval.episodes": 2}))
+    assert not same_weights(first, policy("other", {"train.seed": 1}))
+    assert torch.equal(torch.get_rng_state(), torch_state)
+
+
+def test_updates_follow_the_ratio_once_the_warm_up_is_over():
+    settings = {"train.warmup_steps": 200, "train.updates_per_step": 0.03125}
+    trainer, updates = make_trainer(small_config("toys:Point-v0", settings)), {}
+    for _ in range(120):
+        trainer.step()
+        updates[trainer.env_steps] = trainer.updates
+    # A cycle is 40 steps and earns 1.25 updates.
+    assert [updates[steps] for steps in (196, 200, 240, 320, 480)] == [0, 1, 2, 5, 10]
+
+
+def test_until_success_stops_at_the_first_good_evaluation(tmp_path):
+    settings = {"train.steps": 20_000, "train.until_success": 0.9, "eval.episodes": 10}
+    result = goalrl.train(small_config("toys:Sliders-v0", settings), tmp_path)
+    worst = [
+        min(row[f"eval/{task}/success_rate"] for task in "abc") for row in metric_rows(tmp_path)
+    ]
+    assert worst[-1] >= 0.9 > max(worst[:-1])
+    assert result.env_steps < 20_000
+
+
+def test_the_best_policy_outlasts_a_worse_latest_one(tmp_path):
+    def spoil(progress):
+        if progress.env_steps == 1000:
+            progress.policy.encoder.normalizer.mean += 1000
+
+    config = small_config("toys:Point-v0", {"train.steps": 1040, "eval.episodes": 20})
+    goalrl.train(config, tmp_path, on_progress=spoil)
+    best, latest = (
+        goalrl.evaluate(goalrl.load_policy(tmp_path, best=best)) for best in (True, False)
+    )
+    assert best.success_rate > latest.success_rate + 0.3
+
+
+def test_a_loss_that_is_not_finite_stops_the_run(tmp_path, monkeypatch):
+    step = Point.step
+    monkeypatch.setattr(Point, "step", lambda *given: (step(*given)[0], np.nan, False, False, {}))
+    with pytest.raises(goalrl.TrainingError, match="critic_loss became nan"):
+        goalrl.train(small_config(), tmp_path)
+
+
+def test_a_single_process_trains_without_mpi(tmp_path):
+    done = run_python(
+        "import sys; sys.modules['mpi4py'] = None; import goalrl, helpers\n"
+        f"print(goalrl.train(helpers.small_config(), {str(tmp_path)!r}).env_steps)"
+    )
+    assert done.stdout == "400\n", done.stderr
