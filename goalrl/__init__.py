@@ -1,7 +1,10 @@
 """Goal-conditioned and multi-task robot learning."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from goalrl.parallel.launcher import fail_by_signal, launched_as
 
 if TYPE_CHECKING:
     from goalrl.core.errors import InputError, TrainingError
@@ -41,6 +44,9 @@ _MODULES = {
     "load_policy": "training.policy_file",
     "train": "training.loop",
 }
+
+if launched_as()[1] > 1:
+    sys.excepthook = fail_by_signal
 
 
 def __getattr__(name: str) -> Any:

@@ -84,7 +84,7 @@ def run(*command, ranks=None, cwd=None, **variables):
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
-        timeout=400,
+        timeout=240,
     )
 
 

@@ -2,7 +2,11 @@
 
 import os
 import shutil
+import signal
+import sys
 import sysconfig
+import time
+import traceback
 from typing import NoReturn
 
 from goalrl.core.errors import InputError
@@ -24,6 +28,22 @@ def launched_as() -> tuple[int, int]:
         if size in os.environ:
             return int(os.environ.get(rank, 0)), int(os.environ[size])
     return 0, 1
+
+
+def report_failure(error: BaseException) -> None:
+    report = "".join(traceback.format_exception(error))
+    print(f"rank {launched_as()[0]} failed:\n{report}", file=sys.stderr, flush=True)
+    # Launchers drop output that they have not yet forwarded when a job is torn down.
+    time.sleep(0.5)
+
+
+def fail_by_signal(_type: object, error: BaseException, _traceback: object) -> None:
+    """An exception hook for ranks that have not started MPI yet.
+
+    MPICH's launcher ignores their exit code and leaves the others waiting. It heeds a signal.
+    """
+    report_failure(error)
+    signal.raise_signal(signal.SIGKILL)
 
 
 def launch(workers: int, command: list[str]) -> NoReturn:

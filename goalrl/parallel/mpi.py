@@ -3,8 +3,6 @@
 import os
 import pickle
 import sys
-import time
-import traceback
 
 import numpy as np
 from mpi4py import MPI
@@ -12,6 +10,7 @@ from mpi4py import MPI
 from goalrl.core.data import Array
 from goalrl.core.errors import InputError
 from goalrl.core.protocols import Item
+from goalrl.parallel.launcher import report_failure
 
 
 class MPIWorld:
@@ -50,8 +49,5 @@ def _wait(request: MPI.Request) -> None:
 
 def abort(error: BaseException) -> None:
     """Print the traceback, then end every rank."""
-    report = "".join(traceback.format_exception(error))
-    print(f"rank {MPI.COMM_WORLD.Get_rank()} failed:\n{report}", file=sys.stderr, flush=True)
-    # Launchers drop output that they have not yet forwarded when the abort arrives.
-    time.sleep(0.5)
+    report_failure(error)
     MPI.COMM_WORLD.Abort(1)
