@@ -1,9 +1,9 @@
 """DQN-G: double Q-learning on goal-conditioned features. With several tasks it is DQN-GM."""
 
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
-from pydantic import NonNegativeFloat
+from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 from torch.nn import functional
 
@@ -14,6 +14,7 @@ from goalrl.nn.actors import Actor, ValueActor
 class DQNConfig(LearnerConfig):
     name: Literal["dqn"] = "dqn"
     softmax_temperature: NonNegativeFloat = 0.0
+    advantage_learning: Annotated[float, Field(ge=0, lt=1)] = 0.0
 
 
 class DQN(Learner[DQNConfig]):
@@ -34,6 +35,11 @@ class DQN(Learner[DQNConfig]):
         with torch.no_grad():
             next_actions = self.actor(batch.next_features)
         targets = batch.targets(_chosen(self.target_values(batch.next_features), next_actions))
+        if self.config.advantage_learning:
+            # Lowers all but the best action, so that small errors no longer change the choice.
+            present = self.target_values(batch.features)
+            shortfall = present.amax(dim=1) - _chosen(present, batch.actions)
+            targets -= self.config.advantage_learning * shortfall
         values = _chosen(self.actor.network(batch.features), batch.actions)
         return functional.mse_loss(values, targets)
 

@@ -96,7 +96,7 @@ class _TunedPass(torch.autograd.Function):
             torch.sum(gradient, 0, out=targets[-1][1])
         gradient = torch.mm(gradient, layers[-1][0].T).to(products.dtype)
         for index in reversed(range(len(layers) - 1)):
-            gradient = _relu_backward(gradient, activations[index + 1], 0)
+            _relu_backward(gradient, activations[index + 1], 0, grad_input=gradient)
             if targets:
                 products.multiply_into(activations[index].T, gradient, targets[index][0])
                 torch.sum(gradient, 0, dtype=torch.float32, out=targets[index][1])
@@ -105,4 +105,4 @@ class _TunedPass(torch.autograd.Function):
         return gradient.float() if wants_inputs else None, flat_gradient, None
 
 
-_relu_backward = torch.ops.aten.threshold_backward.default
+_relu_backward = torch.ops.aten.threshold_backward.grad_input

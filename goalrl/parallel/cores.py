@@ -17,7 +17,7 @@ def cores_per_rank(communicator: Communicator) -> int:
     crowded = communicator.gather(len(local) > total)
     if any(crowded) and communicator.rank == crowded.index(True):
         warnings.warn(
-            f"{len(local)} ranks share {total} cores on {host}; fewer ranks would be faster.",
+            f"{len(local)} ranks share {total} core(s) on {host}; fewer ranks would be faster.",
             stacklevel=2,
         )
     return max(1, min(len(own), total // len(local)))

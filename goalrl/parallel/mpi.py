@@ -3,6 +3,7 @@
 import os
 import pickle
 import sys
+import time
 
 import numpy as np
 from mpi4py import MPI
@@ -11,6 +12,8 @@ from goalrl.core.data import Array
 from goalrl.core.errors import InputError
 from goalrl.core.protocols import Item
 from goalrl.parallel.launcher import report_failure
+
+_SHORT_WAIT_SECONDS = 0.05
 
 
 class MPIWorld:
@@ -43,8 +46,12 @@ class MPIWorld:
 
 def _wait(request: MPI.Request) -> None:
     # MPI's own wait spins, which starves the very rank it waits for when they share a core.
+    start = time.monotonic()
     while not request.Test():
-        os.sched_yield()
+        if time.monotonic() - start < _SHORT_WAIT_SECONDS:
+            os.sched_yield()
+        else:
+            time.sleep(_SHORT_WAIT_SECONDS / 100)
 
 
 def abort(error: BaseException) -> None:

@@ -100,17 +100,17 @@ class Evaluator:
         return scores
 
     def _make(self) -> GoalEnvironment:
-        stock = make_gymnasium(self._config, training=False)
-        interface = self._policy.interface
-        for kind, found, learned in (
-            ("observations", stock.observation_space, interface.observation_space),
-            ("actions", stock.action_space, interface.actions.space),
-        ):
-            if found != learned:
-                stock.close()
-                raise InputError(
-                    f"{self._config.id} has other {kind} than the policy learned on: "
-                    f"{found} instead of {learned}."
-                )
-        tasks = dict(zip(interface.tasks.names, interface.tasks.configs, strict=True))
-        return GoalEnvironment(stock, interface.tasks.parts, tasks)
+        stock, learned = make_gymnasium(self._config, training=False), self._policy.interface
+        self._check_same("observations", stock.observation_space, learned.observation_space)
+        self._check_same("actions", stock.action_space, learned.actions.space)
+        tasks = dict(zip(learned.tasks.names, learned.tasks.configs, strict=True))
+        environment = GoalEnvironment(stock, learned.tasks.parts, tasks)
+        self._check_same("tasks", environment.interface.tasks.names, learned.tasks.names)
+        return environment
+
+    def _check_same(self, kind: str, found: object, learned: object) -> None:
+        if found != learned:
+            raise InputError(
+                f"{self._config.id} has other {kind} than the policy learned on: "
+                f"{found} instead of {learned}."
+            )

@@ -7,6 +7,11 @@ from typing import Any
 from goalrl.core.errors import InputError
 
 _FOLDER = Path(__file__).parent.parent / "recipes"
+# What word processors and web pages put into pasted text.
+_LOOKALIKES = {
+    "\u201c\u201d\u2018\u2019": ' It has curly quotes; TOML needs straight ones (").',
+    "\u00a0": " It has non-breaking spaces; TOML needs plain ones.",
+}
 
 
 def recipe_files() -> dict[str, Path]:
@@ -27,6 +32,5 @@ def read_toml(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
-        curly = any(quote in text for quote in "\u201c\u201d\u2018\u2019")
-        hint = ' It has curly quotes; TOML needs straight ones (").' if curly else ""
+        hint = next((cure for marks, cure in _LOOKALIKES.items() if set(marks) & set(text)), "")
         raise InputError(f"{path} is not valid TOML: {error}.{hint}") from error

@@ -106,8 +106,9 @@ def test_the_temperature_falls_while_entropy_is_above_its_target(learned, expect
     assert learner.log_temperature.exp().item() == pytest.approx(expected, rel=1e-5)
 
 
-def test_dqn_chooses_with_the_online_network_and_values_with_the_target():
-    learner, batch = make("dqn")
+@pytest.mark.parametrize("widening", [0, 0.8])
+def test_dqn_chooses_with_the_online_network_and_values_with_the_target(widening):
+    learner, batch = make("dqn", advantage_learning=widening)
     online, target, rows = learner.actor.network, learner.target_values.network, np.arange(ROWS)
     choices, next_values = (
         linear(online, batch.next_features).argmax(1),
@@ -115,6 +116,8 @@ def test_dqn_chooses_with_the_online_network_and_values_with_the_target():
     )
     assert (choices != next_values.argmax(1)).any()
     targets = clipped_targets(batch, next_values[rows, choices])
+    present = linear(target, batch.features)
+    targets -= widening * (present.max(1) - present[rows, batch.actions])
     expected = np.mean((linear(online, batch.features)[rows, batch.actions] - targets) ** 2)
     assert learner.critic_loss(batch).item() == pytest.approx(expected, rel=1e-5)
 

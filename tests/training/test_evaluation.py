@@ -6,6 +6,7 @@ from goalrl.core.seeding import Stream
 from goalrl.training.evaluation import evaluation_seeds
 from goalrl.training.report import Score, summarize, wilson_interval
 from helpers import make_trainer, small_config
+from toys import Point
 
 
 def untrained(**habits):
@@ -57,3 +58,9 @@ def test_wilson_intervals(successes, count, expected):
 def test_an_environment_with_other_spaces_is_refused(point_run):
     with pytest.raises(goalrl.InputError, match="Magnet-v0 has other observations"):
         goalrl.evaluate(point_run.policy, "toys:Magnet-v0")
+
+
+def test_an_environment_that_publishes_other_tasks_is_refused(point_run, monkeypatch):
+    monkeypatch.setattr(Point, "goal_tasks", {"other": {}}, raising=False)
+    with pytest.raises(goalrl.InputError, match="has other tasks"):
+        goalrl.evaluate(point_run.policy)

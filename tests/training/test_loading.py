@@ -52,6 +52,7 @@ def test_files_as_editors_save_them_read_the_same(tmp_path, content):
     [
         (TEXT.encode("utf-16"), "not UTF-8"),
         (TEXT.replace('"toys:Point-v0"', "\u201ctoys:Point-v0\u201d").encode(), "curly quotes"),
+        (TEXT.replace("= ", "=\u00a0").encode(), "non-breaking spaces"),
         (b"[env\n", "not valid TOML.*line 1"),
         (b"", "env.id is missing"),
         (b"[tasks.push]\n[tasks.push]\n", "'push'.* twice"),
