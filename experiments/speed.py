@@ -13,6 +13,7 @@ from importlib import metadata
 from pathlib import Path
 from statistics import median
 
+import numpy as np
 import torch
 
 import goalrl
@@ -25,7 +26,7 @@ from protocol import measure
 
 LARGE = {"learner.hidden_sizes": [256] * 3, "learner.batch_size": 256, "learner.target_interval": 1}
 BURST = 40
-ROUNDS = 7
+ROUNDS = 11
 
 
 def warmed_up(config, communicator=None):
@@ -117,10 +118,25 @@ def replay():
     return {"milliseconds": times, "resident_bytes": used, "raw_bytes": raw}
 
 
+class Lockstep:
+    """Waits for the other ranks as often as training does, but sends no gradients."""
+
+    def __init__(self, world):
+        self.rank, self.size, self.gather = world.rank, world.size, world.gather
+        self._world = world
+
+    def average(self, _values):
+        self._world.average(np.zeros(1))
+
+
 def ranks():
     """fetch-push on the ranks together, against the same processes each on its own."""
     world, config = connect(), goalrl.load_config("fetch-push")
-    trainers = {"together": warmed_up(config, world), "apart": warmed_up(config)}
+    trainers = {
+        "together": warmed_up(config, world),
+        "lockstep only": warmed_up(config, Lockstep(world)),
+        "apart": warmed_up(config),
+    }
     rounds = 5 * config.train.cycle_length
     rates = {name: [] for name in trainers}
     for _ in range(ROUNDS):

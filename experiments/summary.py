@@ -1,4 +1,4 @@
-"""Print the rows of the learning tables in docs/benchmarks.md, from the result files."""
+"""Print the rows of the learning table in docs/benchmarks.md, from the result files."""
 
 from itertools import groupby
 from statistics import median
@@ -29,9 +29,8 @@ def row(name, runs):
         f"{runs[0]['budget']:,}",
         crossing(runs, "first_crossing"),
         crossing(runs, "steps_to_90"),
+        "stopped at 90%" if EXPERIMENTS[name].stop_at_target else spread(finals, ".3f"),
     ]
-    if not EXPERIMENTS[name].stop_at_target:
-        cells.append(spread(finals, ".3f"))
     return f"| {' | '.join(map(str, cells))} |"
 
 

@@ -2,12 +2,14 @@
 
 import os
 import sys
+import time
 import warnings
 
 import typer
 
 from goalrl.cli import evaluate, recipes, train
 from goalrl.core.errors import InputError, TrainingError
+from goalrl.parallel.communicator import SharedInputError
 from goalrl.parallel.launcher import launched_as
 
 app = typer.Typer(
@@ -31,6 +33,9 @@ def main() -> None:
     except InputError as error:
         if launched_as()[0] == 0:
             print(f"error: {error}", file=sys.stderr)
+        elif not isinstance(error, SharedInputError):
+            # The launcher may kill rank 0 as soon as this rank exits, so let it speak first.
+            time.sleep(2)
         sys.exit(2)
     except TrainingError as error:
         sys.exit(f"error: {error}")

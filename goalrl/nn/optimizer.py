@@ -27,7 +27,8 @@ class Optimizer:
         gradients = torch.autograd.grad(loss, self._parameters)
         if self._communicator.size == 1:
             return [gradient.contiguous() for gradient in gradients]
-        flat = torch.cat([gradient.ravel() for gradient in gradients]).cpu()
+        vectors = [gradient.ravel() for gradient in gradients]
+        flat = (vectors[0] if len(vectors) == 1 else torch.cat(vectors)).cpu()
         self._communicator.average(flat.numpy())
         pieces = flat.to(loss.device).split_with_sizes([value.numel() for value in self._values])
         return [piece.view_as(value) for piece, value in zip(pieces, self._values, strict=True)]

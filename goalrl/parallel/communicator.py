@@ -32,6 +32,10 @@ def connect() -> Communicator:
     if size == 1:
         return SingleProcess()
     try:
+        import mpi4py
+
+        # MPIWorld starts MPI itself, once it has checked the launcher.
+        mpi4py.rc(initialize=False, finalize=True)
         from goalrl.parallel.mpi import MPIWorld
     except (ImportError, RuntimeError) as error:
         raise InputError(

@@ -1,4 +1,4 @@
-"""The communicator over MPI. Importing this module starts MPI."""
+"""The communicator over MPI."""
 
 import os
 import pickle
@@ -18,16 +18,16 @@ _SHORT_WAIT_SECONDS = 0.05
 
 class MPIWorld:
     def __init__(self, launched_size: int) -> None:
+        # MPICH would abort at its start, with a message that names neither cause nor cure.
+        if "OMPI_COMM_WORLD_SIZE" in os.environ and MPI.get_vendor()[0] == "MPICH":
+            raise _mismatch()
+        if not MPI.Is_initialized():
+            MPI.Init_thread()
         self._world = MPI.COMM_WORLD
         self.rank = self._world.Get_rank()
         self.size = self._world.Get_size()
         if self.size != launched_size:
-            raise InputError(
-                f"the launcher started {launched_size} processes, but {MPI.get_vendor()[0]} sees "
-                f"{self.size}: they come from different MPI installations, and the processes would "
-                "overwrite each other's results. Use --workers, or the mpirun of that library. "
-                "To use a cluster's own MPI, run: pip uninstall mpich"
-            )
+            raise _mismatch()
         # Otherwise a script that fails on one rank waits in MPI's exit handler for the others.
         sys.excepthook = lambda _type, error, _traceback: abort(error)
 
@@ -42,6 +42,14 @@ class MPIWorld:
         messages = np.empty(sizes.sum(), np.uint8)
         _wait(self._world.Iallgatherv(message, (messages, sizes.tolist())))
         return [pickle.loads(part.data) for part in np.split(messages, sizes.cumsum()[:-1])]
+
+
+def _mismatch() -> InputError:
+    return InputError(
+        f"mpirun and the library that mpi4py loads ({MPI.get_vendor()[0]}) come from different MPI "
+        "installations, so the ranks would not find each other. Use --workers, or that library's "
+        "own mpirun. To use a cluster's MPI, run: pip uninstall mpich"
+    )
 
 
 def _wait(request: MPI.Request) -> None:

@@ -127,9 +127,10 @@ def test_an_exception_on_one_rank_ends_the_job_with_its_traceback(tmp_path, sour
     assert "OSError: the motor burned out" in done.stderr
 
 
-def test_a_launcher_from_another_mpi_is_refused(tmp_path):
-    # What Open MPI's launcher leaves for a process whose library is MPICH.
-    done = run(GOALRL, "train", "toys:Point-v0", cwd=tmp_path, OMPI_COMM_WORLD_SIZE="2")
+@pytest.mark.parametrize("variable", ["OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"])
+def test_a_launcher_from_another_mpi_is_refused(tmp_path, variable):
+    # What those launchers leave for a process whose library, MPICH, they cannot talk to.
+    done = run(GOALRL, "train", "toys:Point-v0", cwd=tmp_path, **{variable: "2"})
     assert done.returncode == 2
     assert "different MPI installations" in done.stderr
     assert not any(tmp_path.iterdir())

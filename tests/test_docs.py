@@ -1,0 +1,58 @@
+import re
+import sys
+from typing import get_args
+
+import pytest
+
+import goalrl
+from goalrl.core.settings import Settings
+from helpers import ROOT, run, run_python, small_config
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples(language):
+    pattern = re.compile(f"```{language}\n(.*?)```", re.DOTALL)
+    return [
+        pytest.param(code, id=page.stem)
+        for page in PAGES
+        for code in pattern.findall(page.read_text(encoding="utf-8"))
+    ]
+
+
+@pytest.mark.parametrize("code", examples("python"))
+def test_python_examples_run(tmp_path, code):
+    done = run_python(code, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("text", examples("toml"))
+def test_example_configs_train(tmp_path, text):
+    (tmp_path / "example.toml").write_text(text)
+    config = small_config(tmp_path / "example.toml", {"eval.episodes": 1, "eval.interval": 400})
+    result = goalrl.train(config, tmp_path / "run")
+    assert list(result.report.tasks) == goalrl.load_policy(result.folder).tasks
+
+
+def config_keys(model, prefix=""):
+    for name, field in model.model_fields.items():
+        kinds = get_args(field.annotation) or [field.annotation]
+        tables = [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Settings)]
+        if not tables:
+            yield prefix + name
+        for table in tables:
+            yield from config_keys(table, f"{prefix}{name}.{'NAME.' * (str in kinds)}")
+
+
+def test_every_config_key_is_documented():
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    keys = set(config_keys(goalrl.Config))
+    assert {"tasks.NAME.guide", "learner.temperature", "replay.relabel.future"} <= keys
+    assert {key for key in keys if f"`{key}`" not in text} == set()
+
+
+def test_the_learning_table_is_that_of_the_result_files():
+    measured = run(sys.executable, ROOT / "experiments" / "summary.py").stdout.splitlines()
+    page = (ROOT / "docs" / "benchmarks.md").read_text(encoding="utf-8")
+    assert measured
+    assert sorted(re.findall(r"^\| `[\w-]+` \| \d.*", page, re.MULTILINE)) == sorted(measured)
