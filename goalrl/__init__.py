@@ -50,6 +50,8 @@ if launched_as()[1] > 1:
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("goalrl")
     if name not in _MODULES:
         raise AttributeError(f"module 'goalrl' has no attribute {name!r}")
     return getattr(import_module(f"goalrl.{_MODULES[name]}"), name)

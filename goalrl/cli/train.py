@@ -11,7 +11,7 @@ import goalrl
 from goalrl.cli.output import describe_report, progress_display
 from goalrl.core.errors import InputError
 from goalrl.parallel.communicator import connect, sharing_input_errors
-from goalrl.parallel.launcher import launch, launched_as
+from goalrl.parallel.launcher import forget_launcher, launch, launched_as
 
 
 def train(
@@ -38,19 +38,24 @@ def train(
     overrides = dict(map(parse_setting, settings or []))
     flags = {"seed": seed, "steps": steps, "until_success": until_success, "device": device}
     overrides.update({f"train.{key}": value for key, value in flags.items() if value is not None})
+    if workers == 1:
+        forget_launcher()
     _, ranks = launched_as()
     if workers not in (None, ranks):
         if ranks > 1:
-            raise InputError(f"--workers is {workers}, but mpirun started {ranks}. Use only one.")
+            raise InputError(
+                f"--workers is {workers}, but the launcher started {ranks}. Use only one."
+            )
         if not dry_run:
             # The ranks get the same arguments, and find --workers already satisfied.
             launch(workers, [sys.executable, "-m", "goalrl", *sys.argv[1:]])
 
     communicator = connect()
     with sharing_input_errors(communicator):
-        config = goalrl.load_config(target, overrides).with_budget(workers or ranks)
+        config = goalrl.load_config(target, overrides)
     if dry_run:
         if communicator.rank == 0:
+            print(f"# The budget is {config.train.budget(workers or ranks):,} steps.")
             print(config.to_toml(), end="")
         return
     with progress_display() as show:

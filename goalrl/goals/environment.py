@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 
 from goalrl.core.data import Array, State
-from goalrl.core.errors import InputError
+from goalrl.core.errors import InputError, suggest
 from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.goals.interface import GOAL_KEYS, Interface
 from goalrl.goals.own_goal import OwnGoal
@@ -44,6 +44,7 @@ class GoalEnvironment:
         published = self._attribute("goal_tasks") or {}
         all_parts = _amend(self._attribute("goal_parts") or {}, parts)
         all_tasks = _amend(published, tasks) or {DEFAULT_TASK: {}}
+        _check_new_tasks(published, tasks)
         self.interface = Interface(
             environment.observation_space,
             environment.action_space,
@@ -168,3 +169,15 @@ def _amend(
         name: {**published.get(name, {}), **changes.get(name, {})}
         for name in {**published, **changes}
     }
+
+
+def _check_new_tasks(published: Mapping[str, Any], declared: Mapping[str, TaskConfig]) -> None:
+    """Only one task can stand for the environment's own goal, so another is a mistyped name."""
+    taken = list(published)
+    for name, task in declared.items():
+        if task.parts is None and name not in published:
+            if taken:
+                raise InputError(
+                    f"task {name!r} is new, so it needs `parts`. {suggest(name, taken)}"
+                )
+            taken.append(name)

@@ -5,11 +5,13 @@ import importlib
 import io
 from dataclasses import replace
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any
 
 import gymnasium
+import tomli_w
 from gymnasium.envs.registration import EnvSpec, parse_env_id
-from pydantic import PositiveInt
+from pydantic import PositiveInt, field_validator
 
 from goalrl.core.errors import InputError
 from goalrl.core.settings import Settings
@@ -24,6 +26,15 @@ class EnvConfig(Settings):
     kwargs: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
     max_episode_steps: PositiveInt | None = None
     fast_stepper: bool = True
+
+    @field_validator("kwargs")
+    @classmethod
+    def _check_storable(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
+        try:
+            tomli_w.dumps(kwargs)
+        except TypeError as error:
+            raise ValueError(f"a run stores these as TOML, so use plain values. {error}") from error
+        return kwargs
 
 
 def registered_ids() -> list[str]:
@@ -40,6 +51,10 @@ def registered_ids() -> list[str]:
 def find_spec(identifier: str) -> EnvSpec:
     """Look up `Id` or `module:Id`, and name the right id for a stale or mistyped one."""
     module, _, name = identifier.rpartition(":")
+    if module.endswith(".py") or "/" in module:
+        raise InputError(
+            f"{module!r} is a path. Write {Path(module).stem}:{name}, and run from its folder."
+        )
     if module:
         try:
             importlib.import_module(module)
@@ -77,5 +92,5 @@ def make_gymnasium(config: EnvConfig, *, training: bool) -> gymnasium.Env[Any, A
             raise
         cause = str(error).split(" was raised from the environment creator")[0]
         raise InputError(f"{config.id} refuses env.kwargs = {config.kwargs}: {cause}") from error
-    except gymnasium.error.DependencyNotInstalled as error:
+    except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
         raise InputError(f"{config.id} cannot be built: {error}") from error

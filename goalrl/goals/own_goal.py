@@ -48,6 +48,8 @@ class OwnGoal:
         read: set[str] = set()
         expected = self._row_by_row(achieved, desired, [_WatchedInfo(info, read) for info in infos])
         self.info_keys = sorted(read)
+        gaps = self._row_by_row(desired, desired, infos) - expected
+        self.dense = len(np.unique(gaps.round(6))) > 2
         for key in self.info_keys:
             if not all(np.asarray(info.get(key)).dtype.kind in "biuf" for info in infos):
                 raise InputError(

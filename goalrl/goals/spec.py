@@ -1,8 +1,11 @@
 """The goal spec of a set of tasks."""
 
+import warnings
+
 import numpy as np
 
 from goalrl.core.data import Array, Ending, Episode, Info, Outcome
+from goalrl.core.errors import InputError
 from goalrl.goals.own_goal import OwnGoal
 from goalrl.goals.tasks import TaskSet, rows_by_task
 
@@ -48,6 +51,24 @@ class TaskSpec:
             return
         self._ends_on_success |= episode.terminated and episode.ending is Ending.OPEN
         if self._own_goal is not None and self._tasks.configs[episode.task].parts is None:
+            if self._own_goal.dense and episode.terminated and np.isnan(episode.successes[-1]):
+                raise InputError(
+                    "an episode ended, and with a dense reward goalrl cannot tell success from a "
+                    "crash. Make step() set info['is_success'] on every step."
+                )
             self._own_goal.calibrate(
                 episode.achieved[1:], episode.desired, episode.info, episode.successes
             )
+        if _in_proportion(episode.extra_rewards, episode.rewards - episode.extra_rewards):
+            warnings.warn(
+                "step() scales compute_reward or adds a bonus for the goal, so hindsight pays the "
+                "wrong rewards. Move that into compute_reward.",
+                stacklevel=1,
+            )
+
+
+def _in_proportion(first: Array, second: Array) -> bool:
+    """Only if both vary by more than rounding, and over too many steps for chance."""
+    if len(first) < 8 or min(np.ptp(first), np.ptp(second)) < 1e-4:
+        return False
+    return bool(abs(np.corrcoef(first, second)[0, 1]) > 0.9999)

@@ -30,6 +30,12 @@ def launched_as() -> tuple[int, int]:
     return 0, 1
 
 
+def forget_launcher() -> None:
+    """Run alone, as when each task of an `srun` trains a seed of its own."""
+    for size, _ in _VARIABLES:
+        os.environ.pop(size, None)
+
+
 def report_failure(error: BaseException) -> None:
     report = "".join(traceback.format_exception(error))
     print(f"rank {launched_as()[0]} failed:\n{report}", file=sys.stderr, flush=True)

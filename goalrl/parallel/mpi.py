@@ -46,9 +46,10 @@ class MPIWorld:
 
 def _mismatch() -> InputError:
     return InputError(
-        f"mpirun and the library that mpi4py loads ({MPI.get_vendor()[0]}) come from different MPI "
-        "installations, so the ranks would not find each other. Use --workers, or that library's "
-        "own mpirun. To use a cluster's MPI, run: pip uninstall mpich"
+        f"the launcher and the library that mpi4py loads ({MPI.get_vendor()[0]}) come from "
+        "different MPI installations, so the ranks would not find each other. Use that library's "
+        "own mpirun, or srun with a fitting --mpi option. To use a cluster's MPI, run: "
+        "pip uninstall mpich"
     )
 
 

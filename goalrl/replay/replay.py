@@ -3,7 +3,7 @@
 import numpy as np
 from pydantic import PositiveInt
 
-from goalrl.core.data import Array, Episode, State, Transitions
+from goalrl.core.data import Array, Ending, Episode, State, Transitions
 from goalrl.core.protocols import GoalSpec
 from goalrl.core.settings import Settings, Share
 from goalrl.replay.relabeling import RelabelConfig, Relabeler
@@ -32,6 +32,7 @@ class Replay:
         self._random = random
         self._relabeler = Relabeler(config.relabel, self.store, spec, random)
         self._returns = Returns(discount, config.absorbing_endings)
+        self._has_goal = np.array([mask.any() for mask in spec.masks])
 
     @property
     def stocked(self) -> Array:
@@ -61,9 +62,13 @@ class Replay:
         outcome = self._spec.evaluate(
             next_state.achieved, goals, tasks, self.store.read_info(steps)
         )
-        rewards, discounts = self._returns.settle(
-            outcome, read("extra_reward", steps), read("ending", steps)
-        )
+        extra_rewards, endings = read("extra_reward", steps), read("ending", steps)
+        # An end that is neutral for the environment still cuts a declared goal's pursuit short.
+        endings[(endings == Ending.NEUTRAL) & self._has_goal[tasks]] = Ending.FAILURE
+        if not self._has_goal.all():
+            # The extra term is then the whole reward of the task without a goal.
+            extra_rewards[self._has_goal[tasks]] = 0
+        rewards, discounts = self._returns.settle(outcome, extra_rewards, endings)
         actions = read("action", steps)
         return Transitions(
             state, next_state, tasks, actions, rewards, discounts, self._returns.value_range

@@ -19,9 +19,9 @@ class Policy:
     """Maps the environment's own observation to its own action, without noise, on the CPU."""
 
     def __init__(
-        self, environment: EnvConfig, interface: Interface, encoder: Encoder, actor: Actor
+        self, env_config: EnvConfig, interface: Interface, encoder: Encoder, actor: Actor
     ) -> None:
-        self.environment = environment
+        self.env_config = env_config
         self.interface = interface
         self.encoder = encoder
         self.actor = actor

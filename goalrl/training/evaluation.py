@@ -32,11 +32,17 @@ def evaluate(
 
     `env` is a Gymnasium id with the same spaces, by default the one that the policy learned on.
     """
+    if not isinstance(policy, Policy) or not isinstance(env, str | None):
+        raise InputError("evaluate takes a policy from load_policy, and an environment's id.")
     if episodes < 1 or seed < 0:
         raise InputError(
             f"episodes must be at least 1 and seed at least 0, not {episodes}, {seed}."
         )
-    config = policy.environment if env in (None, policy.environment.id) else EnvConfig(id=env)
+    config = policy.env_config
+    if env is not None:
+        # Its own environment keeps its options, with or without the module in front.
+        own = env.rpartition(":")[2] == config.id.rpartition(":")[2]
+        config = config.model_copy(update={"id": env}) if own else EnvConfig(id=env)
     seeds = evaluation_seeds(seed, Stream.FINAL_EPISODES, episodes)
     with closing(Evaluator(policy, config)) as evaluator:
         return evaluator.run(policy.tasks if task is None else [task], seeds)

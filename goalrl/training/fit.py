@@ -1,9 +1,12 @@
 """Checks that need both the config and the environment."""
 
+import os
+
 import torch
 
 from goalrl.core.errors import InputError
 from goalrl.goals.environment import GoalEnvironment
+from goalrl.goals.interface import Interface
 from goalrl.learners.registry import LEARNERS
 from goalrl.training.config import Config
 
@@ -24,9 +27,25 @@ def check_fit(config: Config, environment: GoalEnvironment) -> None:
             f"replay.capacity = {config.replay.capacity} cannot hold one episode. "
             f"Make it larger than {environment.step_limit}."
         )
+    _check_memory(config.replay.capacity, environment.interface)
     for name in config.eval.tasks or ():
         environment.interface.tasks.index(name)
     _check_device(config.train.device)
+
+
+def _check_memory(capacity: int, interface: Interface) -> None:
+    # Observations and actions as float32, two goals as float64, and the bookkeeping.
+    row = (
+        4 * (interface.observation_size + interface.actions.size)
+        + 16 * interface.tasks.goal_size
+        + 24
+    )
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if capacity * row > memory:
+        raise InputError(
+            f"replay.capacity = {capacity} needs about {capacity * row / 1e9:,.0f} GB, and this "
+            f"machine has {memory / 1e9:.0f} GB. Lower it."
+        )
 
 
 def _check_device(name: str) -> None:

@@ -35,6 +35,8 @@ def load_config(
         changes = _merge(changes, value)
     table = _merge(_without_other_learner(table, changes), changes)
 
+    for key in table.keys() - Config.model_fields.keys():
+        _refuse_if_misplaced(key)
     # The learner may depend on the environment, so all else is checked first.
     draft = _validate({key: value for key, value in table.items() if key != "learner"})
     stock = make_gymnasium(draft.env, training=False)
@@ -43,6 +45,7 @@ def load_config(
         defaults = _merge(environment_defaults(environment), find_learner(name).defaults)
         config = _validate(_merge(_merge(defaults, {"learner": {"name": name}}), table))
         check_fit(config, environment)
+        environment.make_spec()  # Probes the reward, so that a dry run finds its faults too.
     return config
 
 
@@ -50,6 +53,10 @@ def _read_target(target: str) -> Table:
     recipes = recipe_files()
     if target in recipes:
         return read_toml(recipes[target])
+    if target.endswith(".py"):
+        raise InputError(
+            f"to use an environment from {target}, write {Path(target).stem}:ItsId-v0."
+        )
     if target.lower().endswith(".toml") or Path(target).is_file():
         return read_toml(Path(target))
     if Path(target).is_dir():
@@ -86,6 +93,14 @@ def _without_other_learner(table: Table, changes: Table) -> Table:
     )
     kept = {key: value for key, value in learner.items() if key in new or key not in old}
     return {**table, "learner": kept}
+
+
+def _refuse_if_misplaced(key: str) -> None:
+    groups = [(name, field.annotation) for name, field in Config.model_fields.items()]
+    groups += [("learner", learner.config_type) for learner in LEARNERS.values()]
+    for name, group in groups:
+        if key in getattr(group, "model_fields", ()):
+            raise InputError(f"unknown key {key!r}. Did you mean '{name}.{key}'?")
 
 
 def _validate(table: Table) -> Config:

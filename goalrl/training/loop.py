@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import torch
 
+from goalrl.core.errors import InputError
 from goalrl.core.protocols import Communicator
 from goalrl.core.seeding import Stream
 from goalrl.parallel.communicator import connect, ending_together, sharing_input_errors
@@ -54,6 +56,8 @@ def train(
 
     `on_progress` runs on rank 0 after each round of steps, off the training clock.
     """
+    if not isinstance(config, Config):
+        raise InputError(f"train takes a config: goalrl.train(goalrl.load_config({config!r})).")
     communicator = connect()
     config = config.with_budget(communicator.size)
     path = communicator.gather(default_folder(config) if out is None else Path(out))[0]
@@ -80,6 +84,11 @@ def train(
                     )
             if on_progress is not None and communicator.rank == 0:
                 on_progress(progress)
+    if trainer.updates == 0 and communicator.rank == 0:
+        warnings.warn(
+            "the run made no update: it ended within train.warmup_steps or its first episodes.",
+            stacklevel=2,
+        )
     assert progress.report is not None
     return Result(
         path, progress.env_steps, progress.train_seconds, progress.policy, progress.report
@@ -110,6 +119,8 @@ def _run(
 
 def _good_enough(report: Report, target: float | None) -> bool:
     rates = [task.success_rate for task in report.tasks.values()]
+    if target is not None and None in rates:
+        warnings.warn("without a success rate, until_success cannot stop the run.", stacklevel=1)
     return target is not None and all(rate is not None and rate >= target for rate in rates)
 
 

@@ -44,6 +44,8 @@ def load_policy(run: str | os.PathLike[str], *, best: bool = False) -> Policy:
     path = Path(run)
     if not path.exists():
         raise InputError(f"there is no run folder at {path}. Name the folder that train wrote.")
+    if best and path.is_file():
+        raise InputError(f"{path} is one policy. To choose the best, name its run folder.")
     if path.is_dir():
         path = policy_path(path, best=best)
         if not path.exists():

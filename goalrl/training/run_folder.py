@@ -2,6 +2,7 @@
 
 import json
 import re
+import secrets
 import time
 from pathlib import Path
 
@@ -19,7 +20,8 @@ FORMAT_VERSION = 1
 
 def default_folder(config: Config) -> Path:
     name = re.sub(r"[^\w-]+", "-", config.env.id)
-    return Path("runs", f"{name}-seed{config.train.seed}-{time.strftime('%Y%m%d-%H%M%S')}")
+    # The random end keeps apart jobs that start in the same second.
+    return Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}")
 
 
 def check_unused(path: Path) -> None:

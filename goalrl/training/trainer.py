@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 import torch
 
-from goalrl.core.data import Array, State
+from goalrl.core.data import Array, Episode, State
 from goalrl.core.errors import TrainingError
 from goalrl.core.protocols import Communicator
 from goalrl.learners.base import Batch
@@ -34,7 +34,7 @@ class Trainer:
         self._tasks = components.policy.interface.tasks
         self._rounds = 0
         self._updates_owed = 0.0
-        self._unshared: list[tuple[int, Score, bool]] = []
+        self._unshared: list[tuple[int, Score, bool | None]] = []
         self._logged: defaultdict[str, list[float]] = defaultdict(list)
 
     def step(self) -> None:
@@ -43,7 +43,9 @@ class Trainer:
         for episode, self_evaluation in components.collector.step(self._warming_up):
             components.spec.calibrate(episode)
             components.replay.add(episode)
-            self._unshared.append((episode.task, Score.of(episode), self_evaluation))
+            score = Score.of(episode)
+            verdict = self._verdict(episode, score) if self_evaluation else None
+            self._unshared.append((episode.task, score, verdict))
         self.env_steps += train.environments * self._communicator.size
         self._rounds += 1
         if self._rounds % train.cycle_length == 0:
@@ -106,19 +108,27 @@ class Trainer:
     def _warming_up(self) -> bool:
         return self.env_steps < self._config.train.warmup_steps
 
+    def _verdict(self, episode: Episode, score: Score) -> bool:
+        """The environment's word on a self-evaluation or, where it has none, the goal spec's."""
+        if score.success is not None:
+            return score.success
+        info = {key: values[-1:] for key, values in episode.info.items()}
+        last = episode.achieved[-1:], episode.desired[-1:], np.array([episode.task])
+        return bool(self.components.spec.evaluate(*last, info).success[0])
+
     def _share_results(self) -> bool:
         """Tell every rank of all finished episodes. Returns whether every rank has data."""
         stocked = bool((self.components.replay.stocked & self._tasks.practiced).any())
         shares = self._communicator.gather((self._unshared, stocked))
         self._unshared = []
         for results, _ in shares:
-            for task, score, self_evaluation in results:
+            for task, score, verdict in results:
                 self.episodes += 1
                 self._logged["train/mean_return"].append(score.total_reward)
                 if score.success is not None:
                     self._logged["train/success_rate"].append(score.success)
-                if self_evaluation:
-                    self.components.curriculum.record(task, bool(score.success))
+                if verdict is not None:
+                    self.components.curriculum.record(task, verdict)
         return all(stocked for _, stocked in shares)
 
     def _replay_probabilities(self) -> Array:

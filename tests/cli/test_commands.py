@@ -43,7 +43,8 @@ def test_a_dry_run_prints_the_config_with_flags_applied(goalrl_command, tmp_path
     code, out, _ = goalrl_command("train", "toys:Point-v0", "--dry-run", *flags.split())
     config = tomllib.loads(out)
     assert code == 0
-    assert (config["train"]["seed"], config["train"]["steps"]) == (3, 200_000)
+    assert out.startswith("# The budget is 200,000 steps.")
+    assert (config["train"]["seed"], config["train"].get("steps")) == (3, None)
     assert (config["learner"]["name"], config["learner"]["hidden_sizes"]) == ("sac", [8, 8])
     assert not any(tmp_path.iterdir())
 
@@ -56,6 +57,12 @@ def test_progress_is_plain_lines_on_stderr_and_the_result_goes_to_stdout(goalrl_
     assert all("success" in line and line.endswith("left") for line in err.splitlines())
     assert "success rate" in out
     assert folder.name in out
+
+
+def test_one_worker_runs_alone_inside_a_launcher(goalrl_command, monkeypatch):
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
+    out = goalrl_command("train", "toys:Point-v0", "--workers=1", "--dry-run")[1]
+    assert out.startswith("# The budget is 100,000 steps.")
 
 
 def test_a_terminal_gets_a_bar(goalrl_command, monkeypatch):
@@ -95,6 +102,12 @@ def test_eval_reports_per_task(goalrl_command, sliders_run):
         ("train fetch-reach --set learner.name=dqn", "does not fit the continuous actions"),
         ("train bit-flip --set learner.name=sac", "Set learner.name to dqn"),
         ("train fetch-push --set tasks.push.guide=aproach", "task 'push': unknown guide"),
+        ("train fetch-push --set tasks.psuh.guide=approach", "Did you mean 'push'?"),
+        ("train playroom --set tasks.chest_1.practice=false", "Did you mean 'chest1'?"),
+        ("train fetch-reach --set learning_rate=0.1", "Did you mean 'learner.learning_rate'?"),
+        ("train fetch-reach --set replay.capacity=1e12", "GB"),
+        ("train robot.py", "write robot:ItsId-v0"),
+        ("train ./robot.py:Arm-v0", "Write robot:Arm-v0"),
         ("train missing.toml", "cannot read missing.toml"),
         (f"train {ROOT / 'Makefile'}", "is not valid TOML"),
         ("eval runs/missing", "there is no run folder at runs/missing"),

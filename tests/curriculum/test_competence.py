@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from goalrl.curriculum.competence import CompetenceProgress, CurriculumConfig
-from helpers import make_trainer, small_config
+from helpers import make_trainer, small_config, trained
 from toys import Sliders
 
 ALL = np.ones(3, bool)
@@ -60,3 +60,14 @@ def test_a_task_whose_dynamics_change_gets_attention_and_recovers(monkeypatch):
     assert competence.min() <= 0.3
     assert probability[: competence.argmin() + 1].max() > 0.6
     assert competence[-1] >= 0.9
+
+
+def test_without_a_success_key_competence_comes_from_the_reward():
+    settings = {
+        "env.kwargs.success_key": "",
+        "parts.x": {"goal": [0]},
+        "tasks": {"own": {}, "other": {"parts": ["x"]}},
+        "curriculum": {"self_evaluation_share": 0.5, "window": 5},
+        "train.steps": 1600,
+    }
+    assert trained(small_config("toys:Point-v0", settings)).take_metrics()["competence/own"] > 0.5

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 
+import goalrl
 from goalrl.core.data import Ending, Outcome
 from goalrl.replay.returns import Returns
-from helpers import collect, make_trainer, small_config
+from helpers import collect, make_trainer, small_config, trained
+from toys import Point
 
 
 def settle(rewards, successes, endings, absorbing=True):
@@ -83,3 +85,34 @@ def test_under_a_new_goal_a_crash_stays_and_success_is_recomputed():
     crashed = (reached[:, 0] > 0.6) & missed_own_goal
     assert crashed.any()
     np.testing.assert_equal(replay.transitions(steps, reached + 5, tasks).discounts == 0, crashed)
+
+
+def test_a_declared_task_takes_neither_the_reward_nor_the_harmless_end_of_a_goalless_one():
+    settings = {
+        "parts.clock": {"observation": [1], "tolerance": 0.1},
+        "tasks": {"own": {}, "wait": {"parts": ["clock"], "low": [99], "high": [99]}},
+        "learner.discount": 0.9,
+        "train.warmup_steps": 9999,
+    }
+    replay = trained(small_config("toys:Counter-v0", settings)).components.replay
+    steps = replay.store.useful_steps(0)
+    goals = replay.store.read("desired", steps)
+    own, wait = (replay.transitions(steps, goals, np.full(len(steps), task)) for task in (0, 1))
+    np.testing.assert_equal(own.rewards, own.actions == 2)
+    np.testing.assert_allclose(wait.rewards, np.where(wait.discounts == 0, -10, -1), rtol=1e-6)
+
+
+def test_dense_endings_without_a_success_key_are_refused_rather_than_punished():
+    habits = {"reward": "dense", "ends_on_success": True, "success_key": ""}
+    with pytest.raises(goalrl.InputError, match="cannot tell success from a crash"):
+        trained(small_config("toys:Point-v0", {"env.kwargs": habits}))
+
+
+def test_a_reward_scaled_outside_compute_reward_warns(monkeypatch):
+    def scaled_step(self, action, step=Point.step):
+        observation, reward, *rest = step(self, action)
+        return observation, 10 * reward, *rest
+
+    monkeypatch.setattr(Point, "step", scaled_step)
+    with pytest.warns(UserWarning, match="scales compute_reward"):
+        trained(small_config())

@@ -61,6 +61,11 @@ def test_an_environment_with_other_spaces_is_refused(point_run):
 
 
 def test_an_environment_that_publishes_other_tasks_is_refused(point_run, monkeypatch):
-    monkeypatch.setattr(Point, "goal_tasks", {"other": {}}, raising=False)
+    monkeypatch.setattr(Point, "goal_tasks", {"other": {}, "main": {}}, raising=False)
     with pytest.raises(goalrl.InputError, match="has other tasks"):
         goalrl.evaluate(point_run.policy)
+
+
+def test_naming_the_policys_own_environment_keeps_its_options():
+    policy = untrained(reward="positive")
+    assert goalrl.evaluate(policy, "Point-v0", episodes=2).mean_return > 0

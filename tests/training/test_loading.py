@@ -80,6 +80,7 @@ def test_faulty_files_name_their_cause(tmp_path, content, cause):
         ({"replay.capacity": 15}, "cannot hold one episode"),
         ({"eval.tasks": ["mian"]}, "Did you mean 'main'"),
         ({"env.kwargs.color": 1}, "refuses env.kwargs.*color"),
+        ({"env.kwargs.reward": None}, "use plain values"),
         ({"train.device": "gpu"}, "unknown device 'gpu'"),
         ({"train.device": "cuda:99"}, "is not there"),
     ],

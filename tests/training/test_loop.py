@@ -91,3 +91,18 @@ def test_a_single_process_trains_without_mpi(tmp_path):
         f"print(goalrl.train(helpers.small_config(), {str(tmp_path)!r}).env_steps)"
     )
     assert done.stdout == "400\n", done.stderr
+
+
+def test_a_run_without_updates_warns_and_default_folders_never_collide(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    config = small_config("toys:Point-v0", {"train.steps": 8})
+    with pytest.warns(UserWarning, match="made no update"):
+        folders = {goalrl.train(config).folder for _ in range(3)}
+    assert len(folders) == 3
+
+
+def test_the_wrong_kind_of_argument_is_explained(point_run):
+    with pytest.raises(goalrl.InputError, match="load_config"):
+        goalrl.train("fetch-reach")
+    with pytest.raises(goalrl.InputError, match="load_policy"):
+        goalrl.evaluate(point_run.folder)
