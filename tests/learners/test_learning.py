@@ -42,3 +42,12 @@ def test_dqn_flips_bits_with_hindsight_and_not_without(device):
 def test_an_environment_without_goals_learns_from_its_own_reward():
     config = small_config("toys:Counter-v0", {"env.kwargs.longest": 1})
     assert goalrl.evaluate(trained(config).components.policy, episodes=20).mean_return == 1
+
+
+@pytest.mark.parametrize(("widening", "gap"), [(0, 1), (0.75, 4)])
+def test_advantage_learning_widens_the_gap_to_the_best_action(widening, gap):
+    settings = {"env.kwargs.longest": 1, "learner.advantage_learning": widening}
+    settings |= {"learner.target_rate": 0.5, "train.steps": 1000}
+    trainer = trained(small_config("toys:Counter-v0", settings))
+    values = trainer.components.learner.actor.network(trainer.sample(1)[0].features).mean(dim=0)
+    assert (values[2] - values[:2]).tolist() == pytest.approx([gap, gap], rel=0.1)

@@ -26,6 +26,7 @@ def test_a_reloaded_policy_gives_the_same_actions(tmp_path, target, settings):
             np.testing.assert_equal(reloaded(observation, task), policy(observation, task))
 
 
+@pytest.mark.filterwarnings("ignore:the run made no update")
 def test_a_relay_policy_takes_stock_observations_and_imports_neither_mujoco_nor_mpi(tmp_path):
     goalrl.train(small_config("fetch-push", {"train.steps": 8, "eval.episodes": 1}), tmp_path)
     done = run_python(
