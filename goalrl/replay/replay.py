@@ -3,13 +3,14 @@
 import numpy as np
 from pydantic import PositiveInt
 
-from goalrl.core.data import Array, Ending, Episode, State, Transitions
+from goalrl.core.data import Array, Episode, State, Transitions
 from goalrl.core.protocols import GoalSpec
 from goalrl.core.settings import Settings, Share
 from goalrl.replay.relabeling import RelabelConfig, Relabeler
 from goalrl.replay.returns import Returns
 from goalrl.replay.store import EpisodeStore
 from goalrl.replay.usefulness import useful_steps
+from goalrl.replay.windows import Windows
 
 # After this many rounds of redrawing, hardly anything but met goals is on offer.
 _MOST_ROUNDS = 8
@@ -19,6 +20,7 @@ class ReplayConfig(Settings):
     capacity: PositiveInt = 1_000_000
     relabel: RelabelConfig = RelabelConfig()
     keep_met: Share = 0.3
+    n_step: PositiveInt = 1
     absorbing_endings: bool = True
 
 
@@ -28,11 +30,12 @@ class Replay:
     ) -> None:
         self.store = EpisodeStore(config.capacity, len(spec.masks))
         self._keep_met = config.keep_met
+        self._n_step = config.n_step
         self._spec = spec
         self._random = random
         self._relabeler = Relabeler(config.relabel, self.store, spec, random)
         self._returns = Returns(discount, config.absorbing_endings)
-        self._has_goal = np.array([mask.any() for mask in spec.masks])
+        self.windows = Windows(self.store, spec, self._returns)
 
     @property
     def stocked(self) -> Array:
@@ -57,18 +60,9 @@ class Replay:
     def transitions(self, steps: Array, goals: Array, tasks: Array) -> Transitions:
         """Stored steps as they would have been under the given goals and tasks."""
         read = self.store.read
+        rewards, discounts, last = self.windows.unroll(steps, goals, tasks, self._n_step)
         state = State(read("observation", steps), read("achieved", steps), goals)
-        next_state = State(read("observation", steps + 1), read("achieved", steps + 1), goals)
-        outcome = self._spec.evaluate(
-            next_state.achieved, goals, tasks, self.store.read_info(steps)
-        )
-        extra_rewards, endings = read("extra_reward", steps), read("ending", steps)
-        # An end that is neutral for the environment still cuts a declared goal's pursuit short.
-        endings[(endings == Ending.NEUTRAL) & self._has_goal[tasks]] = Ending.FAILURE
-        if not self._has_goal.all():
-            # The extra term is then the whole reward of the task without a goal.
-            extra_rewards[self._has_goal[tasks]] = 0
-        rewards, discounts = self._returns.settle(outcome, extra_rewards, endings)
+        next_state = State(read("observation", last + 1), read("achieved", last + 1), goals)
         actions = read("action", steps)
         return Transitions(
             state, next_state, tasks, actions, rewards, discounts, self._returns.value_range

@@ -9,7 +9,7 @@ class Returns:
     """Folds endings into rewards and discounts, and knows the range that values can take."""
 
     def __init__(self, discount: float, absorbing: bool) -> None:
-        self._discount = discount
+        self.discount = discount
         self._absorbing = absorbing
         # Zero is always in range: it is what every step after a termination earns.
         self._worst = self._best = 0.0
@@ -17,7 +17,7 @@ class Returns:
 
     @property
     def value_range(self) -> tuple[float, float]:
-        return self._worst / (1 - self._discount), self._best / (1 - self._discount)
+        return self._worst / (1 - self.discount), self._best / (1 - self.discount)
 
     def observe(self, rewards: Array) -> None:
         self._worst = float(rewards.min(initial=self._worst))
@@ -31,9 +31,9 @@ class Returns:
         if self._absorbing:
             low, high = self.value_range
             failed = endings == Ending.FAILURE
-            rewards[failed] += self._discount * low
+            rewards[failed] += self.discount * low
             if self._lingering_pays:
-                rewards[outcome.terminated & ~failed] += self._discount * high
+                rewards[outcome.terminated & ~failed] += self.discount * high
         ended = outcome.terminated | (endings != Ending.OPEN)
-        discounts = np.where(ended, 0, self._discount)
+        discounts = np.where(ended, 0, self.discount)
         return rewards.astype(np.float32), discounts.astype(np.float32)

@@ -63,6 +63,12 @@ class Policy:
                 return np.asarray(self.actor(features))
             return np.asarray(self.actor.sample(features, generator))
 
+    def follow(self, actor: Actor, rate: float) -> None:
+        """Move the weights `rate` of the way to those of a learner's actor."""
+        with torch.no_grad():
+            for own, source in zip(self.actor.parameters(), actor.parameters(), strict=True):
+                own.lerp_(source.cpu(), rate)
+
     def _read(self, observation: Any) -> State:
         interface = self.interface
         try:

@@ -25,6 +25,7 @@ class TrainConfig(Settings):
     environments: PositiveInt = 4
     cycle_length: PositiveInt = 10
     updates_per_step: PositiveFloat = 0.5
+    policy_averaging: PositiveInt = 1
     device: str = "cpu"
     threads: PositiveInt = 1
 

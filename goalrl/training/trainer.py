@@ -71,7 +71,9 @@ class Trainer:
                 if not math.isfinite(value := loss.item()):
                     raise TrainingError(f"{name} became {value} at step {self.env_steps}.")
                 self._logged[f"train/{name}"].append(value)
-        self.components.policy.actor.load_state_dict(learner.actor.state_dict())
+        # A running mean of the actor's weights is steadier than any one of them.
+        kept = (1 - 1 / self._config.train.policy_averaging) ** count
+        self.components.policy.follow(learner.actor, 1 - kept)
 
     def sample(self, count: int) -> list[Batch]:
         """Select, relabel and normalize `count` minibatches in one go."""

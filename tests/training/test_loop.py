@@ -6,7 +6,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import goalrl
-from helpers import make_trainer, metric_rows, run_python, same_weights, small_config
+from helpers import make_trainer, metric_rows, run_python, same_weights, small_config, trained
 from toys import Point
 
 
@@ -106,3 +106,14 @@ def test_the_wrong_kind_of_argument_is_explained(point_run):
         goalrl.train("fetch-reach")
     with pytest.raises(goalrl.InputError, match="load_policy"):
         goalrl.evaluate(point_run.folder)
+
+
+@pytest.mark.parametrize("horizon", [1, 50])
+def test_the_policy_is_a_running_mean_of_the_actor(horizon):
+    trainer = trained(small_config("toys:Point-v0", {"train.policy_averaging": horizon}))
+    policy, learner = trainer.components.policy, trainer.components.learner
+    before = policy.actor.network.flat.detach().clone()
+    trainer.learn(10)
+    kept = (1 - 1 / horizon) ** 10
+    expected = kept * before + (1 - kept) * learner.actor.network.flat
+    torch.testing.assert_close(policy.actor.network.flat, expected)
