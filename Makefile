@@ -8,7 +8,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[mpich,test]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[mpich,plot,test]"
 	touch $@
 
 demo: install

@@ -3,7 +3,7 @@
 import matplotlib.pyplot as plt
 import numpy as np
 
-from learning import RESULTS, read_runs
+from result_files import RESULTS, read_runs
 
 COLORS = {"key": "#E69F00", "door": "#0072B2", "chest": "#CC79A7"}
 

@@ -7,10 +7,9 @@ import argparse
 import json
 from pathlib import Path
 
-from goalrl.cli.train import parse_setting
+from goalrl.cli.options import parse_setting
 from protocol import Experiment, measure
-
-RESULTS = Path(__file__).parent / "results"
+from result_files import RESULTS, add_run
 
 NO_HINDSIGHT = {"replay.relabel.future": 0}
 NO_RELAY = {"relay.enabled": False}
@@ -48,10 +47,6 @@ EXPERIMENTS = {
 }
 
 
-def read_runs(path):
-    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=EXPERIMENTS)
@@ -67,10 +62,10 @@ def main():
         figures = measure(EXPERIMENTS[arguments.name], seed, overrides)
         if figures is None:
             continue
-        print(json.dumps(figures), flush=True)
-        if not overrides:
-            runs = {(run["ranks"], run["seed"]): run for run in [*read_runs(path), figures]}
-            path.write_text("".join(json.dumps(runs[key]) + "\n" for key in sorted(runs)))
+        if overrides:
+            print(json.dumps(figures), flush=True)
+        else:
+            add_run(path, figures, ("ranks", "seed"))
 
 
 if __name__ == "__main__":

@@ -3,14 +3,17 @@
 import json
 import tempfile
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import goalrl
 from goalrl.core.seeding import Stream
+from goalrl.imitation.summary import summarize_dataset
 from goalrl.parallel.communicator import connect
+from goalrl.training.demonstrating import Plan, Recorder
 from goalrl.training.evaluation import Evaluator, evaluation_seeds
+from goalrl.training.loading import load_env_config
 
 TARGET = 0.9
 SCREENING_EPISODES = 50
@@ -27,6 +30,8 @@ class Experiment:
     stop_at_target: bool = False
     """Stop at the confirmed crossing, and so measure no final success."""
     keep_curves: bool = False
+    demos: Plan | None = None
+    """Recorded from the scripted expert for each run, with the run's seed."""
 
 
 class TargetReachedError(Exception):
@@ -48,7 +53,7 @@ class Judge:
             self.check(progress.policy, progress.env_steps, progress.train_seconds)
 
     def check(self, policy: goalrl.Policy, steps: int, seconds: float) -> None:
-        if self.figures["steps_to_90"]:
+        if self.figures["steps_to_90"] is not None:
             return
         if self._evaluator is None:
             self._evaluator = Evaluator(policy, self._config.env)
@@ -56,7 +61,8 @@ class Judge:
         seed = self._config.train.seed
         if not self._passes(evaluation_seeds(seed, Stream.SELECTION_EPISODES, SCREENING_EPISODES)):
             return
-        self.figures["first_crossing"] = self.figures["first_crossing"] or steps
+        if self.figures["first_crossing"] is None:
+            self.figures["first_crossing"] = steps
         # Other episodes for every attempt, so that none has been selected on.
         fresh = evaluation_seeds(steps + seed, Stream.CONFIRMATION_EPISODES, CONFIRMATION_EPISODES)
         if self._passes(fresh):
@@ -83,9 +89,17 @@ def measure(experiment: Experiment, seed: int, overrides: dict[str, Any]) -> dic
     """One run's figures, on rank 0."""
     # The judge runs the real evaluations; the run's own only mark the moments for them.
     settings = {"train.seed": seed, "eval.interval": experiment.interval, "eval.episodes": 1}
-    config = goalrl.load_config(experiment.recipe, experiment.overrides | settings | overrides)
-    communicator, judge = connect(), Judge(config, experiment.stop_at_target)
+    communicator, notes = connect(), {}
     with tempfile.TemporaryDirectory() as folder:
+        if experiment.demos is not None:
+            settings["demos.dataset"] = dataset = f"{folder}/demos"
+            environment = load_env_config(experiment.recipe, {}, None)
+            list(
+                Recorder(environment, None, replace(experiment.demos, seed=seed), dataset).record()
+            )
+            notes["demos_success"] = summarize_dataset(dataset).success_rate
+        config = goalrl.load_config(experiment.recipe, experiment.overrides | settings | overrides)
+        judge = Judge(config, experiment.stop_at_target)
         with suppress(TargetReachedError):
             goalrl.train(config, folder, on_progress=judge)
         if communicator.rank > 0:
@@ -98,12 +112,13 @@ def measure(experiment: Experiment, seed: int, overrides: dict[str, Any]) -> dic
         "ranks": communicator.size,
         "budget": config.train.budget(communicator.size),
         **judge.figures,
+        **notes,
         "steps": rows[-1]["env_steps"],
         "train_seconds": round(rows[-1]["train_seconds"], 1),
         "products": run["products"],
         "versions": run["versions"],
     }
-    if not (experiment.stop_at_target and figures["steps_to_90"]):
+    if not (experiment.stop_at_target and figures["steps_to_90"] is not None):
         figures["final_success"] = {
             task: goalrl.evaluate(
                 policy, episodes=FINAL_EPISODES, seed=seed, task=task
@@ -111,8 +126,9 @@ def measure(experiment: Experiment, seed: int, overrides: dict[str, Any]) -> dic
             for task in config.eval.tasks or policy.tasks
         }
     if experiment.keep_curves:
-        names = [name for name in rows[-1] if name.startswith(("competence/", "probability/"))]
+        kinds = ("competence/", "probability/", "imitated/")
+        names = [name for name in rows[-1] if name.startswith(kinds)]
         figures["curves"] = {
-            name: [round(row[name], 2) for row in rows] for name in ["env_steps", *names]
+            name: [round(row.get(name, 0), 2) for row in rows] for name in ["env_steps", *names]
         }
     return figures

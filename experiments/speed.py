@@ -21,8 +21,9 @@ from goalrl.nn.products import choose_products
 from goalrl.parallel.communicator import SingleProcess, connect
 from goalrl.training.building import build
 from goalrl.training.trainer import Trainer
-from learning import EXPERIMENTS, RESULTS
+from learning import EXPERIMENTS
 from protocol import measure
+from result_files import RESULTS
 
 LARGE = {"learner.hidden_sizes": [256] * 3, "learner.batch_size": 256, "learner.target_interval": 1}
 BURST = 40
@@ -114,7 +115,9 @@ def replay():
     fields = ("observations", "achieved", "desired", "actions")
     # Each field once per step, in its stored type, and a float32 reward.
     raw = steps * (sum(getattr(episodes[0], field)[0].nbytes for field in fields) + 4)
-    times = milliseconds_each({"sampling": trainer.sample, "update with sampling": trainer.learn})
+    times = milliseconds_each(
+        {"sampling": trainer.batches.mixed, "update with sampling": trainer.learn}
+    )
     return {"milliseconds": times, "resident_bytes": used, "raw_bytes": raw}
 
 

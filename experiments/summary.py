@@ -1,14 +1,9 @@
 """Print the rows of the learning table in docs/benchmarks.md, from the result files."""
 
 from itertools import groupby
-from statistics import median
 
-from learning import EXPERIMENTS, RESULTS, read_runs
-
-
-def spread(values, style):
-    middle, low, high = (format(figure(values), style) for figure in (median, min, max))
-    return middle if len(values) == 1 else f"{middle} ({low}-{high})"
+from learning import EXPERIMENTS
+from result_files import RESULTS, read_runs, spread
 
 
 def crossing(runs, key):
@@ -16,7 +11,7 @@ def crossing(runs, key):
     missed = sum(run[key] is None for run in runs)
     if missed == len(runs):
         return "never"
-    text = spread([run[key] or run["budget"] for run in runs], ",.0f")
+    text = spread([run["budget"] if run[key] is None else run[key] for run in runs], ",.0f")
     return f"{text}, {missed} missed" if missed else text
 
 

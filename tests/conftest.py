@@ -1,8 +1,11 @@
+import sys
+
 import hypothesis
 import pytest
 import torch
 
 import goalrl
+from goalrl.cli.main import main
 from helpers import small_config
 
 torch.set_num_threads(1)
@@ -18,3 +21,26 @@ def point_run(tmp_path_factory):
 @pytest.fixture(scope="session")
 def sliders_run(tmp_path_factory):
     return goalrl.train(small_config("toys:Sliders-v0"), tmp_path_factory.mktemp("sliders"))
+
+
+@pytest.fixture
+def goalrl_command(monkeypatch, capsys, tmp_path):
+    """Runs the command in this process and in an empty folder. Gives code, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["goalrl", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return call
+
+
+@pytest.fixture(autouse=True)
+def minari_root(monkeypatch, tmp_path_factory):
+    """Keeps datasets out of the home folder."""
+    root = tmp_path_factory.mktemp("minari")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(root))
+    return root

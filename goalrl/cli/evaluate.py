@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import goalrl
+from goalrl.cli import options
 from goalrl.cli.output import describe_report
 
 
@@ -19,7 +20,7 @@ def evaluate(
     ] = None,
     task: Annotated[str | None, Option(metavar="NAME", help="Only this task.")] = None,
     best: Annotated[bool, Option("--best", help="The best policy, not the latest.")] = False,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Measure a trained policy's success, without exploration noise."""
     policy = goalrl.load_policy(run, best=best)

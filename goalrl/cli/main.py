@@ -7,7 +7,7 @@ import warnings
 
 import typer
 
-from goalrl.cli import evaluate, recipes, train
+from goalrl.cli import demos, evaluate, recipes, train
 from goalrl.core.errors import InputError, TrainingError
 from goalrl.parallel.communicator import SharedInputError
 from goalrl.parallel.launcher import launched_as
@@ -19,9 +19,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command("train")(train.train)
+app.command("train", help="Train a policy.")(train.training_command(expert=False))
+app.command("expert", help="Train a demonstrator up to a threshold, by default with SAC.")(
+    train.training_command(expert=True)
+)
 app.command("eval")(evaluate.evaluate)
 app.command("recipes")(recipes.recipes)
+demos_app = typer.Typer(help="Record and inspect demonstrations.", no_args_is_help=True)
+demos_app.command("record")(demos.record)
+demos_app.command("show")(demos.show)
+app.add_typer(demos_app, name="demos")
 
 
 def main() -> None:

@@ -33,39 +33,57 @@ def _describe(report: Report) -> str:
     return f"success rate {report.success_rate:.3f} (95% interval {low:.3f}-{high:.3f}), {rest}"
 
 
-def _headline(report: Report) -> str:
-    if report.success_rate is None:
-        return f"return {report.mean_return:.1f}"
+def _headline(report: Report, show_return: bool) -> str:
+    if show_return or report.success_rate is None:
+        return f"return {report.mean_return:.4g}"
     return f"success {report.success_rate:.2f}"
 
 
-@contextmanager
-def progress_display() -> Iterator[Callable[[Progress], None]]:
-    """A bar on a terminal, and elsewhere one plain line per evaluation, both on stderr."""
+def _bar(unit: str) -> rich.progress.Progress:
     console = rich.console.Console(stderr=True)
-    bar = rich.progress.Progress(
+    return rich.progress.Progress(
         rich.progress.BarColumn(),
-        rich.progress.TextColumn("{task.completed:,}/{task.total:,} steps  {task.description}"),
+        rich.progress.TextColumn(
+            f"{{task.completed:,}}/{{task.total:,}} {unit}  {{task.description}}"
+        ),
         console=console,
         refresh_per_second=2,
         disable=not console.is_terminal,
         redirect_stdout=False,
     )
-    start, headline = 0.0, "success -"
+
+
+@contextmanager
+def counting_display(total: int, unit: str) -> Iterator[Callable[[int], None]]:
+    """A bar on a terminal's stderr, and elsewhere nothing."""
+    with _bar(unit) as bar:
+        task = bar.add_task("", total=total)
+        yield lambda done: bar.update(task, completed=done)
+
+
+@contextmanager
+def progress_display(*, show_return: bool = False) -> Iterator[Callable[[Progress], None]]:
+    """A bar on a terminal, and elsewhere one plain line per evaluation, both on stderr."""
+    bar = _bar("steps")
+    start, headline = 0.0, "not yet evaluated"
 
     def show(progress: Progress) -> None:
         nonlocal start, headline
         done, total = progress.env_steps, progress.total_steps
         if not bar.tasks:
-            start = time.monotonic() - progress.train_seconds
+            start = time.monotonic() - (progress.train_seconds if done else 0)
             bar.add_task("", total=total)
             bar.start()
         if progress.report is not None:
-            headline = _headline(progress.report)
-        left = timedelta(seconds=round((time.monotonic() - start) * max(total - done, 0) / done))
-        bar.update(bar.task_ids[0], completed=done, description=f"{headline}  {left} left")
+            headline = _headline(progress.report, show_return)
+        description = headline
+        # Cloning is evaluated before the first step, when there is no pace yet.
+        if done:
+            seconds = (time.monotonic() - start) * max(total - done, 0) / done
+            description += f"  {timedelta(seconds=round(seconds))} left"
+        bar.update(bar.task_ids[0], completed=done, description=description)
         if bar.disable and progress.report is not None:
-            print(f"{done:,}/{total:,} steps  {headline}  {left} left", file=sys.stderr)
+            print(f"{done:,}/{total:,} steps  {description}", file=sys.stderr)
 
     try:
         yield show

@@ -1,43 +1,74 @@
-"""`goalrl train`."""
+"""`goalrl train` and `goalrl expert`, which take the same flags."""
+
+from __future__ import annotations
 
 import sys
-import tomllib
-from pathlib import Path
-from typing import Annotated, Any
-
-from typer import Argument, Option
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 import goalrl
+from goalrl.cli import options
 from goalrl.cli.output import describe_report, progress_display
-from goalrl.core.errors import InputError
+from goalrl.core.errors import InputError, TrainingError
 from goalrl.parallel.communicator import connect, sharing_input_errors
 from goalrl.parallel.launcher import forget_launcher, launch, launched_as
 
+if TYPE_CHECKING:
+    from goalrl.training.config import Config
+    from goalrl.training.loop import Result
 
-def train(
-    target: Annotated[str, Argument(help="A recipe, a TOML file, or a Gymnasium id.")],
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="The run folder. By default a new one in runs/.")
-    ] = None,
-    seed: Annotated[int | None, Option(help="The seed of all random streams.")] = None,
-    steps: Annotated[int | None, Option(help="Environment steps, over all ranks.")] = None,
-    until_success: Annotated[
-        float | None, Option(metavar="P", help="Stop once every task's success reaches P.")
-    ] = None,
-    workers: Annotated[int | None, Option(min=1, help="Start this many MPI ranks.")] = None,
-    device: Annotated[str | None, Option(help="cpu, cuda or cuda:N.")] = None,
-    settings: Annotated[
-        list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="Set a config key, such as learner.name=sac."),
-    ] = None,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Check and print the whole config, and stop.")
-    ] = False,
-) -> None:
-    """Train a policy."""
-    overrides = dict(map(parse_setting, settings or []))
-    flags = {"seed": seed, "steps": steps, "until_success": until_success, "device": device}
-    overrides.update({f"train.{key}": value for key, value in flags.items() if value is not None})
+
+def training_command(*, expert: bool) -> Callable[..., None]:
+    def command(
+        target: options.Target,
+        out: options.Out = None,
+        seed: options.Seed = None,
+        steps: options.Steps = None,
+        until_success: options.UntilSuccess = None,
+        until_return: options.UntilReturn = None,
+        workers: options.Workers = None,
+        device: options.Device = None,
+        demos: options.Demos = None,
+        settings: options.Settings = None,
+        dry_run: options.DryRun = False,
+    ) -> None:
+        overrides = dict(map(options.parse_setting, settings or []))
+        flags = {
+            "train.seed": seed,
+            "train.steps": steps,
+            "train.until_success": until_success,
+            "train.until_return": until_return,
+            "train.device": device,
+            "demos.dataset": demos,
+        }
+        overrides.update({key: value for key, value in flags.items() if value is not None})
+        if expert and find_spec("matplotlib") is None:
+            raise InputError("an expert's plot needs Matplotlib: pip install 'goalrl[plot]'.")
+        ranks = _start_ranks(workers, dry_run)
+
+        communicator = connect()
+        with sharing_input_errors(communicator):
+            config = goalrl.load_config(target, overrides, expert=expert)
+        if dry_run:
+            if communicator.rank == 0:
+                print(f"# The budget is {config.train.budget(ranks):,} steps.")
+                print(config.to_toml(), end="")
+            return
+        with progress_display(show_return=config.train.until_return is not None) as show:
+            result = goalrl.train(config, out, on_progress=show)
+        if communicator.rank == 0:
+            print(f"trained for {result.env_steps:,} steps in {result.train_seconds:.1f} s")
+            print(describe_report(result.report))
+            print(f"saved in {result.folder}")
+            if expert:
+                _judge_expert(config, result)
+
+    return command
+
+
+def _start_ranks(workers: int | None, dry_run: bool) -> int:
+    """The run's rank count. If a launcher has to start them, this process becomes it."""
     if workers == 1:
         forget_launcher()
     _, ranks = launched_as()
@@ -49,36 +80,15 @@ def train(
         if not dry_run:
             # The ranks get the same arguments, and find --workers already satisfied.
             launch(workers, [sys.executable, "-m", "goalrl", *sys.argv[1:]])
-
-    communicator = connect()
-    with sharing_input_errors(communicator):
-        config = goalrl.load_config(target, overrides)
-    if dry_run:
-        if communicator.rank == 0:
-            print(f"# The budget is {config.train.budget(workers or ranks):,} steps.")
-            print(config.to_toml(), end="")
-        return
-    with progress_display() as show:
-        result = goalrl.train(config, out, on_progress=show)
-    if communicator.rank == 0:
-        print(f"trained for {result.env_steps:,} steps in {result.train_seconds:.1f} s")
-        print(describe_report(result.report))
-        print(f"saved in {result.folder}")
+    return workers or ranks
 
 
-def parse_setting(setting: str) -> tuple[str, Any]:
-    """Values are TOML, except that a word needs no quotes."""
-    key, equals, text = (part.strip() for part in setting.partition("="))
-    if not (key and equals):
-        raise InputError(f"--set takes KEY=VALUE, as in learner.name=sac, not {setting!r}.")
-    # Python's spelling would otherwise become a string, and "False" counts as true in env.kwargs.
-    text = text.lower() if text in ("True", "False") else text
-    try:
-        return key, tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError as error:
-        if text.startswith(("[", "{")):
-            raise InputError(
-                f"--set {key}: {text} is not a TOML list or table. Words in one need quotes, "
-                """as in 'eval.tasks=["push"]'."""
-            ) from error
-        return key, text
+def _judge_expert(config: Config, result: Result) -> None:
+    from goalrl.analysis.returns import plot_returns
+    from goalrl.training.thresholds import describe_shortfall
+
+    figure = plot_returns(result.folder, config.env.id, config.train.until_return)
+    figure.savefig(result.folder / "returns.png", dpi=150)
+    if not result.reached:
+        shortfall = describe_shortfall(result.best, config.train)
+        raise TrainingError(f"the budget ended before the threshold: {shortfall}. Raise --steps.")

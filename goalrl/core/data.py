@@ -70,3 +70,5 @@ class Transitions:
     """Multiplies the next state's value. Zero where the episode terminates."""
     value_range: tuple[float, float]
     """The lowest and highest return that the rewards allow."""
+    returns: Array | None = None
+    """When asked for, the discounted rewards from each step to its episode's end."""

@@ -24,6 +24,10 @@ class GoalSpec(Protocol):
 class Curriculum(Protocol):
     """Chooses tasks. Every rank's copy is told the same results in the same order."""
 
+    @property
+    def competence(self) -> Array:
+        """Each task's present chance of success."""
+
     def record(self, task: int, success: bool) -> None:
         """Take note of one noise-free episode."""
 

@@ -16,6 +16,8 @@ class Stream(IntEnum):
     LEARNER = 5
     REPLAY = 6
     EXPLORATION = 7
+    DEMONSTRATIONS = 8
+    TUTOR = 9
 
 
 # Four disjoint ranges of this size fit the 32-bit signed seeds that some simulators need.

@@ -32,6 +32,16 @@ class ActionScale:
         scaled = self._low + fraction * (self._high - self._low)
         return scaled.clip(self._low, self._high).astype(self.space.dtype)
 
+    def from_environment(self, actions: Array) -> Array:
+        """For a batch."""
+        if isinstance(self.space, spaces.Discrete):
+            return actions.astype(np.int64).ravel() - int(self.space.start)
+        center, half = (self._high + self._low).ravel() / 2, (self._high - self._low).ravel() / 2
+        # An entry whose bounds coincide has nothing to choose.
+        scaled = (actions.reshape(len(actions), -1) - center) / np.where(half > 0, half, 1)
+        clipped: Array = scaled.clip(-1, 1).astype(np.float32)
+        return clipped
+
     def uniform(self, random: np.random.Generator, count: int) -> Array:
         if self.discrete:
             return random.integers(self.size, size=count)

@@ -36,6 +36,12 @@ class EnvConfig(Settings):
             raise ValueError(f"a run stores these as TOML, so use plain values. {error}") from error
         return kwargs
 
+    def with_id(self, identifier: str) -> "EnvConfig":
+        """The same environment keeps its options, with or without the module in front."""
+        if identifier.rpartition(":")[2] == self.id.rpartition(":")[2]:
+            return self.model_copy(update={"id": identifier})
+        return EnvConfig(id=identifier)
+
 
 def registered_ids() -> list[str]:
     """All ids that can be built, the robotics ones included."""

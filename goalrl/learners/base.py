@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from goalrl.core.protocols import Communicator
 from goalrl.core.settings import Settings
+from goalrl.learners.imitation import Imitated
 from goalrl.nn.actors import Actor
 from goalrl.nn.optimizer import Optimizer
 from goalrl.nn.products import Precision
@@ -25,6 +26,7 @@ class LearnerConfig(Settings):
     discount: Annotated[float, Field(ge=0, lt=1)] = 0.98
     target_rate: Annotated[float, Field(gt=0, le=1)] = 0.05
     target_interval: PositiveInt = 4
+    imitation_weight: NonNegativeFloat = 1.0
     tuned: bool = True
     precision: Precision = "auto"
 
@@ -36,6 +38,7 @@ class Batch(NamedTuple):
     discounts: Tensor
     next_features: Tensor
     value_range: tuple[float, float]
+    imitated: Imitated | None = None
 
     def targets(self, next_values: Tensor, headroom: Tensor | float = 0.0) -> Tensor:
         """Bootstrapped returns, clipped to what the rewards allow plus `headroom` on top."""
@@ -90,6 +93,7 @@ class Learner(nn.Module, ABC, Generic[ConfigType]):
         self.generator = generator
         self._communicator = communicator
         self.actor = self.make_actor(config, networks)
+        self._cloning_optimizer = self.make_optimizer(self.actor.parameters())
         self.build(networks)
 
     @classmethod
@@ -104,6 +108,25 @@ class Learner(nn.Module, ABC, Generic[ConfigType]):
     @abstractmethod
     def update(self, batch: Batch) -> dict[str, Tensor]:
         """One gradient step on each loss. Returns scalars to log."""
+
+    @abstractmethod
+    def imitation_loss(self, imitated: Imitated) -> Tensor:
+        """One of the terms in `imitation.py`."""
+
+    def imitation_terms(self, batch: Batch) -> dict[str, Tensor]:
+        """What to add to the loss of the actor's network, and to log."""
+        if batch.imitated is None:
+            return {}
+        return {
+            "imitation_loss": self.config.imitation_weight * self.imitation_loss(batch.imitated)
+        }
+
+    def clone(self, batch: Batch) -> dict[str, Tensor]:
+        """One gradient step on the imitation loss alone."""
+        assert batch.imitated is not None
+        loss = self.imitation_loss(batch.imitated)
+        self._cloning_optimizer.step(loss)
+        return {"cloning_loss": loss}
 
     def make_optimizer(self, parameters: Iterable[nn.Parameter]) -> Optimizer:
         return Optimizer(parameters, self.config.learning_rate, self._communicator)

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from goalrl.learners.base import Batch, Critic, Learner, LearnerConfig, Networks
+from goalrl.learners.imitation import Imitated, cloning_loss
 from goalrl.nn.actors import Actor, TanhActor
 from goalrl.nn.targets import frozen
 
@@ -46,14 +47,17 @@ class DDPG(Learner[DDPGConfig]):
             values = self.critic(batch.features, judged)
         return torch.sub(self.config.action_l2 * actions.square().mean(), values.mean())
 
+    def imitation_loss(self, imitated: Imitated) -> Tensor:
+        return cloning_loss(imitated, self.actor(imitated.features), self.critic)
+
     def update(self, batch: Batch) -> dict[str, Tensor]:
         critic_loss = self.critic_loss(batch)
         self.critic_optimizer.step(critic_loss)
-        actor_loss = self.actor_loss(batch)
-        self.actor_optimizer.step(actor_loss)
+        actor_loss, imitation = self.actor_loss(batch), self.imitation_terms(batch)
+        self.actor_optimizer.step(sum(imitation.values(), actor_loss))
         self.target_actor.follow()
         self.target_critic.follow()
-        return {"critic_loss": critic_loss, "actor_loss": actor_loss}
+        return {"critic_loss": critic_loss, "actor_loss": actor_loss, **imitation}
 
 
 def _with_inverted_gradient(actions: Tensor) -> Tensor:

@@ -3,11 +3,12 @@
 from typing import Annotated, Any, ClassVar, Literal
 
 import torch
-from pydantic import Field, NonNegativeFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 from torch.nn import functional
 
 from goalrl.learners.base import Batch, Learner, LearnerConfig, Networks
+from goalrl.learners.imitation import Imitated, margin_loss
 from goalrl.nn.actors import Actor, ValueActor
 
 
@@ -15,6 +16,7 @@ class DQNConfig(LearnerConfig):
     name: Literal["dqn"] = "dqn"
     softmax_temperature: NonNegativeFloat = 0.0
     advantage_learning: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    imitation_margin: PositiveFloat = 1.0
 
 
 class DQN(Learner[DQNConfig]):
@@ -43,11 +45,15 @@ class DQN(Learner[DQNConfig]):
         values = _chosen(self.actor.network(batch.features), batch.actions)
         return functional.mse_loss(values, targets)
 
+    def imitation_loss(self, imitated: Imitated) -> Tensor:
+        values = self.actor.network(imitated.features)
+        return margin_loss(imitated, values, self.config.imitation_margin)
+
     def update(self, batch: Batch) -> dict[str, Tensor]:
-        critic_loss = self.critic_loss(batch)
-        self.optimizer.step(critic_loss)
+        critic_loss, imitation = self.critic_loss(batch), self.imitation_terms(batch)
+        self.optimizer.step(sum(imitation.values(), critic_loss))
         self.target_values.follow()
-        return {"critic_loss": critic_loss}
+        return {"critic_loss": critic_loss, **imitation}
 
 
 def _chosen(values: Tensor, actions: Tensor) -> Tensor:

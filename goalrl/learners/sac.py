@@ -8,6 +8,7 @@ from pydantic import PositiveFloat
 from torch import Tensor, nn
 
 from goalrl.learners.base import Batch, Critic, Learner, LearnerConfig, Networks
+from goalrl.learners.imitation import Imitated, cloning_loss
 from goalrl.nn.actors import Actor, GaussianActor
 from goalrl.nn.targets import frozen
 
@@ -68,16 +69,23 @@ class SAC(Learner[SACConfig]):
     def temperature_loss(self, entropy: Tensor) -> Tensor:
         return self.log_temperature * (entropy - self._target_entropy)
 
+    def imitation_loss(self, imitated: Imitated) -> Tensor:
+        return cloning_loss(imitated, self.actor(imitated.features), self.critic)
+
     def update(self, batch: Batch) -> dict[str, Tensor]:
         temperature = self.log_temperature.detach().exp()
         critic_loss = self.critic_loss(batch, temperature)
         self.critic_optimizer.step(critic_loss)
         actor_loss, entropy = self.actor_loss(batch, temperature)
-        self.actor_optimizer.step(actor_loss + self.temperature_loss(entropy))
+        imitation = self.imitation_terms(batch)
+        self.actor_optimizer.step(
+            sum(imitation.values(), actor_loss + self.temperature_loss(entropy))
+        )
         self.target_critic.follow()
         return {
             "critic_loss": critic_loss,
             "actor_loss": actor_loss,
             "entropy": entropy,
             "temperature": temperature,
+            **imitation,
         }

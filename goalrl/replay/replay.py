@@ -1,11 +1,14 @@
 """Hindsight replay: store raw episodes, and draw relabelled transitions in bulk."""
 
+from dataclasses import replace
+
 import numpy as np
 from pydantic import PositiveInt
 
 from goalrl.core.data import Array, Episode, State, Transitions
 from goalrl.core.protocols import GoalSpec
 from goalrl.core.settings import Settings, Share
+from goalrl.replay.region import Region
 from goalrl.replay.relabeling import RelabelConfig, Relabeler
 from goalrl.replay.returns import Returns
 from goalrl.replay.store import EpisodeStore
@@ -20,21 +23,24 @@ class ReplayConfig(Settings):
     capacity: PositiveInt = 1_000_000
     relabel: RelabelConfig = RelabelConfig()
     keep_met: Share = 0.3
+    keep_stray: Share = 1.0
     n_step: PositiveInt = 1
     absorbing_endings: bool = True
 
 
 class Replay:
     def __init__(
-        self, config: ReplayConfig, spec: GoalSpec, discount: float, random: np.random.Generator
+        self, config: ReplayConfig, spec: GoalSpec, returns: Returns, random: np.random.Generator
     ) -> None:
         self.store = EpisodeStore(config.capacity, len(spec.masks))
         self._keep_met = config.keep_met
+        self._keep_stray = config.keep_stray
+        self._region = Region(spec.masks.shape[1])
         self._n_step = config.n_step
         self._spec = spec
         self._random = random
         self._relabeler = Relabeler(config.relabel, self.store, spec, random)
-        self._returns = Returns(discount, config.absorbing_endings)
+        self._returns = returns
         self.windows = Windows(self.store, spec, self._returns)
 
     @property
@@ -43,11 +49,18 @@ class Replay:
         tasks = range(len(self._spec.masks))
         return np.array([len(self.store.useful_steps(task)) > 0 for task in tasks])
 
-    def add(self, episode: Episode) -> None:
-        self.store.add(episode, useful_steps(episode, self._spec))
+    def add(self, episode: Episode, tasks: Array | None = None) -> None:
+        """With the mask `tasks`, all its steps serve those tasks, and no others."""
+        if tasks is None:
+            self.store.add(episode, useful_steps(episode, self._spec))
+        else:
+            self.store.add(episode, np.repeat(tasks[:, None], len(episode), axis=1))
         self._returns.observe(episode.rewards)
+        self._region.observe(episode)
 
-    def sample(self, count: int, task_probabilities: Array) -> Transitions:
+    def sample(
+        self, count: int, task_probabilities: Array, *, with_returns: bool = False
+    ) -> Transitions:
         """Rows in random order, so any slice is a minibatch. Ask only for stocked tasks."""
         counts = self._random.multinomial(count, task_probabilities)
         drawn = [self._draw(task, int(rows)) for task, rows in enumerate(counts) if rows]
@@ -55,7 +68,11 @@ class Replay:
         steps, goals = (
             np.concatenate(column).take(order, 0) for column in zip(*drawn, strict=True)
         )
-        return self.transitions(steps, goals, np.repeat(np.arange(len(counts)), counts)[order])
+        tasks = np.repeat(np.arange(len(counts)), counts)[order]
+        transitions = self.transitions(steps, goals, tasks)
+        if with_returns:
+            return replace(transitions, returns=self.windows.returns_to_go(steps, goals, tasks))
+        return transitions
 
     def transitions(self, steps: Array, goals: Array, tasks: Array) -> Transitions:
         """Stored steps as they would have been under the given goals and tasks."""
@@ -69,21 +86,15 @@ class Replay:
         )
 
     def _draw(self, task: int, count: int) -> tuple[Array, Array]:
-        """Steps and goals, with most goals that were met before the action drawn again."""
+        """Steps and goals, with most of those that teach little drawn again."""
         steps, goals = [], []
         missing, acceptance = count, 1.0
         for rounds_left in reversed(range(_MOST_ROUNDS)):
             # Asking for more than is missing makes a third round rare.
             asked = int(missing / acceptance * 1.1) + 1
             new_steps, new_goals = self._relabeler.draw(task, asked)
-            met = self._spec.evaluate(
-                self.store.read("achieved", new_steps),
-                new_goals,
-                np.full(asked, task),
-                self.store.read_info(new_steps),
-            ).success
-            keep_met = self._keep_met if rounds_left else 1.0
-            accepted = np.flatnonzero(~met | (self._random.random(asked) < keep_met))
+            chances = self._chances(task, new_steps, new_goals) if rounds_left else 1.0
+            accepted = np.flatnonzero(self._random.random(asked) < chances)
             acceptance = max(len(accepted) / asked, 0.1)
             # The relabeler groups rows by source, so the surplus must go at random.
             accepted = self._random.permutation(accepted)[:missing]
@@ -93,3 +104,14 @@ class Replay:
             if missing == 0:
                 break
         return np.concatenate(steps), np.concatenate(goals)
+
+    def _chances(self, task: int, steps: Array, goals: Array) -> Array:
+        """The chance to keep each sample. Low ones are for samples that teach little."""
+        achieved, tasks = self.store.read("achieved", steps), np.full(len(steps), task)
+        met = self._spec.evaluate(achieved, goals, tasks, self.store.read_info(steps)).success
+        chances = np.where(met, self._keep_met, 1.0)
+        if self._keep_stray < 1:
+            mask = self._spec.masks[task]
+            inside = self._region.contains(achieved, mask) & self._region.contains(goals, mask)
+            chances[~inside] *= self._keep_stray
+        return chances

@@ -75,6 +75,15 @@ class EpisodeStore:
         for step_list, mask in zip(self._useful, useful, strict=True):
             step_list.extend(steps[:-1][mask], self.oldest)
 
+    def grow(self, rows: int) -> None:
+        """Make room for `rows` more. Called before every `add`, it keeps the ring from wrapping."""
+        if self._end + rows > self.capacity:
+            added = max(rows, self.capacity)
+            self.capacity += added
+            for stored in (self._columns, self._info):
+                for name, values in stored.items():
+                    stored[name] = np.pad(values, [(0, added)] + [(0, 0)] * (values.ndim - 1))
+
     def read(self, column: str, steps: Array) -> Array:
         """Copies of one column's rows."""
         return self._columns[column].take(steps % self.capacity, axis=0)

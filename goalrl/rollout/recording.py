@@ -71,14 +71,17 @@ class Recording:
             successes=successes,
             info=info,
             terminated=last.terminated,
-            ending=_ending(last, has_goals, goal_met=bool(outcome.success[-1])),
+            ending=ending_of(last.terminated, last.success, has_goals, outcome.success[-1]),
         )
 
 
-def _ending(last: Step, has_goals: bool, goal_met: bool) -> Ending:
-    if not last.terminated:
+def ending_of(
+    terminated: bool, success: float, has_goals: bool, goal_met: bool | np.bool
+) -> Ending:
+    """`success` is the environment's word on the last step, or NaN."""
+    if not terminated:
         return Ending.OPEN
     if not has_goals:
-        return Ending.FAILURE if last.success == 0 else Ending.NEUTRAL
-    succeeded = goal_met if np.isnan(last.success) else last.success
+        return Ending.FAILURE if success == 0 else Ending.NEUTRAL
+    succeeded = goal_met if np.isnan(success) else success
     return Ending.OPEN if succeeded else Ending.FAILURE

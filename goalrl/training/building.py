@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from goalrl.core.errors import InputError
 from goalrl.core.protocols import Communicator, Curriculum
 from goalrl.core.seeding import Stream, draw_seed, random_stream
 from goalrl.curriculum.competence import CompetenceProgress
@@ -12,12 +13,16 @@ from goalrl.goals.environment import GoalEnvironment
 from goalrl.goals.interface import Interface
 from goalrl.goals.making import make_gymnasium
 from goalrl.goals.spec import TaskSpec
+from goalrl.imitation.conversion import Converter
+from goalrl.imitation.stores import ImitationStores
+from goalrl.imitation.tutor import Tutor
 from goalrl.learners.base import Learner, Networks
 from goalrl.learners.registry import LEARNERS
 from goalrl.nn.encoder import Encoder
 from goalrl.nn.mlp import MLP
 from goalrl.nn.products import Products, choose_products
 from goalrl.replay.replay import Replay
+from goalrl.replay.returns import Returns
 from goalrl.rollout.collector import Collector
 from goalrl.rollout.exploration import Exploration
 from goalrl.rollout.policy import Policy
@@ -36,10 +41,14 @@ class Components:
     curriculum: Curriculum
     relay: Relay
     collector: Collector
+    imitation: ImitationStores
+    tutor: Tutor | None
 
     def close(self) -> None:
         for environment in self.environments:
             environment.close()
+        if self.tutor is not None:
+            self.tutor.environment.close()
 
 
 def build(config: Config, communicator: Communicator) -> Components:
@@ -53,8 +62,9 @@ def build(config: Config, communicator: Communicator) -> Components:
     policy = build_policy(config, interface)
     learner = _build_learner(config, policy, communicator)
     policy.actor.load_state_dict(learner.actor.state_dict())
-    replay_random = random_stream(seed, Stream.REPLAY, rank)
-    replay = Replay(config.replay, spec, config.learner.discount, replay_random)
+    returns = Returns(config.learner.discount, config.replay.absorbing_endings)
+    replay = Replay(config.replay, spec, returns, random_stream(seed, Stream.REPLAY, rank))
+    imitation, tutor = build_imitation(config, environments[0], spec, returns, rank)
     curriculum = CompetenceProgress(config.curriculum, len(interface.tasks))
     random = random_stream(seed, Stream.EXPLORATION, rank)
     relay = Relay(config.relay, interface.tasks, random)
@@ -69,7 +79,34 @@ def build(config: Config, communicator: Communicator) -> Components:
         config.curriculum.self_evaluation_share,
         random_stream(seed, Stream.TRAINING_EPISODES, rank),
     )
-    return Components(environments, spec, policy, learner, replay, curriculum, relay, collector)
+    return Components(
+        environments, spec, policy, learner, replay, curriculum, relay, collector, imitation, tutor
+    )
+
+
+def build_imitation(
+    config: Config, environment: GoalEnvironment, spec: TaskSpec, returns: Returns, rank: int
+) -> tuple[ImitationStores, Tutor | None]:
+    """Every rank holds the whole dataset, and has a tutor of its own."""
+    seed, demos, tasks = config.train.seed, config.demos, environment.interface.tasks
+    random = random_stream(seed, Stream.DEMONSTRATIONS, rank)
+    stores = ImitationStores(
+        demos, config.self_imitation, config.replay, spec, tasks.practiced, returns, random
+    )
+    if demos.dataset is not None:
+        converter = Converter(environment, spec)
+        for episode in converter.read(demos.dataset, needs_rewards=not demos.cloning_only):
+            stores.add_demonstration(episode)
+        if not stores.demonstrations.stocked.any():
+            raise InputError(
+                f"{demos.dataset}: no episode achieves any of the tasks "
+                f"{', '.join(tasks.practiced_names)}, so there is nothing to imitate."
+            )
+    if config.tutor.kind == "none":
+        return stores, None
+    own = make_gymnasium(config.env, training=True)
+    random = random_stream(seed, Stream.TUTOR, rank)
+    return stores, Tutor(config.tutor, own, tasks, Converter(environment, spec), random)
 
 
 def build_policy(config: Config, interface: Interface) -> Policy:

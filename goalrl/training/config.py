@@ -9,6 +9,8 @@ from goalrl.core.settings import Settings, Share
 from goalrl.curriculum.competence import CurriculumConfig
 from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.goals.making import EnvConfig
+from goalrl.imitation.stores import DemosConfig, SelfImitationConfig
+from goalrl.imitation.tutor import TutorConfig
 from goalrl.learners.ddpg import DDPGConfig
 from goalrl.learners.registry import AnyLearnerConfig
 from goalrl.replay.replay import ReplayConfig
@@ -21,6 +23,7 @@ class TrainConfig(Settings):
     steps: PositiveInt | None = None
     base_steps: PositiveInt = 100_000
     until_success: Share | None = None
+    until_return: float | None = None
     warmup_steps: NonNegativeInt = 1000
     environments: PositiveInt = 4
     cycle_length: PositiveInt = 10
@@ -51,6 +54,9 @@ class Config(Settings):
     exploration: ExplorationConfig = ExplorationConfig()
     relay: RelayConfig = RelayConfig()
     curriculum: CurriculumConfig = CurriculumConfig()
+    demos: DemosConfig = DemosConfig()
+    self_imitation: SelfImitationConfig = SelfImitationConfig()
+    tutor: TutorConfig = TutorConfig()
     train: TrainConfig = TrainConfig()
     eval: EvalConfig = EvalConfig()
 

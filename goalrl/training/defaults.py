@@ -2,14 +2,27 @@
 
 from typing import Any
 
+from goalrl.core.errors import InputError
 from goalrl.goals.environment import GoalEnvironment
 from goalrl.goals.interface import Interface
+from goalrl.goals.making import find_spec
+from goalrl.training.config import Config
+
+# A cloned policy explores better than uniform actions do.
+DEMONSTRATION_DEFAULTS = {"train": {"warmup_steps": 0}}
+_EXPERT_SAC = {
+    "hidden_sizes": [256, 256],
+    "learning_rate": 3e-4,
+    "target_rate": 0.005,
+    "target_interval": 1,
+}
+_EXPERT_SUCCESS = 0.9
 
 
-def default_learner(interface: Interface) -> str:
+def default_learner(interface: Interface, expert: bool) -> str:
     if interface.actions.discrete:
         return "dqn"
-    return "ddpg" if interface.tasks.goal_size else "sac"
+    return "ddpg" if interface.tasks.goal_size and not expert else "sac"
 
 
 def environment_defaults(environment: GoalEnvironment) -> dict[str, Any]:
@@ -19,3 +32,31 @@ def environment_defaults(environment: GoalEnvironment) -> dict[str, Any]:
     # A goal as far off as a whole episode should still be worth something.
     discount = round(min(max(1 - 1 / horizon, 0.9), 0.99), 3)
     return {"env": {"max_episode_steps": horizon}, "learner": {"discount": discount}}
+
+
+def expert_defaults(
+    draft: Config, environment: GoalEnvironment, learner_named: bool
+) -> dict[str, Any]:
+    """A target that names its learner is taken to be tuned, and gets only a threshold."""
+    train = _default_threshold(draft, environment)
+    if learner_named or environment.interface.actions.discrete:
+        return {"train": train}
+    train |= {"base_steps": 1_000_000, "updates_per_step": 1.0}
+    # Ten episodes tell a mean return well enough, but not a success rate.
+    by_success = "until_success" in train or draft.train.until_success is not None
+    return {"learner": _EXPERT_SAC, "train": train, "eval": {"episodes": 50 if by_success else 10}}
+
+
+def _default_threshold(draft: Config, environment: GoalEnvironment) -> dict[str, Any]:
+    if draft.train.until_return is not None or draft.train.until_success is not None:
+        return {}
+    if environment.interface.tasks.goal_size:
+        return {"until_success": _EXPERT_SUCCESS}
+    registered = find_spec(draft.env.id)
+    as_registered = not draft.env.kwargs and environment.step_limit == registered.max_episode_steps
+    if registered.reward_threshold is None or not as_registered:
+        raise InputError(
+            f"an expert needs a threshold, and {draft.env.id} as set up here registers none. "
+            "Give --until-return or --until-success."
+        )
+    return {"until_return": registered.reward_threshold}

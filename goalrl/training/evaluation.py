@@ -3,7 +3,9 @@
 import warnings
 from collections.abc import Sequence
 from contextlib import closing
+from typing import Any
 
+import gymnasium
 import numpy as np
 
 from goalrl.core.errors import InputError
@@ -38,11 +40,7 @@ def evaluate(
         raise InputError(
             f"episodes must be at least 1 and seed at least 0, not {episodes}, {seed}."
         )
-    config = policy.env_config
-    if env is not None:
-        # Its own environment keeps its options, with or without the module in front.
-        own = env.rpartition(":")[2] == config.id.rpartition(":")[2]
-        config = config.model_copy(update={"id": env}) if own else EnvConfig(id=env)
+    config = policy.env_config if env is None else policy.env_config.with_id(env)
     seeds = evaluation_seeds(seed, Stream.FINAL_EPISODES, episodes)
     with closing(Evaluator(policy, config)) as evaluator:
         return evaluator.run(policy.tasks if task is None else [task], seeds)
@@ -107,16 +105,23 @@ class Evaluator:
 
     def _make(self) -> GoalEnvironment:
         stock, learned = make_gymnasium(self._config, training=False), self._policy.interface
-        self._check_same("observations", stock.observation_space, learned.observation_space)
-        self._check_same("actions", stock.action_space, learned.actions.space)
+        check_spaces(self._policy, stock, self._config.id)
         tasks = dict(zip(learned.tasks.names, learned.tasks.configs, strict=True))
         environment = GoalEnvironment(stock, learned.tasks.parts, tasks)
-        self._check_same("tasks", environment.interface.tasks.names, learned.tasks.names)
+        _check_same(
+            self._config.id, "tasks", environment.interface.tasks.names, learned.tasks.names
+        )
         return environment
 
-    def _check_same(self, kind: str, found: object, learned: object) -> None:
-        if found != learned:
-            raise InputError(
-                f"{self._config.id} has other {kind} than the policy learned on: "
-                f"{found} instead of {learned}."
-            )
+
+def check_spaces(policy: Policy, environment: gymnasium.Env[Any, Any], name: str) -> None:
+    learned = policy.interface
+    _check_same(name, "observations", environment.observation_space, learned.observation_space)
+    _check_same(name, "actions", environment.action_space, learned.actions.space)
+
+
+def _check_same(name: str, kind: str, found: object, learned: object) -> None:
+    if found != learned:
+        raise InputError(
+            f"{name} has other {kind} than the policy learned on: {found} instead of {learned}."
+        )

@@ -6,7 +6,7 @@ import torch
 
 from goalrl.core.errors import InputError
 from goalrl.goals.environment import GoalEnvironment
-from goalrl.goals.interface import Interface
+from goalrl.imitation.stores import rows_for
 from goalrl.learners.registry import LEARNERS
 from goalrl.training.config import Config
 
@@ -22,18 +22,36 @@ def check_fit(config: Config, environment: GoalEnvironment) -> None:
             f"{'discrete' if actions.discrete else 'continuous'} actions of {config.env.id}. "
             f"Set learner.name to {' or '.join(fitting)}."
         )
-    if config.replay.capacity <= environment.step_limit:
-        raise InputError(
-            f"replay.capacity = {config.replay.capacity} cannot hold one episode. "
-            f"Make it larger than {environment.step_limit}."
-        )
-    _check_memory(config.replay.capacity, environment.interface)
+    capacities = {"replay.capacity": config.replay.capacity}
+    if config.self_imitation.share:
+        capacities["self_imitation.capacity"] = config.self_imitation.capacity
+    for key, capacity in capacities.items():
+        _check_capacity(key, capacity, environment)
+    _check_imitation(config)
     for name in config.eval.tasks or ():
         environment.interface.tasks.index(name)
     _check_device(config.train.device)
 
 
-def _check_memory(capacity: int, interface: Interface) -> None:
+def _check_imitation(config: Config) -> None:
+    demos, size = config.demos, config.learner.batch_size
+    if demos.cloning_only and not (demos.dataset and demos.cloning_updates):
+        raise InputError("demos.cloning_only needs --demos, and demos.cloning_updates above 0.")
+    demonstrated = demos.share if demos.dataset or config.tutor.kind != "none" else 0
+    if rows_for(demonstrated, size) + rows_for(config.self_imitation.share, size) >= size:
+        raise InputError(
+            f"demos.share and self_imitation.share leave none of a batch's {size} rows for the "
+            "agent's own experience. Lower one."
+        )
+
+
+def _check_capacity(key: str, capacity: int, environment: GoalEnvironment) -> None:
+    if capacity <= environment.step_limit:
+        raise InputError(
+            f"{key} = {capacity} cannot hold one episode. "
+            f"Make it larger than {environment.step_limit}."
+        )
+    interface = environment.interface
     # Observations and actions as float32, two goals as float64, and the bookkeeping.
     row = (
         4 * (interface.observation_size + interface.actions.size)
@@ -43,7 +61,7 @@ def _check_memory(capacity: int, interface: Interface) -> None:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if capacity * row > memory:
         raise InputError(
-            f"replay.capacity = {capacity} needs about {capacity * row / 1e9:,.0f} GB, and this "
+            f"{key} = {capacity} needs about {capacity * row / 1e9:,.0f} GB, and this "
             f"machine has {memory / 1e9:.0f} GB. Lower it."
         )
 

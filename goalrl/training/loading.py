@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from contextlib import closing
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,18 @@ from pydantic import ValidationError
 
 from goalrl.core.errors import InputError, suggest
 from goalrl.goals.environment import GoalEnvironment
-from goalrl.goals.making import make_gymnasium
+from goalrl.goals.making import EnvConfig, make_gymnasium
+from goalrl.imitation.datasets import locate
 from goalrl.learners.registry import LEARNERS, find_learner
+from goalrl.replay.returns import Returns
+from goalrl.training.building import build_imitation
 from goalrl.training.config import Config
-from goalrl.training.defaults import default_learner, environment_defaults
+from goalrl.training.defaults import (
+    DEMONSTRATION_DEFAULTS,
+    default_learner,
+    environment_defaults,
+    expert_defaults,
+)
 from goalrl.training.fit import check_fit
 from goalrl.training.recipes import read_toml, recipe_files
 
@@ -21,18 +30,17 @@ Table = dict[str, Any]
 
 
 def load_config(
-    target: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None
+    target: str | os.PathLike[str],
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    expert: bool = False,
 ) -> Config:
     """`target` is a recipe name, a TOML file or a Gymnasium id; `overrides` has dotted keys.
 
-    Keys that neither sets get defaults chosen from the environment's spaces and horizon.
+    Keys that neither sets get defaults chosen from the environment's spaces and horizon, or with
+    `expert` those of `goalrl expert`.
     """
-    table = _read_target(os.fspath(target))
-    changes: Table = {}
-    for key, value in (overrides or {}).items():
-        for part in reversed(key.split(".")):
-            value = {part.strip(): value}
-        changes = _merge(changes, value)
+    table, changes = _read_target(os.fspath(target)), _nested(overrides or {})
     table = _merge(_without_other_learner(table, changes), changes)
 
     for key in table.keys() - Config.model_fields.keys():
@@ -41,12 +49,44 @@ def load_config(
     draft = _validate({key: value for key, value in table.items() if key != "learner"})
     stock = make_gymnasium(draft.env, training=False)
     with closing(GoalEnvironment(stock, draft.parts, draft.tasks)) as environment:
-        name = _learner_table(table).get("name", default_learner(environment.interface))
-        defaults = _merge(environment_defaults(environment), find_learner(name).defaults)
-        config = _validate(_merge(_merge(defaults, {"learner": {"name": name}}), table))
+        named = _learner_table(table).get("name")
+        name = default_learner(environment.interface, expert) if named is None else named
+        layers = [environment_defaults(environment), find_learner(name).defaults]
+        if expert:
+            layers.append(expert_defaults(draft, environment, learner_named=named is not None))
+        if draft.demos.dataset is not None:
+            layers.append(DEMONSTRATION_DEFAULTS)
+            # In full, so that a run's config.toml finds it again from any folder.
+            table = _merge(table, {"demos": {"dataset": str(locate(draft.demos.dataset))}})
+        config = _validate(reduce(_merge, [*layers, {"learner": {"name": name}}, table]))
         check_fit(config, environment)
-        environment.make_spec()  # Probes the reward, so that a dry run finds its faults too.
+        # These probe the reward and read the demonstrations, so that a dry run finds faults too.
+        spec = environment.make_spec()
+        build_imitation(config, environment, spec, Returns(0, absorbing=False), rank=0)
     return config
+
+
+def load_env_config(
+    target: str, overrides: Mapping[str, Any], known: EnvConfig | None
+) -> EnvConfig:
+    """Only a target's `env` table. If it names the `known` environment, it starts from that."""
+    changes = _nested(overrides)
+    if others := [key for key in overrides if key.partition(".")[0] != "env"]:
+        raise InputError(f"only keys of the env table apply here, not {others[0]!r}.")
+    table = _merge({"env": _read_target(target).get("env", {})}, changes)
+    config = _validate(table).env
+    if known is None:
+        return config
+    return _validate(_merge({"env": known.with_id(config.id).model_dump()}, table)).env
+
+
+def _nested(overrides: Mapping[str, Any]) -> Table:
+    changes: Table = {}
+    for key, value in overrides.items():
+        for part in reversed(key.split(".")):
+            value = {part.strip(): value}
+        changes = _merge(changes, value)
+    return changes
 
 
 def _read_target(target: str) -> Table:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -21,6 +22,7 @@ from goalrl.training.config import Config
 from goalrl.training.evaluation import Evaluator, evaluation_seeds
 from goalrl.training.report import Report
 from goalrl.training.run_folder import RunFolder, default_folder
+from goalrl.training.thresholds import good_enough, merit
 from goalrl.training.trainer import Trainer
 
 
@@ -37,13 +39,15 @@ class Progress:
 
 @dataclass(frozen=True)
 class Result:
-    """A finished run. `report` is its last evaluation."""
+    """A finished run. `report` is its last evaluation, and `reached` is true of that one."""
 
     folder: Path
     env_steps: int
     train_seconds: float
     policy: Policy
     report: Report
+    best: Report
+    reached: bool
 
 
 def train(
@@ -71,8 +75,13 @@ def train(
             if communicator.rank == 0:
                 folder = stack.enter_context(closing(RunFolder(path, config, communicator.size)))
         trainer = Trainer(config, components, communicator)
+        best = None
         for progress in _run(config, trainer, evaluator, communicator):
             if progress.report is not None:
+                # Of equals, max takes the first, so the later evaluation wins.
+                best = max(
+                    progress.report, best or progress.report, key=partial(merit, train=config.train)
+                )
                 metrics = trainer.take_metrics()
                 if folder is not None:
                     folder.record(
@@ -81,6 +90,7 @@ def train(
                         progress.report,
                         metrics,
                         progress.policy,
+                        best is progress.report,
                     )
             if on_progress is not None and communicator.rank == 0:
                 on_progress(progress)
@@ -89,9 +99,12 @@ def train(
             "the run made no update: it ended within train.warmup_steps or its first episodes.",
             stacklevel=2,
         )
-    assert progress.report is not None
+    report = progress.report
+    assert report is not None
+    assert best is not None
+    reached = good_enough(report, config.train)
     return Result(
-        path, progress.env_steps, progress.train_seconds, progress.policy, progress.report
+        path, progress.env_steps, progress.train_seconds, progress.policy, report, best, reached
     )
 
 
@@ -100,28 +113,26 @@ def _run(
 ) -> Iterator[Progress]:
     """Every decision here rests on figures that all ranks share, so all stop together."""
     policy, interval = trainer.components.policy, config.eval.interval
-    budget = config.train.budget(communicator.size)
+    budget = 0 if config.demos.cloning_only else config.train.budget(communicator.size)
     seeds = evaluation_seeds(config.train.seed, Stream.SELECTION_EPISODES, config.eval.episodes)
+    cloning = config.demos.cloning_updates if config.demos.dataset is not None else 0
     seconds, finished = 0.0, False
     while not finished:
         steps_before, start = trainer.env_steps, time.perf_counter()
-        trainer.step()
+        if cloning:
+            trainer.clone(cloning)
+        else:
+            trainer.step()
         seconds += time.perf_counter() - start
         finished, report = trainer.env_steps >= budget, None
-        if finished or trainer.env_steps // interval > steps_before // interval:
+        if finished or cloning or trainer.env_steps // interval > steps_before // interval:
             report = evaluator.run(config.eval.tasks or policy.tasks, seeds, communicator)
-            finished |= _good_enough(report, config.train.until_success)
+            finished |= good_enough(report, config.train)
+        cloning = 0
         yield Progress(trainer.env_steps, budget, seconds, policy, report)
         if report is not None:
             # Wait here for rank 0's writing, not on the training clock.
             communicator.gather(None)
-
-
-def _good_enough(report: Report, target: float | None) -> bool:
-    rates = [task.success_rate for task in report.tasks.values()]
-    if target is not None and None in rates:
-        warnings.warn("without a success rate, until_success cannot stop the run.", stacklevel=1)
-    return target is not None and all(rate is not None and rate >= target for rate in rates)
 
 
 @contextmanager

@@ -19,7 +19,7 @@ def evaluation_metrics(report: Report) -> dict[str, float | None]:
     return {
         f"{prefix}/{figure}": getattr(source, figure)
         for prefix, source in reports.items()
-        for figure in ("success_rate", "success_rate_any_step", "mean_return")
+        for figure in ("success_rate", "success_rate_any_step", "mean_return", "return_deviation")
     }
 
 

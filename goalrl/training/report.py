@@ -36,6 +36,8 @@ class Report:
     success_interval: tuple[float, float] | None
     """The 95% Wilson interval of `success_rate`."""
     mean_return: float
+    return_deviation: float
+    """The standard deviation over episodes."""
     tasks: dict[str, "Report"] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
@@ -52,14 +54,15 @@ def summarize(scores: dict[str, list[Score]]) -> Report:
 
 
 def _report(scores: list[Score], tasks: dict[str, Report]) -> Report:
-    count, mean_return = len(scores), fmean(score.total_reward for score in scores)
+    count, totals = len(scores), [score.total_reward for score in scores]
+    returns = fmean(totals), float(np.std(totals))
     unreported = any(task.success_rate is None for task in tasks.values())
     if unreported or all(score.success is None for score in scores):
-        return Report(count, None, None, None, mean_return, tasks)
+        return Report(count, None, None, None, *returns, tasks)
     # Some environments set the key only on success, so beside those episodes silence is failure.
     rate = fmean(bool(score.success) for score in scores)
     any_step = fmean(bool(score.success_any_step) for score in scores)
-    return Report(count, rate, any_step, wilson_interval(rate, count), mean_return, tasks)
+    return Report(count, rate, any_step, wilson_interval(rate, count), *returns, tasks)
 
 
 def wilson_interval(rate: float, count: int) -> tuple[float, float]:

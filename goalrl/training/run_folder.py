@@ -39,7 +39,6 @@ class RunFolder:
         self._path = path
         self._config = config
         self._versions = package_versions(config.env)
-        self._best = (-1.0, 0.0)
         products = learner_products(config)
         description = {
             "format_version": FORMAT_VERSION,
@@ -65,11 +64,11 @@ class RunFolder:
         report: Report,
         metrics: dict[str, float],
         policy: Policy,
+        best: bool,
     ) -> None:
         """Save the policy, then its row, so that every row has had its policy on disk."""
         paths = [policy_path(self._path, best=False)]
-        if (merit := (report.success_rate or 0.0, report.mean_return)) >= self._best:
-            self._best = merit
+        if best:
             paths.append(policy_path(self._path, best=True))
         for path in paths:
             save_policy(path, policy, self._config, env_steps, self._versions)

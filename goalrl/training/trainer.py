@@ -2,23 +2,24 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from statistics import fmean
 
 import numpy as np
-import torch
+from torch import Tensor
 
-from goalrl.core.data import Array, Episode, State
+from goalrl.core.data import Episode
 from goalrl.core.errors import TrainingError
 from goalrl.core.protocols import Communicator
 from goalrl.learners.base import Batch
 from goalrl.nn.products import flushed_denormals
+from goalrl.training.batches import BatchSource
 from goalrl.training.building import Components
 from goalrl.training.config import Config
 from goalrl.training.report import Score
 
 # Sampling pays its Python overhead once per call; beyond this many rows it only spills the cache.
 _MOST_ROWS_AT_ONCE = 16_384
-_NORMALIZER_ROWS = 1024
 
 
 class Trainer:
@@ -29,6 +30,7 @@ class Trainer:
         self.env_steps = 0
         self.updates = 0
         self.episodes = 0
+        self.batches = BatchSource(config, components, communicator)
         self._config = config
         self._communicator = communicator
         self._tasks = components.policy.interface.tasks
@@ -43,11 +45,16 @@ class Trainer:
         for episode, self_evaluation in components.collector.step(self._warming_up):
             components.spec.calibrate(episode)
             components.replay.add(episode)
+            components.imitation.add_own(episode)
             score = Score.of(episode)
             verdict = self._verdict(episode, score) if self_evaluation else None
             self._unshared.append((episode.task, score, verdict))
         self.env_steps += train.environments * self._communicator.size
         self._rounds += 1
+        if components.tutor is not None:
+            own_steps = self._rounds * train.environments
+            for episode in components.tutor.visit(own_steps, components.curriculum.competence):
+                components.imitation.add_demonstration(episode)
         if self._rounds % train.cycle_length == 0:
             all_stocked = self._share_results()
             if all_stocked and not self._warming_up:
@@ -60,38 +67,16 @@ class Trainer:
 
     def learn(self, count: int) -> None:
         learner = self.components.learner
-        at_once = max(_MOST_ROWS_AT_ONCE // self._config.learner.batch_size, 1)
-        for done in range(0, count, at_once):
-            batches = self.sample(min(at_once, count - done))
-            with flushed_denormals():
-                for batch in batches:
-                    losses = learner.update(batch)
-            self.updates += len(batches)
-            for name, loss in losses.items():
-                if not math.isfinite(value := loss.item()):
-                    raise TrainingError(f"{name} became {value} at step {self.env_steps}.")
-                self._logged[f"train/{name}"].append(value)
+        self._update(count, self.batches.mixed, learner.update)
         # A running mean of the actor's weights is steadier than any one of them.
         kept = (1 - 1 / self._config.train.policy_averaging) ** count
         self.components.policy.follow(learner.actor, 1 - kept)
 
-    def sample(self, count: int) -> list[Batch]:
-        """Select, relabel and normalize `count` minibatches in one go."""
-        components, size = self.components, self._config.learner.batch_size
-        sampled = components.replay.sample(count * size, self._replay_probabilities())
-        encoder = components.policy.encoder
-        # Fed from samples, the statistics cover relabelled goals too.
-        first_rows = State(*(column[:_NORMALIZER_ROWS] for column in sampled.state))
-        encoder.update(first_rows, sampled.tasks[:_NORMALIZER_ROWS], self._communicator)
-        columns = (
-            encoder(sampled.state, sampled.tasks),
-            torch.from_numpy(sampled.actions),
-            torch.from_numpy(sampled.rewards),
-            torch.from_numpy(sampled.discounts),
-            encoder(sampled.next_state, sampled.tasks),
-        )
-        pieces = (column.to(self._config.train.device).split(size) for column in columns)
-        return [Batch._make((*batch, sampled.value_range)) for batch in zip(*pieces, strict=True)]
+    def clone(self, count: int) -> None:
+        """Fit the actor to the demonstrations alone."""
+        learner = self.components.learner
+        self._update(count, self.batches.demonstrated, learner.clone)
+        self.components.policy.follow(learner.actor, 1)
 
     def take_metrics(self) -> dict[str, float]:
         """Counts, means since the last call, and the curriculum's present state."""
@@ -104,7 +89,29 @@ class Trainer:
             for kind, values in {**curriculum.metrics(), "probability": probabilities}.items():
                 for name in names:
                     metrics[f"{kind}/{name}"] = float(values[self._tasks.index(name)])
+            imitated = self.components.imitation.imitated
+            for name in names if imitated.any() else ():
+                metrics[f"imitated/{name}"] = imitated[self._tasks.index(name)] / imitated.sum()
+            imitated[:] = 0
         return metrics
+
+    def _update(
+        self,
+        count: int,
+        sample: Callable[[int], list[Batch]],
+        update: Callable[[Batch], dict[str, Tensor]],
+    ) -> None:
+        at_once = max(_MOST_ROWS_AT_ONCE // self._config.learner.batch_size, 1)
+        for done in range(0, count, at_once):
+            batches = sample(min(at_once, count - done))
+            with flushed_denormals():
+                for batch in batches:
+                    losses = update(batch)
+            self.updates += len(batches)
+            for name, loss in losses.items():
+                if not math.isfinite(value := loss.item()):
+                    raise TrainingError(f"{name} became {value} at step {self.env_steps}.")
+                self._logged[f"train/{name}"].append(value)
 
     @property
     def _warming_up(self) -> bool:
@@ -132,9 +139,3 @@ class Trainer:
                 if verdict is not None:
                     self.components.curriculum.record(task, verdict)
         return all(stocked for _, stocked in shares)
-
-    def _replay_probabilities(self) -> Array:
-        stocked = self.components.replay.stocked
-        chosen = self.components.curriculum.probabilities(stocked & self._tasks.practiced)
-        # Rounding must not leave a probability just below zero.
-        return np.maximum(self.components.relay.replay_probabilities(chosen, stocked), 0)

@@ -4,24 +4,8 @@ import tomllib
 
 import pytest
 
-from goalrl.cli.main import main
 from goalrl.training.recipes import recipe_files
 from helpers import GOALRL, ROOT, SMALL, run, set_flags
-
-
-@pytest.fixture
-def goalrl_command(monkeypatch, capsys, tmp_path):
-    """Runs the command in this process and in an empty folder. Gives code, stdout and stderr."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["goalrl", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return call
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"], ["recipes"]])

@@ -49,5 +49,7 @@ def test_advantage_learning_widens_the_gap_to_the_best_action(widening, gap):
     settings = {"env.kwargs.longest": 1, "learner.advantage_learning": widening}
     settings |= {"learner.target_rate": 0.5, "train.steps": 1000}
     trainer = trained(small_config("toys:Counter-v0", settings))
-    values = trainer.components.learner.actor.network(trainer.sample(1)[0].features).mean(dim=0)
+    values = trainer.components.learner.actor.network(trainer.batches.mixed(1)[0].features).mean(
+        dim=0
+    )
     assert (values[2] - values[:2]).tolist() == pytest.approx([gap, gap], rel=0.1)

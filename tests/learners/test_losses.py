@@ -6,7 +6,9 @@ import torch
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 from goalrl.learners.base import Batch, Networks
+from goalrl.learners.imitation import Imitated
 from goalrl.learners.registry import LEARNERS
+from goalrl.nn.optimizer import Optimizer
 from goalrl.parallel.communicator import SingleProcess
 
 ROWS, FEATURES, ACTIONS = 32, 3, 2
@@ -128,3 +130,62 @@ def test_dqn_explores_by_softmax():
     weights = np.exp(linear(learner.actor.network, batch.features)[0] / 0.5)
     share = learner.actor.sample(features, learner.generator).float().mean()
     assert share.item() == pytest.approx(weights[1] / weights.sum(), abs=0.015)
+
+
+def imitated_rows(batch, filtered):
+    marks = torch.arange(ROWS) % 2 == 0 if filtered else None
+    return Imitated(batch.features, batch.actions, marks, torch.randn(ROWS))
+
+
+def filtered_mean(losses, better, imitated):
+    if imitated.filtered is None:
+        return losses.mean()
+    assert 0 < better[::2].sum() < ROWS / 2
+    return (losses[::2][better[::2]].sum() + losses[1::2].sum()) / ROWS
+
+
+@pytest.mark.parametrize("filtered", [False, True])
+@pytest.mark.parametrize("name", ["ddpg", "sac"])
+def test_the_cloning_loss_and_its_q_filter(name, filtered):
+    learner, batch = make(name)
+    batch = batch._replace(actions=2 * batch.actions - 1)
+    imitated = imitated_rows(batch, filtered)
+    own = np.tanh(linear(learner.actor.network, batch.features)[:, :ACTIONS])
+    shown, chosen = (
+        values(learner.critic, batch.features, actions).min(axis=0)
+        for actions in (batch.actions, own)
+    )
+    losses = np.square(own - batch.actions.numpy()).sum(axis=1)
+    expected = filtered_mean(losses, shown > chosen, imitated)
+    assert learner.imitation_loss(imitated).item() == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("filtered", [False, True])
+def test_the_margin_loss_and_its_advantage_filter(filtered):
+    learner, batch = make("dqn", imitation_margin=0.3)
+    imitated, table = imitated_rows(batch, filtered), linear(learner.actor.network, batch.features)
+    losses = np.array(
+        [
+            max(0, row[1 - shown] + 0.3 - row[shown])
+            for row, shown in zip(table, batch.actions, strict=True)
+        ]
+    )
+    expected = filtered_mean(losses, imitated.returns.numpy() > table.max(axis=1), imitated)
+    assert learner.imitation_loss(imitated).item() == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("name", ["ddpg", "sac", "dqn"])
+def test_the_imitation_weight_scales_its_part_of_the_actors_gradient(name, monkeypatch):
+    gradients = []
+    monkeypatch.setattr(
+        Optimizer, "step", lambda self, loss: gradients.append(self.gradients(loss)[0])
+    )
+
+    def actor_gradient(weight):
+        learner, batch = make(name, imitation_weight=weight)
+        learner.update(batch._replace(imitated=imitated_rows(batch, filtered=False)))
+        return gradients[-1]
+
+    none, once, thrice = map(actor_gradient, (0, 1, 3))
+    assert (once - none).abs().max() > 0.01
+    torch.testing.assert_close(thrice - none, 3 * (once - none))

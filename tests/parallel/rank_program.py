@@ -73,6 +73,16 @@ seen = {
     "ddpg": state_after("toys:Point-v0", UNEVEN),
     "sac": state_after("toys:Point-v0", UNEVEN | {"learner.name": "sac"}),
     "dqn": state_after("toys:Sliders-v0", {"curriculum.self_evaluation_share": 0.5}),
+    "tutored": state_after(
+        "playroom-tutor",
+        {
+            "self_imitation.share": 0.1,
+            "tutor.interval": 100,
+            "env.max_episode_steps": 30,
+            "train.environments": 4,
+            "train.updates_per_step": 0.5,
+        },
+    ),
     "first_observations": first_observations(),
     "threads": one_rank_finishes_late(),
 }

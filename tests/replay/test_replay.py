@@ -10,6 +10,7 @@ from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.goals.spec import TaskSpec
 from goalrl.goals.tasks import TaskSet
 from goalrl.replay.replay import Replay, ReplayConfig
+from goalrl.replay.returns import Returns
 from goalrl.replay.usefulness import useful_steps
 
 ONLY_TASK = np.ones(1)
@@ -23,7 +24,7 @@ def make_spec(*masks):
 
 def make_replay(spec=None, capacity=1000, keep_met=1, **sources):
     config = ReplayConfig(capacity=capacity, keep_met=keep_met, relabel={"future": 0} | sources)
-    return Replay(config, spec or make_spec((0, 1)), 0.9, np.random.default_rng(0))
+    return Replay(config, spec or make_spec((0, 1)), Returns(0.9, True), np.random.default_rng(0))
 
 
 def episode(number, length):
@@ -141,3 +142,22 @@ def test_replay_for_a_task_draws_its_useful_steps_from_other_tasks_episodes():
     assert sample.tasks.mean() == pytest.approx(0.75, abs=0.03)
     assert set(sample.state.observation[sample.tasks == 1, 0]) == {1}
     assert set(sample.state.observation[sample.tasks == 0, 0]) == {0, 1}
+
+
+@pytest.mark.parametrize(("keep_stray", "share"), [(1, 0.5), (0.25, 0.2), (0, 0)])
+def test_samples_far_outside_all_starts_and_goals_are_mostly_drawn_again(keep_stray, share):
+    config = ReplayConfig(keep_met=1, keep_stray=keep_stray, relabel={"future": 0})
+    replay = Replay(config, make_spec((0, 1)), Returns(0.9, True), np.random.default_rng(0))
+    # Starts and goals span [0, 8] x [-1, 0]. With the margin of 4, steps 5 to 9 have strayed.
+    for number in (0, 8):
+        replay.add(episode(number, 10))
+    strayed = replay.sample(8000, ONLY_TASK).state.achieved[:, 1] > 4
+    assert strayed.mean() == pytest.approx(share, abs=0.02)
+
+
+def test_a_hindsight_goal_that_has_strayed_is_drawn_again_too():
+    config = ReplayConfig(keep_met=1, keep_stray=0, relabel={"future": 1})
+    replay = Replay(config, make_spec((0, 1)), Returns(0.9, True), np.random.default_rng(0))
+    for number in (0, 8):
+        replay.add(episode(number, 10))
+    assert set(replay.sample(2000, ONLY_TASK).state.desired[:, 1]) == {1, 2, 3, 4}

@@ -50,5 +50,5 @@ def test_replay_follows_the_curriculum_too():
         trainer.step()
     trainer.components.curriculum.record(1, False)
     trainer.components.curriculum.record(1, True)
-    codes = np.concatenate([batch.features[:, -3:] for batch in trainer.sample(50)])
+    codes = np.concatenate([batch.features[:, -3:] for batch in trainer.batches.mixed(50)])
     assert codes.mean(axis=0) == pytest.approx([0.4 / 3, 0.4 / 3 + 0.6, 0.4 / 3], abs=0.03)

@@ -1,0 +1,98 @@
+"""Measure the experts: python experiments/experts.py scripted|RECIPE [--seeds 0 1 2]
+
+Each run adds its line to results/experts.jsonl. `python experiments/experts.py table` prints them.
+"""
+
+import argparse
+import tempfile
+from itertools import groupby
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+
+import goalrl
+from goalrl.core.seeding import Stream
+from goalrl.goals.making import EnvConfig, make_gymnasium
+from goalrl.imitation.performing import perform
+from goalrl.training.evaluation import evaluation_seeds
+from goalrl.training.versions import package_versions
+from goalrl_envs.experts import SCRIPTED_IDS, scripted_expert
+from protocol import FINAL_EPISODES
+from result_files import RESULTS, add_run, read_runs, spread
+
+
+def measure_scripts():
+    seeds = evaluation_seeds(0, Stream.FINAL_EPISODES, FINAL_EPISODES)
+    for name in SCRIPTED_IDS:
+        environment = make_gymnasium(EnvConfig(id=name), training=False)
+        expert = scripted_expert(environment)
+        for task in expert.tasks or [None]:
+            options = task and {"task": task}
+            episodes = (perform(environment, expert.act, seed, options) for seed in seeds)
+            success = fmean(episode.successes[-1] for episode in episodes)
+            yield {"env": name, "task": task or "", "success": success}
+
+
+def measure_recipe(recipe, seed):
+    config = goalrl.load_config(recipe, {"train.seed": seed}, expert=True)
+    with tempfile.TemporaryDirectory() as folder:
+        result = goalrl.train(config, folder)
+    final = goalrl.evaluate(result.policy, episodes=FINAL_EPISODES, seed=seed)
+    figures = {
+        "recipe": recipe,
+        "seed": seed,
+        "threshold": config.train.until_return,
+        "reached": result.reached,
+        "steps": result.env_steps,
+        "final_return": round(final.mean_return, 3),
+        "versions": package_versions(config.env),
+    }
+    if recipe == "pusher":
+        figures["goal_distances"] = pusher_distances(result.policy, seed)
+    return figures
+
+
+def pusher_distances(policy, seed):
+    """Quartiles of how far the cylinder ends from its goal, in the table's plane."""
+    environment = make_gymnasium(policy.env_config, training=False)
+    seeds = evaluation_seeds(seed, Stream.FINAL_EPISODES, FINAL_EPISODES)
+    ends = np.array(
+        [perform(environment, policy, one, None).observations["observations"][-1] for one in seeds]
+    )
+    distances = np.linalg.norm(ends[:, 17:19] - ends[:, 20:22], axis=1)
+    return np.quantile(distances, [0.25, 0.5, 0.75]).round(3).tolist()
+
+
+def table_rows():
+    for recipe, group in groupby(read_runs(RESULTS / "experts.jsonl"), lambda run: run["recipe"]):
+        runs = list(group)
+        cells = [
+            f"`{recipe}`",
+            f"{runs[0]['threshold']:g}",
+            f"{sum(run['reached'] for run in runs)} of {len(runs)}",
+            spread([run["steps"] for run in runs], ",.0f"),
+            spread([run["final_return"] for run in runs], ".4g", " to "),
+        ]
+        yield f"| {' | '.join(cells)} |"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name")
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
+    parser.add_argument("--results", type=Path, default=RESULTS)
+    arguments = parser.parse_args()
+    if arguments.name == "table":
+        print("\n".join(table_rows()))
+    elif arguments.name == "scripted":
+        for figures in measure_scripts():
+            add_run(arguments.results / "scripted-experts.jsonl", figures, ("env", "task"))
+    else:
+        for seed in arguments.seeds:
+            figures = measure_recipe(arguments.name, seed)
+            add_run(arguments.results / "experts.jsonl", figures, ("recipe", "seed"))
+
+
+if __name__ == "__main__":
+    main()

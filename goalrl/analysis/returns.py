@@ -1,0 +1,38 @@
+"""An expert's learning curve."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+
+def plot_returns(run: Path, title: str, threshold: float | None) -> Figure:
+    """The mean return of each evaluation, with one deviation over its episodes to either side."""
+    lines = (run / "metrics.jsonl").read_text(encoding="utf-8").splitlines()
+    keys = ("env_steps", "eval/mean_return", "eval/return_deviation")
+    steps, means, deviations = np.array(
+        [[json.loads(line)[key] for key in keys] for line in lines]
+    ).T
+    figure = Figure(figsize=(6, 4), layout="constrained")
+    axes = figure.subplots()
+    # Bars rather than a band, which a single evaluation could not show.
+    axes.errorbar(
+        steps,
+        means,
+        deviations,
+        marker="o",
+        markersize=3,
+        elinewidth=0.8,
+        capsize=2,
+        label="mean ± standard deviation",
+    )
+    if threshold is not None:
+        axes.axhline(threshold, color="gray", linestyle="--", label=f"threshold {threshold:g}")
+    axes.set_title(title, parse_math=False)
+    axes.set(xlabel="environment steps", ylabel="return")
+    axes.set_xlim(left=0)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.legend()
+    return figure

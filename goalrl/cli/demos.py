@@ -1,0 +1,95 @@
+"""`goalrl demos`."""
+
+import json
+import sys
+from contextlib import closing
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+import goalrl
+from goalrl.cli import options
+from goalrl.cli.output import counting_display
+from goalrl.core.errors import InputError
+from goalrl.core.signals import STOPPED_AND_SAVED, stop_requests
+from goalrl.parallel.launcher import launched_as
+
+
+def record(
+    env: Annotated[str, Argument(help="A Gymnasium id, or a recipe or TOML file that names one.")],
+    expert: Annotated[str, Option(metavar="scripted|DIR", help="The script, or a run folder.")],
+    episodes: Annotated[int, Option(min=1, help="How many episodes to keep.")],
+    out: Annotated[
+        str, Option(metavar="DATASET", help="A new folder, or a Minari id such as pick/expert-v0.")
+    ],
+    task: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Only this task. Several take turns.")
+    ] = None,
+    seed: Annotated[int, Option(min=0, help="Chooses the episodes and the noise.")] = 0,
+    noise: Annotated[
+        float, Option(help="The deviation for actions in [-1, 1], or a share of discrete ones.")
+    ] = 0.0,
+    successful_only: Annotated[
+        bool, Option("--successful-only", help="Keep only episodes that end in success.")
+    ] = False,
+    frames: Annotated[bool, Option("--frames", help="Store a rendered image per step.")] = False,
+    frame_width: Annotated[
+        int | None, Option(min=1, metavar="PIXELS", help="Store frames, scaled to this width.")
+    ] = None,
+    best: Annotated[bool, Option("--best", help="The run's best policy, not its latest.")] = False,
+    settings: options.Settings = None,
+) -> None:
+    """Record an expert's episodes as a Minari dataset."""
+    from goalrl.training.demonstrating import Plan, Recorder
+    from goalrl.training.loading import load_env_config
+
+    if launched_as()[1] > 1:
+        raise InputError("recording is one process's job. Run it without mpirun.")
+    policy = None if expert == "scripted" else goalrl.load_policy(expert, best=best)
+    overrides = dict(map(options.parse_setting, settings or []))
+    config = load_env_config(env, overrides, policy.env_config if policy else None)
+    frames = frames or frame_width is not None
+    plan = Plan(episodes, task or (), seed, noise, successful_only, frames, frame_width)
+    recorder = Recorder(config, policy, plan, out)
+    with (
+        stop_requests() as stop,
+        counting_display(episodes, "episodes") as count,
+        closing(recorder.record()) as attempts,
+    ):
+        for _ in attempts:
+            count(recorder.kept)
+            if stop.is_set():
+                break
+    place = f", in {recorder.writer.folder}" if recorder.kept else ""
+    print(f"recorded {recorder.kept} episodes of {recorder.attempts} tried{place}")
+    if recorder.kept < episodes:
+        print("stopped early by a signal", file=sys.stderr)
+        raise Exit(STOPPED_AND_SAVED)
+
+
+def show(
+    dataset: Annotated[str, Argument(help="A Minari dataset's id or folder, or an .npz file.")],
+    as_json: options.AsJson = False,
+) -> None:
+    """Check a dataset, and print its counts, success, returns and spaces."""
+    from goalrl.imitation.summary import summarize_dataset
+
+    summary = summarize_dataset(dataset)
+    if as_json:
+        print(json.dumps(asdict(summary)))
+        return
+    success, mean = summary.success_rate, summary.mean_return
+    rows = [
+        ("episodes", f"{summary.episodes:,}"),
+        ("steps", f"{summary.steps:,} ({summary.shortest} to {summary.longest} an episode)"),
+        ("success rate", "not recorded" if success is None else f"{success:.3f}"),
+        (
+            "mean return",
+            "not recorded" if mean is None else f"{mean:.2f} ± {summary.return_deviation:.2f}",
+        ),
+        *summary.spaces.items(),
+    ]
+    width = max(len(name) for name, _ in rows)
+    for name, value in rows:
+        print(f"{name:{width}}  {value}")

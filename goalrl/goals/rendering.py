@@ -1,0 +1,50 @@
+"""Images from an environment, with or without a display."""
+
+import os
+import sys
+from contextlib import suppress
+from ctypes.util import find_library
+from importlib import import_module
+from typing import Any
+
+import gymnasium
+import numpy as np
+from PIL import Image
+
+from goalrl.core.data import Array
+from goalrl.core.errors import InputError
+
+
+class Camera:
+    """For an environment made with render_mode="rgb_array". Close it after the environment."""
+
+    def __init__(self, environment: gymnasium.Env[Any, Any], width: int | None) -> None:
+        self._environment = environment
+        self._width = width
+        # Left to itself, Gymnasium settles on a window even where none can open.
+        if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
+            os.environ.setdefault("MUJOCO_GL", "osmesa" if find_library("OSMesa") else "egl")
+            # PyOpenGL keeps the stack that first imports it alive, and a renderer on it would
+            # outlive `close`. If the import fails, only a MuJoCo frame will mind.
+            with suppress(Exception):
+                import_module(f"mujoco.{os.environ['MUJOCO_GL']}")
+
+    def frame(self) -> Array:
+        try:
+            frame = np.asarray(self._environment.render())
+        except Exception as error:  # Each OpenGL backend fails in its own way.
+            raise InputError(
+                f"cannot render: {error}. Without a display, MuJoCo needs OSMesa (Debian's "
+                "libosmesa6) or EGL."
+            ) from error
+        if frame.ndim != 3:
+            raise InputError("the environment renders no 'rgb_array' images.")
+        if self._width is None:
+            return frame
+        height = max(round(self._width * frame.shape[0] / frame.shape[1]), 1)
+        return np.asarray(Image.fromarray(frame).resize((self._width, height)))
+
+    def close(self) -> None:
+        # Gymnasium's renderer prints a traceback if it lives until the interpreter shuts down.
+        if hasattr(inner := self._environment.unwrapped, "mujoco_renderer"):
+            inner.mujoco_renderer = None

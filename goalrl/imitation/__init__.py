@@ -1,0 +1,1 @@
+"""Demonstrations: recording, storing and checking them, and choosing what to imitate."""

@@ -1,0 +1,118 @@
+"""From logged demonstrations to the episodes that replay stores."""
+
+import numpy as np
+from gymnasium import spaces
+
+from goalrl.core.data import Array, Episode, Info, State
+from goalrl.core.errors import InputError
+from goalrl.goals.environment import GoalEnvironment
+from goalrl.goals.spec import TaskSpec
+from goalrl.imitation.checks import info_fault
+from goalrl.imitation.datasets import checked_episodes, reading
+from goalrl.imitation.demonstration import Demonstration, Spaces, assemble, fields
+from goalrl.rollout.policy import stack_states
+from goalrl.rollout.recording import ending_of
+
+_PROBE_STEPS = 10
+
+
+class Converter:
+    """Probes the environment with a few steps, so give it one that is not mid-episode."""
+
+    def __init__(self, environment: GoalEnvironment, spec: TaskSpec) -> None:
+        self._interface = interface = environment.interface
+        self._spec = spec
+        self._has_goals = interface.goal_space is not None
+        configs = interface.tasks.configs
+        own = [task for task, config in enumerate(configs) if config.parts is None]
+        # A log may come from a dense twin of the environment, or from a robot that pays otherwise.
+        # So its rewards count only where they hold what compute_reward cannot give.
+        logged = own and (not self._has_goals or _pays_extra(environment, own[0]))
+        self._paid_task = own[0] if logged else None
+
+    def read(self, name: str, needs_rewards: bool) -> list[Episode]:
+        wanted = Spaces(self._interface.observation_space, self._interface.actions.space)
+        episodes = []
+        with reading(name) as dataset:
+            for index, demonstration in enumerate(checked_episodes(dataset, wanted)):
+                if fault := info_fault(demonstration, self._spec.info_keys):
+                    raise InputError(f"episode {index}: {fault}")
+                if demonstration.rewards is None and needs_rewards and self._paid_task is not None:
+                    raise InputError(
+                        "'rewards' is missing, and this environment's cannot be worked out from "
+                        "goals. Add it, or set demos.cloning_only = true."
+                    )
+                episodes.append(self.convert(demonstration))
+        return episodes
+
+    def convert(self, demonstration: Demonstration) -> Episode:
+        """The demonstrator's intention is unknown, so the episode's `task` means nothing."""
+        steps, tasks = len(demonstration), self._interface.tasks
+        observations, achieved, desired = self._states(demonstration)
+        # The log has no goals for observed entries. Where they ended up will do.
+        observed = self._interface.environment_goal_size
+        desired[:, observed:] = achieved[-1, observed:]
+        info = {key: demonstration.step_info(key).astype(float) for key in self._spec.info_keys}
+        extra_rewards = np.zeros(steps)
+        task = int(tasks.practiced.argmax()) if self._paid_task is None else self._paid_task
+        rewards = self._spec.evaluate(achieved[1:], desired[:-1], np.full(steps, task), info).reward
+        if self._paid_task is not None and demonstration.rewards is not None:
+            extra_rewards = demonstration.rewards - rewards
+        successes = demonstration.successes
+        met = met_tasks(self._spec, achieved[-1], desired[-2], _row(info, -1)) & tasks.practiced
+        return Episode(
+            task=task,
+            observations=observations,
+            achieved=achieved,
+            desired=desired[:-1],
+            actions=self._interface.actions.from_environment(demonstration.actions),
+            rewards=rewards + extra_rewards,
+            extra_rewards=extra_rewards,
+            successes=successes,
+            info=info,
+            terminated=demonstration.terminated,
+            ending=ending_of(demonstration.terminated, successes[-1], self._has_goals, met.any()),
+        )
+
+    def _states(self, demonstration: Demonstration) -> State:
+        space, rows = self._interface.observation_space, len(demonstration) + 1
+        columns = {
+            name: _as_in(leaf, demonstration.observations[name])
+            for name, leaf in fields(space).items()
+        }
+        steps = ({name: values[row] for name, values in columns.items()} for row in range(rows))
+        return stack_states([self._interface.read(assemble(space, step)) for step in steps])
+
+
+def achieved_tasks(episode: Episode, spec: TaskSpec) -> Array:
+    """The tasks whose goal is unmet at the episode's start and met at its end."""
+    before = met_tasks(spec, episode.achieved[0], episode.desired[0], _row(episode.info, 0))
+    after = met_tasks(spec, episode.achieved[-1], episode.desired[-1], _row(episode.info, -1))
+    achieved: Array = after & ~before
+    return achieved
+
+
+def met_tasks(spec: TaskSpec, achieved: Array, desired: Array, info: Info) -> Array:
+    tasks = np.arange(len(spec.masks))
+    achieved, desired = (np.tile(goal, (len(tasks), 1)) for goal in (achieved, desired))
+    info = {key: np.stack([value] * len(tasks)) for key, value in info.items()}
+    return spec.evaluate(achieved, spec.task_goals(achieved, desired, tasks), tasks, info).success
+
+
+def _row(info: Info, row: int) -> Info:
+    return {key: values[row] for key, values in info.items()}
+
+
+def _as_in(space: spaces.Space[object], values: Array) -> Array:
+    return values.astype(space.dtype).reshape(len(values), *(space.shape or ()))
+
+
+def _pays_extra(environment: GoalEnvironment, task: int) -> bool:
+    environment.reset(seed=0, task=task)
+    for action in environment.interface.actions.uniform(np.random.default_rng(0), _PROBE_STEPS):
+        step = environment.step(action)
+        if abs(step.extra_reward) > 1e-6:
+            return True
+        if step.terminated or step.truncated:
+            environment.reset(seed=1, task=task)
+    return False

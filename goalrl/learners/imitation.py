@@ -1,0 +1,42 @@
+"""Imitation terms that learners add to their losses."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+class Imitated(NamedTuple):
+    """The rows of a batch whose actions are to be imitated."""
+
+    features: Tensor
+    actions: Tensor
+    filtered: Tensor | None = None
+    """The rows that count only where their action looks better than the policy's, if any."""
+    returns: Tensor | None = None
+    """Each filtered row's return-to-go under its own goal, for discrete actions."""
+
+
+def cloning_loss(
+    imitated: Imitated, actions: Tensor, critic: Callable[[Tensor, Tensor], Tensor]
+) -> Tensor:
+    """The squared distance to the policy's `actions`, with the Q-filter of Nair et al. 2018."""
+    losses = (actions - imitated.actions).square().sum(dim=1)
+    if imitated.filtered is None:
+        return losses.mean()
+    with torch.no_grad():
+        both = critic(imitated.features.repeat(2, 1), torch.cat([imitated.actions, actions]))
+        shown, own = both.amin(dim=0).chunk(2)
+    return (losses * (~imitated.filtered | (shown > own))).mean()
+
+
+def margin_loss(imitated: Imitated, values: Tensor, margin: float) -> Tensor:
+    """How far the shown action is from leading all `values` by `margin`, with CLIC's filter."""
+    shown = functional.one_hot(imitated.actions, values.shape[1])
+    losses = (values + margin * (1 - shown)).amax(dim=1) - (values * shown).sum(dim=1)
+    if imitated.filtered is None:
+        return losses.mean()
+    assert imitated.returns is not None
+    return (losses * (~imitated.filtered | (imitated.returns > values.amax(dim=1)))).mean()

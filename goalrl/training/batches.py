@@ -1,0 +1,109 @@
+"""From the stores to a learner's minibatches."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from goalrl.core.data import Array, State, Transitions
+from goalrl.core.protocols import Communicator
+from goalrl.imitation.stores import Draw
+from goalrl.learners.base import Batch
+from goalrl.learners.imitation import Imitated
+from goalrl.training.building import Components
+from goalrl.training.config import Config
+
+_NORMALIZER_ROWS = 1024
+
+
+class BatchSource:
+    """Selects, relabels and normalizes many minibatches in one go. All ranks call it together."""
+
+    def __init__(self, config: Config, components: Components, communicator: Communicator) -> None:
+        self._size = config.learner.batch_size
+        self._device = config.train.device
+        self._components = components
+        self._communicator = communicator
+        self._practiced = components.policy.interface.tasks.practiced
+
+    def mixed(self, count: int) -> list[Batch]:
+        """The agent's experience first in each, and then the rows to imitate."""
+        components = self._components
+        draws = components.imitation.draw(
+            count, self._size, components.curriculum, with_returns=components.learner.discrete
+        )
+        rows = count * self._size - sum(len(draw.transitions.tasks) for draw in draws)
+        return self._batches(count, [components.replay.sample(rows, self._probabilities())], draws)
+
+    def demonstrated(self, count: int) -> list[Batch]:
+        """Nothing but demonstrations, unfiltered."""
+        store = self._components.imitation.demonstrations
+        chosen = self._components.curriculum.probabilities(store.stocked)
+        return self._batches(count, [], [Draw(store.sample(count * self._size, chosen), False)])
+
+    def _probabilities(self) -> Array:
+        stocked = self._components.replay.stocked
+        chosen = self._components.curriculum.probabilities(stocked & self._practiced)
+        # Rounding must not leave a probability just below zero.
+        return np.maximum(self._components.relay.replay_probabilities(chosen, stocked), 0)
+
+    def _batches(self, count: int, own: list[Transitions], draws: list[Draw]) -> list[Batch]:
+        sampled = _merge([*own, *(draw.transitions for draw in draws)], count)
+        encoder = self._components.policy.encoder
+        # Fed from samples, the statistics cover relabelled goals too.
+        first_rows = State(*(column[:_NORMALIZER_ROWS] for column in sampled.state))
+        encoder.update(first_rows, sampled.tasks[:_NORMALIZER_ROWS], self._communicator)
+        columns = (
+            encoder(sampled.state, sampled.tasks),
+            torch.from_numpy(sampled.actions),
+            torch.from_numpy(sampled.rewards),
+            torch.from_numpy(sampled.discounts),
+            encoder(sampled.next_state, sampled.tasks),
+        )
+        pieces = (column.to(self._device).split(self._size) for column in columns)
+        batches = [
+            Batch._make((*batch, sampled.value_range, None)) for batch in zip(*pieces, strict=True)
+        ]
+        return self._with_imitated(batches, draws) if draws else batches
+
+    def _with_imitated(self, batches: list[Batch], draws: list[Draw]) -> list[Batch]:
+        count, parts = len(batches), [draw.transitions for draw in draws]
+        sizes = [len(part.tasks) // count for part in parts]
+        filtered = None
+        if any(draw.filtered for draw in draws):
+            marks = np.repeat([draw.filtered for draw in draws], sizes)
+            filtered = torch.from_numpy(marks).to(self._device)
+        returns: Sequence[Tensor | None] = [None] * count
+        if any(part.returns is not None for part in parts):
+            # An unfiltered row's return is never read, so its reward may fill the place.
+            columns = [part.rewards if part.returns is None else part.returns for part in parts]
+            returns = torch.from_numpy(_interleave(columns, count)).to(self._device).chunk(count)
+        rows = slice(-sum(sizes), None)
+        return [
+            batch._replace(
+                imitated=Imitated(batch.features[rows], batch.actions[rows], filtered, own)
+            )
+            for batch, own in zip(batches, returns, strict=True)
+        ]
+
+
+def _merge(parts: list[Transitions], count: int) -> Transitions:
+    if len(parts) == 1:
+        return parts[0]
+    rows = [
+        (*part.state, *part.next_state, part.tasks, part.actions, part.rewards, part.discounts)
+        for part in parts
+    ]
+    merged = [_interleave(columns, count) for columns in zip(*rows, strict=True)]
+    tasks, actions, rewards, discounts = merged[6:]
+    # The stores share one range, which only ever widens.
+    low, high = zip(*(part.value_range for part in parts), strict=True)
+    state, next_state = State(*merged[:3]), State(*merged[3:6])
+    return Transitions(state, next_state, tasks, actions, rewards, discounts, (min(low), max(high)))
+
+
+def _interleave(columns: Sequence[Array], count: int) -> Array:
+    """One column, in which each of `count` minibatches has its share of every one in turn."""
+    shares = [np.split(column, count) for column in columns]
+    return np.concatenate([piece for pieces in zip(*shares, strict=True) for piece in pieces])
