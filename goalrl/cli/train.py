@@ -91,4 +91,4 @@ def _judge_expert(config: Config, result: Result) -> None:
     figure.savefig(result.folder / "returns.png", dpi=150)
     if not result.reached:
         shortfall = describe_shortfall(result.best, config.train)
-        raise TrainingError(f"the budget ended before the threshold: {shortfall}. Raise --steps.")
+        raise TrainingError(f"the budget ended before the threshold: {shortfall}.")

@@ -24,6 +24,8 @@ class TaskSpec:
         self._judged = judged
         self._ends_on_success = ends_on_success
         self.info_keys = own_goal.info_keys if own_goal else []
+        self.dense = own_goal is not None and own_goal.dense
+        """If so, only the environment can say which steps are successes."""
 
     @property
     def masks(self) -> Array:
@@ -51,7 +53,7 @@ class TaskSpec:
             return
         self._ends_on_success |= episode.terminated and episode.ending is Ending.OPEN
         if self._own_goal is not None and self._tasks.configs[episode.task].parts is None:
-            if self._own_goal.dense and episode.terminated and np.isnan(episode.successes[-1]):
+            if self.dense and episode.terminated and np.isnan(episode.successes[-1]):
                 raise InputError(
                     "an episode ended, and with a dense reward goalrl cannot tell success from a "
                     "crash. Make step() set info['is_success'] on every step."

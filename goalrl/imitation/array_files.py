@@ -2,7 +2,7 @@
 
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +13,11 @@ from goalrl.imitation.demonstration import Dataset, Demonstration
 
 _INFOS = "infos/"
 _PER_STEP = ("actions", "rewards", "terminations", "truncations")
+_USUAL_OBSERVATIONS = ("observations", "observation", "achieved_goal", "desired_goal")
 
 
-def open_arrays(path: Path) -> Dataset:
+def open_arrays(path: Path, observed: Collection[str] | None) -> Dataset:
+    """Arrays that are neither in `observed` nor have a meaning of their own are ignored."""
     arrays = _load(path)
     for name in ("actions", "episode_lengths"):
         if name not in arrays:
@@ -33,11 +35,18 @@ def open_arrays(path: Path) -> Dataset:
     if len(lengths) == 0:
         return Dataset(None, lambda: iter(()))
     lengths = lengths.astype(int)
-    # Notes such as a robot's name or a control rate are no part of an episode.
+    if observed is None:
+        states = (lengths.sum() + len(lengths),)
+        alike = [
+            name
+            for name, values in arrays.items()
+            if values.shape[:1] == states and values.dtype.kind in "biuf"
+        ]
+        observed = [*_USUAL_OBSERVATIONS, *alike]
     pieces = {
         name: _split(name, values, lengths)
         for name, values in arrays.items()
-        if values.ndim > 0 or name in _PER_STEP
+        if name in (*_PER_STEP, *observed) or name.startswith(_INFOS)
     }
 
     def episodes() -> Iterator[Demonstration]:
@@ -77,10 +86,11 @@ def _split(name: str, values: Array, lengths: Array) -> list[Array]:
 
 
 def _demonstration(index: int, columns: dict[str, Array]) -> Demonstration:
+    for name in ("terminations", "truncations"):
+        if name in columns and columns[name][:-1].any():
+            raise InputError(f"episode {index}: {name!r} is true before its last step.")
     actions, rewards, terminations, _ = (columns.pop(name, None) for name in _PER_STEP)
     assert actions is not None
-    if terminations is not None and terminations[:-1].any():
-        raise InputError(f"episode {index}: 'terminations' is true before its last step.")
     return Demonstration(
         {name: values for name, values in columns.items() if not name.startswith(_INFOS)},
         actions,

@@ -80,13 +80,26 @@ def fit_fault(demonstration: Demonstration, wanted: Spaces) -> str | None:
     actions, space = demonstration.actions, wanted.actions
     if fault := _shape_fault("actions", actions, space) or _choice_fault("actions", actions, space):
         return fault
-    if isinstance(space, spaces.Box):
-        actions = actions.reshape(len(actions), *space.shape)
-        slack = _ROUNDING * (space.high - space.low)
-        row = _first_row((actions < space.low - slack) | (actions > space.high + slack))
-        if row is not None:
-            return f"'actions' is out of bounds at step {row}: {actions[row]} is not in {space}."
+    if isinstance(space, spaces.Box) and (row := _first_row(_outside(actions, space))) is not None:
+        return f"'actions' is out of bounds at step {row}: {actions[row]} is not in {space}."
     return None
+
+
+def field_out_of_bounds(demonstration: Demonstration, wanted: Spaces) -> str | None:
+    """No fault, since environments themselves often overstep their observation bounds."""
+    for name, space in fields(wanted.observations).items():
+        if (
+            isinstance(space, spaces.Box)
+            and _outside(demonstration.observations[name], space).any()
+        ):
+            return name
+    return None
+
+
+def _outside(values: Array, box: spaces.Box) -> Array:
+    values, slack = values.reshape(len(values), *box.shape), _ROUNDING * (box.high - box.low)
+    marks: Array = (values < box.low - slack) | (values > box.high + slack)
+    return marks
 
 
 def _shape_fault(name: str, values: Array, space: spaces.Space[Any]) -> str | None:

@@ -1,19 +1,22 @@
 """From logged demonstrations to the episodes that replay stores."""
 
+import warnings
+
 import numpy as np
 from gymnasium import spaces
 
-from goalrl.core.data import Array, Episode, Info, State
+from goalrl.core.data import Array, Episode, Info, Outcome, State
 from goalrl.core.errors import InputError
 from goalrl.goals.environment import GoalEnvironment
 from goalrl.goals.spec import TaskSpec
-from goalrl.imitation.checks import info_fault
+from goalrl.imitation.checks import field_out_of_bounds, info_fault
 from goalrl.imitation.datasets import checked_episodes, reading
-from goalrl.imitation.demonstration import Demonstration, Spaces, assemble, fields
+from goalrl.imitation.demonstration import Demonstration, Spaces, assemble, fields, origin_of
 from goalrl.rollout.policy import stack_states
 from goalrl.rollout.recording import ending_of
 
 _PROBE_STEPS = 10
+_PRECISION = 1e-6
 
 
 class Converter:
@@ -25,24 +28,29 @@ class Converter:
         self._has_goals = interface.goal_space is not None
         configs = interface.tasks.configs
         own = [task for task, config in enumerate(configs) if config.parts is None]
-        # A log may come from a dense twin of the environment, or from a robot that pays otherwise.
-        # So its rewards count only where they hold what compute_reward cannot give.
-        logged = own and (not self._has_goals or _pays_extra(environment, own[0]))
-        self._paid_task = own[0] if logged else None
+        self._own_task = own[0] if own else None
+        self._always_extra = bool(own) and (not self._has_goals or _pays_extra(environment, own[0]))
+        self._origin = origin_of(environment.gymnasium.spec)
 
     def read(self, name: str, needs_rewards: bool) -> list[Episode]:
         wanted = Spaces(self._interface.observation_space, self._interface.actions.space)
         episodes = []
-        with reading(name) as dataset:
+        with reading(name, fields(wanted.observations)) as dataset:
             for index, demonstration in enumerate(checked_episodes(dataset, wanted)):
                 if fault := info_fault(demonstration, self._spec.info_keys):
                     raise InputError(f"episode {index}: {fault}")
-                if demonstration.rewards is None and needs_rewards and self._paid_task is not None:
+                if demonstration.rewards is None and needs_rewards and self._always_extra:
                     raise InputError(
                         "'rewards' is missing, and this environment's cannot be worked out from "
                         "goals. Add it, or set demos.cloning_only = true."
                     )
                 episodes.append(self.convert(demonstration))
+                if field := field_out_of_bounds(demonstration, wanted):
+                    message = f"{name}: {field!r} leaves the environment's bounds. Check its units."
+                    warnings.warn(message, stacklevel=1)
+        if dataset.origin and self._origin and dataset.origin != self._origin:
+            message = f"{name} was recorded on {dataset.origin}, and this is {self._origin}."
+            warnings.warn(message, stacklevel=1)
         return episodes
 
     def convert(self, demonstration: Demonstration) -> Episode:
@@ -53,26 +61,38 @@ class Converter:
         observed = self._interface.environment_goal_size
         desired[:, observed:] = achieved[-1, observed:]
         info = {key: demonstration.step_info(key).astype(float) for key in self._spec.info_keys}
-        extra_rewards = np.zeros(steps)
-        task = int(tasks.practiced.argmax()) if self._paid_task is None else self._paid_task
-        rewards = self._spec.evaluate(achieved[1:], desired[:-1], np.full(steps, task), info).reward
-        if self._paid_task is not None and demonstration.rewards is not None:
-            extra_rewards = demonstration.rewards - rewards
+        task = int(tasks.practiced.argmax()) if self._own_task is None else self._own_task
+        outcome = self._spec.evaluate(achieved[1:], desired[:-1], np.full(steps, task), info)
+        extra_rewards = self._extra_rewards(demonstration.rewards, outcome)
         successes = demonstration.successes
         met = met_tasks(self._spec, achieved[-1], desired[-2], _row(info, -1)) & tasks.practiced
+        # A dense reward cannot tell a crash, so an unexplained end is not punished as one.
+        goal_met = met.any() or self._spec.dense
         return Episode(
             task=task,
             observations=observations,
             achieved=achieved,
             desired=desired[:-1],
             actions=self._interface.actions.from_environment(demonstration.actions),
-            rewards=rewards + extra_rewards,
+            rewards=outcome.reward + extra_rewards,
             extra_rewards=extra_rewards,
             successes=successes,
             info=info,
             terminated=demonstration.terminated,
-            ending=ending_of(demonstration.terminated, successes[-1], self._has_goals, met.any()),
+            ending=ending_of(demonstration.terminated, successes[-1], self._has_goals, goal_met),
         )
+
+    def _extra_rewards(self, logged: Array | None, outcome: Outcome) -> Array:
+        """A log may come from a dense twin of the environment, or a robot that pays otherwise.
+
+        Its rewards are on this environment's scale if they ever agree short of the goal. Where
+        every step pays a term of its own, they never can, and are taken on trust.
+        """
+        if logged is not None and self._own_task is not None:
+            extra: Array = logged - outcome.reward
+            if self._always_extra or (np.abs(extra[~outcome.success]) < _PRECISION).any():
+                return extra
+        return np.zeros(len(outcome.reward))
 
     def _states(self, demonstration: Demonstration) -> State:
         space, rows = self._interface.observation_space, len(demonstration) + 1
@@ -111,7 +131,7 @@ def _pays_extra(environment: GoalEnvironment, task: int) -> bool:
     environment.reset(seed=0, task=task)
     for action in environment.interface.actions.uniform(np.random.default_rng(0), _PROBE_STEPS):
         step = environment.step(action)
-        if abs(step.extra_reward) > 1e-6:
+        if abs(step.extra_reward) > _PRECISION:
             return True
         if step.terminated or step.truncated:
             environment.reset(seed=1, task=task)

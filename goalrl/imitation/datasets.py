@@ -1,6 +1,6 @@
 """From a dataset's name to checked demonstrations."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -28,13 +28,13 @@ def locate(name: str) -> Path:
 
 
 @contextmanager
-def reading(name: str) -> Iterator[Dataset]:
+def reading(name: str, observed: Collection[str] | None = None) -> Iterator[Dataset]:
     """Any input error within the block is said to be this dataset's."""
     from goalrl.imitation.minari_files import open_minari
 
     path = locate(name)
     try:
-        yield open_minari(path) if path.is_dir() else open_arrays(path)
+        yield open_minari(path) if path.is_dir() else open_arrays(path, observed)
     except InputError as error:
         raise InputError(f"{name}: {error}") from error
 

@@ -1,11 +1,13 @@
 """Episodes as they were logged, in the environment's own units."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 
 from goalrl.core.data import Array
 from goalrl.goals.environment import SUCCESS_KEYS
@@ -52,6 +54,15 @@ class Dataset(NamedTuple):
     """None for plain arrays."""
     episodes: Callable[[], Iterator[Demonstration]]
     """Reads one at a time, since frames are large."""
+    origin: str | None = None
+
+
+def origin_of(spec: EnvSpec | None) -> str | None:
+    """An environment's id and options in words, alike before and after a stay in JSON."""
+    if spec is None:
+        return None
+    options = {key: value for key, value in spec.kwargs.items() if key != "render_mode"}
+    return f"{spec.id} with {json.dumps(options, sort_keys=True, default=str)}"
 
 
 def fields(tree: Any, path: str = "") -> dict[str, Any]:

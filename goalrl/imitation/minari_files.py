@@ -1,6 +1,8 @@
 """Demonstrations as Minari datasets. No environment is built to read or write one."""
 
+import json
 import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,10 +15,18 @@ from minari.dataset.minari_storage import MinariStorage
 from minari.namespace import create_namespace, list_local_namespaces
 from minari.storage import get_dataset_path
 
-from goalrl.core.errors import InputError
-from goalrl.imitation.demonstration import Dataset, Demonstration, Spaces, assemble, fields
+from goalrl.core.errors import InputError, TrainingError
+from goalrl.imitation.demonstration import (
+    Dataset,
+    Demonstration,
+    Spaces,
+    assemble,
+    fields,
+    origin_of,
+)
 
 _ID = re.compile(r"([\w-]{2,}/)*[\w-]+-v\d+")
+_SPARE_BYTES = 2**20
 # What Minari, h5py and json raise on a damaged file.
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, AssertionError, RuntimeError)
 
@@ -37,6 +47,8 @@ def open_minari(folder: Path) -> Dataset:
         # Without them Minari would build the environment, and so run code that the file names.
         storage = None if missing else MinariStorage.read(data)
         count = int(metadata["total_episodes"])
+        made = json.loads(metadata.get("env_spec") or "null")
+        origin = made and origin_of(EnvSpec(made["id"], kwargs=made["kwargs"]))
     except ImportError as error:
         raise InputError(str(error)) from error
     except _DAMAGE as error:
@@ -53,7 +65,7 @@ def open_minari(folder: Path) -> Dataset:
                 raise InputError(f"episode {index} is cut off or damaged: {error}.") from error
             yield demonstration
 
-    return Dataset(Spaces(storage.observation_space, storage.action_space), episodes)
+    return Dataset(Spaces(storage.observation_space, storage.action_space), episodes, origin)
 
 
 def _demonstration(episode: dict[str, Any]) -> Demonstration:
@@ -71,13 +83,18 @@ class MinariWriter:
     """Writes each episode as it comes, and nothing at all before the first."""
 
     def __init__(self, name: str, spaces: Spaces, spec: EnvSpec | None, description: str) -> None:
+        path = Path(name).expanduser()
+        # demos/pick-v0 has the form of an id, but means a folder where there is a ./demos.
+        stored = (
+            None if len(path.parts) > 1 and Path(path.parts[0]).is_dir() else folder_of_id(name)
+        )
         # Minari can write only to an absolute path.
-        self.folder = (folder_of_id(name) or Path(name).expanduser()).resolve()
+        self.folder = (stored or path).resolve()
         if self.folder.suffix == ".npz":
             raise InputError(f"{name}: recordings are Minari datasets. Name a folder or an id.")
         if self.folder.exists() and (self.folder.is_file() or any(self.folder.iterdir())):
             raise InputError(f"{self.folder} already exists. Choose a new name for the dataset.")
-        self._id = name if folder_of_id(name) else _id_for(self.folder.name)
+        self._id = name if stored else _id_for(self.folder.name)
         self._spaces = spaces
         self._spec = spec
         self._description = description
@@ -97,7 +114,19 @@ class MinariWriter:
             infos=demonstration.infos,
         )
         self._storage = self._storage or self._create()
-        self._storage.update_episodes([episode])
+        arrays = (*demonstration.observations.values(), *demonstration.infos.values())
+        try:
+            # HDF5 may lose more than the last episode to a full disk, so it never meets one.
+            if shutil.disk_usage(self.folder).free < _SPARE_BYTES + 2 * sum(
+                a.nbytes for a in arrays
+            ):
+                raise OSError("the disk is full")
+            self._storage.update_episodes([episode])
+        except (OSError, RuntimeError) as error:
+            kept = self._storage.total_episodes
+            raise TrainingError(
+                f"cannot write to {self.folder}, which keeps {kept} episodes: {error}"
+            ) from error
 
     def _create(self) -> MinariStorage:
         namespace = self._id.rpartition("/")[0]

@@ -73,4 +73,7 @@ def _columns(infos: list[dict[str, Array]]) -> dict[str, Array]:
         rows = [info.get(key, np.zeros_like(example)) for info in infos]
         if all(row.shape == example.shape for row in rows):
             columns[key] = np.array(rows)
+    # To HDF5 a slash means a group, so "reward/distance" cannot stand beside "reward".
+    for key in [key for key in columns if any(key.startswith(f"{other}/") for other in columns)]:
+        columns[key.replace("/", "_")] = columns.pop(key)
     return columns

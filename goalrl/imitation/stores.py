@@ -1,14 +1,16 @@
 """The episodes to imitate: demonstrations, and the agent's own successes."""
 
+import warnings
 from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from goalrl.core.data import Array, Episode, Transitions
+from goalrl.core.data import Episode, Transitions
 from goalrl.core.protocols import Curriculum
-from goalrl.core.settings import Settings
+from goalrl.core.settings import Settings, Share
 from goalrl.goals.spec import TaskSpec
+from goalrl.goals.tasks import TaskSet
 from goalrl.imitation.conversion import achieved_tasks
 from goalrl.replay.relabeling import RelabelConfig
 from goalrl.replay.replay import Replay, ReplayConfig
@@ -17,11 +19,15 @@ from goalrl.replay.returns import Returns
 BatchShare = Annotated[float, Field(ge=0, lt=1)]
 
 
+class DemosRelabelConfig(RelabelConfig):
+    future: Share = 0.5
+
+
 class DemosConfig(Settings):
     dataset: str | None = None
     share: BatchShare = 0.25
     filter: bool = False
-    relabel: RelabelConfig = RelabelConfig(future=0.5)
+    relabel: DemosRelabelConfig = DemosRelabelConfig()
     cloning_updates: NonNegativeInt = 5000
     cloning_only: bool = False
 
@@ -51,25 +57,26 @@ class ImitationStores:
         own: SelfImitationConfig,
         replay: ReplayConfig,
         spec: TaskSpec,
-        practiced: Array,
+        tasks: TaskSet,
         returns: Returns,
         random: np.random.Generator,
     ) -> None:
         self._demos = demos
         self._own = own
         self._spec = spec
-        self._practiced = practiced
+        self._practiced = tasks.practiced
+        self._one_task = sum(task.toward is None for task in tasks.configs) <= 1
         growing = replay.model_copy(update={"relabel": demos.relabel, "capacity": 1})
         self.demonstrations = Replay(growing, spec, returns, random)
         ring = replay.model_copy(update={"capacity": own.capacity})
         self.successes = Replay(ring, spec, returns, random)
-        self.imitated = np.zeros(len(practiced), int)
+        self.imitated = np.zeros(len(tasks), int)
         """How many rows of demonstrations each task has had."""
 
     def add_demonstration(self, episode: Episode) -> None:
         tasks = self._practiced
         # With one task the intention is plain, and failures teach too. So do they without a goal.
-        if tasks.sum() > 1:
+        if not self._one_task:
             tasks = tasks & (achieved_tasks(episode, self._spec) | ~self._spec.masks.any(axis=1))
         if tasks.any():
             self.demonstrations.store.grow(len(episode) + 1)
@@ -77,6 +84,10 @@ class ImitationStores:
 
     def add_own(self, episode: Episode) -> None:
         if self._own.share:
+            if not self._spec.masks.any() and np.isnan(episode.successes).all():
+                warnings.warn(
+                    "self-imitation needs goals or a success key, and finds neither.", stacklevel=1
+                )
             tasks = achieved_tasks(episode, self._spec)
             tasks[episode.task] |= episode.successes[-1] > 0
             if (tasks := tasks & self._practiced).any():

@@ -42,8 +42,7 @@ class Collector:
         self._random = random
         self._generator = torch.Generator().manual_seed(draw_seed(random))
         self._practiced = policy.interface.tasks.practiced
-        # With one task there is nothing to choose, so competence is not worth any episodes.
-        self._self_evaluation_share = self_evaluation_share if self._practiced.sum() > 1 else 0
+        self._self_evaluation_share = self_evaluation_share
         self._evaluating = np.zeros(len(environments), bool)
         self._recordings = [self._begin(index) for index in range(len(environments))]
 

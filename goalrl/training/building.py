@@ -69,6 +69,8 @@ def build(config: Config, communicator: Communicator) -> Components:
     random = random_stream(seed, Stream.EXPLORATION, rank)
     relay = Relay(config.relay, interface.tasks, random)
     exploration = Exploration(config.exploration, interface.actions, len(environments), random)
+    # With one task there is nothing to choose, so only a mentor makes it worth any episodes.
+    needs_competence = interface.tasks.practiced.sum() > 1 or config.tutor.kind == "mentor"
     collector = Collector(
         environments,
         spec,
@@ -76,7 +78,7 @@ def build(config: Config, communicator: Communicator) -> Components:
         curriculum,
         exploration,
         relay,
-        config.curriculum.self_evaluation_share,
+        config.curriculum.self_evaluation_share if needs_competence else 0,
         random_stream(seed, Stream.TRAINING_EPISODES, rank),
     )
     return Components(
@@ -91,7 +93,7 @@ def build_imitation(
     seed, demos, tasks = config.train.seed, config.demos, environment.interface.tasks
     random = random_stream(seed, Stream.DEMONSTRATIONS, rank)
     stores = ImitationStores(
-        demos, config.self_imitation, config.replay, spec, tasks.practiced, returns, random
+        demos, config.self_imitation, config.replay, spec, tasks, returns, random
     )
     if demos.dataset is not None:
         converter = Converter(environment, spec)

@@ -34,12 +34,10 @@ def environment_defaults(environment: GoalEnvironment) -> dict[str, Any]:
     return {"env": {"max_episode_steps": horizon}, "learner": {"discount": discount}}
 
 
-def expert_defaults(
-    draft: Config, environment: GoalEnvironment, learner_named: bool
-) -> dict[str, Any]:
-    """A target that names its learner is taken to be tuned, and gets only a threshold."""
+def expert_defaults(draft: Config, environment: GoalEnvironment, sac: bool) -> dict[str, Any]:
+    """A threshold and, with `sac`, the settings with which that learner is known to be steady."""
     train = _default_threshold(draft, environment)
-    if learner_named or environment.interface.actions.discrete:
+    if not sac:
         return {"train": train}
     train |= {"base_steps": 1_000_000, "updates_per_step": 1.0}
     # Ten episodes tell a mean return well enough, but not a success rate.

@@ -41,6 +41,7 @@ def load_config(
     `expert` those of `goalrl expert`.
     """
     table, changes = _read_target(os.fspath(target)), _nested(overrides or {})
+    tuned = "name" in _learner_table(table)
     table = _merge(_without_other_learner(table, changes), changes)
 
     for key in table.keys() - Config.model_fields.keys():
@@ -49,11 +50,10 @@ def load_config(
     draft = _validate({key: value for key, value in table.items() if key != "learner"})
     stock = make_gymnasium(draft.env, training=False)
     with closing(GoalEnvironment(stock, draft.parts, draft.tasks)) as environment:
-        named = _learner_table(table).get("name")
-        name = default_learner(environment.interface, expert) if named is None else named
+        name = _learner_table(table).get("name", default_learner(environment.interface, expert))
         layers = [environment_defaults(environment), find_learner(name).defaults]
         if expert:
-            layers.append(expert_defaults(draft, environment, learner_named=named is not None))
+            layers.append(expert_defaults(draft, environment, sac=name == "sac" and not tuned))
         if draft.demos.dataset is not None:
             layers.append(DEMONSTRATION_DEFAULTS)
             # In full, so that a run's config.toml finds it again from any folder.

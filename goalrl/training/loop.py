@@ -94,7 +94,7 @@ def train(
                     )
             if on_progress is not None and communicator.rank == 0:
                 on_progress(progress)
-    if trainer.updates == 0 and communicator.rank == 0:
+    if trainer.updates == _cloning_updates(config) and trainer.env_steps and communicator.rank == 0:
         warnings.warn(
             "the run made no update: it ended within train.warmup_steps or its first episodes.",
             stacklevel=2,
@@ -115,7 +115,7 @@ def _run(
     policy, interval = trainer.components.policy, config.eval.interval
     budget = 0 if config.demos.cloning_only else config.train.budget(communicator.size)
     seeds = evaluation_seeds(config.train.seed, Stream.SELECTION_EPISODES, config.eval.episodes)
-    cloning = config.demos.cloning_updates if config.demos.dataset is not None else 0
+    cloning = _cloning_updates(config)
     seconds, finished = 0.0, False
     while not finished:
         steps_before, start = trainer.env_steps, time.perf_counter()
@@ -133,6 +133,10 @@ def _run(
         if report is not None:
             # Wait here for rank 0's writing, not on the training clock.
             communicator.gather(None)
+
+
+def _cloning_updates(config: Config) -> int:
+    return 0 if config.demos.dataset is None else config.demos.cloning_updates
 
 
 @contextmanager

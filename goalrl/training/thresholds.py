@@ -23,10 +23,13 @@ def good_enough(report: Report, train: TrainConfig) -> bool:
 
 
 def describe_shortfall(best: Report, train: TrainConfig) -> str:
-    return " and ".join(
+    if train.until_success is not None and best.success_rate is None:
+        return "no episode had 'is_success' or 'success' in its info. Use --until-return"
+    shortfall = " and ".join(
         f"the best {name} was {figure:.4g}, against {threshold:g}"
         for name, (figure, threshold) in _against_thresholds(best, train).items()
     )
+    return f"{shortfall}. Raise --steps"
 
 
 def _against_thresholds(report: Report, train: TrainConfig) -> dict[str, tuple[float, float]]:

@@ -65,6 +65,7 @@ def test_eval_reports_per_task(goalrl_command, sliders_run):
         "success_rate_any_step",
         "success_interval",
         "mean_return",
+        "return_deviation",
     }
     assert report.keys() == figures | {"tasks"}
     assert (report["episodes"], list(report["tasks"])) == (12, ["a", "b", "c"])

@@ -1,7 +1,9 @@
 import json
+import shutil
 import signal
 import subprocess
 import time
+from types import SimpleNamespace
 
 import gymnasium
 import minari
@@ -139,3 +141,19 @@ def test_gymnasium_spaces_of_a_recording_are_the_environments(goalrl_command):
     )
     expected = gymnasium.make("goalrl/Playroom-v0", distractors=2).observation_space
     assert minari.MinariDataset("two words/data").spec.observation_space == expected
+
+
+def test_recording_stops_before_the_disk_is_full(goalrl_command, monkeypatch):
+    room = iter([10**9, 10**9, 1000])
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=next(room)))
+    assert (
+        "keeps 2 episodes: the disk is full"
+        in goalrl_command(*PLAYROOM, "--episodes", 5, "--out", "few")[0]
+    )
+    assert summarize_dataset("few").episodes == 2
+
+
+def test_a_name_like_an_id_means_a_folder_inside_one_that_exists(goalrl_command, tmp_path):
+    (tmp_path / "demos").mkdir()
+    goalrl_command(*PLAYROOM, "--episodes", 1, "--out", "demos/room-v1")
+    assert (tmp_path / "demos" / "room-v1" / "data").is_dir()

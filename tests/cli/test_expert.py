@@ -5,6 +5,8 @@ import pytest
 
 import goalrl
 from goalrl.analysis.returns import plot_returns
+from goalrl.core.seeding import Stream
+from goalrl.training.evaluation import Evaluator, evaluation_seeds
 from helpers import GOALRL, SMALL, metric_rows, run, set_flags
 
 POINT = ["expert", "toys:Point-v0", "--out", "run", *set_flags(SMALL)]
@@ -30,7 +32,9 @@ def test_a_missed_threshold_exits_1_with_the_best_figure_and_keeps_that_policy(
     best = max(row["eval/mean_return"] for row in metric_rows(tmp_path / "run"))
     assert f"the best mean return was {best:.4g}, against 1." in code
     assert (tmp_path / "run" / "returns.png").exists()
-    assert goalrl.load_policy(tmp_path / "run", best=True).tasks == ["main"]
+    policy = goalrl.load_policy(tmp_path / "run", best=True)
+    seeds = evaluation_seeds(0, Stream.SELECTION_EPISODES, SMALL["eval.episodes"])
+    assert Evaluator(policy, policy.env_config).run(["main"], seeds).mean_return == best
 
 
 @pytest.mark.xdist_group("ranks")
@@ -47,12 +51,13 @@ def test_two_ranks_give_the_same_exit_codes(tmp_path, threshold, code):
     [
         ("MountainCarContinuous-v0", "sac", [256, 256], {"until_return": 90}),
         ("toys:Point-v0", "sac", [256, 256], {"until_success": 0.9}),
+        ("hopper --set learner.name=sac", "sac", [256, 256], {"until_return": 600}),
         ("hopper", "sac", [256, 256], {"until_return": 600}),
         ("fetch-reach", "ddpg", [64, 64], {"until_success": 0.9}),
     ],
 )
 def test_the_defaults_of_an_expert(goalrl_command, target, learner, sizes, thresholds):
-    config = tomllib.loads(goalrl_command("expert", target, "--dry-run")[1])
+    config = tomllib.loads(goalrl_command("expert", *target.split(), "--dry-run")[1])
     assert (config["learner"]["name"], config["learner"]["hidden_sizes"]) == (learner, sizes)
     assert {key: value for key, value in config["train"].items() if "until" in key} == thresholds
 

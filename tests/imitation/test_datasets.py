@@ -189,3 +189,37 @@ def test_a_name_that_is_both_a_folder_and_an_id_is_refused(minari_root, tmp_path
     with pytest.raises(goalrl.InputError, match="could be"):
         summarize_dataset("collected-v0")
     assert summarize_dataset("./collected-v0").episodes == 2
+
+
+def test_arrays_that_the_environment_does_not_observe_are_ignored(tmp_path):
+    arrays = as_arrays(performed("toys:Point-v0", point_expert, 2))
+    extras = {"stamps": np.zeros(30, "datetime64[s]"), "dones": np.zeros(30), "joints": ["a", "b"]}
+    np.savez(tmp_path / "log.npz", rate=50, **arrays, **extras)
+    assert summarize_dataset(str(tmp_path / "log.npz")).steps == 30
+    np.savez(tmp_path / "log.npz", force=np.full(32, np.nan), **arrays, **extras)
+    config = small_config("toys:Point-v0", {"demos.dataset": str(tmp_path / "log.npz")})
+    assert len(stored(config, "action")) == 30
+
+
+def test_a_rare_penalty_in_a_log_is_kept(tmp_path):
+    episodes = performed("toys:Point-v0", point_expert, 1)
+    episodes[0].rewards[9] -= 5
+    extra = stored(small_config("toys:Point-v0", saved(tmp_path, episodes)), "extra_reward")
+    assert extra.tolist() == [0] * 9 + [-5] + [0] * 5
+
+
+def test_an_unexplained_end_under_a_dense_reward_is_no_crash(tmp_path):
+    habits = {"reward": "dense", "ends_on_success": True}
+    episodes = performed("toys:Point-v0", point_expert, 5, success_key="", **habits)
+    assert all(episode.terminated for episode in episodes)
+    config = small_config("toys:Point-v0", saved(tmp_path, episodes), {"env.kwargs": habits})
+    assert not stored(config, "ending").any()
+
+
+def test_other_units_and_other_options_warn(tmp_path):
+    episodes = performed("toys:Point-v0", point_expert, 1)
+    episodes[0].observations["observation"] *= 1000
+    with pytest.warns(UserWarning, match="'observation' leaves the environment's bounds"):
+        small_config("toys:Point-v0", saved(tmp_path, episodes))
+    with pytest.warns(UserWarning, match='recorded on Pendulum-v1 with {}, .* {"g": 2}'):
+        small_config("Pendulum-v1", {"demos.dataset": str(COLLECTED), "env.kwargs.g": 2})

@@ -38,8 +38,8 @@ def test_a_demonstration_counts_for_each_task_that_it_happens_to_achieve(tmp_pat
 
 
 def test_demonstrations_of_no_practiced_task_are_refused(tmp_path):
-    settings = {"tasks.key1.practice": False}
-    with pytest.raises(goalrl.InputError, match="no episode achieves any of the tasks door1"):
+    settings = {f"tasks.{name}.practice": name == "key2" for name in PLAYROOM}
+    with pytest.raises(goalrl.InputError, match="no episode achieves any of the tasks key2"):
         small_config("playroom", saved(tmp_path, shown("key1")), settings)
 
 
@@ -104,3 +104,12 @@ def test_the_tutor_keeps_demonstrating_its_listed_tasks():
 def test_bad_imitation_settings_are_refused(target, settings, message):
     with pytest.raises(goalrl.InputError, match=message):
         small_config(target, settings)
+
+
+def test_setting_one_source_of_goals_leaves_the_demonstrations_default_for_the_others():
+    assert small_config("playroom", {"demos.relabel.final": 0.3}).demos.relabel.future == 0.5
+
+
+def test_self_imitation_warns_where_nothing_can_succeed():
+    with pytest.warns(UserWarning, match="needs goals or a success key"):
+        trained(small_config("toys:Counter-v0", {"self_imitation.share": 0.25}))

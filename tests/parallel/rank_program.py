@@ -12,7 +12,7 @@ import goalrl
 from goalrl.nn.normalizer import Normalizer
 from goalrl.nn.optimizer import Optimizer
 from goalrl.parallel.communicator import connect
-from helpers import collect, make_trainer, small_config, trained
+from helpers import TESTS, collect, make_trainer, small_config, trained
 
 torch.set_num_threads(1)
 communicator = connect()
@@ -81,6 +81,14 @@ seen = {
             "env.max_episode_steps": 30,
             "train.environments": 4,
             "train.updates_per_step": 0.5,
+        },
+    ),
+    "demonstrated": state_after(
+        "Pendulum-v1",
+        {
+            "demos.dataset": str(TESTS / "fixtures" / "collected-v0"),
+            "demos.filter": True,
+            "env.max_episode_steps": 20,
         },
     ),
     "first_observations": first_observations(),

@@ -32,7 +32,7 @@ def test_statistics_are_those_of_all_ranks_rows(ranks):
         assert rank["statistics"] == pytest.approx([3, np.std([1, 2, 3, 6])])
 
 
-@pytest.mark.parametrize("learner", ["ddpg", "sac", "dqn", "tutored"])
+@pytest.mark.parametrize("learner", ["ddpg", "sac", "dqn", "tutored", "demonstrated"])
 def test_weights_targets_normalizers_and_temperature_stay_identical(ranks, learner):
     first, second = (rank[learner] for rank in ranks)
     assert first["metrics"]["updates"] > 100
