@@ -8,6 +8,7 @@ import json
 from pathlib import Path
 
 from goalrl.cli.options import parse_setting
+from goalrl.training.demonstrating import Plan
 from protocol import Experiment, measure
 from result_files import RESULTS, add_run
 
@@ -15,6 +16,10 @@ NO_HINDSIGHT = {"replay.relabel.future": 0}
 NO_RELAY = {"relay.enabled": False}
 UNIFORM = {"curriculum.uniform_share": 1}
 FETCH_TASKS = {"eval.tasks": ["reach", "push", "pick-and-place"], "train.steps": 400_000}
+PICK_AND_PLACE = "FetchPickAndPlace-v4"
+NOISY_DEMOS = Plan(100, noise=0.42)
+TUTOR_ONLY = {"env.kwargs.tutor_only": ["key2"], "eval.tasks": ["key1", "door1", "chest1"]}
+TUTOR_BUDGET = {"train.steps": 300_000}
 
 
 def curriculum_pair(name, recipe, overrides, keep_curves=False):
@@ -44,6 +49,20 @@ EXPERIMENTS = {
         "playroom-distractors", "playroom", {"env.kwargs.distractors": 7}, keep_curves=True
     ),
     **curriculum_pair("reacher-accuracy", "reacher-accuracy", {}),
+    **{
+        f"demos-{count}": Experiment(PICK_AND_PLACE, {"train.steps": 15_000}, demos=Plan(count))
+        for count in (100, 25, 10)
+    },
+    "noisy-demos": Experiment(PICK_AND_PLACE, {"demos.filter": True}, demos=NOISY_DEMOS),
+    "noisy-demos-cloning": Experiment(
+        PICK_AND_PLACE, {"demos.cloning_only": True}, demos=NOISY_DEMOS
+    ),
+    "stack": Experiment("fetch-stack", demos=Plan(100, tasks=["stack"])),
+    "tutor-only": Experiment("playroom-tutor", TUTOR_ONLY, keep_curves=True),
+    "tutor": Experiment("playroom-tutor", TUTOR_BUDGET, stop_at_target=True),
+    "tutor-none": Experiment(
+        "playroom-tutor", TUTOR_BUDGET | {"tutor.kind": "none"}, stop_at_target=True
+    ),
 }
 
 

@@ -110,7 +110,7 @@ def measure(experiment: Experiment, seed: int, overrides: dict[str, Any]) -> dic
     figures = {
         "seed": seed,
         "ranks": communicator.size,
-        "budget": config.train.budget(communicator.size),
+        "budget": 0 if config.demos.cloning_only else config.train.budget(communicator.size),
         **judge.figures,
         **notes,
         "steps": rows[-1]["env_steps"],

@@ -26,7 +26,7 @@ class LearnerConfig(Settings):
     discount: Annotated[float, Field(ge=0, lt=1)] = 0.98
     target_rate: Annotated[float, Field(gt=0, le=1)] = 0.05
     target_interval: PositiveInt = 4
-    imitation_weight: NonNegativeFloat = 1.0
+    imitation_weight: NonNegativeFloat = 10.0
     tuned: bool = True
     precision: Precision = "auto"
 
