@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 import goalrl
-from goalrl.nn.products import choose_products
+from goalrl.nn.kernels import choose_kernels
 from goalrl.parallel.communicator import SingleProcess, connect
 from goalrl.training.building import build
 from goalrl.training.trainer import Trainer
@@ -64,7 +64,7 @@ def updates():
         "float32": {"learner.precision": "float32"},
         "plain autograd": {"learner.tuned": False},
     }
-    if choose_products("auto", torch.device("cpu")).dtype == torch.bfloat16:
+    if choose_kernels("auto").bfloat16:
         paths["bfloat16"] = {"learner.precision": "bfloat16"}
     contenders = {}
     for learner in ("ddpg", "sac"):
@@ -170,7 +170,7 @@ def main():
     )
     figures |= {
         "cpu": torch.cpu.get_capabilities()["cpu_name"],
-        "products": choose_products("auto", torch.device("cpu")).name,
+        "products": choose_kernels("auto").name,
         "versions": {package: metadata.version(package) for package in packages},
     }
     if rank == 0:

@@ -13,8 +13,8 @@ from goalrl.core.protocols import Communicator
 from goalrl.core.settings import Settings
 from goalrl.learners.imitation import Imitated
 from goalrl.nn.actors import Actor
+from goalrl.nn.kernels import Precision
 from goalrl.nn.optimizer import Optimizer
-from goalrl.nn.products import Precision
 from goalrl.nn.targets import Target
 
 

@@ -1,108 +1,114 @@
 """A ReLU network whose parameters are one flat vector."""
 
+import ctypes
 from collections.abc import Sequence
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from goalrl.nn.products import Products
-
-Layers = list[tuple[Tensor, Tensor]]
+from goalrl.nn.kernels import Kernels, library
 
 
 class MLP(nn.Module):
     """`flat` holds each layer's weight, as [inputs, outputs], and then its bias.
 
-    With `products`, the whole network is one autograd node with a written-out backward pass, and
-    hidden layers run in the products' number type. Without, it is plain float32 autograd.
+    With `kernels`, the whole network is one autograd node with compiled passes, for float32
+    batches on the CPU. Without, it is plain autograd.
     """
 
-    def __init__(self, sizes: Sequence[int], products: Products | None = None) -> None:
+    def __init__(self, sizes: Sequence[int], kernels: Kernels | None = None) -> None:
         super().__init__()
-        self.shapes = list(pairwise(sizes))
-        self.products = products
+        self.sizes = tuple(sizes)
+        self.kernels = kernels
+        self._shapes = list(pairwise(sizes))
         self._piece_sizes = [
-            size for rows, columns in self.shapes for size in (rows * columns, columns)
+            size for rows, columns in self._shapes for size in (rows * columns, columns)
         ]
         self.flat = nn.Parameter(torch.empty(sum(self._piece_sizes)))
         for weight, bias in self.layers(self.flat.detach()):
             bound = len(weight) ** -0.5
             weight.uniform_(-bound, bound)
             bias.uniform_(-bound, bound)
-        self._cached_address = 0
 
-    def layers(self, flat: Tensor) -> Layers:
+    def layers(self, flat: Tensor) -> list[tuple[Tensor, Tensor]]:
         """Views of a vector that is laid out like the parameters."""
         pieces = flat.split_with_sizes(self._piece_sizes)
         return [
             (weight.view(shape), bias)
-            for weight, bias, shape in zip(pieces[::2], pieces[1::2], self.shapes, strict=True)
+            for weight, bias, shape in zip(pieces[::2], pieces[1::2], self._shapes, strict=True)
         ]
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if self.products is None:
+        if self.kernels is None:
             *hidden, (last_weight, last_bias) = self.layers(self.flat)
             for weight, bias in hidden:
                 inputs = torch.addmm(bias, inputs, weight).relu()
             return torch.addmm(last_bias, inputs, last_weight)
+        passes = _passes(self.sizes, self.kernels, inputs.shape, inputs.dtype)
         if torch.is_grad_enabled():
-            outputs: Tensor = _TunedPass.apply(inputs, self.flat, self)  # type: ignore[no-untyped-call]
+            outputs: Tensor = _TunedPass.apply(inputs.contiguous(), self.flat, passes)  # type: ignore[no-untyped-call]
             return outputs
-        return _forward(inputs, self.working_layers(self.products.dtype), self.products)[0]
-
-    def working_layers(self, dtype: torch.dtype) -> Layers:
-        """Hidden layers in `dtype`. The last stays float32, since values need its precision."""
-        flat = self.flat.detach()
-        # Copying the module or moving it to a device leaves old views behind.
-        if self._cached_address != flat.data_ptr():
-            self._cached_address = flat.data_ptr()
-            self._working = flat.to(dtype)
-            self._working_layers = [*self.layers(self._working)[:-1], self.layers(flat)[-1]]
-        elif dtype != flat.dtype:
-            self._working.copy_(flat)
-        return self._working_layers
+        return passes.forward(self.flat, inputs.contiguous())[0]
 
 
-def _forward(inputs: Tensor, layers: Layers, products: Products) -> tuple[Tensor, list[Tensor]]:
-    """The outputs, and the input of each layer."""
-    activations = [inputs.to(products.dtype)]
-    for weight, bias in layers[:-1]:
-        activations.append(products.hidden_layer(activations[-1], weight, bias))
-    weight, bias = layers[-1]
-    return torch.addmm(bias, activations[-1].float(), weight), activations
+class _Passes:
+    """The compiled passes for one network shape and one batch shape."""
+
+    def __init__(
+        self, sizes: tuple[int, ...], kernels: Kernels, batch: torch.Size, dtype: torch.dtype
+    ) -> None:
+        # The kernels trust their arguments.
+        if batch[1:] != sizes[:1] or not batch[0] or dtype != torch.float32:
+            raise ValueError(f"expected float32 rows of {sizes[0]}, not {dtype} of {tuple(batch)}")
+        self._library = library(kernels.instructions)
+        self._rows = rows = batch[0]
+        fields = (len(sizes) - 1, kernels.bfloat16, max(sizes), *sizes)
+        self._shape = (ctypes.c_long * len(fields))(*fields)
+        self._hidden_size, self._output_size = rows * sum(sizes[1:-1]), sizes[-1]
+        self._scratch = _scratch(int(self._library.scratch_size(self._shape, rows)).bit_length())
+
+    def forward(self, flat: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The outputs, and what the backward pass needs."""
+        hidden = flat.new_empty(self._hidden_size)
+        outputs = flat.new_empty(self._rows, self._output_size)
+        self._call(self._library.forward, flat, inputs, hidden, outputs)
+        return outputs, hidden
+
+    def backward(self, *tensors: Tensor | None) -> None:
+        self._call(self._library.backward, *tensors)
+
+    def _call(self, function: Any, *tensors: Tensor | None) -> None:
+        addresses = [None if tensor is None else tensor.data_ptr() for tensor in tensors]
+        function(self._shape, self._rows, *addresses, self._scratch.data_ptr())
+
+
+_passes = cache(_Passes)
+
+
+@cache
+def _scratch(exponent: int) -> Tensor:
+    """Networks of like size share it, so that it stays in the CPU's cache."""
+    return torch.empty(2**exponent, dtype=torch.float32)
 
 
 class _TunedPass(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, inputs: Tensor, flat: Tensor, network: MLP) -> Tensor:
-        assert network.products is not None
-        context.network = network
-        context.layers = network.working_layers(network.products.dtype)
-        outputs, context.activations = _forward(inputs, context.layers, network.products)
+    def forward(context: Any, inputs: Tensor, flat: Tensor, passes: _Passes) -> Tensor:
+        outputs, hidden = passes.forward(flat, inputs)
+        context.passes = passes
+        context.save_for_backward(flat, inputs, hidden)
         return outputs
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
-        network, layers, activations = context.network, context.layers, context.activations
-        products = network.products
+        flat, inputs, hidden = context.saved_tensors
         wants_inputs, wants_parameters, _ = context.needs_input_grad
-        flat_gradient = torch.empty_like(network.flat) if wants_parameters else None
-        targets = network.layers(flat_gradient) if wants_parameters else None
-
-        if targets:
-            torch.mm(activations[-1].float().T, gradient, out=targets[-1][0])
-            torch.sum(gradient, 0, out=targets[-1][1])
-        gradient = torch.mm(gradient, layers[-1][0].T).to(products.dtype)
-        for index in reversed(range(len(layers) - 1)):
-            _relu_backward(gradient, activations[index + 1], 0, grad_input=gradient)
-            if targets:
-                products.multiply_into(activations[index].T, gradient, targets[index][0])
-                torch.sum(gradient, 0, dtype=torch.float32, out=targets[index][1])
-            if index > 0 or wants_inputs:
-                gradient = products.multiply(gradient, layers[index][0].T)
-        return gradient.float() if wants_inputs else None, flat_gradient, None
-
-
-_relu_backward = torch.ops.aten.threshold_backward.grad_input
+        flat_gradient = torch.empty_like(flat) if wants_parameters else None
+        input_gradient = torch.empty_like(inputs) if wants_inputs else None
+        context.passes.backward(
+            flat, inputs, hidden, gradient.contiguous(), flat_gradient, input_gradient
+        )
+        return input_gradient, flat_gradient, None

@@ -19,8 +19,8 @@ from goalrl.imitation.tutor import Tutor
 from goalrl.learners.base import Learner, Networks
 from goalrl.learners.registry import LEARNERS
 from goalrl.nn.encoder import Encoder
+from goalrl.nn.kernels import Kernels, choose_kernels
 from goalrl.nn.mlp import MLP
-from goalrl.nn.products import Products, choose_products
 from goalrl.replay.replay import Replay
 from goalrl.replay.returns import Returns
 from goalrl.rollout.collector import Collector
@@ -121,16 +121,15 @@ def build_policy(config: Config, interface: Interface) -> Policy:
     return Policy(config.env, interface, encoder, actor)
 
 
-def learner_products(config: Config) -> Products | None:
-    if not config.learner.tuned:
-        return None
-    return choose_products(config.learner.precision, torch.device(config.train.device))
+def learner_kernels(config: Config) -> Kernels | None:
+    suitable = config.learner.tuned and config.train.device == "cpu" and config.train.threads == 1
+    return choose_kernels(config.learner.precision, suitable)
 
 
 def _build_learner(config: Config, policy: Policy, communicator: Communicator) -> Learner[Any]:
     seed, device = config.train.seed, torch.device(config.train.device)
-    products = learner_products(config)
-    networks = _networks(config, policy.encoder.size, policy.interface, products, device)
+    kernels = learner_kernels(config)
+    networks = _networks(config, policy.encoder.size, policy.interface, kernels, device)
     generator = torch.Generator(device)
     generator.manual_seed(draw_seed(random_stream(seed, Stream.LEARNER, communicator.rank)))
     with torch.random.fork_rng(devices=[]):
@@ -143,10 +142,10 @@ def _networks(
     config: Config,
     feature_size: int,
     interface: Interface,
-    products: Products | None,
+    kernels: Kernels | None,
     device: torch.device,
 ) -> Networks:
     def make(inputs: int, outputs: int) -> MLP:
-        return MLP([inputs, *config.learner.hidden_sizes, outputs], products).to(device)
+        return MLP([inputs, *config.learner.hidden_sizes, outputs], kernels).to(device)
 
     return Networks(feature_size, interface.actions.size, make)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from goalrl.core.errors import InputError
 from goalrl.rollout.policy import Policy
-from goalrl.training.building import learner_products
+from goalrl.training.building import learner_kernels
 from goalrl.training.config import Config
 from goalrl.training.metrics import MetricsWriter, evaluation_metrics
 from goalrl.training.policy_file import policy_path, save_policy
@@ -39,11 +39,11 @@ class RunFolder:
         self._path = path
         self._config = config
         self._versions = package_versions(config.env)
-        products = learner_products(config)
+        kernels = learner_kernels(config)
         description = {
             "format_version": FORMAT_VERSION,
             "ranks": ranks,
-            "products": products.name if products else "plain autograd",
+            "products": kernels.name if kernels else "plain autograd",
             "versions": self._versions,
         }
         config_text = config.to_toml()

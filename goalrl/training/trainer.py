@@ -12,7 +12,7 @@ from goalrl.core.data import Episode
 from goalrl.core.errors import TrainingError
 from goalrl.core.protocols import Communicator
 from goalrl.learners.base import Batch
-from goalrl.nn.products import flushed_denormals
+from goalrl.nn.kernels import flushed_denormals
 from goalrl.training.batches import BatchSource
 from goalrl.training.building import Components
 from goalrl.training.config import Config

@@ -1,16 +1,15 @@
-from copy import deepcopy
-
 import pytest
 import torch
 
+from goalrl import InputError
+from goalrl.nn.kernels import Kernels, choose_kernels, usable_instructions
 from goalrl.nn.mlp import MLP
-from goalrl.nn.products import OneDNNProducts, Products, choose_products
 from goalrl.nn.targets import Target, frozen
 
-PRODUCTS = [
-    (Products(torch.float32), 1e-5),
-    (OneDNNProducts(), 1e-5),
-    (Products(torch.bfloat16), 0.08),
+KERNELS = [
+    pytest.param(Kernels(instructions, bfloat16), tolerance, id=f"{instructions}-{bfloat16}")
+    for instructions in usable_instructions()
+    for bfloat16, tolerance in ((False, 1e-5), (True, 0.1))
 ]
 
 
@@ -28,11 +27,11 @@ def relative_error(found, expected):
     return float((found - expected).norm() / expected.norm())
 
 
-@pytest.mark.parametrize("sizes", [[7, 32, 1], [7, 32, 16, 24, 3]])
-@pytest.mark.parametrize(("products", "tolerance"), [*PRODUCTS, (None, 1e-5)])
-def test_outputs_and_gradients_match_plain_autograd(sizes, products, tolerance):
+@pytest.mark.parametrize("sizes", [[7, 32, 1], [7, 32, 16, 24, 3], [7, 131, 97, 51]])
+@pytest.mark.parametrize(("kernels", "tolerance"), [*KERNELS, (None, 1e-5)])
+def test_outputs_and_gradients_match_plain_autograd(sizes, kernels, tolerance):
     torch.manual_seed(0)
-    network, inputs = MLP(sizes, products), torch.randn(64, 7, requires_grad=True)
+    network, inputs = MLP(sizes, kernels), torch.randn(64, 7, requires_grad=True)
     reference = reference_for(network)
     outputs, expected = network(inputs), reference(inputs)
     found = torch.autograd.grad(outputs.sin().sum(), [inputs, network.flat])
@@ -45,20 +44,38 @@ def test_outputs_and_gradients_match_plain_autograd(sizes, products, tolerance):
         assert relative_error(piece, wanted_piece) < tolerance
 
 
-@pytest.mark.parametrize(("products", "tolerance"), PRODUCTS)
-def test_working_weights_follow_changes_and_copies(products, tolerance):
+@pytest.mark.parametrize(("kernels", "_"), KERNELS)
+def test_small_integers_come_out_exactly_at_any_size(kernels, _):
+    """bfloat16 holds them without rounding, so one misplaced entry at an edge would show."""
     torch.manual_seed(0)
-    network, inputs = MLP([4, 16, 2], products), torch.randn(8, 4)
-    network(inputs)
-    copy = deepcopy(network)
-    with torch.no_grad():
-        for changed, factor in ((network, 2), (copy, -1)):
-            changed.flat *= factor
-            assert relative_error(changed(inputs), reference_for(changed)(inputs)) < tolerance
+    for _ in range(60):
+        rows, *sizes = torch.randint(1, 90, (4,)).tolist()
+        network, plain = MLP(sizes, kernels), MLP(sizes)
+        network.flat.data = plain.flat.data = torch.randint(-1, 2, network.flat.shape).float()
+        inputs = torch.randint(-2, 3, (sizes[0], rows)).float().T.requires_grad_()
+        weights = torch.randint(-1, 2, (rows, sizes[-1])).float()
+        found, expected = (
+            [outputs := one(inputs), *torch.autograd.grad(outputs, [inputs, one.flat], weights)]
+            for one in (network, plain)
+        )
+        assert all(map(torch.equal, found, expected))
+
+
+@pytest.mark.parametrize(("kernels", "_"), KERNELS)
+def test_a_nan_reaches_only_its_own_row(kernels, _):
+    inputs = torch.ones(3, 5)
+    inputs[1, 4] = torch.nan
+    assert MLP([5, 8, 8, 1], kernels)(inputs).isnan().ravel().tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("inputs", [torch.ones(2, 5), torch.ones(4), torch.ones(2, 4).double()])
+def test_the_kernels_are_never_given_other_batches(inputs):
+    with pytest.raises(ValueError, match="expected float32 rows of 4"):
+        MLP([4, 16, 1], Kernels("avx2", False))(inputs)
 
 
 def test_a_frozen_network_passes_gradients_but_gets_none():
-    network, inputs = MLP([4, 16, 1], Products(torch.float32)), torch.ones(2, 4, requires_grad=True)
+    network, inputs = MLP([4, 16, 1], choose_kernels("auto")), torch.ones(2, 4, requires_grad=True)
     with frozen(network):
         outputs = network(inputs)
     outputs.sum().backward()
@@ -80,15 +97,22 @@ def test_a_target_follows_at_its_rate_and_interval():
 @pytest.mark.parametrize(
     ("cpu", "precision", "expected"),
     [
-        ({"cpu_name": "AMD EPYC", "avx512_f": True, "avx512_bf16": True}, "auto", "bfloat16"),
-        ({"cpu_name": "Intel Xeon", "amx_bf16": True}, "auto", "bfloat16"),
-        ({"cpu_name": "Intel Xeon", "amx_bf16": True}, "float32", "float32"),
-        ({"cpu_name": "Intel Xeon", "avx512_f": True}, "auto", "float32"),
-        ({"cpu_name": "AMD EPYC", "avx512_f": True}, "auto", "float32 (oneDNN)"),
-        ({"cpu_name": "Apple M2"}, "auto", "float32"),
-        ({"cpu_name": "Apple M2"}, "bfloat16", "bfloat16"),
+        ("avx2 avx512_f avx512_bf16", "auto", "bfloat16 (avx512_bf16)"),
+        ("avx2 avx512_f avx512_bf16", "float32", "float32 (avx512_bf16)"),
+        ("avx2 avx512_f", "auto", "float32 (avx512_f)"),
+        ("avx2", "auto", "float32 (avx2)"),
+        ("avx2", "bfloat16", "bfloat16 (avx2)"),
     ],
 )
-def test_products_are_chosen_by_the_cpu(monkeypatch, cpu, precision, expected):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: cpu)
-    assert choose_products(precision, torch.device("cpu")).name == expected
+def test_kernels_are_chosen_by_the_cpu(monkeypatch, cpu, precision, expected):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(cpu.split(), True))
+    assert choose_kernels(precision).name == expected
+
+
+def test_without_kernels_networks_are_plain_float32(monkeypatch, tmp_path):
+    monkeypatch.setattr("goalrl.nn.kernels._FOLDER", tmp_path)
+    with pytest.warns(UserWarning, match="Install a C compiler"):
+        assert choose_kernels("auto") is None
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"neon": True})
+    with pytest.raises(InputError, match="needs the tuned path"):
+        choose_kernels("bfloat16")

@@ -1,0 +1,72 @@
+// The forward and backward pass of a ReLU network, each in one call.
+//
+// `parameters` holds each layer's weight, as [inputs, outputs], and then its bias. `hidden` holds
+// the hidden layers' outputs one after another. The last layer is always float32, since values
+// need its precision.
+
+#include "products.h"
+
+typedef struct {
+    long layers, bfloat16, widest, sizes[];
+} Shape;
+
+long scratch_size(const Shape *shape, long rows) {
+    return 2 * padded(rows * shape->widest) + product_scratch(rows, shape->widest);
+}
+
+void forward(const Shape *shape, long rows, const float *parameters, const float *inputs,
+             float *hidden, float *outputs, float *scratch) {
+    for (long layer = 0; layer < shape->layers; layer++) {
+        long depth = shape->sizes[layer], columns = shape->sizes[layer + 1];
+        bool last = layer == shape->layers - 1;
+        multiply((Product){rows, depth, columns, inputs, parameters,
+                           .bfloat16 = shape->bfloat16 && !last,
+                           .bias = parameters + depth * columns, .relu = !last,
+                           .result = last ? outputs : hidden},
+                 scratch);
+        parameters += (depth + 1) * columns;
+        inputs = hidden;
+        hidden += rows * columns;
+    }
+}
+
+static void sum_rows(const float *matrix, long rows, long columns, float *sums) {
+    for (long row = 0; row < rows; row++)
+        for (long column = 0; column < columns; column += LANES) {
+            long count = columns - column;
+            Vector sum = load(sums + column, row ? count : 0);
+            store(sums + column, sum + load(matrix + row * columns + column, count), count);
+        }
+}
+
+// Either gradient may be null, to leave it out.
+void backward(const Shape *shape, long rows, const float *parameters, const float *inputs,
+              const float *hidden, const float *gradient, float *parameter_gradient,
+              float *input_gradient, float *scratch) {
+    float *spare[] = {scratch, scratch + padded(rows * shape->widest)};
+    scratch += 2 * padded(rows * shape->widest);
+    long weights = 0;
+    for (long layer = 0; layer < shape->layers; layer++) {
+        weights += (shape->sizes[layer] + 1) * shape->sizes[layer + 1];
+        hidden += layer ? rows * shape->sizes[layer] : 0;
+    }
+    for (long layer = shape->layers - 1; layer >= 0; layer--) {
+        long before = shape->sizes[layer], after = shape->sizes[layer + 1];
+        bool bfloat16 = shape->bfloat16 && layer < shape->layers - 1;
+        weights -= (before + 1) * after;
+        hidden = layer ? hidden - rows * before : inputs;
+        if (parameter_gradient) {
+            multiply((Product){before, rows, after, hidden, gradient, .left_transposed = true,
+                               .bfloat16 = bfloat16, .result = parameter_gradient + weights},
+                     scratch);
+            sum_rows(gradient, rows, after, parameter_gradient + weights + before * after);
+        }
+        float *result = layer ? spare[layer % 2] : input_gradient;
+        if (result)
+            multiply((Product){rows, after, before, gradient, parameters + weights,
+                               .right_transposed = true, .bfloat16 = bfloat16,
+                               .gate = layer ? hidden : NULL, .result = result},
+                     scratch);
+        gradient = result;
+    }
+}
