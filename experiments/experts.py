@@ -13,7 +13,8 @@ import numpy as np
 
 import goalrl
 from goalrl.core.seeding import Stream
-from goalrl.goals.making import EnvConfig, make_gymnasium
+from goalrl.goals.config import EnvConfig
+from goalrl.goals.making import make_gymnasium
 from goalrl.imitation.performing import perform
 from goalrl.training.evaluation import evaluation_seeds
 from goalrl.training.versions import package_versions

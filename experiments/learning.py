@@ -49,6 +49,8 @@ EXPERIMENTS = {
         "playroom-distractors", "playroom", {"env.kwargs.distractors": 7}, keep_curves=True
     ),
     **curriculum_pair("reacher-accuracy", "reacher-accuracy", {}),
+    "point-maze": Experiment("point-maze"),
+    "hand-reach": Experiment("hand-reach", interval=20_000),
     **{
         f"demos-{count}": Experiment(PICK_AND_PLACE, {"train.steps": 15_000}, demos=Plan(count))
         for count in (100, 25, 10)

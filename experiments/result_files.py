@@ -1,6 +1,7 @@
 """Result files: one JSON object per run."""
 
 import json
+import os
 from pathlib import Path
 from statistics import median
 
@@ -21,3 +22,7 @@ def add_run(path, figures, identity):
 def spread(values, style, dash="-"):
     middle, low, high = (format(figure(values), style) for figure in (median, min, max))
     return middle if len(values) == 1 else f"{middle} ({low}{dash}{high})"
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")

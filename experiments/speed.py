@@ -10,7 +10,6 @@ import os
 import time
 from dataclasses import replace
 from importlib import metadata
-from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -23,7 +22,7 @@ from goalrl.training.building import build
 from goalrl.training.trainer import Trainer
 from learning import EXPERIMENTS
 from protocol import measure
-from result_files import RESULTS
+from result_files import RESULTS, resident_bytes
 
 LARGE = {"learner.hidden_sizes": [256] * 3, "learner.batch_size": 256, "learner.target_interval": 1}
 BURST = 40
@@ -95,10 +94,6 @@ def reach():
             )
             print(name, figures[-1], flush=True)
     return {"runs": runs}
-
-
-def resident_bytes():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
 def replay():

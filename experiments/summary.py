@@ -24,7 +24,7 @@ def row(name, runs):
         f"{runs[0]['budget']:,}",
         crossing(runs, "first_crossing"),
         crossing(runs, "steps_to_90"),
-        "stopped at 90%" if EXPERIMENTS[name].stop_at_target else spread(finals, ".3f"),
+        spread(finals, ".3f") if len(finals) == len(runs) else "stopped at 90%",
     ]
     return f"| {' | '.join(map(str, cells))} |"
 

@@ -7,41 +7,64 @@ from typing import TYPE_CHECKING, Any
 from goalrl.parallel.launcher import fail_by_signal, launched_as
 
 if TYPE_CHECKING:
-    from goalrl.core.errors import InputError, TrainingError
+    from goalrl.core.errors import InputError, Stopped, TrainingError
+    from goalrl.curriculum.base import Curriculum
+    from goalrl.goals.wrapper import GoalWrapper
+    from goalrl.learners.base import Batch, Learner, LearnerConfig, Networks
+    from goalrl.nn.actors import Actor
     from goalrl.rollout.policy import Policy
     from goalrl.training.config import Config
     from goalrl.training.evaluation import evaluate
     from goalrl.training.loading import load_config
-    from goalrl.training.loop import Progress, Result, train
+    from goalrl.training.loop import Result, resume, train
     from goalrl.training.policy_file import load_policy
     from goalrl.training.report import Report
+    from goalrl.training.run import Progress
 
 __all__ = [
+    "Actor",
+    "Batch",
     "Config",
+    "Curriculum",
+    "GoalWrapper",
     "InputError",
+    "Learner",
+    "LearnerConfig",
+    "Networks",
     "Policy",
     "Progress",
     "Report",
     "Result",
+    "Stopped",
     "TrainingError",
     "evaluate",
     "load_config",
     "load_policy",
+    "resume",
     "train",
 ]
 
 # Imported on first use, so that `goalrl --help` does not wait for torch.
 _MODULES = {
+    "Actor": "nn.actors",
+    "Batch": "learners.base",
     "Config": "training.config",
+    "Curriculum": "curriculum.base",
+    "GoalWrapper": "goals.wrapper",
     "InputError": "core.errors",
+    "Learner": "learners.base",
+    "LearnerConfig": "learners.base",
+    "Networks": "learners.base",
     "Policy": "rollout.policy",
-    "Progress": "training.loop",
+    "Progress": "training.run",
     "Report": "training.report",
     "Result": "training.loop",
+    "Stopped": "core.errors",
     "TrainingError": "core.errors",
     "evaluate": "training.evaluation",
     "load_config": "training.loading",
     "load_policy": "training.policy_file",
+    "resume": "training.loop",
     "train": "training.loop",
 }
 

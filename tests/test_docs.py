@@ -1,4 +1,5 @@
 import re
+import shlex
 import sys
 from typing import get_args
 
@@ -6,7 +7,8 @@ import pytest
 
 import goalrl
 from goalrl.core.settings import Settings
-from helpers import ROOT, run, run_python, small_config
+from goalrl.learners.registry import LEARNERS
+from helpers import GOALRL, ROOT, metric_rows, run, run_python, small_config
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -20,10 +22,35 @@ def examples(language):
     ]
 
 
-@pytest.mark.parametrize("code", examples("python"))
+def module_name(code):
+    """An example whose first line names a file is a module for the page's commands."""
+    named = re.match(r"# (\w+\.py)\n", code)
+    return named and named[1]
+
+
+MODULES = {module_name(one.values[0]): one.values[0] for one in examples("python")}
+
+
+@pytest.mark.parametrize(
+    "code", [one for one in examples("python") if not module_name(one.values[0])]
+)
 def test_python_examples_run(tmp_path, code):
     done = run_python(code, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("commands", examples("console"))
+def test_commands_with_the_examples_modules_run_and_learn(tmp_path, commands):
+    for name in filter(None, MODULES):
+        (tmp_path / name).write_text(MODULES[name])
+    for line in commands.replace("\\\n", "").splitlines():
+        done = run(GOALRL, *shlex.split(line.removeprefix("$ goalrl")), cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+    (folder,) = (tmp_path / "runs").iterdir()
+    last = metric_rows(folder)[-1]
+    assert last["updates"] > 0
+    if "Cart" in commands:
+        assert last["eval/success_rate"] >= 0.9
 
 
 @pytest.mark.parametrize("text", examples("toml"))
@@ -47,12 +74,16 @@ def config_keys(model, prefix=""):
 def test_every_config_key_is_documented():
     text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
     keys = set(config_keys(goalrl.Config))
+    keys |= {key for one in LEARNERS.values() for key in config_keys(one.config_type, "learner.")}
     assert {"tasks.NAME.guide", "learner.temperature", "replay.relabel.future"} <= keys
     assert {key for key in keys if f"`{key}`" not in text} == set()
 
 
-def test_the_learning_table_is_that_of_the_result_files():
+def test_the_tables_are_those_of_the_result_files():
     measured = run(sys.executable, ROOT / "experiments" / "summary.py").stdout.splitlines()
+    measured += run(
+        sys.executable, ROOT / "experiments" / "experts.py", "table"
+    ).stdout.splitlines()
     page = (ROOT / "docs" / "benchmarks.md").read_text(encoding="utf-8")
     assert measured
-    assert sorted(re.findall(r"^\| `[\w-]+` \| \d.*", page, re.MULTILINE)) == sorted(measured)
+    assert sorted(re.findall(r"^\| `[\w-]+` \| -?\d.*", page, re.MULTILINE)) == sorted(measured)

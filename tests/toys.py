@@ -22,8 +22,9 @@ class Point(gymnasium.Env):
         success_key="is_success",
         goal_moves=None,
         dtype="float64",
+        discrete=False,
     ):
-        self.action_space = spaces.Box(self.LOW, self.HIGH)
+        self.action_space = spaces.Discrete(9) if discrete else spaces.Box(self.LOW, self.HIGH)
         box = spaces.Box(-1, 1, (2,), dtype)
         self.observation_space = goal_space(box, box)
         self.reward, self.ends_on_success, self.crash_beyond = reward, ends_on_success, crash_beyond
@@ -38,7 +39,10 @@ class Point(gymnasium.Env):
 
     def step(self, action):
         assert self.action_space.contains(action)
-        push = 2 * (action - self.LOW) / (self.HIGH - self.LOW) - 1
+        if isinstance(self.action_space, spaces.Discrete):
+            push = np.array(divmod(action, 3)) - 1.0
+        else:
+            push = 2 * (action - self.LOW) / (self.HIGH - self.LOW) - 1
         self.position[:] = np.clip(self.position + 0.2 * push, -1, 1)
         self.move_goal("before paying")
         info = {"effort": float(push @ push)}
@@ -60,8 +64,9 @@ class Point(gymnasium.Env):
             return (distance < 0.15) - 1.0 - 0.1 * np.asarray(effort)
         if self.reward == "unbatched":
             return 0.0 if np.linalg.norm(achieved_goal - desired_goal) < 0.15 else -1.0
-        rewards = {"sparse": (distance < 0.15) - 1.0, "dense": -distance, "positive": 3 - distance}
-        return rewards[self.reward]
+        met = (distance < 0.15) * 1.0
+        rewards = {"sparse": met - 1, "zero-one": met, "dense": -distance}
+        return (rewards | {"positive": 3 - distance, "costly": -1 - distance})[self.reward]
 
     def move_goal(self, moment):
         if self.goal_moves == moment and self.np_random.random() < 0.3:

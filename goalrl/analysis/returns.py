@@ -1,20 +1,19 @@
 """An expert's learning curve."""
 
-import json
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from goalrl.storage.rows import read_metrics
+
 
 def plot_returns(run: Path, title: str, threshold: float | None) -> Figure:
     """The mean return of each evaluation, with one deviation over its episodes to either side."""
-    lines = (run / "metrics.jsonl").read_text(encoding="utf-8").splitlines()
+    rows = read_metrics(run / "metrics.jsonl")
     keys = ("env_steps", "eval/mean_return", "eval/return_deviation")
-    steps, means, deviations = np.array(
-        [[json.loads(line)[key] for key in keys] for line in lines]
-    ).T
+    steps, means, deviations = np.array([[row[key] for key in keys] for row in rows]).T
     figure = Figure(figsize=(6, 4), layout="constrained")
     axes = figure.subplots()
     # Bars rather than a band, which a single evaluation could not show.

@@ -8,10 +8,10 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-import goalrl
 from goalrl.cli import options
 from goalrl.cli.output import counting_display
 from goalrl.core.errors import InputError
+from goalrl.core.importing import refuse_untrusted
 from goalrl.core.signals import STOPPED_AND_SAVED, stop_requests
 from goalrl.parallel.launcher import launched_as
 
@@ -39,16 +39,21 @@ def record(
     ] = None,
     best: Annotated[bool, Option("--best", help="The run's best policy, not its latest.")] = False,
     settings: options.Settings = None,
+    trust_code: options.TrustCode = False,
 ) -> None:
     """Record an expert's episodes as a Minari dataset."""
     from goalrl.training.demonstrating import Plan, Recorder
     from goalrl.training.loading import load_env_config
+    from goalrl.training.policy_file import read_policy
 
     if launched_as()[1] > 1:
         raise InputError("recording is one process's job. Run it without mpirun.")
-    policy = None if expert == "scripted" else goalrl.load_policy(expert, best=best)
+    policy = None if expert == "scripted" else read_policy(expert, best, trust_code, env)
     overrides = dict(map(options.parse_setting, settings or []))
     config = load_env_config(env, overrides, policy.env_config if policy else None)
+    if policy is not None:
+        named = load_env_config(env, overrides, None).modules
+        refuse_untrusted(config.modules & policy.untrusted - named)
     frames = frames or frame_width is not None
     plan = Plan(episodes, task or (), seed, noise, successful_only, frames, frame_width)
     recorder = Recorder(config, policy, plan, out)

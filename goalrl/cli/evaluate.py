@@ -21,8 +21,11 @@ def evaluate(
     task: Annotated[str | None, Option(metavar="NAME", help="Only this task.")] = None,
     best: Annotated[bool, Option("--best", help="The best policy, not the latest.")] = False,
     as_json: options.AsJson = False,
+    trust_code: options.TrustCode = False,
 ) -> None:
     """Measure a trained policy's success, without exploration noise."""
-    policy = goalrl.load_policy(run, best=best)
+    from goalrl.training.policy_file import read_policy
+
+    policy = read_policy(run, best, trust_code, env)
     report = goalrl.evaluate(policy, env, episodes=episodes, seed=seed, task=task)
     print(json.dumps(report.to_dict()) if as_json else describe_report(report))

@@ -1,14 +1,14 @@
 """The `goalrl` command. Commands import what they need when they run, so that help is instant."""
 
-import os
+import shlex
 import sys
 import time
 import warnings
 
 import typer
 
-from goalrl.cli import demos, evaluate, recipes, train
-from goalrl.core.errors import InputError, TrainingError
+from goalrl.cli import check, demos, evaluate, recipes, train
+from goalrl.core.errors import InputError, Stopped, TrainingError
 from goalrl.parallel.communicator import SharedInputError
 from goalrl.parallel.launcher import launched_as
 
@@ -23,7 +23,10 @@ app.command("train", help="Train a policy.")(train.training_command(expert=False
 app.command("expert", help="Train a demonstrator up to a threshold, by default with SAC.")(
     train.training_command(expert=True)
 )
+app.command("resume")(train.resume)
 app.command("eval")(evaluate.evaluate)
+app.command("check-env")(check.check_env)
+app.command("doctor")(check.doctor)
 app.command("recipes")(recipes.recipes)
 demos_app = typer.Typer(help="Record and inspect demonstrations.", no_args_is_help=True)
 demos_app.command("record")(demos.record)
@@ -32,8 +35,6 @@ app.add_typer(demos_app, name="demos")
 
 
 def main() -> None:
-    # As under `python -m goalrl`, module:Id finds a module in the working folder.
-    sys.path.append(os.curdir)
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         app(prog_name="goalrl")
@@ -44,5 +45,13 @@ def main() -> None:
             # The launcher may kill rank 0 as soon as this rank exits, so let it speak first.
             time.sleep(2)
         sys.exit(2)
+    except Stopped as stop:
+        if launched_as()[0] == 0:
+            command = shlex.join(["goalrl", "resume", str(stop.folder)])
+            print(
+                f"stopped and saved at step {stop.env_steps:,}. To go on: {command}",
+                file=sys.stderr,
+            )
+        raise
     except TrainingError as error:
         sys.exit(f"error: {error}")

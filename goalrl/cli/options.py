@@ -31,6 +31,10 @@ Settings = Annotated[
     Option("--set", metavar="KEY=VALUE", help="Set a config key, such as env.kwargs.links=3."),
 ]
 DryRun = Annotated[bool, Option("--dry-run", help="Check and print the whole config, and stop.")]
+Resume = Annotated[bool, Option("--resume", help="Start, or go on if --out holds this run.")]
+TrustCode = Annotated[
+    bool, Option("--trust-code", help="Import the Python modules that the run names.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 

@@ -13,8 +13,8 @@ import rich.console
 import rich.progress
 
 if TYPE_CHECKING:
-    from goalrl.training.loop import Progress
     from goalrl.training.report import Report
+    from goalrl.training.run import Progress
 
 
 def describe_report(report: Report) -> str:
@@ -27,6 +27,8 @@ def describe_report(report: Report) -> str:
 
 def _describe(report: Report) -> str:
     rest = f"mean return {report.mean_return:.2f}, {report.episodes} episodes"
+    if report.dropped_episodes:
+        rest += f" and {report.dropped_episodes} dropped"
     if report.success_interval is None:
         return f"success not reported by the environment, {rest}"
     low, high = report.success_interval
@@ -65,21 +67,21 @@ def counting_display(total: int, unit: str) -> Iterator[Callable[[int], None]]:
 def progress_display(*, show_return: bool = False) -> Iterator[Callable[[Progress], None]]:
     """A bar on a terminal, and elsewhere one plain line per evaluation, both on stderr."""
     bar = _bar("steps")
-    start, headline = 0.0, "not yet evaluated"
+    start, first, headline = 0.0, 0, "not yet evaluated"
 
     def show(progress: Progress) -> None:
-        nonlocal start, headline
+        nonlocal start, first, headline
         done, total = progress.env_steps, progress.total_steps
         if not bar.tasks:
-            start = time.monotonic() - (progress.train_seconds if done else 0)
+            start, first = time.monotonic(), done
             bar.add_task("", total=total)
             bar.start()
         if progress.report is not None:
             headline = _headline(progress.report, show_return)
         description = headline
         # Cloning is evaluated before the first step, when there is no pace yet.
-        if done:
-            seconds = (time.monotonic() - start) * max(total - done, 0) / done
+        if done > first:
+            seconds = (time.monotonic() - start) * max(total - done, 0) / (done - first)
             description += f"  {timedelta(seconds=round(seconds))} left"
         bar.update(bar.task_ids[0], completed=done, description=description)
         if bar.disable and progress.report is not None:

@@ -5,7 +5,10 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
 
 import goalrl
 from goalrl.cli import options
@@ -32,6 +35,7 @@ def training_command(*, expert: bool) -> Callable[..., None]:
         demos: options.Demos = None,
         settings: options.Settings = None,
         dry_run: options.DryRun = False,
+        resume: options.Resume = False,
     ) -> None:
         overrides = dict(map(options.parse_setting, settings or []))
         flags = {
@@ -44,7 +48,9 @@ def training_command(*, expert: bool) -> Callable[..., None]:
         }
         overrides.update({key: value for key, value in flags.items() if value is not None})
         if expert and find_spec("matplotlib") is None:
-            raise InputError("an expert's plot needs Matplotlib: pip install 'goalrl[plot]'.")
+            raise InputError(
+                "an expert's plot needs Matplotlib. Run pip install \".[plot]\" in goalrl's folder."
+            )
         ranks = _start_ranks(workers, dry_run)
 
         communicator = connect()
@@ -56,15 +62,38 @@ def training_command(*, expert: bool) -> Callable[..., None]:
                 print(config.to_toml(), end="")
             return
         with progress_display(show_return=config.train.until_return is not None) as show:
-            result = goalrl.train(config, out, on_progress=show)
-        if communicator.rank == 0:
-            print(f"trained for {result.env_steps:,} steps in {result.train_seconds:.1f} s")
-            print(describe_report(result.report))
-            print(f"saved in {result.folder}")
-            if expert:
-                _judge_expert(config, result)
+            result = goalrl.train(config, out, resume=resume, on_progress=show)
+        _print_result(result)
+        if expert and communicator.rank == 0:
+            _judge_expert(config, result)
 
     return command
+
+
+def resume(
+    run: Annotated[Path, Argument(help="A run folder.")],
+    steps: Annotated[int | None, Option(min=1, help="The run's new total, over all ranks.")] = None,
+    workers: options.Workers = None,
+    device: options.Device = None,
+    env: Annotated[
+        str | None, Option(metavar="MODULE:ID", help="The run's environment, to trust its module.")
+    ] = None,
+    trust_code: options.TrustCode = False,
+) -> None:
+    """Go on from a run's last checkpoint."""
+    _start_ranks(workers, dry_run=False)
+    with progress_display() as show:
+        result = goalrl.resume(
+            run, steps=steps, env=env, device=device, trust_code=trust_code, on_progress=show
+        )
+    _print_result(result)
+
+
+def _print_result(result: Result) -> None:
+    if connect().rank == 0:
+        print(f"trained for {result.env_steps:,} steps in {result.train_seconds:.1f} s")
+        print(describe_report(result.report))
+        print(f"saved in {result.folder}")
 
 
 def _start_ranks(workers: int | None, dry_run: bool) -> int:
@@ -79,7 +108,7 @@ def _start_ranks(workers: int | None, dry_run: bool) -> int:
             )
         if not dry_run:
             # The ranks get the same arguments, and find --workers already satisfied.
-            launch(workers, [sys.executable, "-m", "goalrl", *sys.argv[1:]])
+            launch(workers, [sys.executable, "-P", "-m", "goalrl", *sys.argv[1:]])
     return workers or ranks
 
 

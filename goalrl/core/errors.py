@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
+
+from goalrl.core.signals import STOPPED_AND_SAVED
 
 
 class InputError(ValueError):
@@ -10,6 +13,15 @@ class InputError(ValueError):
 
 class TrainingError(RuntimeError):
     """A run that started well cannot go on."""
+
+
+class Stopped(SystemExit):
+    """A signal stopped a run, and it is saved in `folder`. Uncaught, this exits with code 75."""
+
+    def __init__(self, folder: Path, env_steps: int) -> None:
+        super().__init__(STOPPED_AND_SAVED)
+        self.folder = folder
+        self.env_steps = env_steps
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -21,25 +21,11 @@ class GoalSpec(Protocol):
         """The goal that each task pursues in a state. A guide's follows the object."""
 
 
-class Curriculum(Protocol):
-    """Chooses tasks. Every rank's copy is told the same results in the same order."""
-
-    @property
-    def competence(self) -> Array:
-        """Each task's present chance of success."""
-
-    def record(self, task: int, success: bool) -> None:
-        """Take note of one noise-free episode."""
-
-    def probabilities(self, available: Array) -> Array:
-        """A distribution over all tasks that is zero outside the boolean mask `available`."""
-
-    def metrics(self) -> dict[str, Array]:
-        """Figures to log, each with one entry per task."""
-
-
 class Communicator(Protocol):
     """Collective operations. All ranks must call them in the same order."""
+
+    patience: float
+    """How many seconds to wait for another rank."""
 
     @property
     def rank(self) -> int: ...

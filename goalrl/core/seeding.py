@@ -4,6 +4,8 @@ from enum import IntEnum
 
 import numpy as np
 
+from goalrl.core.state import StateDict
+
 
 class Stream(IntEnum):
     """What a stream is for. Changing a number changes every run."""
@@ -24,8 +26,31 @@ class Stream(IntEnum):
 _SEEDS_PER_STREAM = 2**29
 
 
-def random_stream(seed: int, stream: Stream, rank: int = 0) -> np.random.Generator:
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream, rank)))
+def random_stream(seed: int, stream: Stream, rank: int = 0, *more: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream, rank, *more)))
+
+
+class Streams:
+    """One rank's generators, kept together so that a checkpoint has them all.
+
+    A run that goes on with other ranks starts new ones, told apart by the step `since`.
+    """
+
+    def __init__(self, seed: int, rank: int, since: int = 0) -> None:
+        self._seed = seed
+        self._key = (rank, since) if since else (rank,)
+        self._generators: dict[str, np.random.Generator] = {}
+
+    def __getitem__(self, stream: Stream) -> np.random.Generator:
+        fresh = random_stream(self._seed, stream, *self._key)
+        return self._generators.setdefault(stream.name.lower(), fresh)
+
+    def state_dict(self) -> StateDict:
+        return {name: random.bit_generator.state for name, random in self._generators.items()}
+
+    def load_state_dict(self, state: StateDict) -> None:
+        for name in state.keys() & self._generators.keys():
+            self._generators[name].bit_generator.state = state[name]
 
 
 def episode_seed(random: np.random.Generator, stream: Stream) -> int:

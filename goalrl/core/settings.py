@@ -2,11 +2,23 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+import tomli_w
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from goalrl.core.errors import suggest
 
+
+def _storable(keywords: dict[str, Any]) -> dict[str, Any]:
+    try:
+        tomli_w.dumps(keywords)
+    except TypeError as error:
+        raise ValueError(f"a run stores these as TOML, so use plain values. {error}") from error
+    return keywords
+
+
 Share = Annotated[float, Field(ge=0, le=1)]
+Keywords = Annotated[dict[str, Any], AfterValidator(_storable)]
+"""Arguments for the user's own code."""
 
 
 class Settings(BaseModel):

@@ -1,24 +1,43 @@
 """Stopping at a safe moment when asked to."""
 
 import signal
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from threading import Event
 
 STOPPED_AND_SAVED = 75
 """The exit code after such a stop."""
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
+# One Ctrl-C can arrive twice: from the terminal, and passed on by a launcher.
+_ECHO_SECONDS = 2
+
+
+class StopRequest:
+    def __init__(self) -> None:
+        self._first: float | None = None
+
+    def is_set(self) -> bool:
+        return self._first is not None
+
+    def handle(self, number: int, _frame: object) -> None:
+        if self._first is None:
+            self._first = time.monotonic()
+        elif number == signal.SIGINT and time.monotonic() - self._first > _ECHO_SECONDS:
+            raise KeyboardInterrupt
 
 
 @contextmanager
-def stop_requests() -> Iterator[Event]:
-    """Within the block, Ctrl-C and the like only set the event. For the main thread."""
-    requested = Event()
+def stop_requests() -> Iterator[StopRequest]:
+    """Within the block, Ctrl-C and the like only set the request. A second Ctrl-C insists."""
+    request = StopRequest()
     # A signal that the caller has chosen to ignore, as nohup does, stays ignored.
-    heeded = [number for number in _SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
-    handlers = {number: signal.signal(number, lambda *_: requested.set()) for number in heeded}
+    heeded = [number for number in STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+    if threading.current_thread() is not threading.main_thread():
+        heeded = []
+    handlers = {number: signal.signal(number, request.handle) for number in heeded}
     try:
-        yield requested
+        yield request
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)

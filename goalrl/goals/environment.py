@@ -1,5 +1,6 @@
 """A Gymnasium environment seen through tasks and flat goals."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ import gymnasium
 import numpy as np
 
 from goalrl.core.data import Array, State
-from goalrl.core.errors import InputError, suggest
+from goalrl.core.errors import InputError, TrainingError, suggest
 from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.goals.interface import GOAL_KEYS, Interface
 from goalrl.goals.own_goal import OwnGoal
@@ -41,6 +42,7 @@ class GoalEnvironment:
         tasks: Mapping[str, TaskConfig],
     ) -> None:
         self.gymnasium = environment
+        self.declared = parts, tasks
         published = self._attribute("goal_tasks") or {}
         all_parts = _amend(self._attribute("goal_parts") or {}, parts)
         all_tasks = _amend(published, tasks) or {DEFAULT_TASK: {}}
@@ -85,22 +87,26 @@ class GoalEnvironment:
         self._set_goals = self._draw_goals(seed, task)
         return self._read(observation)
 
+    def begin_step(self, action: Array) -> None:
+        """Only an environment in a subprocess can work ahead."""
+
     def step(self, action: Array) -> Step:
         goal, native_goal = self._desired, self._native_goal
         observation, paid, terminated, truncated, info = self.gymnasium.step(
             self.interface.actions.to_environment(action)
         )
         state = self._read(observation)
-        reward = extra_reward = float(paid)
+        reward = extra_reward = _finite("its reward", paid)
         if self.interface.goal_space is not None:
             achieved = observation[GOAL_KEYS[0]]
-            extra_reward -= np.asarray(self._compute_reward(achieved, native_goal, info)).item()
+            computed = self._compute_reward(achieved, native_goal, info)
+            extra_reward -= _finite("the result of compute_reward", computed)
             if extra_reward and not np.array_equal(native_goal, self._native_goal):
                 # Some environments move the goal before they pay, and some after.
                 expected = np.asarray(self._compute_reward(achieved, self._native_goal, info))
                 if abs(reward - expected.item()) < abs(extra_reward):
                     goal, extra_reward = state.desired, reward - expected.item()
-        success = next((float(info[key]) for key in SUCCESS_KEYS if key in info), np.nan)
+        success = success_of(info)
         return Step(
             state, goal, reward, extra_reward, success, bool(terminated), bool(truncated), info
         )
@@ -110,6 +116,11 @@ class GoalEnvironment:
 
     def _read(self, observation: Any) -> State:
         state = self.interface.read(observation)
+        # A sum is finite only if every term is, and this runs on every step.
+        if not math.isfinite(np.concatenate(state).sum(dtype=np.float64)):
+            for name, values in zip(("observation", *GOAL_KEYS), state, strict=True):
+                for index, value in enumerate(values):
+                    _finite(f"entry {index} of its {name}", value)
         if self._set_goals:
             state.desired[list(self._set_goals)] = list(self._set_goals.values())
         self._desired = state.desired
@@ -159,6 +170,19 @@ class GoalEnvironment:
         """The outermost wrapper's, or None."""
         environment = self.gymnasium
         return environment.get_wrapper_attr(name) if environment.has_wrapper_attr(name) else None
+
+
+def success_of(info: Mapping[str, Any]) -> float:
+    """NaN where the environment does not say."""
+    return next(
+        (float(np.asarray(info[key]).item()) for key in SUCCESS_KEYS if key in info), np.nan
+    )
+
+
+def _finite(source: str, value: Any) -> float:
+    if not math.isfinite(number := float(np.asarray(value).item())):
+        raise TrainingError(f"the environment gave {number} as {source}.")
+    return number
 
 
 def _amend(

@@ -1,46 +1,25 @@
-"""From an environment id to a Gymnasium environment."""
+"""From an id or a factory to a Gymnasium environment."""
 
 import contextlib
 import importlib
 import io
 from dataclasses import replace
 from difflib import get_close_matches
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import gymnasium
-import tomli_w
 from gymnasium.envs.registration import EnvSpec, parse_env_id
-from pydantic import PositiveInt, field_validator
+from gymnasium.wrappers import TimeLimit
 
 from goalrl.core.errors import InputError
-from goalrl.core.settings import Settings
+from goalrl.core.importing import import_module_of, import_named
+from goalrl.goals.config import EnvConfig, WrapperConfig
+from goalrl.goals.stability import watch_stability
 from goalrl_envs import FAST_ENTRY_POINTS
 
 # Hindsight needs finished episodes, so an environment that sets no limit gets this one.
 DEFAULT_STEP_LIMIT = 1000
-
-
-class EnvConfig(Settings):
-    id: str
-    kwargs: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
-    max_episode_steps: PositiveInt | None = None
-    fast_stepper: bool = True
-
-    @field_validator("kwargs")
-    @classmethod
-    def _check_storable(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
-        try:
-            tomli_w.dumps(kwargs)
-        except TypeError as error:
-            raise ValueError(f"a run stores these as TOML, so use plain values. {error}") from error
-        return kwargs
-
-    def with_id(self, identifier: str) -> "EnvConfig":
-        """The same environment keeps its options, with or without the module in front."""
-        if identifier.rpartition(":")[2] == self.id.rpartition(":")[2]:
-            return self.model_copy(update={"id": identifier})
-        return EnvConfig(id=identifier)
 
 
 def registered_ids() -> list[str]:
@@ -57,18 +36,8 @@ def registered_ids() -> list[str]:
 def find_spec(identifier: str) -> EnvSpec:
     """Look up `Id` or `module:Id`, and name the right id for a stale or mistyped one."""
     module, _, name = identifier.rpartition(":")
-    if module.endswith(".py") or "/" in module:
-        raise InputError(
-            f"{module!r} is a path. Write {Path(module).stem}:{name}, and run from its folder."
-        )
     if module:
-        try:
-            importlib.import_module(module)
-        except (ModuleNotFoundError, TypeError) as error:
-            raise InputError(
-                f"cannot import {module!r} for {identifier!r}: {error}. "
-                "Install it, or add its folder to PYTHONPATH."
-            ) from error
+        import_module_of(identifier)
     known = registered_ids()
     if name in known:
         return gymnasium.registry[name]
@@ -87,12 +56,11 @@ def _stem(identifier: str) -> str:
 
 def make_gymnasium(config: EnvConfig, *, training: bool) -> gymnasium.Env[Any, Any]:
     """Evaluation always gets the stock environment; training may get its faster twin."""
-    spec = find_spec(config.id)
-    if training and config.fast_stepper and spec.entry_point in FAST_ENTRY_POINTS:
-        spec = replace(spec, entry_point=FAST_ENTRY_POINTS[str(spec.entry_point)])
-    limit = config.max_episode_steps or spec.max_episode_steps or DEFAULT_STEP_LIMIT
+    make = _from_factory if config.factory else partial(_from_id, training=training)
     try:
-        return gymnasium.make(spec, limit, disable_env_checker=True, **config.kwargs)
+        environment = make(config)
+    except InputError:
+        raise
     except (TypeError, ValueError) as error:
         if not config.kwargs:
             raise
@@ -100,3 +68,39 @@ def make_gymnasium(config: EnvConfig, *, training: bool) -> gymnasium.Env[Any, A
         raise InputError(f"{config.id} refuses env.kwargs = {config.kwargs}: {cause}") from error
     except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
         raise InputError(f"{config.id} cannot be built: {error}") from error
+    for wrapper in config.wrappers:
+        environment = _wrap(environment, wrapper)
+    return watch_stability(environment)
+
+
+def _from_id(config: EnvConfig, training: bool) -> gymnasium.Env[Any, Any]:
+    spec = find_spec(config.id)
+    if training and config.fast_stepper and spec.entry_point in FAST_ENTRY_POINTS:
+        spec = replace(spec, entry_point=FAST_ENTRY_POINTS[str(spec.entry_point)])
+    limit = config.max_episode_steps or spec.max_episode_steps or DEFAULT_STEP_LIMIT
+    return gymnasium.make(spec, limit, disable_env_checker=True, **config.kwargs)
+
+
+def _from_factory(config: EnvConfig) -> gymnasium.Env[Any, Any]:
+    environment = config.given_factory()(**config.kwargs)
+    if not isinstance(environment, gymnasium.Env):
+        raise InputError(
+            f"{config.id} must return one gymnasium.Env, not {type(environment).__name__}. goalrl "
+            "steps several itself, so leave out any vector environment."
+        )
+    if not environment.has_wrapper_attr("_max_episode_steps"):
+        return TimeLimit(environment, config.max_episode_steps or DEFAULT_STEP_LIMIT)
+    if config.max_episode_steps is not None:
+        environment.set_wrapper_attr("_max_episode_steps", config.max_episode_steps)
+    return environment
+
+
+def _wrap(environment: gymnasium.Env[Any, Any], config: WrapperConfig) -> gymnasium.Env[Any, Any]:
+    wrapper = import_named("env.wrappers", config.name, gymnasium.Wrapper)
+    if issubclass(wrapper, TimeLimit):
+        raise InputError(f"env.wrappers: instead of {config.name}, set env.max_episode_steps.")
+    try:
+        wrapped: gymnasium.Env[Any, Any] = wrapper(environment, **config.kwargs)
+    except (TypeError, ValueError, AssertionError) as error:
+        raise InputError(f"env.wrappers: {config.name} refuses {config.kwargs}: {error}") from error
+    return wrapped

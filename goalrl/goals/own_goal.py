@@ -8,6 +8,7 @@ import numpy as np
 
 from goalrl.core.data import Array, Info
 from goalrl.core.errors import InputError
+from goalrl.core.state import Stateful
 from goalrl.goals.interface import Interface
 
 _PROBE_STEPS = 7
@@ -30,12 +31,14 @@ class _WatchedInfo(dict[str, Any]):
         return self[key] if key in self else default  # noqa: SIM401 (this is `get`)
 
 
-class OwnGoal:
+class OwnGoal(Stateful):
     """Probes the environment with a few steps, so give it one that is not mid-episode.
 
     `compute_reward` does not tell success. A step counts as one if its reward falls short of the
     reward at the goal itself by no more than on steps that the environment called a success.
     """
+
+    saved = ("_largest_met_gap", "_smallest_unmet_gap")
 
     def __init__(self, environment: gymnasium.Env[Any, Any], interface: Interface) -> None:
         assert interface.goal_space is not None
@@ -55,8 +58,8 @@ class OwnGoal:
                 raise InputError(
                     f"compute_reward reads info[{key!r}], so every step must put numbers there."
                 )
-        self._batched = self._batches_agree(achieved, desired, infos, expected)
-        if not self._batched:
+        self.batched = self._batches_agree(achieved, desired, infos, expected)
+        if not self.batched:
             warnings.warn(
                 "compute_reward does not take batches, so goalrl calls it row by row, slowly.",
                 stacklevel=2,
@@ -83,7 +86,7 @@ class OwnGoal:
             infos[:] = [
                 {key: info[key][row] for key in self.info_keys} for row in range(len(infos))
             ]
-        compute = self._compute_reward if self._batched else self._row_by_row
+        compute = self._compute_reward if self.batched else self._row_by_row
         rewards = np.asarray(compute(achieved, desired, infos), np.float64)
         return rewards, compute(desired, desired, infos) - rewards
 

@@ -6,15 +6,18 @@ import numpy as np
 
 from goalrl.core.data import Array, Ending, Episode, Info, Outcome
 from goalrl.core.errors import InputError
+from goalrl.core.state import Stateful
 from goalrl.goals.own_goal import OwnGoal
 from goalrl.goals.tasks import TaskSet, rows_by_task
 
 
-class TaskSpec:
+class TaskSpec(Stateful):
     """A task with parts earns 0 within tolerance and -1 outside; one without, the environment's.
 
     `judged` marks the tasks that the environment knows. Only those can end an episode by success.
     """
+
+    saved = ("_own_goal", "_ends_on_success")
 
     def __init__(
         self, tasks: TaskSet, own_goal: OwnGoal | None, judged: Array, ends_on_success: bool
@@ -61,7 +64,7 @@ class TaskSpec:
             self._own_goal.calibrate(
                 episode.achieved[1:], episode.desired, episode.info, episode.successes
             )
-        if _in_proportion(episode.extra_rewards, episode.rewards - episode.extra_rewards):
+        if in_proportion(episode.extra_rewards, episode.rewards - episode.extra_rewards):
             warnings.warn(
                 "step() scales compute_reward or adds a bonus for the goal, so hindsight pays the "
                 "wrong rewards. Move that into compute_reward.",
@@ -69,7 +72,7 @@ class TaskSpec:
             )
 
 
-def _in_proportion(first: Array, second: Array) -> bool:
+def in_proportion(first: Array, second: Array) -> bool:
     """Only if both vary by more than rounding, and over too many steps for chance."""
     if len(first) < 8 or min(np.ptp(first), np.ptp(second)) < 1e-4:
         return False

@@ -7,8 +7,9 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from goalrl.core.data import Episode, Transitions
-from goalrl.core.protocols import Curriculum
 from goalrl.core.settings import Settings, Share
+from goalrl.core.state import StateDict, Stateful
+from goalrl.curriculum.base import Curriculum
 from goalrl.goals.spec import TaskSpec
 from goalrl.goals.tasks import TaskSet
 from goalrl.imitation.conversion import achieved_tasks
@@ -48,8 +49,10 @@ def rows_for(share: float, batch_size: int) -> int:
     return int(np.ceil(share * batch_size))
 
 
-class ImitationStores:
+class ImitationStores(Stateful):
     """An episode counts for each practiced task that it happens to achieve."""
+
+    saved = ("demonstrations", "successes", "imitated", "_from_dataset")
 
     def __init__(
         self,
@@ -72,6 +75,18 @@ class ImitationStores:
         self.successes = Replay(ring, spec, returns, random)
         self.imitated = np.zeros(len(tasks), int)
         """How many rows of demonstrations each task has had."""
+        self._from_dataset = 0
+
+    def add_dataset(self, episodes: list[Episode]) -> None:
+        """Before any other demonstration, and the same on every rank."""
+        for episode in episodes:
+            self.add_demonstration(episode)
+        self._from_dataset = len(self.demonstrations.store.spans())
+
+    def inherit(self, states: list[StateDict], share: slice) -> None:
+        self._from_dataset = common = states[0]["from_dataset"]
+        self.demonstrations.inherit([state["demonstrations"] for state in states], share, common)
+        self.successes.inherit([state["successes"] for state in states], share)
 
     def add_demonstration(self, episode: Episode) -> None:
         tasks = self._practiced
@@ -79,7 +94,7 @@ class ImitationStores:
         if not self._one_task:
             tasks = tasks & (achieved_tasks(episode, self._spec) | ~self._spec.masks.any(axis=1))
         if tasks.any():
-            self.demonstrations.store.grow(len(episode) + 1)
+            self.demonstrations.store.make_room(len(episode) + 1, doubling=True)
             self.demonstrations.add(episode, tasks)
 
     def add_own(self, episode: Episode) -> None:

@@ -1,5 +1,6 @@
 """CLIC's tutor: it demonstrates during training, and does not say which task."""
 
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 import gymnasium
@@ -10,6 +11,8 @@ from goalrl.core.data import Array, Episode
 from goalrl.core.errors import InputError, suggest
 from goalrl.core.seeding import Stream, episode_seed
 from goalrl.core.settings import Settings
+from goalrl.core.state import Stateful
+from goalrl.goals.stability import UnstableError
 from goalrl.goals.tasks import TaskSet
 from goalrl.imitation.conversion import Converter
 from goalrl.imitation.performing import perform
@@ -33,8 +36,10 @@ def find_expert(environment: gymnasium.Env[Any, Any]) -> Expert:
     return expert
 
 
-class Tutor:
+class Tutor(Stateful):
     """Has an environment of its own, so its steps are not the agent's."""
+
+    saved = ("_visits",)
 
     def __init__(
         self,
@@ -60,7 +65,11 @@ class Tutor:
         lessons = self._lessons
         if due and self._config.kind == "mentor":
             lessons = [task for task in lessons if competence[task] <= _MASTERED][:1]
-        return [self._demonstrate(self._random.choice(lessons)) for _ in range(due) if lessons]
+        episodes = []
+        for _ in range(due if lessons else 0):
+            with suppress(UnstableError):
+                episodes.append(self._demonstrate(self._random.choice(lessons)))
+        return episodes
 
     def _demonstrate(self, task: int) -> Episode:
         options = {"task": self._names[task]} if self._expert.tasks else None

@@ -20,9 +20,12 @@ from goalrl.nn.targets import Target
 
 class LearnerConfig(Settings):
     name: str
-    hidden_sizes: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (128, 128, 128)
+    network: str | None = None
+    hidden_sizes: Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=64)] = (
+        128,
+    ) * 3
     learning_rate: PositiveFloat = 1e-3
-    batch_size: PositiveInt = 256
+    batch_size: Annotated[int, Field(gt=0, le=2**20)] = 256
     discount: Annotated[float, Field(ge=0, lt=1)] = 0.98
     target_rate: Annotated[float, Field(gt=0, le=1)] = 0.05
     target_interval: PositiveInt = 4
@@ -76,8 +79,8 @@ ConfigType = TypeVar("ConfigType", bound=LearnerConfig)
 class Learner(nn.Module, ABC, Generic[ConfigType]):
     """Losses and an actor. Subclasses build their networks in `build`."""
 
-    config_type: ClassVar[type[LearnerConfig]]
-    discrete: ClassVar[bool]
+    config_type: ClassVar[type[LearnerConfig]] = LearnerConfig
+    discrete: ClassVar[bool] = False
     defaults: ClassVar[dict[str, Any]] = {}
     """Config values outside the `learner` table that suit this algorithm."""
 
@@ -109,9 +112,9 @@ class Learner(nn.Module, ABC, Generic[ConfigType]):
     def update(self, batch: Batch) -> dict[str, Tensor]:
         """One gradient step on each loss. Returns scalars to log."""
 
-    @abstractmethod
     def imitation_loss(self, imitated: Imitated) -> Tensor:
-        """One of the terms in `imitation.py`."""
+        """One of the terms in `imitation.py`. A learner without it takes no demonstrations."""
+        raise NotImplementedError
 
     def imitation_terms(self, batch: Batch) -> dict[str, Tensor]:
         """What to add to the loss of the actor's network, and to log."""

@@ -1,6 +1,6 @@
 """DDPG-G: deterministic policy gradients on goal-conditioned features."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import torch
 from pydantic import NonNegativeFloat
@@ -14,14 +14,13 @@ from goalrl.nn.targets import frozen
 
 
 class DDPGConfig(LearnerConfig):
-    name: Literal["ddpg"] = "ddpg"
+    name: str = "ddpg"
     action_l2: NonNegativeFloat = 0.1
     inverted_gradients: bool = False
 
 
 class DDPG(Learner[DDPGConfig]):
     config_type = DDPGConfig
-    discrete = False
     defaults: ClassVar[dict[str, Any]] = {"exploration": {"noise": 0.2, "random_actions": 0.2}}
 
     @classmethod

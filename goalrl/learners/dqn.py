@@ -1,6 +1,6 @@
 """DQN-G: double Q-learning on goal-conditioned features. With several tasks it is DQN-GM."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
@@ -13,7 +13,7 @@ from goalrl.nn.actors import Actor, ValueActor
 
 
 class DQNConfig(LearnerConfig):
-    name: Literal["dqn"] = "dqn"
+    name: str = "dqn"
     softmax_temperature: NonNegativeFloat = 0.0
     advantage_learning: Annotated[float, Field(ge=0, lt=1)] = 0.0
     imitation_margin: PositiveFloat = 1.0

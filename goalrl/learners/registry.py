@@ -2,21 +2,35 @@
 
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, SerializeAsAny
 
 from goalrl.core.errors import InputError, suggest
-from goalrl.learners.base import Learner
-from goalrl.learners.ddpg import DDPG, DDPGConfig
-from goalrl.learners.dqn import DQN, DQNConfig
-from goalrl.learners.sac import SAC, SACConfig
+from goalrl.core.importing import import_named
+from goalrl.learners.base import Learner, LearnerConfig
+from goalrl.learners.ddpg import DDPG
+from goalrl.learners.dqn import DQN
+from goalrl.learners.sac import SAC
 
 LEARNERS: dict[str, type[Learner[Any]]] = {"ddpg": DDPG, "sac": SAC, "dqn": DQN}
-AnyLearnerConfig = Annotated[DDPGConfig | SACConfig | DQNConfig, Field(discriminator="name")]
 
 
 def find_learner(name: object) -> type[Learner[Any]]:
+    if isinstance(name, str) and ":" in name:
+        own: type[Learner[Any]] = import_named("learner.name", name, Learner)
+        if missing := sorted(own.__abstractmethods__):
+            raise InputError(f"learner.name: {name} lacks the methods {', '.join(missing)}.")
+        return own
     if not isinstance(name, str) or name not in LEARNERS:
         raise InputError(
             f"learner.name: unknown learner {name!r}. {suggest(str(name).lower(), LEARNERS)}"
         )
     return LEARNERS[name]
+
+
+def _own_config(table: Any) -> Any:
+    if not isinstance(table, dict):
+        return table
+    return find_learner(table.get("name")).config_type.model_validate(table)
+
+
+AnyLearnerConfig = Annotated[SerializeAsAny[LearnerConfig], BeforeValidator(_own_config)]

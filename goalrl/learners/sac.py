@@ -1,7 +1,6 @@
 """Soft actor-critic, with twin critics and a learned temperature."""
 
 import math
-from typing import Literal
 
 import torch
 from pydantic import PositiveFloat
@@ -14,7 +13,7 @@ from goalrl.nn.targets import frozen
 
 
 class SACConfig(LearnerConfig):
-    name: Literal["sac"] = "sac"
+    name: str = "sac"
     temperature: PositiveFloat = 0.1
     learn_temperature: bool = True
     entropy_in_target: bool = True
@@ -22,7 +21,6 @@ class SACConfig(LearnerConfig):
 
 class SAC(Learner[SACConfig]):
     config_type = SACConfig
-    discrete = False
     actor: GaussianActor
 
     @classmethod

@@ -24,6 +24,12 @@ class Target(nn.Module):
             outputs: Tensor = self.network(*inputs)
         return outputs
 
+    def get_extra_state(self) -> Tensor:
+        return torch.tensor(self._calls)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self._calls = int(state)
+
     def follow(self) -> None:
         self._calls += 1
         if self._calls % self._interval == 0:
@@ -34,7 +40,7 @@ class Target(nn.Module):
 @contextmanager
 def frozen(network: nn.Module) -> Iterator[None]:
     """Let gradients pass through a network without computing those of its parameters."""
-    parameters = list(network.parameters())
+    parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
     for parameter in parameters:
         parameter.requires_grad_(False)
     try:

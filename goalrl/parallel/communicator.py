@@ -1,11 +1,12 @@
 """Joining the other ranks, and failing together with them."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
 from goalrl.core.data import Array
-from goalrl.core.errors import InputError
+from goalrl.core.errors import InputError, Stopped
 from goalrl.core.protocols import Communicator, Item
 from goalrl.parallel.launcher import INSTALL_HINT, launched_as
 
@@ -13,6 +14,7 @@ from goalrl.parallel.launcher import INSTALL_HINT, launched_as
 class SingleProcess:
     rank = 0
     size = 1
+    patience = math.inf
 
     def average(self, values: Array) -> None:
         pass
@@ -64,7 +66,7 @@ def ending_together(communicator: Communicator) -> Iterator[None]:
     """An exception on one rank ends the job, since the others would wait for that rank forever."""
     try:
         yield
-    except SharedInputError:
+    except (SharedInputError, Stopped):
         raise
     except BaseException as error:
         if communicator.size > 1:

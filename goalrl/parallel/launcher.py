@@ -9,7 +9,8 @@ import time
 import traceback
 from typing import NoReturn
 
-from goalrl.core.errors import InputError
+from goalrl.core.errors import InputError, TrainingError
+from goalrl.parallel.memory import memory_limit
 
 # (size, rank) as set by Open MPI, by MPICH and its relatives, and by Slurm's srun.
 _VARIABLES = (
@@ -18,6 +19,9 @@ _VARIABLES = (
     ("MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_RANK"),
     ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
 )
+
+# Python with torch and a simulator, before any experience.
+_PROCESS_BYTES = 300e6
 
 INSTALL_HINT = "Run pip install \".[mpich]\" in goalrl's folder, or load your cluster's MPI."
 
@@ -37,7 +41,8 @@ def forget_launcher() -> None:
 
 
 def report_failure(error: BaseException) -> None:
-    report = "".join(traceback.format_exception(error))
+    deliberate = isinstance(error, InputError | TrainingError)
+    report = f"error: {error}" if deliberate else "".join(traceback.format_exception(error))
     print(f"rank {launched_as()[0]} failed:\n{report}", file=sys.stderr, flush=True)
     # Launchers drop output that they have not yet forwarded when a job is torn down.
     time.sleep(0.5)
@@ -52,11 +57,19 @@ def fail_by_signal(_type: object, error: BaseException, _traceback: object) -> N
     signal.raise_signal(signal.SIGKILL)
 
 
-def launch(workers: int, command: list[str]) -> NoReturn:
-    """Become `mpiexec`, so that signals and the exit code pass straight through."""
+def find_launcher() -> str | None:
     # A launcher installed beside this Python belongs to the library that mpi4py will load.
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
-    launcher = shutil.which("mpiexec", path=path)
-    if launcher is None:
+    return shutil.which("mpiexec", path=path)
+
+
+def launch(workers: int, command: list[str]) -> NoReturn:
+    """Become `mpiexec`, so that signals and the exit code pass straight through."""
+    if workers * _PROCESS_BYTES > (limit := memory_limit()):
+        raise InputError(
+            f"--workers {workers} needs over {workers * _PROCESS_BYTES / 1e9:,.1f} GB, and this "
+            f"machine offers {limit / 1e9:,.1f} GB. Lower it, or use mpirun for several machines."
+        )
+    if (launcher := find_launcher()) is None:
         raise InputError(f"--workers needs mpiexec, and there is none. {INSTALL_HINT}")
     os.execv(launcher, [launcher, "-n", str(workers), *command])

@@ -3,10 +3,13 @@
 import numpy as np
 
 from goalrl.core.data import Array, Episode
+from goalrl.core.state import Stateful
 
 
-class Region:
+class Region(Stateful):
     """The box around all starts and goals so far, with half its longest side as a margin."""
+
+    saved = ("_low", "_high")
 
     def __init__(self, size: int) -> None:
         self._low, self._high = np.full(size, np.inf), np.full(size, -np.inf)

@@ -1,13 +1,15 @@
 """Hindsight replay: store raw episodes, and draw relabelled transitions in bulk."""
 
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 
 from goalrl.core.data import Array, Episode, State, Transitions
 from goalrl.core.protocols import GoalSpec
 from goalrl.core.settings import Settings, Share
+from goalrl.core.state import StateDict, Stateful
 from goalrl.replay.region import Region
 from goalrl.replay.relabeling import RelabelConfig, Relabeler
 from goalrl.replay.returns import Returns
@@ -24,11 +26,13 @@ class ReplayConfig(Settings):
     relabel: RelabelConfig = RelabelConfig()
     keep_met: Share = 0.3
     keep_stray: Share = 1.0
-    n_step: PositiveInt = 1
+    n_step: Annotated[int, Field(gt=0, le=1000)] = 1
     absorbing_endings: bool = True
 
 
-class Replay:
+class Replay(Stateful):
+    saved = ("store", "_region", "_returns")
+
     def __init__(
         self, config: ReplayConfig, spec: GoalSpec, returns: Returns, random: np.random.Generator
     ) -> None:
@@ -57,6 +61,16 @@ class Replay:
             self.store.add(episode, np.repeat(tasks[:, None], len(episode), axis=1))
         self._returns.observe(episode.rewards)
         self._region.observe(episode)
+
+    def inherit(self, states: list[StateDict], share: slice, common: int = 0) -> None:
+        """Instead of a state, take a `share` of other ranks' episodes. All have `common` first."""
+        self._region.load_state_dict(states[0]["region"])
+        self._returns.load_state_dict(states[0]["returns"])
+        for index, state in enumerate(states):
+            source = EpisodeStore(1, len(self._spec.masks))
+            source.load_state_dict(state["store"])
+            spans = source.spans()
+            self.store.copy(source, spans[: 0 if index else common] + spans[common:][share])
 
     def sample(
         self, count: int, task_probabilities: Array, *, with_returns: bool = False

@@ -3,21 +3,34 @@
 import numpy as np
 
 from goalrl.core.data import Array, Ending, Outcome
+from goalrl.core.state import Stateful
 
 
-class Returns:
+class Returns(Stateful):
     """Folds endings into rewards and discounts, and knows the range that values can take."""
+
+    saved = ("_worst", "_best", "_lingering_pays", "_success_counts")
 
     def __init__(self, discount: float, absorbing: bool) -> None:
         self.discount = discount
         self._absorbing = absorbing
         # Zero is always in range: it is what every step after a termination earns.
         self._worst = self._best = 0.0
-        self._lingering_pays = False
+        self._lingering_pays = self._success_counts = False
 
     @property
     def value_range(self) -> tuple[float, float]:
-        return self._worst / (1 - self.discount), self._best / (1 - self.discount)
+        worst, best = self._worst - self._baseline, self._best - self._baseline
+        return worst / (1 - self.discount), best / (1 - self.discount)
+
+    @property
+    def _baseline(self) -> float:
+        """What is taken off every step where steps short of a goal earn positive rewards.
+
+        A success that ends an episode is then worth the best reward for ever. Paying that out at
+        the last step would be equivalent, but so large a jump drives the actor into saturation.
+        """
+        return self._best * (self._absorbing and self._lingering_pays and self._success_counts)
 
     def observe(self, rewards: Array) -> None:
         self._worst = float(rewards.min(initial=self._worst))
@@ -28,12 +41,13 @@ class Returns:
         rewards = outcome.reward + extra_rewards
         self.observe(rewards)
         self._lingering_pays |= bool(np.any(rewards > 0, where=~outcome.success))
+        self._success_counts |= bool(np.any(outcome.terminated | (outcome.success & (rewards > 0))))
+        rewards -= self._baseline
         if self._absorbing:
-            low, high = self.value_range
-            failed = endings == Ending.FAILURE
-            rewards[failed] += self.discount * low
-            if self._lingering_pays:
-                rewards[outcome.terminated & ~failed] += self.discount * high
+            rewards[endings == Ending.FAILURE] += self.discount * self.value_range[0]
+            rewards[endings == Ending.NEUTRAL] -= (
+                self.discount * self._baseline / (1 - self.discount)
+            )
         ended = outcome.terminated | (endings != Ending.OPEN)
         discounts = np.where(ended, 0, self.discount)
         return rewards.astype(np.float32), discounts.astype(np.float32)

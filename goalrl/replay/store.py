@@ -3,6 +3,7 @@
 import numpy as np
 
 from goalrl.core.data import Array, Episode, Info
+from goalrl.core.state import StateDict
 
 
 class _StepList:
@@ -54,35 +55,45 @@ class EpisodeStore:
         length = len(episode)
         if length >= self.capacity:
             raise ValueError(f"an episode of {length} steps does not fit {self.capacity} rows")
-        positions = np.arange(length, dtype=np.int32)
+        is_last = np.arange(length) == length - 1
         columns = {
             "observation": episode.observations,
             "achieved": episode.achieved,
             "desired": episode.desired,
             "action": episode.actions,
             "extra_reward": episode.extra_rewards.astype(np.float32),
-            "ending": np.where(positions == length - 1, episode.ending, 0).astype(np.int8),
-            "steps_before": positions,
-            "steps_left": length - positions,
+            "ending": np.where(is_last, episode.ending, 0).astype(np.int8),
         }
-        steps = self._end + np.arange(length + 1)
-        for stored, added in ((self._columns, columns), (self._info, episode.info)):
-            for name, values in added.items():
-                if name not in stored:
-                    stored[name] = np.zeros((self.capacity, *values.shape[1:]), values.dtype)
-                stored[name][steps[: len(values)] % self.capacity] = values
-        self._end += length + 1
-        for step_list, mask in zip(self._useful, useful, strict=True):
-            step_list.extend(steps[:-1][mask], self.oldest)
+        self._append(columns, episode.info, useful)
 
-    def grow(self, rows: int) -> None:
-        """Make room for `rows` more. Called before every `add`, it keeps the ring from wrapping."""
-        if self._end + rows > self.capacity:
-            added = max(rows, self.capacity)
-            self.capacity += added
+    def spans(self) -> list[range]:
+        """The step numbers of each episode, or of what the ring still has of it."""
+        spans, end = [], self._end
+        # From the end, where every episode is whole.
+        while end - 2 >= self.oldest:
+            length = int(self._columns["steps_before"][(end - 2) % self.capacity]) + 1
+            spans.append(range(max(end - 1 - length, self.oldest), end - 1))
+            end -= length + 1
+        return spans[::-1]
+
+    def copy(self, source: "EpisodeStore", spans: list[range]) -> None:
+        """Add another store's episodes. The ring grows to fit them."""
+        self.make_room(sum(len(span) + 1 for span in spans))
+        useful = np.zeros((len(self._useful), source._end - source.oldest), bool)
+        for marks, step_list in zip(useful, source._useful, strict=True):
+            marks[step_list.steps - source.oldest] = True
+        for span in spans:
+            rows = np.arange(span.start, span.stop + 1)
+            columns = {name: source.read(name, rows) for name in source._columns}
+            self._append(columns, source.read_info(rows), useful[:, rows[:-1] - source.oldest])
+
+    def make_room(self, rows: int, *, doubling: bool = False) -> None:
+        """For `rows` more, in a ring that has not wrapped."""
+        if (missing := self._end + rows - self.capacity) > 0:
+            self.capacity += max(missing, self.capacity * doubling)
             for stored in (self._columns, self._info):
                 for name, values in stored.items():
-                    stored[name] = np.pad(values, [(0, added)] + [(0, 0)] * (values.ndim - 1))
+                    stored[name] = _padded(values, self.capacity)
 
     def read(self, column: str, steps: Array) -> Array:
         """Copies of one column's rows."""
@@ -90,3 +101,46 @@ class EpisodeStore:
 
     def read_info(self, steps: Array) -> Info:
         return {key: values[steps % self.capacity] for key, values in self._info.items()}
+
+    def state_dict(self) -> StateDict:
+        """Views of the rows in use, so that saving takes no memory."""
+        return {
+            "capacity": self.capacity,
+            "end": self._end,
+            "columns": {name: values[: self._end] for name, values in self._columns.items()},
+            "info": {name: values[: self._end] for name, values in self._info.items()},
+            "useful": [step_list.steps for step_list in self._useful],
+        }
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self.capacity, self._end = state["capacity"], state["end"]
+        self._columns, self._info = (
+            {name: _padded(values, self.capacity) for name, values in state[key].items()}
+            for key in ("columns", "info")
+        )
+        self._useful = [_StepList() for _ in self._useful]
+        for step_list, steps in zip(self._useful, state["useful"], strict=True):
+            step_list.extend(steps, self.oldest)
+
+    def _append(self, columns: dict[str, Array], info: Info, useful: Array) -> None:
+        length = useful.shape[1]
+        positions = np.arange(length, dtype=np.int32)
+        columns = columns | {"steps_before": positions, "steps_left": length - positions}
+        steps = self._end + np.arange(length + 1)
+        for stored, added in ((self._columns, columns), (self._info, info)):
+            for name, values in added.items():
+                if name not in stored:
+                    stored[name] = _padded(values[:0], self.capacity)
+                stored[name][steps[: len(values)] % self.capacity] = values
+        self._end += length + 1
+        for step_list, mask in zip(self._useful, useful, strict=True):
+            step_list.extend(steps[:-1][mask], self.oldest)
+
+
+def _padded(values: Array, rows: int) -> Array:
+    """Untouched zeros take no memory."""
+    if len(values) == rows:
+        return values
+    padded = np.zeros((rows, *values.shape[1:]), values.dtype)
+    padded[: len(values)] = values
+    return padded

@@ -1,15 +1,20 @@
 """Practice: several environments stepped together, with one call of the policy."""
 
-from typing import NamedTuple
+import warnings
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from goalrl.core.data import Episode
-from goalrl.core.protocols import Curriculum
 from goalrl.core.seeding import Stream, draw_seed, episode_seed
-from goalrl.goals.environment import GoalEnvironment
+from goalrl.core.state import StateDict, Stateful
+from goalrl.curriculum.base import Curriculum
+from goalrl.goals.pool import Member
 from goalrl.goals.spec import TaskSpec
+from goalrl.goals.stability import Stability, UnstableError
+from goalrl.nn.generator import SavedGenerator
 from goalrl.rollout.exploration import Exploration
 from goalrl.rollout.policy import Policy, stack_states
 from goalrl.rollout.recording import Recording
@@ -21,10 +26,12 @@ class Finished(NamedTuple):
     self_evaluation: bool
 
 
-class Collector:
+class Collector(Stateful):
+    saved = ("_evaluating", "_exploration", "_sampling", "_stability", "dropped")
+
     def __init__(
         self,
-        environments: list[GoalEnvironment],
+        environments: list[Member],
         spec: TaskSpec,
         policy: Policy,
         curriculum: Curriculum,
@@ -40,7 +47,10 @@ class Collector:
         self._exploration = exploration
         self._relay = relay
         self._random = random
-        self._generator = torch.Generator().manual_seed(draw_seed(random))
+        self._sampling = SavedGenerator(torch.Generator().manual_seed(draw_seed(random)))
+        self._stability = Stability()
+        self.dropped = 0
+        """Episodes in which the simulator went unstable, since this was last cleared."""
         self._practiced = policy.interface.tasks.practiced
         self._self_evaluation_share = self_evaluation_share
         self._evaluating = np.zeros(len(environments), bool)
@@ -51,16 +61,53 @@ class Collector:
         states = stack_states([recording.state for recording in self._recordings])
         tasks = np.array([recording.task for recording in self._recordings])
         acting = self._relay.acting_tasks(states, tasks)
-        actions = self._policy.act(states, acting, self._generator)
+        actions = self._policy.act(states, acting, self._sampling.generator)
         actions = self._exploration.perturb(actions, warming_up)
         if self._evaluating.any():
             actions[self._evaluating] = self._policy.act(states, tasks)[self._evaluating]
+        for environment, action in zip(self._environments, actions, strict=True):
+            environment.begin_step(action)
         finished = []
         for index, action in enumerate(actions):
-            if (episode := self._recordings[index].step(action)) is not None:
+            try:
+                if (episode := self._recordings[index].step(action)) is None:
+                    continue
                 finished.append(Finished(episode, bool(self._evaluating[index])))
-                self._recordings[index] = self._begin(index)
+            except UnstableError:
+                episode = None
+                self.dropped += 1
+            self._stability.record(unstable=episode is None)
+            self._recordings[index] = self._begin(index)
         return finished
+
+    def state_dict(self) -> StateDict:
+        unfinished = [recording.state_dict() for recording in self._recordings]
+        return super().state_dict() | {"unfinished": unfinished}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """After the random streams, from which an episode that is lost draws its successor."""
+        super().load_state_dict(state)
+        for index, unfinished in enumerate(state["unfinished"]):
+            rebuilt = self._rebuilt(index, unfinished)
+            self._recordings[index] = self._begin(index) if rebuilt is None else rebuilt
+
+    def cut_short(self, states: list[StateDict]) -> list[Episode]:
+        """Other ranks' unfinished episodes, as far as they got."""
+        begun = [one for state in states for one in state["unfinished"] if len(one["actions"])]
+        rebuilt = (self._rebuilt(0, unfinished) for unfinished in begun)
+        episodes = [recording.finish() for recording in rebuilt if recording is not None]
+        self._recordings[0] = self._begin(0)
+        return episodes
+
+    def _rebuilt(self, index: int, unfinished: StateDict) -> Recording | None:
+        rebuilt = Recording.rebuilt(self._environments[index], self._spec, unfinished)
+        if rebuilt is None:
+            warnings.warn(
+                "the environment does not repeat an episode from its seed and actions, so the "
+                "unfinished episodes are dropped.",
+                stacklevel=1,
+            )
+        return rebuilt
 
     def _begin(self, index: int) -> Recording:
         self._exploration.restart(index)

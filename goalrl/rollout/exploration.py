@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat
 
 from goalrl.core.data import Array
 from goalrl.core.settings import Settings, Share
+from goalrl.core.state import Stateful
 from goalrl.goals.actions import ActionScale
 
 
@@ -17,8 +18,10 @@ class ExplorationConfig(Settings):
     noise_reversion: Annotated[float, Field(gt=0, le=1)] = 0.15
 
 
-class Exploration:
+class Exploration(Stateful):
     """Keeps one noise process per environment. Both kinds have the deviation `noise`."""
+
+    saved = ("_noise",)
 
     def __init__(
         self,

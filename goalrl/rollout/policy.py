@@ -9,8 +9,8 @@ from torch import nn
 
 from goalrl.core.data import Array, State
 from goalrl.core.errors import InputError
+from goalrl.goals.config import EnvConfig
 from goalrl.goals.interface import Interface
-from goalrl.goals.making import EnvConfig
 from goalrl.nn.actors import Actor
 from goalrl.nn.encoder import Encoder
 
@@ -25,6 +25,10 @@ class Policy:
         self.interface = interface
         self.encoder = encoder
         self.actor = actor
+        self.untrusted: set[str] = set()
+        """Modules that only a stored run vouches for."""
+        self.versions: dict[str, str] = {}
+        """Those that a stored policy learned with."""
         self.weights = nn.ModuleDict({"encoder": encoder, "actor": actor})
 
     @property

@@ -1,24 +1,46 @@
 """One episode while it happens."""
 
+import zlib
+from typing import Self
+
 import numpy as np
 
 from goalrl.core.data import Array, Ending, Episode
-from goalrl.goals.environment import GoalEnvironment, Step
+from goalrl.core.state import StateDict
+from goalrl.goals.environment import Step
+from goalrl.goals.pool import Member
 from goalrl.goals.spec import TaskSpec
+from goalrl.goals.stability import UnstableError
 from goalrl.rollout.policy import stack_states
 
 
 class Recording:
     """Resets an environment and steps it. Nothing else does, so no step spans two episodes."""
 
-    def __init__(self, environment: GoalEnvironment, spec: TaskSpec, task: int, seed: int) -> None:
+    def __init__(self, environment: Member, spec: TaskSpec, task: int, seed: int) -> None:
         self.environment = environment
         self.task = task
         self.state = environment.reset(seed, task)
+        self._seed = seed
         self._spec = spec
         self._states = [self.state]
         self._actions: list[Array] = []
         self._steps: list[Step] = []
+
+    def state_dict(self) -> StateDict:
+        """A simulator's state cannot be stored, but how it came about can."""
+        actions = np.array(self._actions)
+        return {"task": self.task, "seed": self._seed, "actions": actions, "digest": self._digest()}
+
+    @classmethod
+    def rebuilt(cls, environment: Member, spec: TaskSpec, state: StateDict) -> Self | None:
+        """None if the environment does not repeat itself."""
+        recording = cls(environment, spec, state["task"], state["seed"])
+        try:
+            ended = any(recording.step(action) is not None for action in state["actions"])
+        except UnstableError:
+            return None
+        return None if ended or recording._digest() != state["digest"] else recording
 
     @property
     def starts_met(self) -> bool:
@@ -42,9 +64,10 @@ class Recording:
         self._states.append(step.state)
         self._actions.append(action)
         self._steps.append(step._replace(info=info))
-        return self._finish() if step.terminated or step.truncated else None
+        return self.finish() if step.terminated or step.truncated else None
 
-    def _finish(self) -> Episode:
+    def finish(self) -> Episode:
+        """The steps so far, as an episode."""
         steps, last = self._steps, self._steps[-1]
         observations, achieved, _ = stack_states(self._states)
         desired = np.array([step.goal for step in steps])
@@ -72,6 +95,12 @@ class Recording:
             info=info,
             terminated=last.terminated,
             ending=ending_of(last.terminated, last.success, has_goals, outcome.success[-1]),
+        )
+
+    def _digest(self) -> int:
+        rewards = np.array([step.reward for step in self._steps])
+        return zlib.crc32(
+            b"".join(part.tobytes() for part in (*stack_states(self._states), rewards))
         )
 
 

@@ -6,21 +6,23 @@ from typing import Any
 import torch
 
 from goalrl.core.errors import InputError
-from goalrl.core.protocols import Communicator, Curriculum
-from goalrl.core.seeding import Stream, draw_seed, random_stream
-from goalrl.curriculum.competence import CompetenceProgress
+from goalrl.core.protocols import Communicator
+from goalrl.core.seeding import Stream, Streams, draw_seed, random_stream
+from goalrl.core.state import Stateful
+from goalrl.curriculum.base import Curriculum
+from goalrl.curriculum.registry import make_curriculum
 from goalrl.goals.environment import GoalEnvironment
 from goalrl.goals.interface import Interface
 from goalrl.goals.making import make_gymnasium
+from goalrl.goals.pool import Pool
 from goalrl.goals.spec import TaskSpec
 from goalrl.imitation.conversion import Converter
 from goalrl.imitation.stores import ImitationStores
 from goalrl.imitation.tutor import Tutor
-from goalrl.learners.base import Learner, Networks
-from goalrl.learners.registry import LEARNERS
+from goalrl.learners.base import Learner
+from goalrl.learners.registry import find_learner
 from goalrl.nn.encoder import Encoder
-from goalrl.nn.kernels import Kernels, choose_kernels
-from goalrl.nn.mlp import MLP
+from goalrl.nn.generator import SavedGenerator
 from goalrl.replay.replay import Replay
 from goalrl.replay.returns import Returns
 from goalrl.rollout.collector import Collector
@@ -29,11 +31,18 @@ from goalrl.rollout.policy import Policy
 from goalrl.rollout.relay import Relay
 from goalrl.training.config import Config
 from goalrl.training.fit import check_fit
+from goalrl.training.networks import learner_kernels, make_networks
 
 
-@dataclass(frozen=True)
-class Components:
-    environments: list[GoalEnvironment]
+@dataclass
+class Components(Stateful):
+    """Its state is what differs between ranks."""
+
+    saved = ("streams", "learner_noise", "spec", "replay", "imitation", "tutor", "collector")
+
+    pool: Pool
+    streams: Streams
+    learner_noise: SavedGenerator
     spec: TaskSpec
     policy: Policy
     learner: Learner[Any]
@@ -45,28 +54,27 @@ class Components:
     tutor: Tutor | None
 
     def close(self) -> None:
-        for environment in self.environments:
-            environment.close()
+        self.pool.close()
         if self.tutor is not None:
             self.tutor.environment.close()
 
 
-def build(config: Config, communicator: Communicator) -> Components:
-    seed, rank = config.train.seed, communicator.rank
-    environments = [
-        GoalEnvironment(make_gymnasium(config.env, training=True), config.parts, config.tasks)
-        for _ in range(config.train.environments)
-    ]
-    check_fit(config, environments[0])
-    interface, spec = environments[0].interface, environments[0].make_spec()
+def build(config: Config, communicator: Communicator, since: int | None = None) -> Components:
+    """`since` is the step of the checkpoint that will be loaded into them, if one will."""
+    streams = Streams(config.train.seed, communicator.rank, since or 0)
+    first = GoalEnvironment(make_gymnasium(config.env, training=True), config.parts, config.tasks)
+    check_fit(config, first)
+    pool = Pool(config.env, first, training=True)
+    interface, spec, environments = first.interface, pool.spec, pool.grow(config.train.environments)
     policy = build_policy(config, interface)
-    learner = _build_learner(config, policy, communicator)
+    noise = torch.Generator(config.train.device).manual_seed(draw_seed(streams[Stream.LEARNER]))
+    learner = _build_learner(config, policy, communicator, noise)
     policy.actor.load_state_dict(learner.actor.state_dict())
     returns = Returns(config.learner.discount, config.replay.absorbing_endings)
-    replay = Replay(config.replay, spec, returns, random_stream(seed, Stream.REPLAY, rank))
-    imitation, tutor = build_imitation(config, environments[0], spec, returns, rank)
-    curriculum = CompetenceProgress(config.curriculum, len(interface.tasks))
-    random = random_stream(seed, Stream.EXPLORATION, rank)
+    replay = Replay(config.replay, spec, returns, streams[Stream.REPLAY])
+    imitation, tutor = build_imitation(config, first, spec, returns, streams, since is None)
+    curriculum = make_curriculum(config.curriculum, interface.tasks.names)
+    random = streams[Stream.EXPLORATION]
     relay = Relay(config.relay, interface.tasks, random)
     exploration = Exploration(config.exploration, interface.actions, len(environments), random)
     # With one task there is nothing to choose, so only a mentor makes it worth any episodes.
@@ -79,26 +87,41 @@ def build(config: Config, communicator: Communicator) -> Components:
         exploration,
         relay,
         config.curriculum.self_evaluation_share if needs_competence else 0,
-        random_stream(seed, Stream.TRAINING_EPISODES, rank),
+        streams[Stream.TRAINING_EPISODES],
     )
     return Components(
-        environments, spec, policy, learner, replay, curriculum, relay, collector, imitation, tutor
+        pool,
+        streams,
+        SavedGenerator(noise),
+        spec,
+        policy,
+        learner,
+        replay,
+        curriculum,
+        relay,
+        collector,
+        imitation,
+        tutor,
     )
 
 
 def build_imitation(
-    config: Config, environment: GoalEnvironment, spec: TaskSpec, returns: Returns, rank: int
+    config: Config,
+    environment: GoalEnvironment,
+    spec: TaskSpec,
+    returns: Returns,
+    streams: Streams,
+    read_dataset: bool = True,
 ) -> tuple[ImitationStores, Tutor | None]:
     """Every rank holds the whole dataset, and has a tutor of its own."""
-    seed, demos, tasks = config.train.seed, config.demos, environment.interface.tasks
-    random = random_stream(seed, Stream.DEMONSTRATIONS, rank)
+    demos, tasks = config.demos, environment.interface.tasks
+    random = streams[Stream.DEMONSTRATIONS]
     stores = ImitationStores(
         demos, config.self_imitation, config.replay, spec, tasks, returns, random
     )
-    if demos.dataset is not None:
+    if demos.dataset is not None and read_dataset:
         converter = Converter(environment, spec)
-        for episode in converter.read(demos.dataset, needs_rewards=not demos.cloning_only):
-            stores.add_demonstration(episode)
+        stores.add_dataset(converter.read(demos.dataset, needs_rewards=not demos.cloning_only))
         if not stores.demonstrations.stocked.any():
             raise InputError(
                 f"{demos.dataset}: no episode achieves any of the tasks "
@@ -107,45 +130,27 @@ def build_imitation(
     if config.tutor.kind == "none":
         return stores, None
     own = make_gymnasium(config.env, training=True)
-    random = random_stream(seed, Stream.TUTOR, rank)
+    random = streams[Stream.TUTOR]
     return stores, Tutor(config.tutor, own, tasks, Converter(environment, spec), random)
 
 
 def build_policy(config: Config, interface: Interface) -> Policy:
     """With its own plain float32 actor, so that it acts alike wherever it was trained."""
     encoder = Encoder(interface.observation_size, interface.tasks.masks)
-    networks = _networks(config, encoder.size, interface, None, torch.device("cpu"))
+    networks = make_networks(config.learner, encoder.size, interface.actions.size)
     # The caller's own torch stream stays as it was.
     with torch.random.fork_rng(devices=[]):
-        actor = LEARNERS[config.learner.name].make_actor(config.learner, networks)
+        actor = find_learner(config.learner.name).make_actor(config.learner, networks)
     return Policy(config.env, interface, encoder, actor)
 
 
-def learner_kernels(config: Config) -> Kernels | None:
-    suitable = config.learner.tuned and config.train.device == "cpu" and config.train.threads == 1
-    return choose_kernels(config.learner.precision, suitable)
-
-
-def _build_learner(config: Config, policy: Policy, communicator: Communicator) -> Learner[Any]:
-    seed, device = config.train.seed, torch.device(config.train.device)
-    kernels = learner_kernels(config)
-    networks = _networks(config, policy.encoder.size, policy.interface, kernels, device)
-    generator = torch.Generator(device)
-    generator.manual_seed(draw_seed(random_stream(seed, Stream.LEARNER, communicator.rank)))
+def _build_learner(
+    config: Config, policy: Policy, communicator: Communicator, noise: torch.Generator
+) -> Learner[Any]:
+    sizes = policy.encoder.size, policy.interface.actions.size
+    networks = make_networks(config.learner, *sizes, learner_kernels(config), config.train.device)
     with torch.random.fork_rng(devices=[]):
         # No rank in this stream: all ranks start from the same weights.
-        torch.default_generator.manual_seed(draw_seed(random_stream(seed, Stream.WEIGHTS)))
-        return LEARNERS[config.learner.name](config.learner, networks, communicator, generator)
-
-
-def _networks(
-    config: Config,
-    feature_size: int,
-    interface: Interface,
-    kernels: Kernels | None,
-    device: torch.device,
-) -> Networks:
-    def make(inputs: int, outputs: int) -> MLP:
-        return MLP([inputs, *config.learner.hidden_sizes, outputs], kernels).to(device)
-
-    return Networks(feature_size, interface.actions.size, make)
+        random = random_stream(config.train.seed, Stream.WEIGHTS)
+        torch.default_generator.manual_seed(draw_seed(random))
+        return find_learner(config.learner.name)(config.learner, networks, communicator, noise)

@@ -6,9 +6,9 @@ import tomli_w
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from goalrl.core.settings import Settings, Share
-from goalrl.curriculum.competence import CurriculumConfig
+from goalrl.curriculum.base import CurriculumConfig
+from goalrl.goals.config import EnvConfig, Factory
 from goalrl.goals.declarations import PartConfig, TaskConfig
-from goalrl.goals.making import EnvConfig
 from goalrl.imitation.stores import DemosConfig, SelfImitationConfig
 from goalrl.imitation.tutor import TutorConfig
 from goalrl.learners.ddpg import DDPGConfig
@@ -16,6 +16,8 @@ from goalrl.learners.registry import AnyLearnerConfig
 from goalrl.replay.replay import ReplayConfig
 from goalrl.rollout.exploration import ExplorationConfig
 from goalrl.rollout.relay import RelayConfig
+
+MOST_EPISODES = 1_000_000
 
 
 class TrainConfig(Settings):
@@ -25,12 +27,14 @@ class TrainConfig(Settings):
     until_success: Share | None = None
     until_return: float | None = None
     warmup_steps: NonNegativeInt = 1000
-    environments: PositiveInt = 4
-    cycle_length: PositiveInt = 10
-    updates_per_step: PositiveFloat = 0.5
+    environments: Annotated[int, Field(gt=0, le=1024)] = 4
+    cycle_length: Annotated[int, Field(gt=0, le=10_000)] = 10
+    updates_per_step: Annotated[float, Field(gt=0, le=1000)] = 0.5
     policy_averaging: PositiveInt = 1
     device: str = "cpu"
     threads: PositiveInt = 1
+    checkpoint_interval: PositiveInt = 10_000
+    stall_seconds: PositiveFloat = 900
 
     def budget(self, ranks: int) -> int:
         """n ranks make 1/n of the updates per step, so the default keeps at least half of them."""
@@ -39,7 +43,7 @@ class TrainConfig(Settings):
 
 class EvalConfig(Settings):
     interval: PositiveInt = 5000
-    episodes: PositiveInt = 50
+    episodes: Annotated[int, Field(gt=0, le=MOST_EPISODES)] = 50
     tasks: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
 
 
@@ -60,9 +64,13 @@ class Config(Settings):
     train: TrainConfig = TrainConfig()
     eval: EvalConfig = EvalConfig()
 
-    def with_budget(self, ranks: int) -> "Config":
-        train = self.train.model_copy(update={"steps": self.train.budget(ranks)})
-        return self.model_copy(update={"train": train})
+    def with_train(self, **changes: Any) -> "Config":
+        return self.model_copy(update={"train": self.train.model_copy(update=changes)})
+
+    def with_source(self, source: str | Factory | None) -> "Config":
+        if source is None:
+            return self
+        return self.model_copy(update={"env": self.env.with_source(source)})
 
     def to_table(self) -> dict[str, Any]:
         table = self.model_dump(mode="json", exclude_none=True)

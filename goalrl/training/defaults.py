@@ -6,7 +6,9 @@ from goalrl.core.errors import InputError
 from goalrl.goals.environment import GoalEnvironment
 from goalrl.goals.interface import Interface
 from goalrl.goals.making import find_spec
+from goalrl.replay.replay import ReplayConfig
 from goalrl.training.config import Config
+from goalrl.training.sizes import row_bytes
 
 # A cloned policy explores better than uniform actions do.
 DEMONSTRATION_DEFAULTS = {"train": {"warmup_steps": 0}}
@@ -17,6 +19,7 @@ _EXPERT_SAC = {
     "target_interval": 1,
 }
 _EXPERT_SUCCESS = 0.9
+_MOST_REPLAY_BYTES = 4 * 10**9
 
 
 def default_learner(interface: Interface, expert: bool) -> str:
@@ -27,11 +30,14 @@ def default_learner(interface: Interface, expert: bool) -> str:
 
 def environment_defaults(environment: GoalEnvironment) -> dict[str, Any]:
     horizon = environment.step_limit
-    if environment.interface.tasks.goal_size == 0:
-        return {"env": {"max_episode_steps": horizon}, "learner": {"discount": 0.99}}
     # A goal as far off as a whole episode should still be worth something.
     discount = round(min(max(1 - 1 / horizon, 0.9), 0.99), 3)
-    return {"env": {"max_episode_steps": horizon}, "learner": {"discount": discount}}
+    fitting = max(_MOST_REPLAY_BYTES // row_bytes(environment.interface), 2 * horizon)
+    return {
+        "env": {"max_episode_steps": horizon},
+        "learner": {"discount": discount if environment.interface.tasks.goal_size else 0.99},
+        "replay": {"capacity": min(ReplayConfig().capacity, fitting)},
+    }
 
 
 def expert_defaults(draft: Config, environment: GoalEnvironment, sac: bool) -> dict[str, Any]:
@@ -50,9 +56,14 @@ def _default_threshold(draft: Config, environment: GoalEnvironment) -> dict[str,
         return {}
     if environment.interface.tasks.goal_size:
         return {"until_success": _EXPERT_SUCCESS}
-    registered = find_spec(draft.env.id)
-    as_registered = not draft.env.kwargs and environment.step_limit == registered.max_episode_steps
-    if registered.reward_threshold is None or not as_registered:
+    registered = None if draft.env.factory else find_spec(draft.env.id)
+    changed = draft.env.kwargs or draft.env.wrappers
+    if (
+        registered is None
+        or registered.reward_threshold is None
+        or changed
+        or environment.step_limit != registered.max_episode_steps
+    ):
         raise InputError(
             f"an expert needs a threshold, and {draft.env.id} as set up here registers none. "
             "Give --until-return or --until-success."

@@ -14,8 +14,10 @@ import numpy as np
 from goalrl.core.errors import InputError, TrainingError, suggest
 from goalrl.core.seeding import Stream, episode_seed, random_stream
 from goalrl.goals.actions import ActionScale
-from goalrl.goals.making import EnvConfig, make_gymnasium
+from goalrl.goals.config import EnvConfig
+from goalrl.goals.making import make_gymnasium
 from goalrl.goals.rendering import Camera
+from goalrl.goals.stability import Stability, UnstableError
 from goalrl.imitation.checks import consistency_fault
 from goalrl.imitation.demonstration import Demonstration, Spaces
 from goalrl.imitation.minari_files import MinariWriter
@@ -73,7 +75,7 @@ class Recorder:
     def record(self) -> Generator[None, None, None]:
         """Pauses after every attempt, when all that is kept is on disk."""
         environment, plan = self._environment, self._plan
-        published = _published_tasks(environment)
+        published, stability = _published_tasks(environment), Stability()
         camera = Camera(environment, plan.frame_width)
         render = camera.frame if plan.frames else None
         with closing(camera), closing(environment):
@@ -81,10 +83,15 @@ class Recorder:
                 options = {"task": task} if task in published else None
                 for _ in range(_MOST_FAILURES):
                     seed = episode_seed(self._random, Stream.TRAINING_EPISODES)
-                    demonstration = perform(environment, act, seed, options, render)
                     self.attempts += 1
-                    if self._keeps(demonstration):
-                        break
+                    try:
+                        demonstration = perform(environment, act, seed, options, render)
+                    except UnstableError:
+                        stability.record(unstable=True)
+                    else:
+                        stability.record(unstable=False)
+                        if self._keeps(demonstration):
+                            break
                     yield
                 else:
                     raise self._hopeless(demonstration)

@@ -1,7 +1,7 @@
 """Noise-free episodes on the stock environment."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -9,14 +9,20 @@ import gymnasium
 import numpy as np
 
 from goalrl.core.errors import InputError
+from goalrl.core.importing import refuse_untrusted
 from goalrl.core.protocols import Communicator
 from goalrl.core.seeding import Stream, episode_seed, random_stream
+from goalrl.goals.config import EnvConfig, Factory
 from goalrl.goals.environment import GoalEnvironment
-from goalrl.goals.making import EnvConfig, make_gymnasium
+from goalrl.goals.making import make_gymnasium
+from goalrl.goals.pool import Pool
+from goalrl.goals.stability import UnstableError
 from goalrl.parallel.communicator import SingleProcess
 from goalrl.rollout.policy import Policy, stack_states
 from goalrl.rollout.recording import Recording
+from goalrl.training.config import MOST_EPISODES
 from goalrl.training.report import Report, Score, summarize
+from goalrl.training.versions import warn_of_other_versions
 
 # Enough to spread the cost of a policy call, few enough for heavy simulators.
 _MOST_ENVIRONMENTS = 5
@@ -24,23 +30,28 @@ _MOST_ENVIRONMENTS = 5
 
 def evaluate(
     policy: Policy,
-    env: str | None = None,
+    env: str | Factory | None = None,
     *,
     episodes: int = 100,
     seed: int = 0,
     task: str | None = None,
+    trust_code: bool = False,
 ) -> Report:
     """Run `episodes` episodes of each task, from seeds that no training run ever sees.
 
-    `env` is a Gymnasium id with the same spaces, by default the one that the policy learned on.
+    `env` is an id or a factory with the same spaces, by default the one that the policy learned on.
     """
-    if not isinstance(policy, Policy) or not isinstance(env, str | None):
-        raise InputError("evaluate takes a policy from load_policy, and an environment's id.")
-    if episodes < 1 or seed < 0:
+    if not isinstance(policy, Policy):
+        raise InputError("evaluate takes a policy from load_policy.")
+    if not 1 <= episodes <= MOST_EPISODES or seed < 0:
         raise InputError(
-            f"episodes must be at least 1 and seed at least 0, not {episodes}, {seed}."
+            f"episodes must be from 1 to {MOST_EPISODES:,} and seed at least 0, "
+            f"not {episodes}, {seed}."
         )
-    config = policy.env_config if env is None else policy.env_config.with_id(env)
+    config = policy.env_config if env is None else policy.env_config.with_source(env)
+    if not trust_code:
+        refuse_untrusted(config.modules & policy.untrusted, env)
+    warn_of_other_versions(policy.versions)
     seeds = evaluation_seeds(seed, Stream.FINAL_EPISODES, episodes)
     with closing(Evaluator(policy, config)) as evaluator:
         return evaluator.run(policy.tasks if task is None else [task], seeds)
@@ -57,22 +68,42 @@ class Evaluator:
     def __init__(self, policy: Policy, config: EnvConfig) -> None:
         self._policy = policy
         self._config = config
-        self._environments = [self._make()]
-        self._spec = self._environments[0].make_spec()
+        stock, learned = make_gymnasium(config, training=False), policy.interface
+        check_spaces(policy, stock, config.id)
+        tasks = dict(zip(learned.tasks.names, learned.tasks.configs, strict=True))
+        first = GoalEnvironment(stock, learned.tasks.parts, tasks)
+        _check_same(config.id, "tasks", first.interface.tasks.names, learned.tasks.names)
+        self._pool = Pool(config, first, training=False)
 
-    def run(
-        self, tasks: Sequence[str], seeds: list[int], communicator: Communicator | None = None
-    ) -> Report:
-        """One episode per task and seed, shared out among the ranks."""
-        communicator = communicator or SingleProcess()
+    def run(self, tasks: Sequence[str], seeds: list[int]) -> Report:
+        """One episode per task and seed."""
+        report = self.run_unless(lambda: False, tasks, seeds, SingleProcess())
+        assert report is not None
+        return report
+
+    def run_unless(
+        self,
+        stopped: Callable[[], bool],
+        tasks: Sequence[str],
+        seeds: list[int],
+        communicator: Communicator,
+    ) -> Report | None:
+        """The same, shared out among the ranks. None if `stopped` came true on any of them."""
         indices = {name: self._policy.interface.tasks.index(name) for name in tasks}
         own_seeds = seeds[communicator.rank :: communicator.size]
         shares = communicator.gather(
-            {name: self._scores(task, own_seeds) for name, task in indices.items()}
+            {name: self._scores(task, own_seeds, stopped) for name, task in indices.items()}
         )
-        report = summarize(
-            {name: [score for share in shares for score in share[name]] for name in indices}
-        )
+        scores = {name: [score for share in shares for score in share[name]] for name in indices}
+        if any(len(task_scores) < len(seeds) for task_scores in scores.values()):
+            return None
+        report = summarize(scores)
+        if report.dropped_episodes and communicator.rank == 0:
+            warnings.warn(
+                f"MuJoCo went unstable in {report.dropped_episodes} evaluation episodes, which "
+                "the figures leave out.",
+                stacklevel=1,
+            )
         has_goals = self._policy.interface.goal_space is not None
         if report.success_rate is None and has_goals and communicator.rank == 0:
             warnings.warn(
@@ -83,35 +114,31 @@ class Evaluator:
         return report
 
     def close(self) -> None:
-        for environment in self._environments:
-            environment.close()
+        self._pool.close()
 
-    def _scores(self, task: int, seeds: list[int]) -> list[Score]:
-        while len(self._environments) < min(len(seeds), _MOST_ENVIRONMENTS):
-            self._environments.append(self._make())
-        waiting, idle, scores = seeds[::-1], list(self._environments), []
+    def _scores(
+        self, task: int, seeds: list[int], stopped: Callable[[], bool]
+    ) -> list[Score | None]:
+        waiting, idle = seeds[::-1], list(self._pool.grow(min(len(seeds), _MOST_ENVIRONMENTS)))
         running: list[Recording] = []
-        while waiting or running:
+        scores: list[Score | None] = []
+        while (waiting or running) and not stopped():
             while waiting and idle:
-                running.append(Recording(idle.pop(), self._spec, task, waiting.pop()))
+                running.append(Recording(idle.pop(), self._pool.spec, task, waiting.pop()))
             states = stack_states([recording.state for recording in running])
             actions = self._policy.act(states, np.full(len(running), task))
+            for recording, action in zip(running, actions, strict=True):
+                recording.environment.begin_step(action)
             for recording, action in zip(list(running), actions, strict=True):
-                if (episode := recording.step(action)) is not None:
+                try:
+                    if (episode := recording.step(action)) is None:
+                        continue
                     scores.append(Score.of(episode))
-                    running.remove(recording)
-                    idle.append(recording.environment)
+                except UnstableError:
+                    scores.append(None)
+                running.remove(recording)
+                idle.append(recording.environment)
         return scores
-
-    def _make(self) -> GoalEnvironment:
-        stock, learned = make_gymnasium(self._config, training=False), self._policy.interface
-        check_spaces(self._policy, stock, self._config.id)
-        tasks = dict(zip(learned.tasks.names, learned.tasks.configs, strict=True))
-        environment = GoalEnvironment(stock, learned.tasks.parts, tasks)
-        _check_same(
-            self._config.id, "tasks", environment.interface.tasks.names, learned.tasks.names
-        )
-        return environment
 
 
 def check_spaces(policy: Policy, environment: gymnasium.Env[Any, Any], name: str) -> None:

@@ -1,19 +1,18 @@
 """Checks that need both the config and the environment."""
 
-import os
-
 import torch
 
 from goalrl.core.errors import InputError
 from goalrl.goals.environment import GoalEnvironment
 from goalrl.imitation.stores import rows_for
-from goalrl.learners.registry import LEARNERS
+from goalrl.learners.base import Learner
+from goalrl.learners.registry import LEARNERS, find_learner
 from goalrl.training.config import Config
 
 
 def check_fit(config: Config, environment: GoalEnvironment) -> None:
     actions = environment.interface.actions
-    if LEARNERS[config.learner.name].discrete != actions.discrete:
+    if find_learner(config.learner.name).discrete != actions.discrete:
         fitting = [
             name for name, learner in LEARNERS.items() if learner.discrete == actions.discrete
         ]
@@ -38,6 +37,9 @@ def _check_imitation(config: Config) -> None:
     if demos.cloning_only and not (demos.dataset and demos.cloning_updates):
         raise InputError("demos.cloning_only needs --demos, and demos.cloning_updates above 0.")
     demonstrated = demos.share if demos.dataset or config.tutor.kind != "none" else 0
+    imitates = demos.dataset or demonstrated or config.self_imitation.share
+    if imitates and find_learner(config.learner.name).imitation_loss is Learner.imitation_loss:
+        raise InputError(f"{config.learner.name} has no imitation_loss, so it cannot imitate.")
     if rows_for(demonstrated, size) + rows_for(config.self_imitation.share, size) >= size:
         raise InputError(
             f"demos.share and self_imitation.share leave none of a batch's {size} rows for the "
@@ -50,19 +52,6 @@ def _check_capacity(key: str, capacity: int, environment: GoalEnvironment) -> No
         raise InputError(
             f"{key} = {capacity} cannot hold one episode. "
             f"Make it larger than {environment.step_limit}."
-        )
-    interface = environment.interface
-    # Observations and actions as float32, two goals as float64, and the bookkeeping.
-    row = (
-        4 * (interface.observation_size + interface.actions.size)
-        + 16 * interface.tasks.goal_size
-        + 24
-    )
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if capacity * row > memory:
-        raise InputError(
-            f"{key} = {capacity} needs about {capacity * row / 1e9:,.0f} GB, and this "
-            f"machine has {memory / 1e9:.0f} GB. Lower it."
         )
 
 

@@ -7,15 +7,17 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from goalrl.core.errors import InputError, suggest
+from goalrl.core.seeding import Streams
+from goalrl.curriculum.registry import make_curriculum
+from goalrl.goals.checks.suite import check_quickly
+from goalrl.goals.config import EnvConfig, Factory, label
 from goalrl.goals.environment import GoalEnvironment
-from goalrl.goals.making import EnvConfig, make_gymnasium
+from goalrl.goals.making import make_gymnasium
 from goalrl.imitation.datasets import locate
 from goalrl.learners.registry import LEARNERS, find_learner
 from goalrl.replay.returns import Returns
-from goalrl.training.building import build_imitation
+from goalrl.training.building import build_imitation, build_policy
 from goalrl.training.config import Config
 from goalrl.training.defaults import (
     DEMONSTRATION_DEFAULTS,
@@ -25,31 +27,38 @@ from goalrl.training.defaults import (
 )
 from goalrl.training.fit import check_fit
 from goalrl.training.recipes import read_toml, recipe_files
-
-Table = dict[str, Any]
+from goalrl.training.sizes import check_memory
+from goalrl.training.validation import Table, merge, validate
 
 
 def load_config(
-    target: str | os.PathLike[str],
+    target: str | os.PathLike[str] | Factory,
     overrides: Mapping[str, Any] | None = None,
     *,
     expert: bool = False,
 ) -> Config:
-    """`target` is a recipe name, a TOML file or a Gymnasium id; `overrides` has dotted keys.
+    """`target` is a recipe, a TOML file, a Gymnasium id or a factory; `overrides` has dotted keys.
 
     Keys that neither sets get defaults chosen from the environment's spaces and horizon, or with
     `expert` those of `goalrl expert`.
     """
-    table, changes = _read_target(os.fspath(target)), _nested(overrides or {})
+    changes, factory = _nested(overrides or {}), None
+    if isinstance(target, str | os.PathLike):
+        table = _read_target(os.fspath(target))
+    else:
+        factory, table = target, {"env": {"id": label(target), "factory": True}}
     tuned = "name" in _learner_table(table)
-    table = _merge(_without_other_learner(table, changes), changes)
+    table = merge(_without_other_learner(table, changes), changes)
 
     for key in table.keys() - Config.model_fields.keys():
         _refuse_if_misplaced(key)
     # The learner may depend on the environment, so all else is checked first.
-    draft = _validate({key: value for key, value in table.items() if key != "learner"})
-    stock = make_gymnasium(draft.env, training=False)
-    with closing(GoalEnvironment(stock, draft.parts, draft.tasks)) as environment:
+    draft = validate({key: value for key, value in table.items() if key != "learner"})
+    draft = draft.with_source(factory)
+    with closing(make_gymnasium(draft.env, training=False)) as stock:
+        if draft.env.check:
+            check_quickly(stock)
+        environment = GoalEnvironment(stock, draft.parts, draft.tasks)
         name = _learner_table(table).get("name", default_learner(environment.interface, expert))
         layers = [environment_defaults(environment), find_learner(name).defaults]
         if expert:
@@ -57,12 +66,16 @@ def load_config(
         if draft.demos.dataset is not None:
             layers.append(DEMONSTRATION_DEFAULTS)
             # In full, so that a run's config.toml finds it again from any folder.
-            table = _merge(table, {"demos": {"dataset": str(locate(draft.demos.dataset))}})
-        config = _validate(reduce(_merge, [*layers, {"learner": {"name": name}}, table]))
+            table = merge(table, {"demos": {"dataset": str(locate(draft.demos.dataset))}})
+        config = validate(reduce(merge, [*layers, {"learner": {"name": name}}, table]))
+        config = config.with_source(factory)
         check_fit(config, environment)
+        check_memory(config, environment.interface, local_ranks=1)
+        make_curriculum(config.curriculum, environment.interface.tasks.names)
         # These probe the reward and read the demonstrations, so that a dry run finds faults too.
         spec = environment.make_spec()
-        build_imitation(config, environment, spec, Returns(0, absorbing=False), rank=0)
+        build_imitation(config, environment, spec, Returns(0, absorbing=False), Streams(0, 0))
+        build_policy(config, environment.interface)
     return config
 
 
@@ -73,11 +86,11 @@ def load_env_config(
     changes = _nested(overrides)
     if others := [key for key in overrides if key.partition(".")[0] != "env"]:
         raise InputError(f"only keys of the env table apply here, not {others[0]!r}.")
-    table = _merge({"env": _read_target(target).get("env", {})}, changes)
-    config = _validate(table).env
+    table = merge({"env": _read_target(target).get("env", {})}, changes)
+    config = validate(table).env
     if known is None:
         return config
-    return _validate(_merge({"env": known.with_id(config.id).model_dump()}, table)).env
+    return validate(merge({"env": known.with_source(config.id).model_dump()}, table)).env
 
 
 def _nested(overrides: Mapping[str, Any]) -> Table:
@@ -85,7 +98,7 @@ def _nested(overrides: Mapping[str, Any]) -> Table:
     for key, value in overrides.items():
         for part in reversed(key.split(".")):
             value = {part.strip(): value}
-        changes = _merge(changes, value)
+        changes = merge(changes, value)
     return changes
 
 
@@ -105,14 +118,6 @@ def _read_target(target: str) -> Table:
     if target != target.lower() or ":" in target or target.rpartition("-v")[2].isdigit():
         return {"env": {"id": target}}
     raise InputError(f"unknown recipe {target!r}. {suggest(target, recipes)}")
-
-
-def _merge(base: Table, changes: Table) -> Table:
-    merged = dict(base)
-    for key, value in changes.items():
-        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
-        merged[key] = _merge(base[key], value) if both_tables else value
-    return merged
 
 
 def _learner_table(table: Table) -> Table:
@@ -141,26 +146,3 @@ def _refuse_if_misplaced(key: str) -> None:
     for name, group in groups:
         if key in getattr(group, "model_fields", ()):
             raise InputError(f"unknown key {key!r}. Did you mean '{name}.{key}'?")
-
-
-def _validate(table: Table) -> Config:
-    try:
-        return Config.model_validate(table)
-    except ValidationError as error:
-        first = error.errors()[0]
-        location = [str(part) for part in first["loc"]]
-        # pydantic puts the learner's name into the path, where users never write it.
-        if len(location) > 1 and location[0] == "learner" and location[1] in LEARNERS:
-            del location[1]
-        key = ".".join(location) or "config"
-        if first["type"] == "missing":
-            message = f"{'env.id' if key == 'env' else key} is missing. Add it to the config."
-        elif first["type"] == "value_error":
-            message = f"{key}: {first['ctx']['error']}"
-        elif first["type"] == "tuple_type":
-            message = f"{key} = {first['input']!r}: write a list, in square brackets."
-        elif first["type"] in ("model_type", "dict_type"):
-            message = f"{key} must be a table of keys, as in [{key}], not {first['input']!r}."
-        else:
-            message = f"{key} = {first['input']!r}: {first['msg'][0].lower()}{first['msg'][1:]}."
-        raise InputError(message) from error

@@ -1,40 +1,33 @@
-"""A run from start to finish: train, evaluate, record."""
+"""Starting a run, or going on with one."""
 
 import os
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import torch
 
 from goalrl.core.errors import InputError
 from goalrl.core.protocols import Communicator
-from goalrl.core.seeding import Stream
+from goalrl.core.signals import stop_requests
+from goalrl.goals.config import Factory
 from goalrl.parallel.communicator import connect, ending_together, sharing_input_errors
-from goalrl.parallel.cores import cores_per_rank
+from goalrl.parallel.cores import share_machine
 from goalrl.rollout.policy import Policy
+from goalrl.storage.checkpoint import POINTER, Checkpoint, remove_other_checkpoints
 from goalrl.training.building import build
 from goalrl.training.config import Config
-from goalrl.training.evaluation import Evaluator, evaluation_seeds
+from goalrl.training.evaluation import Evaluator
 from goalrl.training.report import Report
-from goalrl.training.run_folder import RunFolder, default_folder
-from goalrl.training.thresholds import good_enough, merit
+from goalrl.training.restoring import continuing, restore
+from goalrl.training.run import Progress, Run
+from goalrl.training.run_folder import RunFolder, claim, default_folder, stored_config
+from goalrl.training.sizes import check_memory
+from goalrl.training.standing import Standing
+from goalrl.training.thresholds import good_enough
 from goalrl.training.trainer import Trainer
-
-
-@dataclass(frozen=True)
-class Progress:
-    """Where a run stands. `report` is set only just after an evaluation."""
-
-    env_steps: int
-    total_steps: int
-    train_seconds: float
-    policy: Policy
-    report: Report | None
 
 
 @dataclass(frozen=True)
@@ -54,89 +47,96 @@ def train(
     config: Config,
     out: str | os.PathLike[str] | None = None,
     *,
+    resume: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Result:
-    """Train into the new folder `out`. Under mpirun, every rank must call this.
+    """Train into the folder `out`: a new one or, with `resume`, one that may hold this run.
 
-    `on_progress` runs on rank 0 after each round of steps, off the training clock.
+    Under mpirun, every rank must call this. `on_progress` runs on rank 0 after each round of
+    steps, off the training clock. A signal saves the run and raises `Stopped`.
     """
     if not isinstance(config, Config):
         raise InputError(f"train takes a config: goalrl.train(goalrl.load_config({config!r})).")
+    if resume and out is None:
+        raise InputError("--resume needs --out, so that the next job finds the same folder.")
     communicator = connect()
-    config = config.with_budget(communicator.size)
-    path = communicator.gather(default_folder(config) if out is None else Path(out))[0]
+    communicator.patience = config.train.stall_seconds
     with ending_together(communicator), ExitStack() as stack:
-        stack.enter_context(_torch_threads(min(config.train.threads, cores_per_rank(communicator))))
-        with sharing_input_errors(communicator):
-            components = stack.enter_context(closing(build(config, communicator)))
-            evaluator = stack.enter_context(closing(Evaluator(components.policy, config.env)))
-        folder = None
-        with sharing_input_errors(communicator):
-            if communicator.rank == 0:
-                folder = stack.enter_context(closing(RunFolder(path, config, communicator.size)))
-        trainer = Trainer(config, components, communicator)
-        best = None
-        for progress in _run(config, trainer, evaluator, communicator):
-            if progress.report is not None:
-                # Of equals, max takes the first, so the later evaluation wins.
-                best = max(
-                    progress.report, best or progress.report, key=partial(merit, train=config.train)
-                )
-                metrics = trainer.take_metrics()
-                if folder is not None:
-                    folder.record(
-                        progress.env_steps,
-                        progress.train_seconds,
-                        progress.report,
-                        metrics,
-                        progress.policy,
-                        best is progress.report,
-                    )
-            if on_progress is not None and communicator.rank == 0:
-                on_progress(progress)
-    if trainer.updates == _cloning_updates(config) and trainer.env_steps and communicator.rank == 0:
+        stop = stack.enter_context(stop_requests())
+        path = communicator.gather(default_folder(config) if out is None else Path(out))[0]
+        run = _prepare(config, path, resume, communicator, stack)
+        run.finish(stop, on_progress)
+    trainer, standing = run.trainer, run.standing
+    if trainer.updates == trainer.cloning_updates and trainer.env_steps and communicator.rank == 0:
         warnings.warn(
             "the run made no update: it ended within train.warmup_steps or its first episodes.",
             stacklevel=2,
         )
-    report = progress.report
-    assert report is not None
-    assert best is not None
-    reached = good_enough(report, config.train)
-    return Result(
-        path, progress.env_steps, progress.train_seconds, progress.policy, report, best, reached
-    )
+    assert standing.last is not None
+    assert standing.best is not None
+    last, best, policy = standing.last.report, standing.best.report, trainer.components.policy
+    reached = good_enough(last, config.train)
+    return Result(path, trainer.env_steps, standing.train_seconds, policy, last, best, reached)
 
 
-def _run(
-    config: Config, trainer: Trainer, evaluator: Evaluator, communicator: Communicator
-) -> Iterator[Progress]:
-    """Every decision here rests on figures that all ranks share, so all stop together."""
-    policy, interval = trainer.components.policy, config.eval.interval
-    budget = 0 if config.demos.cloning_only else config.train.budget(communicator.size)
-    seeds = evaluation_seeds(config.train.seed, Stream.SELECTION_EPISODES, config.eval.episodes)
-    cloning = _cloning_updates(config)
-    seconds, finished = 0.0, False
-    while not finished:
-        steps_before, start = trainer.env_steps, time.perf_counter()
-        if cloning:
-            trainer.clone(cloning)
-        else:
-            trainer.step()
-        seconds += time.perf_counter() - start
-        finished, report = trainer.env_steps >= budget, None
-        if finished or cloning or trainer.env_steps // interval > steps_before // interval:
-            report = evaluator.run(config.eval.tasks or policy.tasks, seeds, communicator)
-            finished |= good_enough(report, config.train)
-        cloning = 0
-        yield Progress(trainer.env_steps, budget, seconds, policy, report)
-        if report is not None:
-            # Wait here for rank 0's writing, not on the training clock.
-            communicator.gather(None)
+def resume(
+    run: str | os.PathLike[str],
+    *,
+    steps: int | None = None,
+    env: str | Factory | None = None,
+    device: str | None = None,
+    trust_code: bool = False,
+    on_progress: Callable[[Progress], None] | None = None,
+) -> Result:
+    """Go on from a run's checkpoint, to its budget or to `steps` in all.
+
+    `env` is the run's `module:Id` or factory, given again.
+    """
+    with sharing_input_errors(connect()):
+        changes = {"steps": steps, "device": device}
+        config = stored_config(Path(run), changes, env, trust_code)
+    return train(config, run, resume=True, on_progress=on_progress)
 
 
-def _cloning_updates(config: Config) -> int:
-    return 0 if config.demos.dataset is None else config.demos.cloning_updates
+def _prepare(
+    config: Config, path: Path, resume: bool, communicator: Communicator, stack: ExitStack
+) -> Run:
+    """Changes nothing in the folder until every rank has accepted all of its input."""
+    leading, standing = communicator.rank == 0, Standing()
+    with sharing_input_errors(communicator):
+        if leading:
+            stack.enter_context(claim(path, resume))
+    checkpoint, shared = None, {}
+    # Rank 0's view, in case another machine's is stale.
+    if communicator.gather((path / POINTER).exists())[0]:
+        with sharing_input_errors(communicator):
+            checkpoint = Checkpoint(path)
+            config = continuing(config, checkpoint, shared := checkpoint.read("shared"))
+    config = config.with_train(steps=config.train.budget(communicator.size))
+    cores, local_ranks = share_machine(communicator)
+    stack.enter_context(_torch_threads(min(config.train.threads, cores)))
+    with sharing_input_errors(communicator):
+        since = None if checkpoint is None else checkpoint.env_steps
+        components = stack.enter_context(closing(build(config, communicator, since)))
+        check_memory(config, components.policy.interface, local_ranks)
+        evaluator = stack.enter_context(closing(Evaluator(components.policy, config.env)))
+        trainer = Trainer(config, components, communicator)
+        if checkpoint is not None:
+            restore(trainer, checkpoint, shared, communicator)
+            standing.load_state_dict(shared["standing"])
+    folder = None
+    with sharing_input_errors(communicator):
+        if leading:
+            folder = RunFolder(path, config, components.policy.interface)
+            if checkpoint is not None:
+                remove_other_checkpoints(checkpoint.folder)
+            folder.begin(communicator.size, since, standing)
+    run = Run(config, path, trainer, standing, evaluator, communicator, folder)
+    if checkpoint is None:
+        run.save()
+    elif folder is not None and (trainer.updates or standing.last):
+        folder.save_policy(trainer.env_steps, components.policy.weights.state_dict(), best=False)
+    return run
 
 
 @contextmanager

@@ -8,10 +8,14 @@ import safetensors
 import safetensors.torch
 
 from goalrl.core.errors import InputError
+from goalrl.core.importing import refuse_untrusted
+from goalrl.core.state import StateDict
 from goalrl.goals.interface import Interface
 from goalrl.rollout.policy import Policy
+from goalrl.storage.files import check_version, replace_file
 from goalrl.training.building import build_policy
 from goalrl.training.config import Config
+from goalrl.training.validation import learner_modules, validate
 
 FORMAT_VERSION = 1
 
@@ -21,26 +25,37 @@ def policy_path(folder: Path, *, best: bool) -> Path:
 
 
 def save_policy(
-    path: Path, policy: Policy, config: Config, env_steps: int, versions: dict[str, str]
+    path: Path,
+    weights: StateDict,
+    interface: Interface,
+    config: Config,
+    env_steps: int,
+    versions: dict[str, str],
 ) -> None:
     description = {
         "format_version": FORMAT_VERSION,
         "env_steps": env_steps,
         "versions": versions,
         "config": config.to_table(),
-        "interface": policy.interface.describe(),
+        "interface": interface.describe(),
     }
-    content = safetensors.torch.save(
-        policy.weights.state_dict(), {"goalrl": json.dumps(description)}
-    )
-    # Renamed into place, so that a reader never meets half a file.
-    partial = path.with_suffix(".partial")
-    partial.write_bytes(content)
-    partial.replace(path)
+    replace_file(path, safetensors.torch.save(weights, {"goalrl": json.dumps(description)}))
 
 
-def load_policy(run: str | os.PathLike[str], *, best: bool = False) -> Policy:
-    """The latest policy of a run folder, or its best. `run` may also be a policy file."""
+def load_policy(
+    run: str | os.PathLike[str], *, best: bool = False, trust_code: bool = False
+) -> Policy:
+    """The latest policy of a run folder, or its best. `run` may also be a policy file.
+
+    Only with `trust_code` may it, or its evaluation, import the modules that the run names.
+    """
+    return read_policy(run, best, trust_code, env=None)
+
+
+def read_policy(
+    run: str | os.PathLike[str], best: bool, trust_code: bool, env: str | None
+) -> Policy:
+    """The user has named `env`, and so vouches for its module."""
     path = Path(run)
     if not path.exists():
         raise InputError(f"there is no run folder at {path}. Name the folder that train wrote.")
@@ -54,15 +69,19 @@ def load_policy(run: str | os.PathLike[str], *, best: bool = False) -> Policy:
         with safetensors.safe_open(path, "pt") as file:
             description = json.loads(file.metadata()["goalrl"])
             weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        version = description["format_version"]
+        check_version(path, description["format_version"], FORMAT_VERSION)
+        if not trust_code:
+            refuse_untrusted(learner_modules(description["config"]), env)
+        config = validate(description["config"])
+        policy = build_policy(config, Interface.from_description(description["interface"]))
+        policy.versions = dict(description["versions"])
+    except InputError:
+        raise
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged, or is not a goalrl policy: {error}") from error
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format {version}, and this goalrl reads up to {FORMAT_VERSION}. "
-            "Upgrade goalrl."
-        )
-    config = Config.model_validate(description["config"])
-    policy = build_policy(config, Interface.from_description(description["interface"]))
-    policy.weights.load_state_dict(weights)
+    try:
+        policy.weights.load_state_dict(weights)
+    except RuntimeError as error:
+        raise InputError(f"{path} does not fit the network that it names: {error}") from error
+    policy.untrusted = set() if trust_code else config.env.modules
     return policy

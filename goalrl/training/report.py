@@ -1,12 +1,13 @@
 """The figures of an evaluation."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from statistics import NormalDist, fmean
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from goalrl.core.data import Episode
+from goalrl.goals.stability import too_unstable
 
 
 class Score(NamedTuple):
@@ -39,6 +40,14 @@ class Report:
     return_deviation: float
     """The standard deviation over episodes."""
     tasks: dict[str, "Report"] = field(default_factory=dict)
+    dropped_episodes: int = 0
+    """Those in which the simulator went unstable. No other figure counts them."""
+
+    @classmethod
+    def from_dict(cls, table: dict[str, Any]) -> Self:
+        tasks = {name: Report.from_dict(task) for name, task in table.get("tasks", {}).items()}
+        interval = table["success_interval"] and tuple(table["success_interval"])
+        return replace(cls(**table), tasks=tasks, success_interval=interval)
 
     def to_dict(self) -> dict[str, Any]:
         table = asdict(self)
@@ -47,22 +56,25 @@ class Report:
         return table
 
 
-def summarize(scores: dict[str, list[Score]]) -> Report:
-    """All tasks pooled, and each by itself."""
+def summarize(scores: dict[str, list[Score | None]]) -> Report:
+    """All tasks pooled, and each by itself. None stands for a dropped episode."""
     tasks = {name: _report(task_scores, {}) for name, task_scores in scores.items()}
     return _report([score for task_scores in scores.values() for score in task_scores], tasks)
 
 
-def _report(scores: list[Score], tasks: dict[str, Report]) -> Report:
+def _report(attempts: list[Score | None], tasks: dict[str, Report]) -> Report:
+    scores, dropped = [score for score in attempts if score is not None], attempts.count(None)
+    if dropped > len(attempts) // 2:
+        raise too_unstable(dropped, len(attempts))
     count, totals = len(scores), [score.total_reward for score in scores]
     returns = fmean(totals), float(np.std(totals))
     unreported = any(task.success_rate is None for task in tasks.values())
     if unreported or all(score.success is None for score in scores):
-        return Report(count, None, None, None, *returns, tasks)
+        return Report(count, None, None, None, *returns, tasks, dropped)
     # Some environments set the key only on success, so beside those episodes silence is failure.
     rate = fmean(bool(score.success) for score in scores)
     any_step = fmean(bool(score.success_any_step) for score in scores)
-    return Report(count, rate, any_step, wilson_interval(rate, count), *returns, tasks)
+    return Report(count, rate, any_step, wilson_interval(rate, count), *returns, tasks, dropped)
 
 
 def wilson_interval(rate: float, count: int) -> tuple[float, float]:

@@ -1,21 +1,33 @@
-"""What a run writes."""
+"""A run's folder: claiming it, and all that it holds beside the checkpoint."""
 
 import json
 import re
 import secrets
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from goalrl.core.errors import InputError
-from goalrl.rollout.policy import Policy
-from goalrl.training.building import learner_kernels
+from goalrl.core.importing import module_of, refuse_untrusted
+from goalrl.core.state import StateDict
+from goalrl.goals.config import Factory
+from goalrl.goals.interface import Interface
+from goalrl.storage.checkpoint import POINTER
+from goalrl.storage.files import check_version, replace_file, writing_into
+from goalrl.storage.lock import locked
 from goalrl.training.config import Config
 from goalrl.training.metrics import MetricsWriter, evaluation_metrics
+from goalrl.training.networks import learner_kernels
 from goalrl.training.policy_file import policy_path, save_policy
-from goalrl.training.report import Report
-from goalrl.training.versions import package_versions
+from goalrl.training.recipes import read_toml
+from goalrl.training.standing import Standing
+from goalrl.training.validation import learner_modules, merge, validate
+from goalrl.training.versions import package_versions, warn_of_other_versions
 
 FORMAT_VERSION = 1
+_RESULTS = ("metrics.jsonl", "policy-*.safetensors")
 
 
 def default_folder(config: Config) -> Path:
@@ -24,56 +36,109 @@ def default_folder(config: Config) -> Path:
     return Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}")
 
 
-def check_unused(path: Path) -> None:
-    """A folder may exist and hold other things, such as a scheduler's log, but nothing of ours."""
+@contextmanager
+def claim(path: Path, resume: bool) -> Iterator[None]:
+    """Lock a folder. It may hold other things, such as a scheduler's log, but no other run."""
     if path.exists() and not path.is_dir():
         raise InputError(f"{path} is a file. Choose a folder for the run.")
-    for pattern in ("run.json", "config.toml", "metrics.jsonl", "policy-*.safetensors"):
-        if found := next(path.glob(pattern), None):
-            raise InputError(f"{path} already holds a run ({found.name}). Choose another folder.")
+    made = [folder for folder in (path, *path.parents) if not folder.exists()]
+    with ExitStack() as stack:
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(locked(path))
+        except OSError as error:
+            raise InputError(f"cannot start a run in {path}: {error.strerror}.") from error
+        try:
+            _check_content(path, resume)
+            yield
+        finally:
+            # A run that was refused leaves nothing behind.
+            if not (path / "run.json").exists():
+                with suppress(OSError):
+                    (path / "lock").unlink()
+                    for folder in made:
+                        folder.rmdir()
+
+
+def _check_content(path: Path, resume: bool) -> None:
+    def first_of(*patterns: str) -> Path | None:
+        return next((found for pattern in patterns for found in path.glob(pattern)), None)
+
+    if not (resume and (path / "run.json").exists()):
+        if found := first_of("run.json", "config.toml", POINTER, *_RESULTS):
+            cure = "Resume it, or choose" if found.name == "run.json" else "Choose"
+            raise InputError(f"{path} already holds a run ({found.name}). {cure} another folder.")
+    elif not (path / POINTER).exists() and first_of(*_RESULTS):
+        raise InputError(f"{path} has lost its {POINTER}, so it cannot go on. Use a new folder.")
+
+
+def stored_config(
+    path: Path, changes: dict[str, Any], env: str | Factory | None, trust_code: bool
+) -> Config:
+    """A run's own config, with `changes` to its train table where they are not None."""
+    if not ((path / "run.json").is_file() and (path / "config.toml").is_file()):
+        raise InputError(f"{path} holds no run to resume. Name the folder that train wrote.")
+    _read_description(path)
+    given = {key: value for key, value in changes.items() if value is not None}
+    table = merge(read_toml(path / "config.toml"), {"train": given})
+    if not trust_code:
+        refuse_untrusted(learner_modules(table), env)
+    config = validate(table).with_source(env)
+    if not trust_code:
+        refuse_untrusted({*config.env.modules, module_of(config.curriculum.name)}, env)
+    return config
+
+
+def _read_description(folder: Path) -> dict[str, Any]:
+    path = folder / "run.json"
+    try:
+        description: dict[str, Any] = json.loads(path.read_bytes())
+        version = description["format_version"]
+    except (OSError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged, or is not goalrl's: {error}") from error
+    check_version(path, version, FORMAT_VERSION)
+    return description
 
 
 class RunFolder:
-    def __init__(self, path: Path, config: Config, ranks: int) -> None:
-        check_unused(path)
+    def __init__(self, path: Path, config: Config, interface: Interface) -> None:
         self._path = path
         self._config = config
+        self._interface = interface
         self._versions = package_versions(config.env)
-        kernels = learner_kernels(config)
-        description = {
-            "format_version": FORMAT_VERSION,
-            "ranks": ranks,
-            "products": kernels.name if kernels else "plain autograd",
-            "versions": self._versions,
-        }
-        config_text = config.to_toml()
-        try:
-            path.mkdir(parents=True, exist_ok=True)
-            # Exclusive, so that of two runs started at once only one gets the folder.
-            with (path / "run.json").open("x", encoding="utf-8") as file:
-                json.dump(description, file, indent=2)
-        except OSError as error:
-            raise InputError(f"cannot start a run in {path}: {error.strerror}.") from error
-        (path / "config.toml").write_text(config_text, encoding="utf-8")
         self._metrics = MetricsWriter(path)
 
-    def record(
-        self,
-        env_steps: int,
-        train_seconds: float,
-        report: Report,
-        metrics: dict[str, float],
-        policy: Policy,
-        best: bool,
-    ) -> None:
-        """Save the policy, then its row, so that every row has had its policy on disk."""
-        paths = [policy_path(self._path, best=False)]
-        if best:
-            paths.append(policy_path(self._path, best=True))
-        for path in paths:
-            save_policy(path, policy, self._config, env_steps, self._versions)
-        row = {"train_seconds": train_seconds, **evaluation_metrics(report), **metrics}
-        self._metrics.write(env_steps, row)
+    def begin(self, ranks: int, since: int | None, standing: Standing) -> None:
+        """Describe this job, and take back what the last one wrote after its checkpoint."""
+        kernels = learner_kernels(self._config)
+        products = kernels.name if kernels else "plain autograd"
+        job = {"ranks": ranks, "products": products, "versions": self._versions}
+        description: dict[str, Any] = {"format_version": FORMAT_VERSION, **job, "resumed": []}
+        if since is not None:
+            description = _read_description(self._path)
+            warn_of_other_versions(description["versions"])
+            description["resumed"].append({"env_steps": since, **job})
+        with writing_into(self._path):
+            replace_file(self._path / "run.json", json.dumps(description, indent=2).encode())
+            replace_file(self._path / "config.toml", self._config.to_toml().encode())
+            self._metrics.begin(standing.evaluated_at)
+            if standing.best is None:
+                for best in (False, True):
+                    policy_path(self._path, best=best).unlink(missing_ok=True)
+            else:
+                self.save_policy(standing.best.env_steps, standing.best.weights, best=True)
 
-    def close(self) -> None:
-        self._metrics.close()
+    def record(self, standing: Standing, metrics: dict[str, float]) -> None:
+        """Save the policy, then its row, so that every row has had its policy on disk."""
+        last = standing.last
+        assert last is not None
+        for best in {False, standing.best is last}:
+            self.save_policy(last.env_steps, last.weights, best=best)
+        row = {"train_seconds": standing.train_seconds, **evaluation_metrics(last.report)}
+        with writing_into(self._path):
+            self._metrics.write(last.env_steps, row | metrics)
+
+    def save_policy(self, env_steps: int, weights: StateDict, *, best: bool) -> None:
+        path = policy_path(self._path, best=best)
+        with writing_into(self._path):
+            save_policy(path, weights, self._interface, self._config, env_steps, self._versions)

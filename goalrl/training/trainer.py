@@ -1,9 +1,8 @@
 """Collect, store, sample, update: the cycle that every learner shares."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable
-from statistics import fmean
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -11,6 +10,7 @@ from torch import Tensor
 from goalrl.core.data import Episode
 from goalrl.core.errors import TrainingError
 from goalrl.core.protocols import Communicator
+from goalrl.core.state import StateDict, Stateful
 from goalrl.learners.base import Batch
 from goalrl.nn.kernels import flushed_denormals
 from goalrl.training.batches import BatchSource
@@ -20,16 +20,32 @@ from goalrl.training.report import Score
 
 # Sampling pays its Python overhead once per call; beyond this many rows it only spills the cache.
 _MOST_ROWS_AT_ONCE = 16_384
+_SHARED_COUNTERS = (
+    "env_steps",
+    "updates",
+    "episodes",
+    "dropped_episodes",
+    "_rounds",
+    "_updates_owed",
+    "_logged",
+)
 
 
-class Trainer:
-    """Ranks take equally many steps, whatever their episodes' lengths, so they stay in time."""
+class Trainer(Stateful):
+    """Ranks take equally many steps, whatever their episodes' lengths, so they stay in time.
+
+    `state_dict` is what is this rank's own, and `shared_state` what all ranks have in common.
+    """
+
+    saved = ("components", "_unshared")
 
     def __init__(self, config: Config, components: Components, communicator: Communicator) -> None:
         self.components = components
         self.env_steps = 0
         self.updates = 0
         self.episodes = 0
+        self.dropped_episodes = 0
+        self.cloning_updates = 0 if config.demos.dataset is None else config.demos.cloning_updates
         self.batches = BatchSource(config, components, communicator)
         self._config = config
         self._communicator = communicator
@@ -37,11 +53,27 @@ class Trainer:
         self._rounds = 0
         self._updates_owed = 0.0
         self._unshared: list[tuple[int, Score, bool | None]] = []
-        self._logged: defaultdict[str, list[float]] = defaultdict(list)
+        self._logged: dict[str, list[float]] = {}
+        """Each figure's sum and count."""
+
+    @property
+    def cloning(self) -> bool:
+        """Whether the actor is still being fitted to the demonstrations, before the first step."""
+        return self.updates < self.cloning_updates
+
+    @property
+    def between_cycles(self) -> bool:
+        return self._rounds % self._config.train.cycle_length == 0
 
     def step(self) -> None:
-        """One step in every environment and, at the end of a cycle, the updates that it earned."""
+        """One step in every environment and, at the end of a cycle, the updates that it earned.
+
+        While `cloning`, a short piece of that instead.
+        """
         train, components = self._config.train, self.components
+        if self.cloning:
+            self.clone(min(self._batches_at_once, self.cloning_updates - self.updates))
+            return
         for episode, self_evaluation in components.collector.step(self._warming_up):
             components.spec.calibrate(episode)
             components.replay.add(episode)
@@ -55,7 +87,7 @@ class Trainer:
             own_steps = self._rounds * train.environments
             for episode in components.tutor.visit(own_steps, components.curriculum.competence):
                 components.imitation.add_demonstration(episode)
-        if self._rounds % train.cycle_length == 0:
+        if self.between_cycles:
             all_stocked = self._share_results()
             if all_stocked and not self._warming_up:
                 self._updates_owed += (
@@ -81,7 +113,8 @@ class Trainer:
     def take_metrics(self) -> dict[str, float]:
         """Counts, means since the last call, and the curriculum's present state."""
         metrics: dict[str, float] = {"updates": self.updates, "episodes": self.episodes}
-        metrics.update({name: fmean(values) for name, values in self._logged.items()})
+        metrics["dropped_episodes"] = self.dropped_episodes
+        metrics.update({name: total / count for name, (total, count) in self._logged.items()})
         self._logged.clear()
         if len(names := self._tasks.practiced_names) > 1:
             curriculum = self.components.curriculum
@@ -95,13 +128,50 @@ class Trainer:
             imitated[:] = 0
         return metrics
 
+    def shared_state(self) -> StateDict:
+        counters = {name.lstrip("_"): getattr(self, name) for name in _SHARED_COUNTERS}
+        return counters | {name: part.state_dict() for name, part in self._shared_parts.items()}
+
+    def load_shared_state(self, state: StateDict) -> None:
+        for name in _SHARED_COUNTERS:
+            setattr(self, name, state[name.lstrip("_")])
+        for name, part in self._shared_parts.items():
+            part.load_state_dict(state[name])
+
+    def inherit(self, states: list[StateDict], share: slice) -> None:
+        """In place of a state of its own, take a `share` of the experience of other ranks."""
+        components, owns = self.components, [state["components"] for state in states]
+        components.spec.load_state_dict(owns[0]["spec"])
+        if components.tutor is not None:
+            components.tutor.load_state_dict(owns[0]["tutor"])
+        components.imitation.inherit([own["imitation"] for own in owns], share)
+        components.replay.inherit([own["replay"] for own in owns], share)
+        if share.start == 0:
+            self._unshared = [result for state in states for result in state["unshared"]]
+            for episode in components.collector.cut_short([own["collector"] for own in owns]):
+                components.replay.store.make_room(len(episode) + 1)
+                components.replay.add(episode)
+
+    @property
+    def _shared_parts(self) -> dict[str, Any]:
+        own = self.components
+        return {"learner": own.learner, "policy": own.policy.weights, "curriculum": own.curriculum}
+
+    @property
+    def _batches_at_once(self) -> int:
+        return max(_MOST_ROWS_AT_ONCE // self._config.learner.batch_size, 1)
+
+    def _log(self, name: str, value: float) -> None:
+        total, count = self._logged.get(f"train/{name}", (0, 0))
+        self._logged[f"train/{name}"] = [total + value, count + 1]
+
     def _update(
         self,
         count: int,
         sample: Callable[[int], list[Batch]],
         update: Callable[[Batch], dict[str, Tensor]],
     ) -> None:
-        at_once = max(_MOST_ROWS_AT_ONCE // self._config.learner.batch_size, 1)
+        at_once = self._batches_at_once
         for done in range(0, count, at_once):
             batches = sample(min(at_once, count - done))
             with flushed_denormals():
@@ -110,8 +180,18 @@ class Trainer:
             self.updates += len(batches)
             for name, loss in losses.items():
                 if not math.isfinite(value := loss.item()):
-                    raise TrainingError(f"{name} became {value} at step {self.env_steps}.")
-                self._logged[f"train/{name}"].append(value)
+                    raise self._diverged(name, value)
+                self._log(name, value)
+        # A loss is computed before its step, so the last step may have done the harm.
+        for name, weights in self.components.learner.named_parameters():
+            if not math.isfinite(value := weights.detach().sum().item()):
+                raise self._diverged(f"the weights {name}", value)
+
+    def _diverged(self, source: str, value: float) -> TrainingError:
+        return TrainingError(
+            f"{source} became {value} at step {self.env_steps:,}. The last checkpoint is from "
+            "before that. A lower learner.learning_rate, or smaller rewards, may prevent it."
+        )
 
     @property
     def _warming_up(self) -> bool:
@@ -128,14 +208,16 @@ class Trainer:
     def _share_results(self) -> bool:
         """Tell every rank of all finished episodes. Returns whether every rank has data."""
         stocked = bool((self.components.replay.stocked & self._tasks.practiced).any())
-        shares = self._communicator.gather((self._unshared, stocked))
-        self._unshared = []
-        for results, _ in shares:
-            for task, score, verdict in results:
+        collector = self.components.collector
+        shares = self._communicator.gather((self._unshared, collector.dropped, stocked))
+        self._unshared, collector.dropped = [], 0
+        for results, dropped, _ in shares:
+            self.dropped_episodes += dropped
+            for task, (total_reward, success, _), verdict in results:
                 self.episodes += 1
-                self._logged["train/mean_return"].append(score.total_reward)
-                if score.success is not None:
-                    self._logged["train/success_rate"].append(score.success)
+                self._log("mean_return", total_reward)
+                if success is not None:
+                    self._log("success_rate", success)
                 if verdict is not None:
                     self.components.curriculum.record(task, verdict)
-        return all(stocked for _, stocked in shares)
+        return all(stocked for *_, stocked in shares)

@@ -1,15 +1,43 @@
 """The versions that a result depends on."""
 
+import warnings
+from collections.abc import Mapping
+from functools import cache
 from importlib import metadata
 
-from goalrl.goals.making import EnvConfig, find_spec
+from goalrl.goals.config import EnvConfig
+from goalrl.goals.making import find_spec
+
+_LEARNING = ("goalrl", "torch", "numpy")
+_distributions = cache(metadata.packages_distributions)
 
 
 def package_versions(environment: EnvConfig) -> dict[str, str]:
     """goalrl, torch, the simulators, and the package that provides the environment."""
-    entry_point = find_spec(environment.id).entry_point
-    module = entry_point if isinstance(entry_point, str) else entry_point.__module__
+    maker = (
+        environment.given_factory()
+        if environment.factory
+        else find_spec(environment.id).entry_point
+    )
+    module = maker if isinstance(maker, str) else getattr(maker, "__module__", "")
     top_level = module.partition(":")[0].partition(".")[0]
-    names = ["goalrl", "torch", "numpy", "mujoco", "gymnasium"]
-    names += metadata.packages_distributions().get(top_level, [])
+    names = [*_LEARNING, "mujoco", "gymnasium", *_distributions().get(top_level, [])]
     return {name: metadata.version(name) for name in names}
+
+
+def installed_version(name: str) -> str | None:
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def warn_of_other_versions(stored: Mapping[str, str]) -> None:
+    """Even a robot's start pose can differ between versions of a simulator."""
+    for name, version in stored.items():
+        if name not in _LEARNING and (present := installed_version(name)) not in (version, None):
+            warnings.warn(
+                f"this run learned with {name} {version}, and {present} is installed. "
+                "The environment may behave differently.",
+                stacklevel=1,
+            )

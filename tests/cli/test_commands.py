@@ -58,7 +58,8 @@ def test_a_terminal_gets_a_bar(goalrl_command, monkeypatch):
 
 
 def test_eval_reports_per_task(goalrl_command, sliders_run):
-    report = json.loads(goalrl_command("eval", sliders_run.folder, "--episodes=4", "--json")[1])
+    arguments = "eval", sliders_run.folder, "--episodes=4", "--json", "--trust-code"
+    report = json.loads(goalrl_command(*arguments)[1])
     figures = {
         "episodes",
         "success_rate",
@@ -66,10 +67,11 @@ def test_eval_reports_per_task(goalrl_command, sliders_run):
         "success_interval",
         "mean_return",
         "return_deviation",
+        "dropped_episodes",
     }
     assert report.keys() == figures | {"tasks"}
     assert (report["episodes"], list(report["tasks"])) == (12, ["a", "b", "c"])
-    one = goalrl_command("eval", sliders_run.folder, "--episodes=4", "--json", "--task=b")[1]
+    one = goalrl_command(*arguments, "--task=b")[1]
     assert json.loads(one)["tasks"] == {"b": report["tasks"]["b"]}
     assert "\n  c  success rate" in goalrl_command("eval", sliders_run.folder, "--episodes=4")[1]
 

@@ -72,7 +72,10 @@ def test_a_run_is_recorded_with_its_own_options_and_then_cloned(goalrl_command, 
         "train", "toys:Point-v0", *small, *cloning, "--demos", "shown", "--out", "clone"
     )
     assert (code, out.split(" in ")[0]) == (0, "trained for 0 steps")
-    assert goalrl.evaluate(goalrl.load_policy("clone"), episodes=50).success_rate >= 0.8
+    assert (
+        goalrl.evaluate(goalrl.load_policy("clone", trust_code=True), episodes=50).success_rate
+        >= 0.8
+    )
     assert goalrl.load_config("clone/config.toml").demos.dataset == str(tmp_path / "shown")
 
 

@@ -51,8 +51,8 @@ def test_two_ranks_give_the_same_exit_codes(tmp_path, threshold, code):
     [
         ("MountainCarContinuous-v0", "sac", [256, 256], {"until_return": 90}),
         ("toys:Point-v0", "sac", [256, 256], {"until_success": 0.9}),
-        ("hopper --set learner.name=sac", "sac", [256, 256], {"until_return": 600}),
-        ("hopper", "sac", [256, 256], {"until_return": 600}),
+        ("half-cheetah --set learner.name=sac", "sac", [256, 256], {"until_return": 1000}),
+        ("half-cheetah", "sac", [256, 256], {"until_return": 1000}),
         ("fetch-reach", "ddpg", [64, 64], {"until_success": 0.9}),
     ],
 )

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from goalrl.curriculum.competence import CompetenceProgress, CurriculumConfig
+from goalrl.curriculum.base import CurriculumConfig
+from goalrl.curriculum.competence import CompetenceProgress
 from helpers import make_trainer, small_config, trained
 from toys import Sliders
 
@@ -9,7 +10,9 @@ ALL = np.ones(3, bool)
 
 
 def after(*histories, **settings):
-    curriculum = CompetenceProgress(CurriculumConfig(window=10, **settings), len(histories))
+    curriculum = CompetenceProgress(
+        CurriculumConfig(window=10, **settings), "abcdefgh"[: len(histories)]
+    )
     for task, history in enumerate(histories):
         for result in history:
             curriculum.record(task, result == "1")

@@ -2,7 +2,8 @@ import gymnasium
 import numpy as np
 import pytest
 
-from goalrl.goals.making import EnvConfig, make_gymnasium
+from goalrl.goals.config import EnvConfig
+from goalrl.goals.making import make_gymnasium
 from goalrl_envs.fetch.multitask import FetchMultiTask
 from goalrl_envs.reacher import PlanarReacher
 

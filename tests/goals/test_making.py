@@ -1,7 +1,8 @@
 import pytest
 
 import goalrl
-from goalrl.goals.making import EnvConfig, find_spec, make_gymnasium
+from goalrl.goals.config import EnvConfig
+from goalrl.goals.making import find_spec, make_gymnasium
 from goalrl.training.recipes import recipe_files
 
 

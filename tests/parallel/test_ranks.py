@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from goalrl.parallel.cores import cores_per_rank
+from goalrl.parallel.cores import share_machine
 from helpers import GOALRL, SMALL, TESTS, metric_rows, run, run_python, set_flags
 
 pytestmark = pytest.mark.xdist_group("ranks")
@@ -72,7 +72,7 @@ def test_ranks_on_other_machines_do_not_share_this_ones_cores():
         def gather(self, item):
             return [item, ("elsewhere", {0}) if isinstance(item, tuple) else False]
 
-    assert cores_per_rank(TwoMachines()) == len(os.sched_getaffinity(0))
+    assert share_machine(TwoMachines()) == (len(os.sched_getaffinity(0)), 1)
 
 
 def test_workers_start_ranks_that_write_one_run_and_warn_if_cores_are_short(tmp_path):

@@ -30,7 +30,12 @@ def test_a_crash_is_worth_no_more_than_carrying_on(absorbing, crash_value):
 
 
 def test_success_absorbs_at_the_best_reward_only_where_lingering_pays():
-    assert settle([2, 3], [0, 1], [0, 0])[0] == pytest.approx([2, 30])
+    # Less 3 for ever, these are the returns of 2, of 3 for ever, of 2 and a stop, and of a crash.
+    rewards, _, value_range = settle(
+        [2, 3, 2, 2], [0, 1, 0, 0], [0, 0, Ending.NEUTRAL, Ending.FAILURE]
+    )
+    assert rewards == pytest.approx([-1, 30 - 30, 2 - 30, 2 - 30])
+    assert value_range == pytest.approx((-30, 0))
     assert settle([0, 1], [0, 1], [0, 0])[0] == pytest.approx([0, 1])
 
 

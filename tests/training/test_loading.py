@@ -8,7 +8,7 @@ TEXT = '# Étude\n[env]\nid = "toys:Point-v0"\n\n[tasks."saisir-é"]\n\n[train]\
 
 @pytest.mark.parametrize("target", [*recipe_files(), "CartPole-v1"])
 def test_a_resolved_config_loads_as_it_is(tmp_path, target):
-    config = goalrl.load_config(target).with_budget(2)
+    config = goalrl.load_config(target).with_train(steps=2000)
     (tmp_path / "config.toml").write_text(config.to_toml())
     assert goalrl.load_config(tmp_path / "config.toml") == config
 

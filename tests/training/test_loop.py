@@ -1,13 +1,11 @@
 import json
 
-import numpy as np
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import goalrl
 from helpers import make_trainer, metric_rows, run_python, same_weights, small_config, trained
-from toys import Point
 
 
 def test_the_run_folder_holds_config_versions_and_metrics(point_run):
@@ -73,16 +71,10 @@ def test_the_best_policy_outlasts_a_worse_latest_one(tmp_path):
     config = small_config("toys:Point-v0", {"train.steps": 1040, "eval.episodes": 20})
     goalrl.train(config, tmp_path, on_progress=spoil)
     best, latest = (
-        goalrl.evaluate(goalrl.load_policy(tmp_path, best=best)) for best in (True, False)
+        goalrl.evaluate(goalrl.load_policy(tmp_path, best=best, trust_code=True))
+        for best in (True, False)
     )
     assert best.success_rate > latest.success_rate + 0.3
-
-
-def test_a_loss_that_is_not_finite_stops_the_run(tmp_path, monkeypatch):
-    step = Point.step
-    monkeypatch.setattr(Point, "step", lambda *given: (step(*given)[0], np.nan, False, False, {}))
-    with pytest.raises(goalrl.TrainingError, match="critic_loss became nan"):
-        goalrl.train(small_config(), tmp_path)
 
 
 def test_a_single_process_trains_without_mpi(tmp_path):

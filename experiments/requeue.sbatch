@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# Train through time limits and preemption: sbatch requeue.sbatch TARGET FOLDER [FLAG]...
+#SBATCH --ntasks=8
+#SBATCH --cpus-per-task=1
+#SBATCH --mem-per-cpu=2G
+#SBATCH --time=04:00:00
+#SBATCH --signal=USR1@120
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+target=${1:?name a recipe, a config file or an environment}
+folder=${2:?name the run folder}
+shift 2
+
+srun goalrl train "$target" --out "$folder" --resume "$@"
+code=$?
+# 75: stopped by a signal, and saved.
+if [ "$code" -eq 75 ]; then
+  scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "$code"

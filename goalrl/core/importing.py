@@ -1,0 +1,63 @@
+"""Importing the user's code, which a config names as `module:Name`."""
+
+import importlib
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from goalrl.core.errors import InputError, suggest
+
+# goalrl's own dependencies, from which only environment ids and wrapper classes are taken.
+KNOWN_MODULES = frozenset({"goalrl", "goalrl_envs", "gymnasium.wrappers", "gymnasium_robotics"})
+
+
+def module_of(reference: object) -> str:
+    return str(reference).rpartition(":")[0]
+
+
+def import_module_of(reference: str) -> ModuleType:
+    module, _, name = reference.rpartition(":")
+    if module.endswith(".py") or "/" in module:
+        raise InputError(
+            f"{module!r} is a path. Write {Path(module).stem}:{name}, and run from its folder."
+        )
+    # Only now, since the working folder may be a stranger's run folder.
+    if module not in KNOWN_MODULES and os.curdir not in sys.path:
+        sys.path.append(os.curdir)
+    try:
+        return importlib.import_module(module)
+    except (ModuleNotFoundError, TypeError) as error:
+        raise InputError(
+            f"cannot import {module!r} for {reference!r}: {error}. "
+            "Install it, or add its folder to PYTHONPATH."
+        ) from error
+
+
+def import_named(key: str, reference: str, base: type | None = None) -> Any:
+    """What the config's `key` names: a subclass of `base`, or without one any callable."""
+    if not module_of(reference):
+        raise InputError(f"{key}: write module:Name, not {reference!r}.")
+    module, name = import_module_of(reference), reference.rpartition(":")[2]
+    if not callable(found := getattr(module, name, None)):
+        others = [other for other in dir(module) if not other.startswith("_")]
+        raise InputError(
+            f"{key}: {module.__name__} has no class or function {name!r}. {suggest(name, others)}"
+        )
+    if base is not None and not (isinstance(found, type) and issubclass(found, base)):
+        public = f"{base.__module__.partition('.')[0]}.{base.__name__}"
+        raise InputError(f"{key}: {reference} must be a subclass of {public}.")
+    return found
+
+
+def refuse_untrusted(modules: Iterable[str], named_again: object = None) -> None:
+    """For `modules` that a stored run names. `named_again` is an environment from the user."""
+    own = module_of(named_again) if isinstance(named_again, str) else ""
+    if foreign := sorted(set(modules) - {"", own}):
+        raise InputError(
+            f"this run would import {', '.join(map(repr, foreign))}, which can run any code. If "
+            "you trust it, add --trust-code (trust_code=True), or name the module's environment "
+            "again with --env module:Id."
+        )

@@ -1,0 +1,26 @@
+"""The curriculum that `curriculum.name` gives."""
+
+from collections.abc import Sequence
+
+from goalrl.core.errors import InputError, suggest
+from goalrl.core.importing import import_named
+from goalrl.curriculum.base import Curriculum, CurriculumConfig
+from goalrl.curriculum.competence import CompetenceProgress
+
+CURRICULA: dict[str, type[Curriculum]] = {"competence-progress": CompetenceProgress}
+
+
+def make_curriculum(config: CurriculumConfig, tasks: Sequence[str]) -> Curriculum:
+    name = config.name
+    if name not in CURRICULA and ":" not in name:
+        raise InputError(
+            f"curriculum.name: unknown curriculum {name!r}. {suggest(name, CURRICULA)} "
+            "For uniform choice, set curriculum.uniform_share = 1."
+        )
+    kind = CURRICULA.get(name) or import_named("curriculum.name", name, Curriculum)
+    try:
+        return kind(config, tasks)
+    except TypeError as error:
+        raise InputError(
+            f"{name} cannot be built with curriculum.kwargs = {config.kwargs}: {error}."
+        ) from error

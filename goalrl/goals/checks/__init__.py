@@ -1,0 +1,1 @@
+"""What hindsight relies on in an environment, and how to mend each fault."""

@@ -1,0 +1,59 @@
+"""Several copies of one environment."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from goalrl.core.errors import InputError
+from goalrl.goals.config import EnvConfig
+from goalrl.goals.declarations import PartConfig, TaskConfig
+from goalrl.goals.environment import GoalEnvironment
+from goalrl.goals.making import find_spec, make_gymnasium, registered_ids
+from goalrl.goals.subprocesses import Subprocess
+
+Member = GoalEnvironment | Subprocess
+
+
+class Pool:
+    """`first` is in this process and judges relabelled goals. If it can, it is a member too."""
+
+    def __init__(self, config: EnvConfig, first: GoalEnvironment, *, training: bool) -> None:
+        self.first = first
+        self.spec = first.make_spec()
+        self.members: list[Member] = [] if config.subprocesses else [first]
+        self._config = config
+        registered = None if config.factory else find_spec(config.id)
+        self._make = partial(_make, config, registered, *first.declared, training)
+
+    def grow(self, count: int) -> list[Member]:
+        while len(self.members) < count:
+            if self._config.subprocesses:
+                self.members.append(Subprocess(self._make, self.first, self.spec.info_keys))
+                continue
+            self.members.append(member := self._make())
+            if member.gymnasium.unwrapped is self.first.gymnasium.unwrapped:
+                raise InputError(
+                    f"{self._config.id} returns the same environment each time. goalrl steps "
+                    "several in turn, so make a new one on every call."
+                )
+        return self.members
+
+    def close(self) -> None:
+        for environment in {*self.members, self.first}:
+            environment.close()
+
+
+def _make(
+    config: EnvConfig,
+    registered: EnvSpec | None,
+    parts: Mapping[str, PartConfig],
+    tasks: Mapping[str, TaskConfig],
+    training: bool,
+) -> GoalEnvironment:
+    # A subprocess has not run the script that may have registered the id.
+    if registered is not None and ":" not in config.id:
+        registered_ids()
+        gymnasium.registry.setdefault(registered.id, registered)
+    return GoalEnvironment(make_gymnasium(config, training=training), parts, tasks)

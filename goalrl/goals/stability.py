@@ -1,0 +1,67 @@
+"""When MuJoCo goes unstable it resets itself, and returns finite but false observations."""
+
+import sys
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from goalrl.core.errors import TrainingError
+from goalrl.core.state import Stateful
+
+_RECENT_EPISODES = 100
+_MOST_UNSTABLE = 20
+
+
+class UnstableError(TrainingError):
+    """Raised by the step that went wrong. The environment can be reset."""
+
+
+class _Watch(gymnasium.Wrapper[Any, Any, Any, Any]):
+    @property
+    def spec(self) -> EnvSpec | None:  # type: ignore[override]
+        """Datasets store the spec, and must open without goalrl."""
+        return self.env.spec
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        started = self.env.reset(seed=seed, options=options)
+        # Looked up again each time, since a reset may build a new model.
+        self._counts = self.unwrapped.data.warning.number  # type: ignore[attr-defined]
+        kinds = sys.modules["mujoco"].mjtWarning
+        self._fatal = [
+            int(kind) for kind in (kinds.mjWARN_BADQPOS, kinds.mjWARN_BADQVEL, kinds.mjWARN_BADQACC)
+        ]
+        self._counts[self._fatal] = 0
+        return started
+
+    def step(self, action: Any) -> Any:
+        stepped = self.env.step(action)
+        if any(self._counts[kind] for kind in self._fatal):
+            raise UnstableError("MuJoCo went unstable and reset itself.")
+        return stepped
+
+
+def watch_stability(environment: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
+    mujoco, data = sys.modules.get("mujoco"), getattr(environment.unwrapped, "data", None)
+    return _Watch(environment) if mujoco and isinstance(data, mujoco.MjData) else environment
+
+
+class Stability(Stateful):
+    """Counts the dropped episodes, and stops a run that has many."""
+
+    saved = ("_recent",)
+
+    def __init__(self) -> None:
+        self._recent: list[bool] = []
+
+    def record(self, unstable: bool) -> None:
+        self._recent = [*self._recent[1 - _RECENT_EPISODES :], unstable]
+        if sum(self._recent) >= _MOST_UNSTABLE:
+            raise too_unstable(sum(self._recent), len(self._recent))
+
+
+def too_unstable(dropped: int, episodes: int) -> TrainingError:
+    return TrainingError(
+        f"MuJoCo went unstable in {dropped} of the last {episodes} episodes. Give the model a "
+        "smaller time step, more damping or weaker actuators."
+    )

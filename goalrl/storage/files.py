@@ -1,0 +1,50 @@
+"""Writing so that a kill, a crash or a full disk leaves the old content or the new."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from safetensors import SafetensorError
+
+from goalrl.core.errors import InputError, TrainingError
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    partial = path.with_suffix(".partial")
+    try:
+        partial.write_bytes(content)
+        flush(partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    flush(path.parent)
+
+
+def flush(path: Path) -> None:
+    """Onto the disk: a file's content, or a folder's names."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def writing_into(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SafetensorError) as error:
+        raise TrainingError(
+            f"cannot write in {folder}: {getattr(error, 'strerror', None) or error}. Any earlier "
+            "checkpoint is intact, so mend this and resume."
+        ) from error
+
+
+def check_version(path: Path, version: object, newest: int) -> None:
+    if not isinstance(version, int):
+        raise InputError(f"{path} is damaged: its format_version is {version!r}.")
+    if version > newest:
+        raise InputError(
+            f"{path} has format {version}, and this goalrl reads up to {newest}. Upgrade goalrl."
+        )

@@ -1,0 +1,43 @@
+"""Refusing, at the start, a run that would run out of memory hours later."""
+
+from itertools import pairwise
+
+from goalrl.core.errors import InputError
+from goalrl.goals.interface import Interface
+from goalrl.parallel.memory import memory_limit
+from goalrl.training.config import Config
+
+# The most that a learner keeps per weight: three networks, each with a target, moments and a
+# gradient. And per unit and row of a batch: their activations, forward and back.
+_BYTES_PER_WEIGHT = 3 * 5 * 4
+_BYTES_PER_ACTIVATION = 3 * 3 * 4
+
+
+def row_bytes(interface: Interface) -> int:
+    """Observations and actions as float32, two goals as float64, and the bookkeeping."""
+    actions = 2 if interface.actions.discrete else interface.actions.size
+    floats = interface.observation_size + actions + 4 * interface.tasks.goal_size
+    return 4 * floats + 13 + 10 * len(interface.tasks)
+
+
+def check_memory(config: Config, interface: Interface, local_ranks: int) -> None:
+    learner, row = config.learner, row_bytes(interface)
+    inputs = interface.observation_size + 2 * interface.tasks.goal_size + interface.actions.size
+    widths = [inputs, *learner.hidden_sizes, interface.actions.size]
+    weights = sum(rows * columns for rows, columns in pairwise(widths))
+    own_successes = config.self_imitation.capacity * (config.self_imitation.share > 0)
+    needs = {
+        f"replay.capacity = {config.replay.capacity}": config.replay.capacity * row,
+        f"self_imitation.capacity = {own_successes}": own_successes * row,
+        f"learner.hidden_sizes = {list(learner.hidden_sizes)}": weights * _BYTES_PER_WEIGHT,
+        f"learner.batch_size = {learner.batch_size}": (
+            learner.batch_size * sum(widths) * _BYTES_PER_ACTIVATION
+        ),
+    }
+    total, limit = sum(needs.values()) * local_ranks, memory_limit()
+    if total > limit:
+        ranks = f" for this machine's {local_ranks} ranks" if local_ranks > 1 else ""
+        raise InputError(
+            f"with {max(needs, key=needs.__getitem__)} the run needs about {total / 1e9:,.1f} GB"
+            f"{ranks}, and may use {limit / 1e9:,.1f} GB. Lower it."
+        )

@@ -1,0 +1,96 @@
+"""Runs in one piece and in many, for one rank or, run as a program, for several."""
+
+import hashlib
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import goalrl
+from goalrl.parallel.communicator import connect
+from goalrl.storage.checkpoint import Checkpoint
+from helpers import TESTS, small_config
+
+UNEVEN = {"env.kwargs": {"ends_on_success": True, "crash_beyond": 0.6, "reward": "reads info"}}
+PENDULUM = {
+    "demos.dataset": str(TESTS / "fixtures" / "collected-v0"),
+    "demos.filter": True,
+    "demos.cloning_updates": 30,
+    "env.max_episode_steps": 20,
+}
+SETUPS = {
+    "ddpg": (
+        "toys:Point-v0",
+        UNEVEN
+        | {
+            "exploration.noise_kind": "ornstein-uhlenbeck",
+            "replay.capacity": 100,
+            "replay.n_step": 3,
+            "train.policy_averaging": 20,
+            "train.updates_per_step": 0.33,
+        },
+    ),
+    "sac": ("toys:Point-v0", UNEVEN | {"learner.name": "sac", "self_imitation.share": 0.1}),
+    "dqn with a curriculum": (
+        "toys:Sliders-v0",
+        {"curriculum.self_evaluation_share": 0.5, "learner.softmax_temperature": 0.5},
+    ),
+    "ddpg with demonstrations": ("Pendulum-v1", PENDULUM | {"learner.name": "ddpg"}),
+    "sac with demonstrations": ("Pendulum-v1", PENDULUM),
+    "dqn with a tutor": (
+        "playroom-tutor",
+        {"tutor.interval": 50, "env.max_episode_steps": 30, "train.updates_per_step": 0.5},
+    ),
+    "relay on MuJoCo": ("fetch-push", {"env.max_episode_steps": 12}),
+}
+# In the first episodes, in the warm-up, within a cycle, and at the end of one.
+BREAKS = (8, 56, 248, 320)
+TOTAL = 480
+
+
+def setup_config(name, steps):
+    target, settings = SETUPS[name]
+    fixed = {"train.steps": steps, "train.environments": 4, "eval.episodes": 1}
+    return small_config(target, settings, fixed)
+
+
+def digests(tree, prefix=""):
+    if isinstance(tree, torch.Tensor | np.ndarray):
+        return {prefix: hashlib.sha256(np.asarray(tree).tobytes()).hexdigest()}
+    if not isinstance(tree, dict | list):
+        return {prefix: repr(tree)}
+    items = tree.items() if isinstance(tree, dict) else enumerate(tree)
+    return {
+        name: digest
+        for key, item in items
+        for name, digest in digests(item, f"{prefix}/{key}").items()
+    }
+
+
+def stored_state(folder):
+    """All that a run's future depends on."""
+    checkpoint = Checkpoint(folder)
+    ranks = [checkpoint.read(f"rank-{rank}") for rank in range(checkpoint.ranks)]
+    shared = checkpoint.read("shared")["trainer"]
+    for state in ranks:
+        # Each evaluation starts these tallies for the metrics afresh.
+        del state["components"]["imitation"]["imitated"]
+    del shared["logged"]
+    return digests({"shared": shared, "ranks": ranks})
+
+
+def whole_and_pieces(name, folder):
+    goalrl.train(setup_config(name, TOTAL), folder / "whole")
+    goalrl.train(setup_config(name, BREAKS[0]), folder / "pieces")
+    for steps in (*BREAKS[1:], TOTAL):
+        goalrl.resume(folder / "pieces", steps=steps, trust_code=True)
+    return stored_state(folder / "whole"), stored_state(folder / "pieces")
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    states = {name: whole_and_pieces(name, Path(sys.argv[1], name)) for name in sys.argv[2:]}
+    if connect().rank == 0:
+        print(json.dumps(states))
