@@ -73,7 +73,7 @@ def test_eval_reports_per_task(goalrl_command, sliders_run):
     assert (report["episodes"], list(report["tasks"])) == (12, ["a", "b", "c"])
     one = goalrl_command(*arguments, "--task=b")[1]
     assert json.loads(one)["tasks"] == {"b": report["tasks"]["b"]}
-    assert "\n  c  success rate" in goalrl_command("eval", sliders_run.folder, "--episodes=4")[1]
+    assert "\n  c  success rate" in goalrl_command("eval", sliders_run.folder, "--trust-code")[1]
 
 
 @pytest.mark.parametrize(
