@@ -22,6 +22,15 @@ from goalrl_envs.experts import SCRIPTED_IDS, scripted_expert
 from protocol import FINAL_EPISODES
 from result_files import RESULTS, add_run, read_runs, spread
 
+PENDULUM = {"train.until_return": -200, "train.steps": 50_000, "eval.interval": 1000}
+PENDULUM |= {"eval.episodes": 50}
+# Learners on bare ids, with the defaults of `goalrl expert`.
+CLASSICS = {
+    "pendulum-sac": ("Pendulum-v1", PENDULUM),
+    "pendulum-td3": ("Pendulum-v1", PENDULUM | {"learner.name": "td3"}),
+    "cart-pole-dqn": ("CartPole-v1", {"train.steps": 200_000, "eval.interval": 2500}),
+}
+
 
 def measure_scripts():
     seeds = evaluation_seeds(0, Stream.FINAL_EPISODES, FINAL_EPISODES)
@@ -36,7 +45,8 @@ def measure_scripts():
 
 
 def measure_recipe(recipe, seed):
-    config = goalrl.load_config(recipe, {"train.seed": seed}, expert=True)
+    target, settings = CLASSICS.get(recipe, (recipe, {}))
+    config = goalrl.load_config(target, settings | {"train.seed": seed}, expert=True)
     with tempfile.TemporaryDirectory() as folder:
         result = goalrl.train(config, folder)
     final = goalrl.evaluate(result.policy, episodes=FINAL_EPISODES, seed=seed)

@@ -20,6 +20,7 @@ PICK_AND_PLACE = "FetchPickAndPlace-v4"
 NOISY_DEMOS = Plan(100, noise=0.42)
 TUTOR_ONLY = {"env.kwargs.tutor_only": ["key2"], "eval.tasks": ["key1", "door1", "chest1"]}
 TUTOR_BUDGET = {"train.steps": 300_000}
+SMALL_TABLE = {"learner.name": "tabular", "env.kwargs.bits": 6, "train.steps": 30_000}
 
 
 def curriculum_pair(name, recipe, overrides, keep_curves=False):
@@ -49,6 +50,20 @@ EXPERIMENTS = {
         "playroom-distractors", "playroom", {"env.kwargs.distractors": 7}, keep_curves=True
     ),
     **curriculum_pair("reacher-accuracy", "reacher-accuracy", {}),
+    **{
+        f"{task}-{learner}": Experiment(f"fetch-{task}", {"learner.name": learner}, interval)
+        for task, interval in (("reach", 200), ("push", 5000))
+        for learner in ("td3", "d4pg", "mpo")
+    },
+    **{
+        f"bit-flip-{learner}": Experiment(
+            "bit-flip", {"learner.name": learner}, stop_at_target=True
+        )
+        for learner in ("discrete-sac", "actor-critic-dqn")
+    },
+    "bit-flip-tabular": Experiment("goalrl/BitFlip-v0", SMALL_TABLE, 1000, stop_at_target=True),
+    "pixel-grid": Experiment("pixel-grid", interval=1000),
+    "feedback": Experiment("playroom-feedback", {"feedback.tutor": "scripted"}, interval=250),
     "point-maze": Experiment("point-maze"),
     "hand-reach": Experiment("hand-reach", interval=20_000),
     **{

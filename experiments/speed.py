@@ -25,6 +25,7 @@ from protocol import measure
 from result_files import RESULTS, resident_bytes
 
 LARGE = {"learner.hidden_sizes": [256] * 3, "learner.batch_size": 256, "learner.target_interval": 1}
+FULL = {"replay.capacity": 1_020_000}
 BURST = 40
 ROUNDS = 11
 
@@ -99,19 +100,29 @@ def reach():
 def replay():
     """A million steps of random FetchPush episodes, where most goals are drawn again."""
     steps = 1_000_000
-    trainer = warmed_up(goalrl.load_config("fetch-push", LARGE | {"replay.capacity": 1_020_000}))
+    trainer, prioritized = (
+        warmed_up(goalrl.load_config("fetch-push", LARGE | FULL | {"replay.prioritized": choice}))
+        for choice in (False, True)
+    )
     episodes = []
     while len(episodes) < 40:
         episodes += [episode for episode, _ in trainer.components.collector.step(warming_up=True)]
     before = resident_bytes()
-    for index in range(steps // len(episodes[0])):
-        trainer.components.replay.add(episodes[index % len(episodes)])
+    many = [episodes[index % len(episodes)] for index in range(steps // len(episodes[0]))]
+    for episode in many:
+        trainer.components.replay.add(episode)
     used = resident_bytes() - before
+    for episode in many:
+        prioritized.components.replay.add(episode)
     fields = ("observations", "achieved", "desired", "actions")
     # Each field once per step, in its stored type, and a float32 reward.
     raw = steps * (sum(getattr(episodes[0], field)[0].nbytes for field in fields) + 4)
     times = milliseconds_each(
-        {"sampling": trainer.batches.mixed, "update with sampling": trainer.learn}
+        {
+            "sampling": trainer.batches.mixed,
+            "update with sampling": trainer.learn,
+            "update with prioritized sampling": prioritized.learn,
+        }
     )
     return {"milliseconds": times, "resident_bytes": used, "raw_bytes": raw}
 

@@ -1,4 +1,4 @@
-"""Print the rows of the learning table in docs/benchmarks.md, from the result files."""
+"""Print the rows of the learning tables in docs/, from the result files."""
 
 from itertools import groupby
 

@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from goalrl.core.errors import InputError, Stopped, TrainingError
     from goalrl.curriculum.base import Curriculum
     from goalrl.goals.wrapper import GoalWrapper
-    from goalrl.learners.base import Batch, Learner, LearnerConfig, Networks
+    from goalrl.learners.base import Learner, LearnerConfig, Networks
+    from goalrl.learners.batch import Batch
     from goalrl.nn.actors import Actor
     from goalrl.rollout.policy import Policy
     from goalrl.training.config import Config
@@ -47,7 +48,7 @@ __all__ = [
 # Imported on first use, so that `goalrl --help` does not wait for torch.
 _MODULES = {
     "Actor": "nn.actors",
-    "Batch": "learners.base",
+    "Batch": "learners.batch",
     "Config": "training.config",
     "Curriculum": "curriculum.base",
     "GoalWrapper": "goals.wrapper",

@@ -12,6 +12,10 @@ class Renamed(DDPG):
     pass
 
 
+class Quiet(DDPG):
+    gives_errors = False
+
+
 class Incomplete(goalrl.Learner):
     pass
 

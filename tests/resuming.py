@@ -43,6 +43,11 @@ SETUPS = {
         "playroom-tutor",
         {"tutor.interval": 50, "env.max_episode_steps": 30, "train.updates_per_step": 0.5},
     ),
+    "tabular": ("toys:Sliders-v0", {"learner.name": "tabular", "exploration.noop_starts": 2}),
+    "tamer": (
+        "playroom-feedback",
+        {"feedback.tutor": "scripted", "replay.prioritized": True, "train.updates_per_step": 0.5},
+    ),
     "relay on MuJoCo": ("fetch-push", {"env.max_episode_steps": 12}),
 }
 # In the first episodes, in the warm-up, within a cycle, and at the end of one.

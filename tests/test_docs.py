@@ -84,6 +84,7 @@ def test_the_tables_are_those_of_the_result_files():
     measured += run(
         sys.executable, ROOT / "experiments" / "experts.py", "table"
     ).stdout.splitlines()
-    page = (ROOT / "docs" / "benchmarks.md").read_text(encoding="utf-8")
+    pages = (ROOT / "docs" / f"{name}.md" for name in ("benchmarks", "learners"))
+    page = "".join(one.read_text(encoding="utf-8") for one in pages)
     assert measured
     assert sorted(re.findall(r"^\| `[\w-]+` \| -?\d.*", page, re.MULTILINE)) == sorted(measured)

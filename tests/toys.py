@@ -155,6 +155,39 @@ class Magnet(gymnasium.Env):
         return {"observation": state, "achieved_goal": self.puck, "desired_goal": self.goal}
 
 
+class Cue(gymnasium.Env):
+    """Shows -1 or 1, then nothing. The third action earns 1 if it names the cue."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (1,)), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.steps = self.np_random.integers(2), 0
+        return np.float32([2 * self.cue - 1]), {}
+
+    def step(self, action):
+        self.steps += 1
+        ended = self.steps == 3
+        return np.float32([0]), float(ended and action == self.cue), ended, False, {}
+
+
+class Lock(gymnasium.Env):
+    """Eight times action 1 earns 1. Action 0 ends the episode."""
+
+    observation_space, action_space = spaces.Discrete(9), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.turns = 0
+        return 0, {}
+
+    def step(self, action):
+        self.turns += action
+        return self.turns, float(self.turns == 8), not action or self.turns == 8, False, {}
+
+
+gymnasium.register("Cue-v0", Cue)
+gymnasium.register("Lock-v0", Lock)
 gymnasium.register("Point-v0", Point, max_episode_steps=15, disable_env_checker=True)
 gymnasium.register("Counter-v0", Counter, disable_env_checker=True)
 gymnasium.register("Sliders-v0", Sliders, max_episode_steps=5)

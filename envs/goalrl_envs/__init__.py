@@ -3,6 +3,7 @@
 import gymnasium
 
 gymnasium.register("goalrl/BitFlip-v0", "goalrl_envs.bit_flip:BitFlip", max_episode_steps=20)
+gymnasium.register("goalrl/PixelGrid-v0", "goalrl_envs.pixel_grid:PixelGrid", max_episode_steps=20)
 gymnasium.register("goalrl/Playroom-v0", "goalrl_envs.playroom:Playroom", max_episode_steps=200)
 gymnasium.register(
     "goalrl/PlanarReacher-v0", "goalrl_envs.reacher:PlanarReacher", max_episode_steps=50

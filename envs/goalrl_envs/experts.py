@@ -43,7 +43,7 @@ def scripted_expert(environment: gymnasium.Env[Any, Any]) -> Expert | None:
     inner: Any = environment.unwrapped
     if isinstance(inner, Playroom):
         inner.tutor_acts = True
-        return Expert(lambda _: tutor_action(inner), tuple(OBJECTS))
+        return Expert(lambda seen: tutor_action(seen["observation"], inner.task), tuple(OBJECTS))
     kinds = [kind.__name__ for kind in type(inner).__mro__]
     if "FetchMultiTask" in kinds:
         return Expert(lambda seen: _multitask_action(inner.task, seen), tuple(_FETCH_TASKS))

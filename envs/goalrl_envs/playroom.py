@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from goalrl_envs.common import Observation, goal_space, paint
+from goalrl_envs.common import Array, Observation, goal_space, paint
 from goalrl_envs.task_env import TaskEnv
 
 Cell = tuple[int, int]
@@ -34,6 +34,25 @@ MOVES = {UP: (0, 1), DOWN: (0, -1), LEFT: (-1, 0), RIGHT: (1, 0)}
 # A distractor sets itself in one of ten episodes that last the full 200 steps.
 _DISTRACTOR_RATE = 1 - 0.9 ** (1 / 200)
 _COLORS = {"key": (230, 190, 30), "door": (150, 90, 40), "chest": (190, 60, 190)}
+
+
+def read(observation: Array) -> tuple[Cell, set[str]]:
+    """The agent's cell, and the objects that are set."""
+    x, y = np.rint(observation[:2] * (SIZE - 1))
+    flags = zip(OBJECTS, observation[2:], strict=False)
+    return (int(x), int(y)), {name for name, flag in flags if flag}
+
+
+def as_text(observation: Array, task: str) -> str:
+    """The room, for a terminal."""
+    position, flags = read(observation)
+    signs = dict.fromkeys(WALLS, "##")
+    for name, thing in OBJECTS.items():
+        signs[thing.cell] = (name[0].upper() if name in flags else name[0]) + name[-1]
+    signs[position] = "@@"
+    rows = ("".join(signs.get((x, y), " .") for x in range(SIZE)) for y in reversed(range(SIZE)))
+    legend = "@@ is the agent; k, d and c are keys, doors and chests, in capitals once touched."
+    return "\n".join([*rows, legend, f"The task is to touch {task}."])
 
 
 class Playroom(TaskEnv):

@@ -1,34 +1,45 @@
 """Playroom's scripted tutor."""
 
+import math
 from collections import deque
 from functools import cache
 
-from goalrl_envs.playroom import MOVES, OBJECT_AT, OBJECTS, SIZE, TOUCH, WALLS, Cell, Playroom
+from goalrl_envs.common import Array
+from goalrl_envs.playroom import MOVES, OBJECT_AT, OBJECTS, SIZE, TOUCH, WALLS, Cell, read
 
 
-def tutor_action(playroom: Playroom) -> int:
+def tutor_action(observation: Array, task: str) -> int:
     """Walk a shortest path to the task's first unmet need, or else to its object, and touch it."""
-    needs = (name for name in OBJECTS[playroom.task].needs if not playroom.is_set(name))
-    target = OBJECTS[next(needs, playroom.task)].cell
+    return _plan(observation, task)[2]
+
+
+def work_left(observation: Array, task: str) -> tuple[int, float]:
+    """The objects still to touch, and the steps to the first. Less is better."""
+    return _plan(observation, task)[:2]
+
+
+def _plan(observation: Array, task: str) -> tuple[int, float, int]:
+    position, flags = read(observation)
+    untouched = [name for name in (*OBJECTS[task].needs, task) if name not in flags]
+    target = OBJECTS[next(iter(untouched), task)].cell
     closed = frozenset(
-        cell
-        for cell, name in OBJECT_AT.items()
-        if name.startswith("door") and not playroom.is_set(name)
+        cell for cell, name in OBJECT_AT.items() if name.startswith("door") and name not in flags
     )
     # Caught in a closed door, there is no path, and touching is all that is left.
-    return _first_moves(target, closed).get(playroom.position, TOUCH)
+    return len(untouched), *_paths(target, closed).get(position, (math.inf, TOUCH))
 
 
 @cache
-def _first_moves(target: Cell, closed: frozenset[Cell]) -> dict[Cell, int]:
-    """The best action in every cell from which the target can be reached."""
-    actions, frontier = {target: TOUCH}, deque([target])
+def _paths(target: Cell, closed: frozenset[Cell]) -> dict[Cell, tuple[float, int]]:
+    """The distance and the best action, for every cell from which the target can be reached."""
+    paths: dict[Cell, tuple[float, int]] = {target: (0, TOUCH)}
+    frontier = deque([target])
     while frontier:
         x, y = frontier.popleft()
         for action, (right, up) in MOVES.items():
             cell = (x - right, y - up)
             free = min(cell) >= 0 and max(cell) < SIZE and cell not in WALLS and cell not in closed
-            if free and cell not in actions:
-                actions[cell] = action
+            if free and cell not in paths:
+                paths[cell] = paths[x, y][0] + 1, action
                 frontier.append(cell)
-    return actions
+    return paths

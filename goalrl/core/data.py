@@ -1,9 +1,11 @@
 """What travels round the training loop."""
 
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -17,6 +19,33 @@ class State(NamedTuple):
     observation: Array
     achieved: Array
     desired: Array
+    images: Array | None = None
+    """The pixels of the observation's images, end to end, as uint8."""
+
+    @classmethod
+    def combine(cls, function: Callable[[Any], Array], states: Iterable["State"]) -> "State":
+        """Each field is `function` of that field in all `states`."""
+        columns = zip(*states, strict=True)
+        return cls._make(None if column[0] is None else function(column) for column in columns)
+
+    def with_past(self, earlier: Sequence["State"]) -> "State":
+        """With earlier observations after its own, the most recent first."""
+        if not earlier:
+            return self
+        joined = State.combine(lambda parts: np.concatenate(parts, axis=-1), [self, *earlier])
+        return self._replace(observation=joined.observation, images=joined.images)
+
+
+class Image(NamedTuple):
+    """How one image's pixels are laid out."""
+
+    sides: tuple[int, int]
+    channels: int
+    channels_first: bool
+
+    @property
+    def size(self) -> int:
+        return self.sides[0] * self.sides[1] * self.channels
 
 
 class Outcome(NamedTuple):
@@ -37,7 +66,7 @@ class Ending(IntEnum):
 
 @dataclass(frozen=True)
 class Episode:
-    """T steps as they happened. Observations and achieved goals have T + 1 rows."""
+    """T steps as they happened. Observations, images and achieved goals have T + 1 rows."""
 
     task: int
     observations: Array
@@ -52,6 +81,7 @@ class Episode:
     info: Info
     terminated: bool
     ending: Ending
+    images: Array | None = None
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -72,3 +102,5 @@ class Transitions:
     """The lowest and highest return that the rewards allow."""
     returns: Array | None = None
     """When asked for, the discounted rewards from each step to its episode's end."""
+    steps: Array | None = None
+    """Where each row is stored, for its priority."""

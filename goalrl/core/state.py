@@ -25,7 +25,9 @@ class Stateful:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         for name in self._saved_names():
-            present, stored = getattr(self, name), state[name.lstrip("_")]
+            present, key = getattr(self, name), name.lstrip("_")
+            # The part of an option that is off may be newer than the checkpoint.
+            stored = state.get(key) if present is None else state[key]
             if hasattr(present, "load_state_dict"):
                 present.load_state_dict(stored)
             else:

@@ -117,8 +117,8 @@ class GoalEnvironment:
     def _read(self, observation: Any) -> State:
         state = self.interface.read(observation)
         # A sum is finite only if every term is, and this runs on every step.
-        if not math.isfinite(np.concatenate(state).sum(dtype=np.float64)):
-            for name, values in zip(("observation", *GOAL_KEYS), state, strict=True):
+        if not math.isfinite(np.concatenate(state[:3]).sum(dtype=np.float64)):
+            for name, values in zip(("observation", *GOAL_KEYS), state[:3], strict=True):
                 for index, value in enumerate(values):
                     _finite(f"entry {index} of its {name}", value)
         if self._set_goals:

@@ -6,10 +6,11 @@ from typing import Any, Self
 import numpy as np
 from gymnasium import spaces
 
-from goalrl.core.data import State
+from goalrl.core.data import Image, State
 from goalrl.core.errors import InputError
 from goalrl.goals.actions import ActionScale
 from goalrl.goals.declarations import PartConfig, TaskConfig
+from goalrl.goals.images import Splitter, image_of
 from goalrl.goals.spaces import build_space, describe_space
 from goalrl.goals.tasks import TaskSet
 
@@ -30,7 +31,8 @@ class Interface:
         self._described_observations = describe_space(observation_space)
         self.actions = ActionScale(action_space)
         self.goal_space: spaces.Space[Any] | None = None
-        self._state_space = observation_space
+        self.goal_image: Image | None = None
+        state_space = observation_space
         self.environment_goal_size = 0
         if isinstance(observation_space, spaces.Dict) and set(GOAL_KEYS) <= {*observation_space}:
             self.goal_space, desired = (observation_space[key] for key in GOAL_KEYS)
@@ -41,22 +43,28 @@ class Interface:
                 )
             self.environment_goal_size = int(np.prod(self.goal_space.shape))
             rest = [item for item in observation_space.items() if item[0] not in GOAL_KEYS]
-            self._state_space = spaces.Dict(rest or [(GOAL_KEYS[0], self.goal_space)])
-        self.observation_size = spaces.flatdim(self._state_space)
+            state_space = spaces.Dict(rest or [(GOAL_KEYS[0], self.goal_space)])
+            self.goal_image = image_of(self.goal_space)
+        if self.goal_image is not None and parts:
+            raise InputError(f"the goal is an image, so it has no parts, such as {min(parts)!r}.")
+        self._splitter = Splitter(state_space)
+        self.observation_size = self._splitter.size
+        """Without its images."""
+        self.images = self._splitter.images
         self.tasks = TaskSet(parts, tasks, self.observation_size, self.environment_goal_size)
 
     def read(self, observation: Any) -> State:
         """Flat copies of an observation and its goals. Observed entries get their present value."""
-        flat = np.array(spaces.flatten(self._state_space, observation), np.float32)
+        flat, images = self._splitter.numbers(observation), self._splitter.pixels(observation)
         observed = flat[self.tasks.observed]
         if self.goal_space is None:
-            return State(flat, observed, observed.copy())
+            return State(flat, observed, observed.copy(), images)
         achieved, desired = (
             np.array(observation[key], self.goal_space.dtype).ravel() for key in GOAL_KEYS
         )
         if observed.size:
             achieved, desired = (np.concatenate([goal, observed]) for goal in (achieved, desired))
-        return State(flat, achieved, desired)
+        return State(flat, achieved, desired, images)
 
     def describe(self) -> dict[str, Any]:
         tasks = zip(self.tasks.names, self.tasks.configs, strict=True)

@@ -56,7 +56,7 @@ class Converter:
     def convert(self, demonstration: Demonstration) -> Episode:
         """The demonstrator's intention is unknown, so the episode's `task` means nothing."""
         steps, tasks = len(demonstration), self._interface.tasks
-        observations, achieved, desired = self._states(demonstration)
+        observations, achieved, desired, images = self._states(demonstration)
         # The log has no goals for observed entries. Where they ended up will do.
         observed = self._interface.environment_goal_size
         desired[:, observed:] = achieved[-1, observed:]
@@ -80,6 +80,7 @@ class Converter:
             info=info,
             terminated=demonstration.terminated,
             ending=ending_of(demonstration.terminated, successes[-1], self._has_goals, goal_met),
+            images=images,
         )
 
     def _extra_rewards(self, logged: Array | None, outcome: Outcome) -> Array:

@@ -69,6 +69,7 @@ class ImitationStores(Stateful):
         self._spec = spec
         self._practiced = tasks.practiced
         self._one_task = sum(task.toward is None for task in tasks.configs) <= 1
+        replay = replay.model_copy(update={"prioritized": False})
         growing = replay.model_copy(update={"relabel": demos.relabel, "capacity": 1})
         self.demonstrations = Replay(growing, spec, returns, random)
         ring = replay.model_copy(update={"capacity": own.capacity})

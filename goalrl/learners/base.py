@@ -1,30 +1,31 @@
 """What all learners share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from goalrl.core.protocols import Communicator
-from goalrl.core.settings import Settings
+from goalrl.learners.batch import Batch
 from goalrl.learners.imitation import Imitated
 from goalrl.nn.actors import Actor
 from goalrl.nn.kernels import Precision
-from goalrl.nn.optimizer import Optimizer
+from goalrl.nn.optimizer import Optimizer, OptimizerConfig
 from goalrl.nn.targets import Target
 
+Sizes = Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=64)]
 
-class LearnerConfig(Settings):
+
+class LearnerConfig(OptimizerConfig):
     name: str
     network: str | None = None
-    hidden_sizes: Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=64)] = (
-        128,
-    ) * 3
-    learning_rate: PositiveFloat = 1e-3
+    hidden_sizes: Sizes = (128, 128, 128)
+    layer_norm: bool = False
+    image_channels: Sizes = (16, 32, 32)
     batch_size: Annotated[int, Field(gt=0, le=2**20)] = 256
     discount: Annotated[float, Field(ge=0, lt=1)] = 0.98
     target_rate: Annotated[float, Field(gt=0, le=1)] = 0.05
@@ -33,44 +34,27 @@ class LearnerConfig(Settings):
     tuned: bool = True
     precision: Precision = "auto"
 
+    @model_validator(mode="after")
+    def _check_network(self) -> Self:
+        if self.layer_norm and self.network:
+            raise ValueError("layer_norm is for goalrl's own networks, so leave out network.")
+        return self
 
-class Batch(NamedTuple):
-    features: Tensor
-    actions: Tensor
-    rewards: Tensor
-    discounts: Tensor
-    next_features: Tensor
-    value_range: tuple[float, float]
-    imitated: Imitated | None = None
 
-    def targets(self, next_values: Tensor, headroom: Tensor | float = 0.0) -> Tensor:
-        """Bootstrapped returns, clipped to what the rewards allow plus `headroom` on top."""
-        low, high = self.value_range
-        targets = torch.addcmul(self.rewards, self.discounts, next_values)
-        return targets.clamp_min_(low).clamp_max_(high + headroom)
+class Maker(Protocol):
+    def __call__(
+        self, inputs: int, outputs: int, hidden_sizes: Sequence[int] = (), *, noisy: bool = False
+    ) -> nn.Module:
+        """A network whose rows begin with the features, by default with the config's layers."""
 
 
 @dataclass(frozen=True)
 class Networks:
-    """Sizes, and a maker of networks from (inputs, outputs)."""
-
     feature_size: int
     action_size: int
-    make: Callable[[int, int], nn.Module]
-
-
-class Critic(nn.Module):
-    """The values of continuous actions, one row for each of `count` networks."""
-
-    def __init__(self, networks: Networks, count: int) -> None:
-        super().__init__()
-        inputs = networks.feature_size + networks.action_size
-        self.members = nn.ModuleList(networks.make(inputs, 1) for _ in range(count))
-
-    def forward(self, features: Tensor, actions: Tensor) -> Tensor:
-        inputs = torch.cat([features, actions], dim=1)
-        values = [member(inputs).T for member in self.members]
-        return values[0] if len(values) == 1 else torch.cat(values)
+    make: Maker
+    observation_size: int
+    """Without images, so many of the first features are the observation."""
 
 
 ConfigType = TypeVar("ConfigType", bound=LearnerConfig)
@@ -81,6 +65,12 @@ class Learner(nn.Module, ABC, Generic[ConfigType]):
 
     config_type: ClassVar[type[LearnerConfig]] = LearnerConfig
     discrete: ClassVar[bool] = False
+    gives_errors: ClassVar[bool] = False
+    """Whether `update` returns "errors", which prioritized replay needs."""
+    normalized: ClassVar[bool] = True
+    """Whether its features are."""
+    takes_feedback: ClassVar[bool] = False
+    """Whether a tutor's labels stand in for rewards."""
     defaults: ClassVar[dict[str, Any]] = {}
     """Config values outside the `learner` table that suit this algorithm."""
 
@@ -96,8 +86,13 @@ class Learner(nn.Module, ABC, Generic[ConfigType]):
         self.generator = generator
         self._communicator = communicator
         self.actor = self.make_actor(config, networks)
-        self._cloning_optimizer = self.make_optimizer(self.actor.parameters())
+        if self.imitates():
+            self._cloning_optimizer = self.make_optimizer(self.actor.parameters())
         self.build(networks)
+
+    @classmethod
+    def imitates(cls) -> bool:
+        return cls.imitation_loss is not Learner.imitation_loss
 
     @classmethod
     @abstractmethod
@@ -110,7 +105,7 @@ class Learner(nn.Module, ABC, Generic[ConfigType]):
 
     @abstractmethod
     def update(self, batch: Batch) -> dict[str, Tensor]:
-        """One gradient step on each loss. Returns scalars to log."""
+        """One gradient step on each loss. Returns scalars to log, and perhaps "errors" by row."""
 
     def imitation_loss(self, imitated: Imitated) -> Tensor:
         """One of the terms in `imitation.py`. A learner without it takes no demonstrations."""
@@ -132,7 +127,7 @@ class Learner(nn.Module, ABC, Generic[ConfigType]):
         return {"cloning_loss": loss}
 
     def make_optimizer(self, parameters: Iterable[nn.Parameter]) -> Optimizer:
-        return Optimizer(parameters, self.config.learning_rate, self._communicator)
+        return Optimizer(parameters, self.config, self._communicator)
 
     def make_target(self, network: nn.Module) -> Target:
         return Target(network, self.config.target_rate, self.config.target_interval)

@@ -36,7 +36,12 @@ def margin_loss(imitated: Imitated, values: Tensor, margin: float) -> Tensor:
     """How far the shown action is from leading all `values` by `margin`, with CLIC's filter."""
     shown = functional.one_hot(imitated.actions, values.shape[1])
     losses = (values + margin * (1 - shown)).amax(dim=1) - (values * shown).sum(dim=1)
+    return advantage_filtered(losses, imitated, lambda: values)
+
+
+def advantage_filtered(losses: Tensor, imitated: Imitated, values: Callable[[], Tensor]) -> Tensor:
+    """The mean, with a filtered row counting only if its return exceeds every action's value."""
     if imitated.filtered is None:
         return losses.mean()
     assert imitated.returns is not None
-    return (losses * (~imitated.filtered | (imitated.returns > values.amax(dim=1)))).mean()
+    return (losses * (~imitated.filtered | (imitated.returns > values().amax(dim=1)))).mean()

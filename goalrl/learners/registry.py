@@ -7,11 +7,26 @@ from pydantic import BeforeValidator, SerializeAsAny
 from goalrl.core.errors import InputError, suggest
 from goalrl.core.importing import import_named
 from goalrl.learners.base import Learner, LearnerConfig
-from goalrl.learners.ddpg import DDPG
+from goalrl.learners.ddpg import D4PG, DDPG, TD3
+from goalrl.learners.discrete_sac import ActorCriticDQN, DiscreteSAC
 from goalrl.learners.dqn import DQN
+from goalrl.learners.mpo import MPO
 from goalrl.learners.sac import SAC
+from goalrl.learners.tabular import Tabular
+from goalrl.learners.tamer import Tamer
 
-LEARNERS: dict[str, type[Learner[Any]]] = {"ddpg": DDPG, "sac": SAC, "dqn": DQN}
+LEARNERS: dict[str, type[Learner[Any]]] = {
+    "ddpg": DDPG,
+    "td3": TD3,
+    "d4pg": D4PG,
+    "sac": SAC,
+    "mpo": MPO,
+    "dqn": DQN,
+    "discrete-sac": DiscreteSAC,
+    "actor-critic-dqn": ActorCriticDQN,
+    "tabular": Tabular,
+    "tamer": Tamer,
+}
 
 
 def find_learner(name: object) -> type[Learner[Any]]:

@@ -1,25 +1,38 @@
 """Soft actor-critic, with twin critics and a learned temperature."""
 
 import math
+from typing import Annotated, Self
 
 import torch
-from pydantic import PositiveFloat
+from pydantic import Field, PositiveFloat, model_validator
 from torch import Tensor, nn
+from torch.nn import functional
 
-from goalrl.learners.base import Batch, Critic, Learner, LearnerConfig, Networks
-from goalrl.learners.imitation import Imitated, cloning_loss
+from goalrl.learners.actor_critic import ActorCritic, ActorCriticConfig
+from goalrl.learners.base import Networks
+from goalrl.learners.batch import Batch
 from goalrl.nn.actors import Actor, GaussianActor
-from goalrl.nn.targets import frozen
 
 
-class SACConfig(LearnerConfig):
+class SACConfig(ActorCriticConfig):
     name: str = "sac"
+    critics: Annotated[int, Field(gt=0, le=100)] = 2
     temperature: PositiveFloat = 0.1
     learn_temperature: bool = True
     entropy_in_target: bool = True
+    value_network: bool = False
+
+    @model_validator(mode="after")
+    def _check_soft_values(self) -> Self:
+        if self.critic == "metric-residual" and self.entropy_in_target:
+            raise ValueError(
+                'critic = "metric-residual" cannot exceed the best return, and soft values do. '
+                "Set entropy_in_target = false."
+            )
+        return self
 
 
-class SAC(Learner[SACConfig]):
+class SAC(ActorCritic[SACConfig]):
     config_type = SACConfig
     actor: GaussianActor
 
@@ -28,62 +41,59 @@ class SAC(Learner[SACConfig]):
         return GaussianActor(networks.make(networks.feature_size, 2 * networks.action_size))
 
     def build(self, networks: Networks) -> None:
-        self.critic = Critic(networks, count=2)
-        self.target_critic = self.make_target(self.critic)
+        super().build(networks)
         self.log_temperature = nn.Parameter(
             torch.tensor(math.log(self.config.temperature), device=self.generator.device)
         )
-        # The actor's loss and the temperature's share no parameter, so one step serves both.
+        # These losses share no parameter with the actor's, so one step serves all.
         learned = [self.log_temperature] if self.config.learn_temperature else []
+        if self.config.value_network:
+            self.state_value = networks.make(networks.feature_size, 1)
+            self.target_state_value = self.make_target(self.state_value)
+            learned += self.state_value.parameters()
         self.actor_optimizer = self.make_optimizer([*self.actor.parameters(), *learned])
-        self.critic_optimizer = self.make_optimizer(self.critic.parameters())
         self._target_entropy = -networks.action_size
         # No policy on [-1, 1] has more entropy per step than the uniform one.
         discount = self.config.discount
         self._most_future_entropy = networks.action_size * math.log(2) * discount / (1 - discount)
 
-    def critic_loss(self, batch: Batch, temperature: Tensor) -> Tensor:
-        with torch.no_grad():
-            actions, log_density = self.actor.sample_with_log_density(
-                batch.next_features, self.generator
-            )
-            next_values = self.target_critic(batch.next_features, actions).amin(dim=0)
-            if self.config.entropy_in_target:
-                # One sample of the entropy may lie anywhere, so it is added after the clip.
-                targets = batch.targets(next_values, temperature * self._most_future_entropy)
-                targets -= batch.discounts * temperature * log_density
-            else:
-                targets = batch.targets(next_values)
-        return torch.square(self.critic(batch.features, batch.actions) - targets).mean()
+    def critic_targets(self, batch: Batch) -> Tensor:
+        bonus = self.log_temperature.exp() if self.config.entropy_in_target else 0.0
+        headroom = bonus * self._most_future_entropy
+        if self.config.value_network:
+            return batch.targets(self.target_state_value(batch.next_features)[:, 0], headroom)
+        actions, log_density = self.actor.sample_with_log_density(
+            batch.next_features, self.generator
+        )
+        next_values = self.values.mean(self.target_beliefs(batch.next_features, actions))
+        # One sample of the entropy may lie anywhere, so it is added after the clip.
+        return batch.targets(next_values, headroom) - batch.discounts * bonus * log_density
 
-    def actor_loss(self, batch: Batch, temperature: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss, and the policy's entropy."""
+    def actor_terms(self, batch: Batch) -> dict[str, Tensor]:
+        temperature = self.log_temperature.detach().exp()
         actions, log_density = self.actor.sample_with_log_density(batch.features, self.generator)
-        with frozen(self.critic):
-            values = self.critic(batch.features, actions).min(dim=0).values
+        judged = self.judge(batch.features, actions)
+        values = judged.min(dim=0).values if len(judged) == 2 else judged.mean(dim=0)
         entropy = -log_density.mean()
-        return -(temperature * entropy + values.mean()), entropy.detach()
+        terms = {
+            "actor_loss": -(temperature * entropy + values.mean()),
+            "entropy": entropy.detach(),
+            "temperature": temperature,
+        }
+        if self.config.value_network:
+            soft = values - self.config.entropy_in_target * temperature * log_density
+            estimates = self.state_value(batch.features)[:, 0]
+            terms["value_loss"] = functional.mse_loss(estimates, soft.detach())
+        return terms
 
     def temperature_loss(self, entropy: Tensor) -> Tensor:
         return self.log_temperature * (entropy - self._target_entropy)
 
-    def imitation_loss(self, imitated: Imitated) -> Tensor:
-        return cloning_loss(imitated, self.actor(imitated.features), self.critic)
+    def improve(self, batch: Batch) -> dict[str, Tensor]:
+        terms = self.actor_terms(batch) | self.imitation_terms(batch)
+        losses = (value for name, value in terms.items() if name.endswith("_loss"))
+        self.actor_optimizer.step(sum(losses, self.temperature_loss(terms["entropy"])))
+        return terms
 
-    def update(self, batch: Batch) -> dict[str, Tensor]:
-        temperature = self.log_temperature.detach().exp()
-        critic_loss = self.critic_loss(batch, temperature)
-        self.critic_optimizer.step(critic_loss)
-        actor_loss, entropy = self.actor_loss(batch, temperature)
-        imitation = self.imitation_terms(batch)
-        self.actor_optimizer.step(
-            sum(imitation.values(), actor_loss + self.temperature_loss(entropy))
-        )
-        self.target_critic.follow()
-        return {
-            "critic_loss": critic_loss,
-            "actor_loss": actor_loss,
-            "entropy": entropy,
-            "temperature": temperature,
-            **imitation,
-        }
+    def follow(self) -> None:
+        (self.target_state_value if self.config.value_network else self.target_critic).follow()

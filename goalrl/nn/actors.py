@@ -27,6 +27,11 @@ class TanhActor(Actor):
 class GaussianActor(Actor):
     """A Gaussian squashed by tanh. The network gives the means, then the log deviations."""
 
+    @staticmethod
+    def split(outputs: Tensor) -> tuple[Tensor, Tensor]:
+        mean, log_deviation = outputs.chunk(2, dim=1)
+        return mean, log_deviation.clamp(-20, 2)
+
     def forward(self, features: Tensor) -> Tensor:
         return torch.tanh(self.network(features).chunk(2, dim=1)[0])
 
@@ -36,8 +41,7 @@ class GaussianActor(Actor):
     def sample_with_log_density(
         self, features: Tensor, generator: torch.Generator
     ) -> tuple[Tensor, Tensor]:
-        mean, log_deviation = self.network(features).chunk(2, dim=1)
-        log_deviation = log_deviation.clamp(-20, 2)
+        mean, log_deviation = self.split(self.network(features))
         noise = torch.randn(mean.shape, generator=generator, device=mean.device)
         raw = torch.addcmul(mean, log_deviation.exp(), noise)
         # log(1 - tanh(x)^2) = 2 (log 2 - x - softplus(-2x)), which is finite where tanh saturates.
@@ -53,11 +57,15 @@ class ValueActor(Actor):
         super().__init__(network)
         self._temperature = temperature
 
+    def action_values(self, features: Tensor) -> Tensor:
+        values: Tensor = self.network(features)
+        return values
+
     def forward(self, features: Tensor) -> Tensor:
-        return torch.argmax(self.network(features), dim=1)
+        return torch.argmax(self.action_values(features), dim=1)
 
     def sample(self, features: Tensor, generator: torch.Generator) -> Tensor:
         if self._temperature == 0:
             return self.forward(features)
-        probabilities = torch.softmax(self.network(features) / self._temperature, dim=1)
+        probabilities = torch.softmax(self.action_values(features) / self._temperature, dim=1)
         return torch.multinomial(probabilities, 1, generator=generator).squeeze(1)

@@ -64,7 +64,7 @@ def choose_kernels(precision: Precision, suitable: bool = True) -> Kernels | Non
     if precision == "bfloat16":
         raise InputError(
             "learner.precision = 'bfloat16' needs the tuned path: one thread of an x86-64 CPU, "
-            "under Linux. Set it to 'auto'."
+            "under Linux, and no learner.network or learner.layer_norm. Set it to 'auto'."
         )
     return None
 

@@ -19,8 +19,12 @@ class MLP(nn.Module):
     batches on the CPU. Without, it is plain autograd.
     """
 
-    def __init__(self, sizes: Sequence[int], kernels: Kernels | None = None) -> None:
+    def __init__(
+        self, sizes: Sequence[int], kernels: Kernels | None = None, layer_norm: bool = False
+    ) -> None:
         super().__init__()
+        assert kernels is None or not layer_norm
+        self._layer_norm = layer_norm
         self.sizes = tuple(sizes)
         self.kernels = kernels
         self._shapes = list(pairwise(sizes))
@@ -42,16 +46,20 @@ class MLP(nn.Module):
         ]
 
     def forward(self, inputs: Tensor) -> Tensor:
+        return self.run(inputs, self.flat)
+
+    def run(self, inputs: Tensor, flat: Tensor) -> Tensor:
         if self.kernels is None:
-            *hidden, (last_weight, last_bias) = self.layers(self.flat)
+            *hidden, (last_weight, last_bias) = self.layers(flat)
             for weight, bias in hidden:
-                inputs = torch.addmm(bias, inputs, weight).relu()
+                sums = torch.addmm(bias, inputs, weight)
+                inputs = (torch.layer_norm(sums, bias.shape) if self._layer_norm else sums).relu()
             return torch.addmm(last_bias, inputs, last_weight)
         passes = _passes(self.sizes, self.kernels, inputs.shape, inputs.dtype)
         if torch.is_grad_enabled():
-            outputs: Tensor = _TunedPass.apply(inputs.contiguous(), self.flat, passes)  # type: ignore[no-untyped-call]
+            outputs: Tensor = _TunedPass.apply(inputs.contiguous(), flat, passes)  # type: ignore[no-untyped-call]
             return outputs
-        return passes.forward(self.flat, inputs.contiguous())[0]
+        return passes.forward(flat, inputs.contiguous())[0]
 
 
 class _Passes:

@@ -1,11 +1,35 @@
 """Adam over all ranks."""
 
+import math
 from collections.abc import Iterable
+from typing import Annotated, Literal
 
 import torch
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from goalrl.core.protocols import Communicator
+from goalrl.core.settings import Settings
+
+
+class OptimizerConfig(Settings):
+    learning_rate: PositiveFloat = 1e-3
+    gradient_clip: PositiveFloat | None = None
+    weight_decay: NonNegativeFloat = 0.0
+    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    schedule_updates: PositiveInt = 100_000
+    schedule_end: Annotated[float, Field(ge=0, le=1)] = 0.1
+    schedule_warmup: NonNegativeInt = 0
+
+    def rate_after(self, steps: int) -> float:
+        """The learning rate of an optimizer that has made so many steps."""
+        if steps < self.schedule_warmup:
+            return self.learning_rate * (steps + 1) / self.schedule_warmup
+        if self.schedule == "constant":
+            return self.learning_rate
+        done = min((steps - self.schedule_warmup) / self.schedule_updates, 1)
+        left = 1 - done if self.schedule == "linear" else (1 + math.cos(math.pi * done)) / 2
+        return self.learning_rate * (self.schedule_end + (1 - self.schedule_end) * left)
 
 
 class Optimizer(nn.Module):
@@ -19,12 +43,18 @@ class Optimizer(nn.Module):
     count: Tensor
 
     def __init__(
-        self, parameters: Iterable[nn.Parameter], learning_rate: float, communicator: Communicator
+        self,
+        parameters: Iterable[nn.Parameter],
+        config: OptimizerConfig,
+        communicator: Communicator,
     ) -> None:
         super().__init__()
         self._learned = [parameter for parameter in parameters if parameter.requires_grad]
         self._values = [parameter.detach() for parameter in self._learned]
-        self._learning_rate = learning_rate
+        self._config = config
+        self._scheduled = config.schedule != "constant" or config.schedule_warmup > 0
+        # A lone number, such as a temperature, is no weight.
+        self._decaying = [value for value in self._values if value.ndim and config.weight_decay]
         self._communicator = communicator
         size = sum(value.numel() for value in self._values)
         for name, shape in (("means", (size,)), ("squares", (size,)), ("count", ())):
@@ -34,7 +64,7 @@ class Optimizer(nn.Module):
 
     def gradients(self, loss: Tensor) -> list[Tensor]:
         """The loss's gradient for each parameter, averaged over ranks in one message."""
-        gradients = torch.autograd.grad(loss, self._learned)
+        gradients = torch.autograd.grad(loss, self._learned, materialize_grads=True)
         if self._communicator.size == 1:
             return [gradient.contiguous() for gradient in gradients]
         vectors = [gradient.ravel() for gradient in gradients]
@@ -43,7 +73,13 @@ class Optimizer(nn.Module):
         return self._pieces(flat.to(loss.device))
 
     def step(self, loss: Tensor) -> None:
-        gradients = self.gradients(loss)
+        config, gradients = self._config, self.gradients(loss)
+        if config.gradient_clip is not None:
+            shrinkage = (config.gradient_clip / nn.utils.get_total_norm(gradients)).clamp_max(1)
+            gradients = [gradient * shrinkage for gradient in gradients]
+        rate = config.rate_after(int(self.count)) if self._scheduled else config.learning_rate
+        for value in self._decaying:
+            value.mul_(1 - rate * config.weight_decay)
         self._counts[0] += 1
         # The kernel behind torch.optim.Adam(fused=True), without that class's cost per call.
         torch._fused_adam_(
@@ -53,7 +89,7 @@ class Optimizer(nn.Module):
             self._squares,
             [],
             self._counts,
-            lr=self._learning_rate,
+            lr=rate,
             beta1=0.9,
             beta2=0.999,
             weight_decay=0.0,

@@ -3,25 +3,32 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
+from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 
 class Target(nn.Module):
-    """A copy that moves `rate` of the way to its source on every `interval`-th call of `follow`."""
+    """A copy that moves `rate` of the way to its source on every `interval`-th call of `follow`.
 
-    def __init__(self, source: nn.Module, rate: float, interval: int) -> None:
+    `copies` are its last `kept` versions, the newest first.
+    """
+
+    def __init__(self, source: nn.Module, rate: float, interval: int, kept: int = 1) -> None:
         super().__init__()
         self.network = deepcopy(source).requires_grad_(False)
+        self.older = nn.ModuleList(deepcopy(self.network) for _ in range(kept - 1))
+        self.copies = [self.network, *self.older]
         self._sources = [parameter.detach() for parameter in source.parameters()]
         self._rate = rate
         self._interval = interval
         self._calls = 0
 
-    def forward(self, *inputs: Tensor) -> Tensor:
+    def forward(self, *inputs: Tensor, **options: Any) -> Tensor:
         with torch.no_grad():
-            outputs: Tensor = self.network(*inputs)
+            outputs: Tensor = self.network(*inputs, **options)
         return outputs
 
     def get_extra_state(self) -> Tensor:
@@ -33,6 +40,8 @@ class Target(nn.Module):
     def follow(self) -> None:
         self._calls += 1
         if self._calls % self._interval == 0:
+            for older, newer in pairwise(reversed(self.copies)):
+                older.load_state_dict(newer.state_dict())
             for parameter, source in zip(self.network.parameters(), self._sources, strict=True):
                 parameter.lerp_(source, self._rate)
 

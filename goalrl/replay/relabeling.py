@@ -8,6 +8,7 @@ from pydantic import model_validator
 from goalrl.core.data import Array
 from goalrl.core.protocols import GoalSpec
 from goalrl.core.settings import Settings, Share
+from goalrl.replay.priorities import Priorities
 from goalrl.replay.store import EpisodeStore
 
 
@@ -37,24 +38,29 @@ class Relabeler:
         store: EpisodeStore,
         spec: GoalSpec,
         random: np.random.Generator,
+        priorities: Priorities | None,
     ) -> None:
+        self._priorities = priorities
         self._sources = [(name, share) for name, share in config if share]
         self._store = store
         self._spec = spec
         self._random = random
 
     def draw(self, task: int, count: int) -> tuple[Array, Array]:
-        steps = self._any_steps(task, count)
+        if self._priorities is None:
+            steps = self._any_steps(task, count)
+        else:
+            steps = self._priorities.draw(task, self._random.random(count))
         shares = [share for _, share in self._sources]
         counts = self._random.multinomial(count, [*shares, max(0, 1 - sum(shares))])
-        *groups, kept = np.split(steps, np.cumsum(counts[:-1]))
-        goals = [
-            self._goals_from(source, task, group)
-            for (source, _), group in zip(self._sources, groups, strict=True)
-        ]
-        return steps, np.concatenate([*goals, self._task_goals(task, kept)])
+        sources = [*(source for source, _ in self._sources), "own"]
+        groups = zip(sources, np.split(steps, np.cumsum(counts[:-1])), strict=True)
+        goals = [self._goals_from(source, task, group) for source, group in groups if len(group)]
+        return steps, np.concatenate(goals)
 
     def _goals_from(self, source: str, task: int, steps: Array) -> Array:
+        if source == "own":
+            return self._task_goals(task, steps)
         if source == "past_desired":
             return self._task_goals(task, self._any_steps(task, len(steps)))
         if source == "past_achieved":

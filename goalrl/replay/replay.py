@@ -4,12 +4,13 @@ from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 
-from goalrl.core.data import Array, Episode, State, Transitions
+from goalrl.core.data import Array, Episode, Transitions
 from goalrl.core.protocols import GoalSpec
-from goalrl.core.settings import Settings, Share
+from goalrl.core.settings import Share
 from goalrl.core.state import StateDict, Stateful
+from goalrl.replay.priorities import Priorities, PrioritiesConfig
 from goalrl.replay.region import Region
 from goalrl.replay.relabeling import RelabelConfig, Relabeler
 from goalrl.replay.returns import Returns
@@ -21,29 +22,35 @@ from goalrl.replay.windows import Windows
 _MOST_ROUNDS = 8
 
 
-class ReplayConfig(Settings):
+class ReplayConfig(PrioritiesConfig):
     capacity: PositiveInt = 1_000_000
     relabel: RelabelConfig = RelabelConfig()
     keep_met: Share = 0.3
     keep_stray: Share = 1.0
     n_step: Annotated[int, Field(gt=0, le=1000)] = 1
+    history: Annotated[int, Field(gt=0, le=100)] = 1
+    reward_clip: PositiveFloat | None = None
     absorbing_endings: bool = True
 
 
 class Replay(Stateful):
-    saved = ("store", "_region", "_returns")
+    saved = ("store", "_region", "_returns", "priorities")
 
     def __init__(
         self, config: ReplayConfig, spec: GoalSpec, returns: Returns, random: np.random.Generator
     ) -> None:
         self.store = EpisodeStore(config.capacity, len(spec.masks))
+        self.priorities = None
+        if config.prioritized:
+            self.priorities = Priorities(config, self.store, len(spec.masks))
+        self._history = config.history
         self._keep_met = config.keep_met
         self._keep_stray = config.keep_stray
         self._region = Region(spec.masks.shape[1])
         self._n_step = config.n_step
         self._spec = spec
         self._random = random
-        self._relabeler = Relabeler(config.relabel, self.store, spec, random)
+        self._relabeler = Relabeler(config.relabel, self.store, spec, random, self.priorities)
         self._returns = returns
         self.windows = Windows(self.store, spec, self._returns)
 
@@ -56,9 +63,12 @@ class Replay(Stateful):
     def add(self, episode: Episode, tasks: Array | None = None) -> None:
         """With the mask `tasks`, all its steps serve those tasks, and no others."""
         if tasks is None:
-            self.store.add(episode, useful_steps(episode, self._spec))
+            useful = useful_steps(episode, self._spec)
         else:
-            self.store.add(episode, np.repeat(tasks[:, None], len(episode), axis=1))
+            useful = np.repeat(tasks[:, None], len(episode), axis=1)
+        self.store.add(episode, useful)
+        if self.priorities is not None:
+            self.priorities.admit(useful)
         self._returns.observe(episode.rewards)
         self._region.observe(episode)
 
@@ -71,6 +81,8 @@ class Replay(Stateful):
             source.load_state_dict(state["store"])
             spans = source.spans()
             self.store.copy(source, spans[: 0 if index else common] + spans[common:][share])
+        if self.priorities is not None:
+            self.priorities.inherit(states[0]["priorities"])
 
     def sample(
         self, count: int, task_probabilities: Array, *, with_returns: bool = False
@@ -90,13 +102,13 @@ class Replay(Stateful):
 
     def transitions(self, steps: Array, goals: Array, tasks: Array) -> Transitions:
         """Stored steps as they would have been under the given goals and tasks."""
-        read = self.store.read
         rewards, discounts, last = self.windows.unroll(steps, goals, tasks, self._n_step)
-        state = State(read("observation", steps), read("achieved", steps), goals)
-        next_state = State(read("observation", last + 1), read("achieved", last + 1), goals)
-        actions = read("action", steps)
+        state, next_state = (
+            self.store.read_state(rows, goals, self._history) for rows in (steps, last + 1)
+        )
+        actions, value_range = self.store.read("action", steps), self._returns.value_range
         return Transitions(
-            state, next_state, tasks, actions, rewards, discounts, self._returns.value_range
+            state, next_state, tasks, actions, rewards, discounts, value_range, steps=steps
         )
 
     def _draw(self, task: int, count: int) -> tuple[Array, Array]:

@@ -11,7 +11,8 @@ class Returns(Stateful):
 
     saved = ("_worst", "_best", "_lingering_pays", "_success_counts")
 
-    def __init__(self, discount: float, absorbing: bool) -> None:
+    def __init__(self, discount: float, absorbing: bool, clip: float | None = None) -> None:
+        self._clip = clip
         self.discount = discount
         self._absorbing = absorbing
         # Zero is always in range: it is what every step after a termination earns.
@@ -32,14 +33,17 @@ class Returns(Stateful):
         """
         return self._best * (self._absorbing and self._lingering_pays and self._success_counts)
 
-    def observe(self, rewards: Array) -> None:
+    def observe(self, rewards: Array) -> Array:
+        """Returns them as the learner sees them."""
+        if self._clip is not None:
+            rewards = rewards.clip(-self._clip, self._clip)
         self._worst = float(rewards.min(initial=self._worst))
         self._best = float(rewards.max(initial=self._best))
+        return rewards
 
     def settle(self, outcome: Outcome, extra_rewards: Array, endings: Array) -> tuple[Array, Array]:
         """Rewards and discounts under which neither crashing nor dawdling pays."""
-        rewards = outcome.reward + extra_rewards
-        self.observe(rewards)
+        rewards = self.observe(outcome.reward + extra_rewards)
         self._lingering_pays |= bool(np.any(rewards > 0, where=~outcome.success))
         self._success_counts |= bool(np.any(outcome.terminated | (outcome.success & (rewards > 0))))
         rewards -= self._baseline

@@ -2,8 +2,11 @@
 
 import numpy as np
 
-from goalrl.core.data import Array, Episode, Info
+from goalrl.core.data import Array, Episode, Info, State
 from goalrl.core.state import StateDict
+from goalrl.replay.frames import pack, to_frames, to_pixels, unpack
+
+_FEWEST_PIXELS = 25
 
 
 class _StepList:
@@ -41,11 +44,11 @@ class EpisodeStore:
         self._columns: dict[str, Array] = {}
         self._info: Info = {}
         self._useful = [_StepList() for _ in range(task_count)]
-        self._end = 0
+        self.end = 0
 
     @property
     def oldest(self) -> int:
-        return max(0, self._end - self.capacity)
+        return max(0, self.end - self.capacity)
 
     def useful_steps(self, task: int) -> Array:
         return self._useful[task].steps
@@ -64,11 +67,13 @@ class EpisodeStore:
             "extra_reward": episode.extra_rewards.astype(np.float32),
             "ending": np.where(is_last, episode.ending, 0).astype(np.int8),
         }
+        if episode.images is not None:
+            columns["images"] = episode.images
         self._append(columns, episode.info, useful)
 
     def spans(self) -> list[range]:
         """The step numbers of each episode, or of what the ring still has of it."""
-        spans, end = [], self._end
+        spans, end = [], self.end
         # From the end, where every episode is whole.
         while end - 2 >= self.oldest:
             length = int(self._columns["steps_before"][(end - 2) % self.capacity]) + 1
@@ -79,17 +84,21 @@ class EpisodeStore:
     def copy(self, source: "EpisodeStore", spans: list[range]) -> None:
         """Add another store's episodes. The ring grows to fit them."""
         self.make_room(sum(len(span) + 1 for span in spans))
-        useful = np.zeros((len(self._useful), source._end - source.oldest), bool)
+        useful = np.zeros((len(self._useful), source.end - source.oldest), bool)
         for marks, step_list in zip(useful, source._useful, strict=True):
             marks[step_list.steps - source.oldest] = True
         for span in spans:
             rows = np.arange(span.start, span.stop + 1)
-            columns = {name: source.read(name, rows) for name in source._columns}
+            # The last row holds only a state.
+            columns = {
+                name: source.read(name, rows[:-1] if name == "desired" else rows)
+                for name in source._columns
+            }
             self._append(columns, source.read_info(rows), useful[:, rows[:-1] - source.oldest])
 
     def make_room(self, rows: int, *, doubling: bool = False) -> None:
         """For `rows` more, in a ring that has not wrapped."""
-        if (missing := self._end + rows - self.capacity) > 0:
+        if (missing := self.end + rows - self.capacity) > 0:
             self.capacity += max(missing, self.capacity * doubling)
             for stored in (self._columns, self._info):
                 for name, values in stored.items():
@@ -97,42 +106,71 @@ class EpisodeStore:
 
     def read(self, column: str, steps: Array) -> Array:
         """Copies of one column's rows."""
-        return self._columns[column].take(steps % self.capacity, axis=0)
+        values = self._columns[column].take(steps % self.capacity, axis=0)
+        return to_pixels(values) if values.dtype == object else values
+
+    def read_state(self, steps: Array, goals: Array, history: int) -> State:
+        """With the `history` - 1 observations before, or as many as the episode had."""
+        present = State(self.read("observation", steps), self.read("achieved", steps), goals)
+        present = present._replace(images=self._images(steps))
+        if history == 1:
+            return present
+        first = np.maximum(steps - self.read("steps_before", steps), self.oldest)
+        earlier = (np.maximum(steps - age, first) for age in range(1, history))
+        return present.with_past(
+            [
+                present._replace(
+                    observation=self.read("observation", past), images=self._images(past)
+                )
+                for past in earlier
+            ]
+        )
 
     def read_info(self, steps: Array) -> Info:
         return {key: values[steps % self.capacity] for key, values in self._info.items()}
 
     def state_dict(self) -> StateDict:
-        """Views of the rows in use, so that saving takes no memory."""
+        """Views of the rows in use, so that saving takes no memory, except for images."""
+        columns = {name: values[: self.end] for name, values in self._columns.items()}
+        pictured = {name: values for name, values in columns.items() if values.dtype == object}
         return {
             "capacity": self.capacity,
-            "end": self._end,
-            "columns": {name: values[: self._end] for name, values in self._columns.items()},
-            "info": {name: values[: self._end] for name, values in self._info.items()},
+            "end": self.end,
+            "columns": {name: values for name, values in columns.items() if name not in pictured},
+            "info": {name: values[: self.end] for name, values in self._info.items()},
             "useful": [step_list.steps for step_list in self._useful],
-        }
+        } | ({"frames": pack(pictured)} if pictured else {})
 
     def load_state_dict(self, state: StateDict) -> None:
-        self.capacity, self._end = state["capacity"], state["end"]
+        self.capacity, self.end = state["capacity"], state["end"]
+        columns = state["columns"] | (unpack(state["frames"]) if "frames" in state else {})
         self._columns, self._info = (
-            {name: _padded(values, self.capacity) for name, values in state[key].items()}
-            for key in ("columns", "info")
+            {name: _padded(values, self.capacity) for name, values in stored.items()}
+            for stored in (columns, state["info"])
         )
         self._useful = [_StepList() for _ in self._useful]
         for step_list, steps in zip(self._useful, state["useful"], strict=True):
             step_list.extend(steps, self.oldest)
 
+    def _images(self, steps: Array) -> Array | None:
+        return self.read("images", steps) if "images" in self._columns else None
+
     def _append(self, columns: dict[str, Array], info: Info, useful: Array) -> None:
         length = useful.shape[1]
-        positions = np.arange(length, dtype=np.int32)
+        positions = np.arange(length + 1, dtype=np.int32)
         columns = columns | {"steps_before": positions, "steps_left": length - positions}
-        steps = self._end + np.arange(length + 1)
+        known: dict[bytes, bytes] = {}
+        for name, values in columns.items():
+            # A reference takes more room than a few bytes, which are no image either.
+            if values.dtype == np.uint8 and values[0].size >= _FEWEST_PIXELS:
+                columns[name] = to_frames(values, known)
+        steps = self.end + np.arange(length + 1)
         for stored, added in ((self._columns, columns), (self._info, info)):
             for name, values in added.items():
                 if name not in stored:
                     stored[name] = _padded(values[:0], self.capacity)
                 stored[name][steps[: len(values)] % self.capacity] = values
-        self._end += length + 1
+        self.end += length + 1
         for step_list, mask in zip(self._useful, useful, strict=True):
             step_list.extend(steps[:-1][mask], self.oldest)
 

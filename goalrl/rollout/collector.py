@@ -51,6 +51,8 @@ class Collector(Stateful):
         self._stability = Stability()
         self.dropped = 0
         """Episodes in which the simulator went unstable, since this was last cleared."""
+        self.stepped: list[Recording] = []
+        """The episodes that took the last step."""
         self._practiced = policy.interface.tasks.practiced
         self._self_evaluation_share = self_evaluation_share
         self._evaluating = np.zeros(len(environments), bool)
@@ -58,7 +60,7 @@ class Collector(Stateful):
 
     def step(self, warming_up: bool) -> list[Finished]:
         """Take one step in every environment."""
-        states = stack_states([recording.state for recording in self._recordings])
+        states = stack_states([one.seen(self._policy.history) for one in self._recordings])
         tasks = np.array([recording.task for recording in self._recordings])
         acting = self._relay.acting_tasks(states, tasks)
         actions = self._policy.act(states, acting, self._sampling.generator)
@@ -67,7 +69,7 @@ class Collector(Stateful):
             actions[self._evaluating] = self._policy.act(states, tasks)[self._evaluating]
         for environment, action in zip(self._environments, actions, strict=True):
             environment.begin_step(action)
-        finished = []
+        finished, self.stepped = [], list(self._recordings)
         for index, action in enumerate(actions):
             try:
                 if (episode := self._recordings[index].step(action)) is None:

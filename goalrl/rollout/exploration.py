@@ -3,7 +3,7 @@
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
 from goalrl.core.data import Array
 from goalrl.core.settings import Settings, Share
@@ -16,12 +16,14 @@ class ExplorationConfig(Settings):
     noise: NonNegativeFloat = 0.0
     noise_kind: Literal["gaussian", "ornstein-uhlenbeck"] = "gaussian"
     noise_reversion: Annotated[float, Field(gt=0, le=1)] = 0.15
+    noop_starts: Annotated[int, Field(ge=0, le=10**6)] = 0
+    noop_action: NonNegativeInt = 0
 
 
 class Exploration(Stateful):
     """Keeps one noise process per environment. Both kinds have the deviation `noise`."""
 
-    saved = ("_noise",)
+    saved = ("_noise", "_noops_left")
 
     def __init__(
         self,
@@ -36,9 +38,12 @@ class Exploration(Stateful):
         # Gaussian noise is the process that forgets everything at each step.
         self._memory = 0.0 if config.noise_kind == "gaussian" else 1 - config.noise_reversion
         self._noise = np.zeros((environment_count, actions.size))
+        self._noops_left = np.zeros(environment_count, int) if config.noop_starts else None
 
     def restart(self, environment: int) -> None:
         self._noise[environment] = self._random.standard_normal(self._actions.size)
+        if self._noops_left is not None:
+            self._noops_left[environment] = self._random.integers(self._config.noop_starts + 1)
 
     def perturb(self, actions: Array, warming_up: bool) -> Array:
         if self._config.noise and not self._actions.discrete:
@@ -49,4 +54,7 @@ class Exploration(Stateful):
         replaced = self._random.random(len(actions)) < share
         actions = actions.copy()
         actions[replaced] = self._actions.uniform(self._random, int(replaced.sum()))
+        if self._noops_left is not None:
+            actions[self._noops_left > 0] = self._config.noop_action
+            self._noops_left -= 1
         return actions

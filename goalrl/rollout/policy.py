@@ -1,5 +1,7 @@
 """A trained actor with all it needs to drive the environment."""
 
+from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,12 +21,20 @@ class Policy:
     """Maps the environment's own observation to its own action, without noise, on the CPU."""
 
     def __init__(
-        self, env_config: EnvConfig, interface: Interface, encoder: Encoder, actor: Actor
+        self,
+        env_config: EnvConfig,
+        interface: Interface,
+        encoder: Encoder,
+        actor: Actor,
+        history: int = 1,
     ) -> None:
         self.env_config = env_config
         self.interface = interface
         self.encoder = encoder
         self.actor = actor
+        self.history = history
+        """How many of an episode's last observations it acts on."""
+        self._seen: deque[State] = deque(maxlen=history)
         self.untrusted: set[str] = set()
         """Modules that only a stored run vouches for."""
         self.versions: dict[str, str] = {}
@@ -35,6 +45,10 @@ class Policy:
     def tasks(self) -> list[str]:
         """The names of the tasks that it practiced."""
         return self.interface.tasks.practiced_names
+
+    def reset(self) -> None:
+        """Call it as an episode starts, so that a policy with a history forgets the last one."""
+        self._seen.clear()
 
     def __call__(
         self, observation: Any, task: str | None = None, goal: ArrayLike | None = None
@@ -55,7 +69,8 @@ class Policy:
             state.desired[entries] = np.ravel(goal)
         elif self.interface.tasks.configs[index].low is not None:
             raise InputError("the environment sets no goal for this task. Pass goal=[...].")
-        action = self.act(stack_states([state]), np.array([index]))[0]
+        self._seen.append(state)
+        action = self.act(stack_states([latest(self._seen, self.history)]), np.array([index]))[0]
         return self.interface.actions.to_environment(action)
 
     def act(self, states: State, tasks: Array, generator: torch.Generator | None = None) -> Array:
@@ -72,15 +87,18 @@ class Policy:
         with torch.no_grad():
             for own, source in zip(self.actor.parameters(), actor.parameters(), strict=True):
                 own.lerp_(source.cpu(), rate)
+            for buffer, present in zip(self.actor.buffers(), actor.buffers(), strict=True):
+                buffer.copy_(present)
 
     def _read(self, observation: Any) -> State:
         interface = self.interface
         try:
             state = interface.read(observation)
-            sizes = tuple(len(values) for values in state)
+            sizes = tuple(0 if values is None else len(values) for values in state)
         except (KeyError, IndexError, TypeError):
             sizes = ()
-        if sizes != (interface.observation_size, *[interface.tasks.goal_size] * 2):
+        pixels = sum(image.size for image in interface.images)
+        if sizes != (interface.observation_size, *[interface.tasks.goal_size] * 2, pixels):
             raise InputError(
                 f"the policy takes one observation from {interface.observation_space}."
             )
@@ -88,4 +106,11 @@ class Policy:
 
 
 def stack_states(states: list[State]) -> State:
-    return State(*(np.array(column) for column in zip(*states, strict=True)))
+    return State.combine(np.array, states)
+
+
+def latest(states: Sequence[State], history: int) -> State:
+    """An episode's last state with those before it. The first stands in for missing ones."""
+    return states[-1].with_past(
+        [states[max(len(states) - 1 - age, 0)] for age in range(1, history)]
+    )

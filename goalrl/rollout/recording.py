@@ -5,13 +5,13 @@ from typing import Self
 
 import numpy as np
 
-from goalrl.core.data import Array, Ending, Episode
+from goalrl.core.data import Array, Ending, Episode, State
 from goalrl.core.state import StateDict
 from goalrl.goals.environment import Step
 from goalrl.goals.pool import Member
 from goalrl.goals.spec import TaskSpec
 from goalrl.goals.stability import UnstableError
-from goalrl.rollout.policy import stack_states
+from goalrl.rollout.policy import latest, stack_states
 
 
 class Recording:
@@ -50,10 +50,13 @@ class Recording:
             and self.environment.interface.tasks.configs[self.task].parts is None
         ):
             return False
-        _, achieved, desired = stack_states(self._states[:1])
+        _, achieved, desired, _ = stack_states(self._states[:1])
         tasks = np.array([self.task])
         goals = self._spec.task_goals(achieved, desired, tasks)
         return bool(self._spec.evaluate(achieved, goals, tasks, {}).success[0])
+
+    def seen(self, history: int) -> State:
+        return latest(self._states, history)
 
     def step(self, action: Array) -> Episode | None:
         """The episode, if this step finished it."""
@@ -66,10 +69,11 @@ class Recording:
         self._steps.append(step._replace(info=info))
         return self.finish() if step.terminated or step.truncated else None
 
-    def finish(self) -> Episode:
-        """The steps so far, as an episode."""
-        steps, last = self._steps, self._steps[-1]
-        observations, achieved, _ = stack_states(self._states)
+    def finish(self, most: int | None = None) -> Episode:
+        """The steps so far, or the last `most` of them, as an episode."""
+        first = 0 if most is None else max(len(self._steps) - most, 0)
+        steps, last = self._steps[first:], self._steps[-1]
+        observations, achieved, _, images = stack_states(self._states[first:])
         desired = np.array([step.goal for step in steps])
         info = {key: np.array([step.info[key] for step in steps]) for key in self._spec.info_keys}
         rewards, extra_rewards, successes = np.array(
@@ -88,20 +92,20 @@ class Recording:
             observations=observations,
             achieved=achieved,
             desired=desired,
-            actions=np.array(self._actions),
+            actions=np.array(self._actions[first:]),
             rewards=rewards,
             extra_rewards=extra_rewards,
             successes=successes,
             info=info,
             terminated=last.terminated,
             ending=ending_of(last.terminated, last.success, has_goals, outcome.success[-1]),
+            images=images,
         )
 
     def _digest(self) -> int:
         rewards = np.array([step.reward for step in self._steps])
-        return zlib.crc32(
-            b"".join(part.tobytes() for part in (*stack_states(self._states), rewards))
-        )
+        parts = (*stack_states(self._states), rewards)
+        return zlib.crc32(b"".join(part.tobytes() for part in parts if part is not None))
 
 
 def ending_of(

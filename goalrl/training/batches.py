@@ -1,6 +1,7 @@
 """From the stores to a learner's minibatches."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,12 +10,15 @@ from torch import Tensor
 from goalrl.core.data import Array, State, Transitions
 from goalrl.core.protocols import Communicator
 from goalrl.imitation.stores import Draw
-from goalrl.learners.base import Batch
+from goalrl.learners.batch import Batch
 from goalrl.learners.imitation import Imitated
 from goalrl.training.building import Components
 from goalrl.training.config import Config
 
 _NORMALIZER_ROWS = 1024
+# Sampling pays its Python overhead once per call; beyond these sizes it only spills the cache.
+_MOST_ROWS_AT_ONCE = 16_384
+_MOST_FEATURES_AT_ONCE = 2**22
 
 
 class BatchSource:
@@ -26,6 +30,8 @@ class BatchSource:
         self._components = components
         self._communicator = communicator
         self._practiced = components.policy.interface.tasks.practiced
+        rows = min(_MOST_ROWS_AT_ONCE, _MOST_FEATURES_AT_ONCE // components.policy.encoder.size)
+        self.most_at_once = max(rows // self._size, 1)
 
     def mixed(self, count: int) -> list[Batch]:
         """The agent's experience first in each, and then the rows to imitate."""
@@ -34,7 +40,24 @@ class BatchSource:
             count, self._size, components.curriculum, with_returns=components.learner.discrete
         )
         rows = count * self._size - sum(len(draw.transitions.tasks) for draw in draws)
-        return self._batches(count, [components.replay.sample(rows, self._probabilities())], draws)
+        self._own = own = components.replay.sample(rows, self._probabilities())
+        batches = self._batches(count, [own], draws)
+        if (priorities := components.replay.priorities) is None:
+            return batches
+        assert own.steps is not None
+        weights = np.ones((count, self._size), np.float32)
+        weights[:, : rows // count] = priorities.weights(own.steps, own.tasks).reshape(count, -1)
+        pairs = zip(batches, torch.from_numpy(weights).to(self._device), strict=True)
+        return [batch._replace(weights=row) for batch, row in pairs]
+
+    def report(self, errors: list[Tensor]) -> None:
+        """The learner's errors on the last `mixed` batches become their steps' priorities."""
+        if (priorities := self._components.replay.priorities) is not None and errors:
+            own, count = self._own, len(errors)
+            assert own.steps is not None
+            sizes = torch.stack(errors).abs().view(count, -1, self._size).mean(dim=1)
+            rows = sizes[:, : len(own.steps) // count].cpu().numpy().ravel()
+            priorities.update(own.steps, own.tasks, rows, count)
 
     def demonstrated(self, count: int) -> list[Batch]:
         """Nothing but demonstrations, unfiltered."""
@@ -52,7 +75,7 @@ class BatchSource:
         sampled = _merge([*own, *(draw.transitions for draw in draws)], count)
         encoder = self._components.policy.encoder
         # Fed from samples, the statistics cover relabelled goals too.
-        first_rows = State(*(column[:_NORMALIZER_ROWS] for column in sampled.state))
+        first_rows = State.combine(lambda only: only[0][:_NORMALIZER_ROWS], [sampled.state])
         encoder.update(first_rows, sampled.tasks[:_NORMALIZER_ROWS], self._communicator)
         columns = (
             encoder(sampled.state, sampled.tasks),
@@ -62,9 +85,9 @@ class BatchSource:
             encoder(sampled.next_state, sampled.tasks),
         )
         pieces = (column.to(self._device).split(self._size) for column in columns)
-        batches = [
-            Batch._make((*batch, sampled.value_range, None)) for batch in zip(*pieces, strict=True)
-        ]
+        # A categorical critic's support follows the range, so the ranks must agree on it.
+        span = _widest(self._communicator.gather(sampled.value_range))
+        batches = [Batch._make((*batch, span, None, None)) for batch in zip(*pieces, strict=True)]
         return self._with_imitated(batches, draws) if draws else batches
 
     def _with_imitated(self, batches: list[Batch], draws: list[Draw]) -> list[Batch]:
@@ -91,16 +114,19 @@ class BatchSource:
 def _merge(parts: list[Transitions], count: int) -> Transitions:
     if len(parts) == 1:
         return parts[0]
-    rows = [
-        (*part.state, *part.next_state, part.tasks, part.actions, part.rewards, part.discounts)
-        for part in parts
-    ]
-    merged = [_interleave(columns, count) for columns in zip(*rows, strict=True)]
-    tasks, actions, rewards, discounts = merged[6:]
+    rows = [(part.tasks, part.actions, part.rewards, part.discounts) for part in parts]
+    join = partial(_interleave, count=count)
+    tasks, actions, rewards, discounts = map(join, zip(*rows, strict=True))
+    state = State.combine(join, (part.state for part in parts))
+    next_state = State.combine(join, (part.next_state for part in parts))
     # The stores share one range, which only ever widens.
-    low, high = zip(*(part.value_range for part in parts), strict=True)
-    state, next_state = State(*merged[:3]), State(*merged[3:6])
-    return Transitions(state, next_state, tasks, actions, rewards, discounts, (min(low), max(high)))
+    value_range = _widest([part.value_range for part in parts])
+    return Transitions(state, next_state, tasks, actions, rewards, discounts, value_range)
+
+
+def _widest(ranges: list[tuple[float, float]]) -> tuple[float, float]:
+    lows, highs = zip(*ranges, strict=True)
+    return min(lows), max(highs)
 
 
 def _interleave(columns: Sequence[Array], count: int) -> Array:

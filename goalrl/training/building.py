@@ -17,10 +17,12 @@ from goalrl.goals.making import make_gymnasium
 from goalrl.goals.pool import Pool
 from goalrl.goals.spec import TaskSpec
 from goalrl.imitation.conversion import Converter
+from goalrl.imitation.feedback import Feedback
 from goalrl.imitation.stores import ImitationStores
 from goalrl.imitation.tutor import Tutor
 from goalrl.learners.base import Learner
 from goalrl.learners.registry import find_learner
+from goalrl.learners.values import Values
 from goalrl.nn.encoder import Encoder
 from goalrl.nn.generator import SavedGenerator
 from goalrl.replay.replay import Replay
@@ -52,11 +54,14 @@ class Components(Stateful):
     collector: Collector
     imitation: ImitationStores
     tutor: Tutor | None
+    feedback: Feedback | None
 
     def close(self) -> None:
         self.pool.close()
         if self.tutor is not None:
             self.tutor.environment.close()
+        if self.feedback is not None:
+            self.feedback.close()
 
 
 def build(config: Config, communicator: Communicator, since: int | None = None) -> Components:
@@ -68,9 +73,11 @@ def build(config: Config, communicator: Communicator, since: int | None = None) 
     interface, spec, environments = first.interface, pool.spec, pool.grow(config.train.environments)
     policy = build_policy(config, interface)
     noise = torch.Generator(config.train.device).manual_seed(draw_seed(streams[Stream.LEARNER]))
-    learner = _build_learner(config, policy, communicator, noise)
+    learner = build_learner(config, policy, communicator, noise)
     policy.actor.load_state_dict(learner.actor.state_dict())
-    returns = Returns(config.learner.discount, config.replay.absorbing_endings)
+    returns = Returns(
+        config.learner.discount, config.replay.absorbing_endings, config.replay.reward_clip
+    )
     replay = Replay(config.replay, spec, returns, streams[Stream.REPLAY])
     imitation, tutor = build_imitation(config, first, spec, returns, streams, since is None)
     curriculum = make_curriculum(config.curriculum, interface.tasks.names)
@@ -89,6 +96,11 @@ def build(config: Config, communicator: Communicator, since: int | None = None) 
         config.curriculum.self_evaluation_share if needs_competence else 0,
         streams[Stream.TRAINING_EPISODES],
     )
+    feedback = None
+    if learner.takes_feedback:
+        if config.feedback.tutor == "keyboard" and communicator.size > 1:
+            raise InputError('feedback.tutor = "keyboard" needs a run with one rank.')
+        feedback = Feedback(config.feedback, interface.tasks, streams[Stream.TUTOR])
     return Components(
         pool,
         streams,
@@ -102,6 +114,7 @@ def build(config: Config, communicator: Communicator, since: int | None = None) 
         collector,
         imitation,
         tutor,
+        feedback,
     )
 
 
@@ -136,21 +149,34 @@ def build_imitation(
 
 def build_policy(config: Config, interface: Interface) -> Policy:
     """With its own plain float32 actor, so that it acts alike wherever it was trained."""
-    encoder = Encoder(interface.observation_size, interface.tasks.masks)
-    networks = make_networks(config.learner, encoder.size, interface.actions.size)
+    learner, history = find_learner(config.learner.name), config.replay.history
+    encoder = Encoder(
+        history * interface.observation_size,
+        interface.tasks.masks,
+        history * interface.images,
+        interface.goal_image,
+        learner.normalized,
+    )
+    networks = make_networks(config.learner, encoder, interface.actions.size)
     # The caller's own torch stream stays as it was.
     with torch.random.fork_rng(devices=[]):
-        actor = find_learner(config.learner.name).make_actor(config.learner, networks)
-    return Policy(config.env, interface, encoder, actor)
+        actor = learner.make_actor(config.learner, networks)
+    return Policy(config.env, interface, encoder, actor, history)
 
 
-def _build_learner(
+def build_learner(
     config: Config, policy: Policy, communicator: Communicator, noise: torch.Generator
 ) -> Learner[Any]:
-    sizes = policy.encoder.size, policy.interface.actions.size
-    networks = make_networks(config.learner, *sizes, learner_kernels(config), config.train.device)
+    actions, device = policy.interface.actions.size, config.train.device
+    networks = make_networks(
+        config.learner, policy.encoder, actions, learner_kernels(config), device
+    )
     with torch.random.fork_rng(devices=[]):
         # No rank in this stream: all ranks start from the same weights.
         random = random_stream(config.train.seed, Stream.WEIGHTS)
         torch.default_generator.manual_seed(draw_seed(random))
-        return find_learner(config.learner.name)(config.learner, networks, communicator, noise)
+        learner = find_learner(config.learner.name)(config.learner, networks, communicator, noise)
+    for part in learner.modules():
+        if isinstance(part, Values):
+            part.to(device)
+    return learner

@@ -9,6 +9,7 @@ from goalrl.core.settings import Settings, Share
 from goalrl.curriculum.base import CurriculumConfig
 from goalrl.goals.config import EnvConfig, Factory
 from goalrl.goals.declarations import PartConfig, TaskConfig
+from goalrl.imitation.feedback import FeedbackConfig
 from goalrl.imitation.stores import DemosConfig, SelfImitationConfig
 from goalrl.imitation.tutor import TutorConfig
 from goalrl.learners.ddpg import DDPGConfig
@@ -61,6 +62,7 @@ class Config(Settings):
     demos: DemosConfig = DemosConfig()
     self_imitation: SelfImitationConfig = SelfImitationConfig()
     tutor: TutorConfig = TutorConfig()
+    feedback: FeedbackConfig = FeedbackConfig()
     train: TrainConfig = TrainConfig()
     eval: EvalConfig = EvalConfig()
 

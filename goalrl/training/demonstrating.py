@@ -60,6 +60,7 @@ class Recorder:
                 f"the noise cannot be {plan.noise}. It is a deviation or, with discrete actions, "
                 "a share between 0 and 1."
             )
+        self._policy = policy
         if policy is not None:
             check_spaces(policy, environment, config.id)
         skills = _scripted_skills(environment) if policy is None else _learned_skills(policy)
@@ -84,6 +85,8 @@ class Recorder:
                 for _ in range(_MOST_FAILURES):
                     seed = episode_seed(self._random, Stream.TRAINING_EPISODES)
                     self.attempts += 1
+                    if self._policy is not None:
+                        self._policy.reset()
                     try:
                         demonstration = perform(environment, act, seed, options, render)
                     except UnstableError:

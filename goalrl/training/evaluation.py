@@ -125,7 +125,7 @@ class Evaluator:
         while (waiting or running) and not stopped():
             while waiting and idle:
                 running.append(Recording(idle.pop(), self._pool.spec, task, waiting.pop()))
-            states = stack_states([recording.state for recording in running])
+            states = stack_states([recording.seen(self._policy.history) for recording in running])
             actions = self._policy.act(states, np.full(len(running), task))
             for recording, action in zip(running, actions, strict=True):
                 recording.environment.begin_step(action)

@@ -5,8 +5,8 @@ import torch
 from goalrl.core.errors import InputError
 from goalrl.goals.environment import GoalEnvironment
 from goalrl.imitation.stores import rows_for
-from goalrl.learners.base import Learner
 from goalrl.learners.registry import LEARNERS, find_learner
+from goalrl.training.combinations import check_combinations
 from goalrl.training.config import Config
 
 
@@ -19,7 +19,7 @@ def check_fit(config: Config, environment: GoalEnvironment) -> None:
         raise InputError(
             f"learner {config.learner.name!r} does not fit the "
             f"{'discrete' if actions.discrete else 'continuous'} actions of {config.env.id}. "
-            f"Set learner.name to {' or '.join(fitting)}."
+            f"Set learner.name to one of: {', '.join(fitting)}."
         )
     capacities = {"replay.capacity": config.replay.capacity}
     if config.self_imitation.share:
@@ -27,6 +27,7 @@ def check_fit(config: Config, environment: GoalEnvironment) -> None:
     for key, capacity in capacities.items():
         _check_capacity(key, capacity, environment)
     _check_imitation(config)
+    check_combinations(config, environment)
     for name in config.eval.tasks or ():
         environment.interface.tasks.index(name)
     _check_device(config.train.device)
@@ -38,7 +39,7 @@ def _check_imitation(config: Config) -> None:
         raise InputError("demos.cloning_only needs --demos, and demos.cloning_updates above 0.")
     demonstrated = demos.share if demos.dataset or config.tutor.kind != "none" else 0
     imitates = demos.dataset or demonstrated or config.self_imitation.share
-    if imitates and find_learner(config.learner.name).imitation_loss is Learner.imitation_loss:
+    if imitates and not find_learner(config.learner.name).imitates():
         raise InputError(f"{config.learner.name} has no imitation_loss, so it cannot imitate.")
     if rows_for(demonstrated, size) + rows_for(config.self_imitation.share, size) >= size:
         raise InputError(

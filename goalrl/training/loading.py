@@ -7,6 +7,8 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from goalrl.core.errors import InputError, suggest
 from goalrl.core.seeding import Streams
 from goalrl.curriculum.registry import make_curriculum
@@ -16,8 +18,9 @@ from goalrl.goals.environment import GoalEnvironment
 from goalrl.goals.making import make_gymnasium
 from goalrl.imitation.datasets import locate
 from goalrl.learners.registry import LEARNERS, find_learner
+from goalrl.parallel.communicator import SingleProcess
 from goalrl.replay.returns import Returns
-from goalrl.training.building import build_imitation, build_policy
+from goalrl.training.building import build_imitation, build_learner, build_policy
 from goalrl.training.config import Config
 from goalrl.training.defaults import (
     DEMONSTRATION_DEFAULTS,
@@ -75,7 +78,8 @@ def load_config(
         # These probe the reward and read the demonstrations, so that a dry run finds faults too.
         spec = environment.make_spec()
         build_imitation(config, environment, spec, Returns(0, absorbing=False), Streams(0, 0))
-        build_policy(config, environment.interface)
+        policy = build_policy(config, environment.interface)
+        build_learner(config.with_train(device="cpu"), policy, SingleProcess(), torch.Generator())
     return config
 
 

@@ -1,35 +1,52 @@
 """The networks that a learner is given: goalrl's own, or the user's."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import nn
 
 from goalrl.core.errors import InputError
 from goalrl.core.importing import import_named
 from goalrl.learners.base import LearnerConfig, Networks
+from goalrl.nn.convolution import Convolutional
+from goalrl.nn.encoder import Encoder
 from goalrl.nn.kernels import Kernels, choose_kernels
 from goalrl.nn.mlp import MLP
+from goalrl.nn.noisy import NoisyMLP
 from goalrl.training.config import Config
 
 
 def learner_kernels(config: Config) -> Kernels | None:
     learner, train = config.learner, config.train
-    suitable = learner.tuned and not learner.network and (train.device, train.threads) == ("cpu", 1)
-    return choose_kernels(learner.precision, suitable)
+    standard = learner.tuned and not (learner.network or learner.layer_norm)
+    return choose_kernels(
+        learner.precision, standard and (train.device, train.threads) == ("cpu", 1)
+    )
 
 
 def make_networks(
     config: LearnerConfig,
-    feature_size: int,
+    encoder: Encoder,
     action_size: int,
     kernels: Kernels | None = None,
     device: str = "cpu",
 ) -> Networks:
-    def make(inputs: int, outputs: int) -> nn.Module:
-        if config.network is None:
-            return MLP([inputs, *config.hidden_sizes, outputs], kernels).to(device)
-        return _own_network(config.network, inputs, config.hidden_sizes, outputs).to(device)
+    def make(
+        inputs: int, outputs: int, hidden_sizes: Sequence[int] = (), *, noisy: bool = False
+    ) -> nn.Module:
+        hidden = tuple(hidden_sizes or config.hidden_sizes)
 
-    return Networks(feature_size, action_size, make)
+        def dense(size: int) -> nn.Module:
+            if config.network is not None:
+                return _own_network(config.network, size, hidden, outputs)
+            kind = NoisyMLP if noisy else MLP
+            return kind([size, *hidden, outputs], kernels, config.layer_norm)
+
+        if not encoder.images:
+            return dense(inputs).to(device)
+        return Convolutional(encoder.images, config.image_channels, inputs, dense).to(device)
+
+    return Networks(encoder.size, action_size, make, encoder.observation_size)
 
 
 def _own_network(name: str, inputs: int, hidden_sizes: tuple[int, ...], outputs: int) -> nn.Module:

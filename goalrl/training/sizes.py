@@ -11,28 +11,34 @@ from goalrl.training.config import Config
 # gradient. And per unit and row of a batch: their activations, forward and back.
 _BYTES_PER_WEIGHT = 3 * 5 * 4
 _BYTES_PER_ACTIVATION = 3 * 3 * 4
+_BYTES_PER_PRIORITY = 16
 
 
 def row_bytes(interface: Interface) -> int:
-    """Observations and actions as float32, two goals as float64, and the bookkeeping."""
+    """Numbers as float32, two goals as float64, images as bytes, and the bookkeeping."""
     actions = 2 if interface.actions.discrete else interface.actions.size
-    floats = interface.observation_size + actions + 4 * interface.tasks.goal_size
-    return 4 * floats + 13 + 10 * len(interface.tasks)
+    goals = interface.tasks.goal_size * (16 if interface.goal_image is None else 1)
+    pixels = sum(image.size for image in interface.images)
+    return (
+        4 * (interface.observation_size + actions) + goals + pixels + 13 + 10 * len(interface.tasks)
+    )
 
 
 def check_memory(config: Config, interface: Interface, local_ranks: int) -> None:
     learner, row = config.learner, row_bytes(interface)
-    inputs = interface.observation_size + 2 * interface.tasks.goal_size + interface.actions.size
-    widths = [inputs, *learner.hidden_sizes, interface.actions.size]
-    weights = sum(rows * columns for rows, columns in pairwise(widths))
+    seen = interface.observation_size + sum(image.size for image in interface.images)
+    inputs = config.replay.history * seen + 2 * interface.tasks.goal_size + interface.actions.size
+    widths = [inputs, *learner.hidden_sizes, interface.actions.size * getattr(learner, "atoms", 1)]
+    copies = max(getattr(learner, key, 0) / 2 for key in ("critics", "averaged_targets"))
+    weights = sum(rows * columns for rows, columns in pairwise(widths)) * max(copies, 1)
+    rows = learner.batch_size * max(copies, getattr(learner, "action_samples", 0) / 6, 1)
+    trees = _BYTES_PER_PRIORITY * len(interface.tasks) * config.replay.prioritized
     own_successes = config.self_imitation.capacity * (config.self_imitation.share > 0)
     needs = {
-        f"replay.capacity = {config.replay.capacity}": config.replay.capacity * row,
+        f"replay.capacity = {config.replay.capacity}": config.replay.capacity * (row + trees),
         f"self_imitation.capacity = {own_successes}": own_successes * row,
         f"learner.hidden_sizes = {list(learner.hidden_sizes)}": weights * _BYTES_PER_WEIGHT,
-        f"learner.batch_size = {learner.batch_size}": (
-            learner.batch_size * sum(widths) * _BYTES_PER_ACTIVATION
-        ),
+        f"learner.batch_size = {learner.batch_size}": rows * sum(widths) * _BYTES_PER_ACTIVATION,
     }
     total, limit = sum(needs.values()) * local_ranks, memory_limit()
     if total > limit:

@@ -11,15 +11,14 @@ from goalrl.core.data import Episode
 from goalrl.core.errors import TrainingError
 from goalrl.core.protocols import Communicator
 from goalrl.core.state import StateDict, Stateful
-from goalrl.learners.base import Batch
+from goalrl.imitation.feedback import Feedback
+from goalrl.learners.batch import Batch
 from goalrl.nn.kernels import flushed_denormals
 from goalrl.training.batches import BatchSource
 from goalrl.training.building import Components
 from goalrl.training.config import Config
 from goalrl.training.report import Score
 
-# Sampling pays its Python overhead once per call; beyond this many rows it only spills the cache.
-_MOST_ROWS_AT_ONCE = 16_384
 _SHARED_COUNTERS = (
     "env_steps",
     "updates",
@@ -72,15 +71,18 @@ class Trainer(Stateful):
         """
         train, components = self._config.train, self.components
         if self.cloning:
-            self.clone(min(self._batches_at_once, self.cloning_updates - self.updates))
+            self.clone(min(self.batches.most_at_once, self.cloning_updates - self.updates))
             return
         for episode, self_evaluation in components.collector.step(self._warming_up):
             components.spec.calibrate(episode)
-            components.replay.add(episode)
+            if components.feedback is None:
+                components.replay.add(episode)
             components.imitation.add_own(episode)
             score = Score.of(episode)
             verdict = self._verdict(episode, score) if self_evaluation else None
             self._unshared.append((episode.task, score, verdict))
+        if components.feedback is not None:
+            self._take_feedback(components.feedback)
         self.env_steps += train.environments * self._communicator.size
         self._rounds += 1
         if components.tutor is not None:
@@ -148,7 +150,8 @@ class Trainer(Stateful):
         components.replay.inherit([own["replay"] for own in owns], share)
         if share.start == 0:
             self._unshared = [result for state in states for result in state["unshared"]]
-            for episode in components.collector.cut_short([own["collector"] for own in owns]):
+            begun = components.collector.cut_short([own["collector"] for own in owns])
+            for episode in begun if components.feedback is None else ():
                 components.replay.store.make_room(len(episode) + 1)
                 components.replay.add(episode)
 
@@ -157,9 +160,12 @@ class Trainer(Stateful):
         own = self.components
         return {"learner": own.learner, "policy": own.policy.weights, "curriculum": own.curriculum}
 
-    @property
-    def _batches_at_once(self) -> int:
-        return max(_MOST_ROWS_AT_ONCE // self._config.learner.batch_size, 1)
+    def _take_feedback(self, feedback: Feedback) -> None:
+        """Labelled steps take the place of whole episodes, and teach only their own task."""
+        for recording in self.components.collector.stepped:
+            if (steps := feedback.labelled(recording)) is not None:
+                self.components.replay.add(steps, np.arange(len(self._tasks)) == steps.task)
+                self._log("feedback", steps.rewards[0])
 
     def _log(self, name: str, value: float) -> None:
         total, count = self._logged.get(f"train/{name}", (0, 0))
@@ -171,17 +177,21 @@ class Trainer(Stateful):
         sample: Callable[[int], list[Batch]],
         update: Callable[[Batch], dict[str, Tensor]],
     ) -> None:
-        at_once = self._batches_at_once
+        at_once = self.batches.most_at_once
         for done in range(0, count, at_once):
             batches = sample(min(at_once, count - done))
+            losses, errors = {}, []
             with flushed_denormals():
                 for batch in batches:
-                    losses = update(batch)
+                    losses.update(update(batch))
+                    if (own := losses.pop("errors", None)) is not None:
+                        errors.append(own.detach())
             self.updates += len(batches)
             for name, loss in losses.items():
                 if not math.isfinite(value := loss.item()):
                     raise self._diverged(name, value)
                 self._log(name, value)
+            self.batches.report(errors)
         # A loss is computed before its step, so the last step may have done the harm.
         for name, weights in self.components.learner.named_parameters():
             if not math.isfinite(value := weights.detach().sum().item()):

@@ -10,6 +10,7 @@ from helpers import run_python
 
 CASES = [
     ("goalrl/BitFlip-v0", {"bits": 3}),
+    ("goalrl/PixelGrid-v0", {"size": 2}),
     ("goalrl/Playroom-v0", {"distractors": 2, "task": "key2"}),
     ("goalrl/PlanarReacher-v0", {"links": 3, "tolerances": [0.2, 0.01]}),
     ("goalrl/PlanarReacher-v0", {"goal": [0.1, 0.1], "reward_type": "dense"}),

@@ -60,7 +60,7 @@ def test_observation_entries_extend_the_goal():
     )
     assert state.achieved.tolist() == [4, 5, 1, 3]
     assert interface.tasks.masks.astype(int).tolist() == [[1, 1, 0, 0], [0, 0, 1, 1]]
-    both = [np.stack([goal, goal]) for goal in state[1:]]
+    both = [np.stack([goal, goal]) for goal in state[1:3]]
     goals = interface.tasks.task_goals(*both, np.array([0, 1]))
     # Entry 2 of the observation heads for the puck's first coordinate, as declared.
     assert goals.tolist() == [[6, 7, 1, 3], [6, 7, 5, 4]]

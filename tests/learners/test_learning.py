@@ -2,6 +2,8 @@ import pytest
 import torch
 
 import goalrl
+import toys
+from goalrl.imitation.performing import perform
 from helpers import small_config, success_after_training, trained
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -17,6 +19,19 @@ POINT = {"train.steps": 2000}
         {"learner.precision": "bfloat16"},
         {"learner.name": "sac"},
         {"learner.name": "sac", "learner.entropy_in_target": False},
+        {"learner.name": "sac", "learner.value_network": True},
+        {"learner.name": "td3"},
+        {"learner.name": "d4pg"},
+        {"learner.name": "mpo"},
+        {"learner.critic": "decomposed", "learner.critic_groups": [[0], [1]]},
+        {"learner.critic": "metric-residual"},
+        {"learner.critic": "metric-residual", "env.kwargs.reward": "zero-one"},
+        {"learner.layer_norm": True},
+        {"learner.critics": 4, "train.updates_per_step": 2, "train.steps": 600},
+        {"learner.target_rate": 1, "learner.target_interval": 50},
+        {"learner.gradient_clip": 0.1, "learner.weight_decay": 0.01},
+        {"learner.schedule": "cosine", "learner.schedule_updates": 900},
+        {"replay.prioritized": True},
         pytest.param({"learner.name": "ddpg", "train.device": "cuda"}, marks=needs_cuda),
         pytest.param({"learner.name": "sac", "train.device": "cuda"}, marks=needs_cuda),
     ],
@@ -24,6 +39,60 @@ POINT = {"train.steps": 2000}
 )
 def test_continuous_learners_reach_goals(settings):
     assert success_after_training(small_config("toys:Point-v0", POINT, settings)) >= 0.9
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"learner.double": False},
+        {"learner.dueling": True},
+        {"learner.noisy": True, "exploration.random_actions": 0},
+        {"learner.atoms": 21},
+        {"learner.averaged_targets": 3, "learner.target_rate": 1, "learner.target_interval": 10},
+        {"learner.huber_delta": 0.5},
+        {"replay.reward_clip": 0.5, "exploration.noop_starts": 3, "exploration.noop_action": 4},
+        {"learner.name": "discrete-sac"},
+        {"learner.name": "actor-critic-dqn"},
+    ],
+    ids=str,
+)
+def test_discrete_learners_reach_goals(settings):
+    habits = {"env.kwargs": {"discrete": True, "ends_on_success": True}, "train.steps": 3000}
+    assert success_after_training(small_config("toys:Point-v0", habits, settings)) >= 0.9
+
+
+def test_a_table_learns_to_flip_bits_and_says_when_it_is_full():
+    settings = {"env.kwargs.bits": 4, "learner.name": "tabular", "train.steps": 3000}
+    assert success_after_training(small_config("goalrl/BitFlip-v0", settings)) >= 0.9
+    with pytest.raises(goalrl.TrainingError, match=r"table is full.*learner\.table_size"):
+        trained(small_config("goalrl/BitFlip-v0", settings, {"learner.table_size": 200}))
+
+
+def test_priorities_find_a_rare_reward_that_uniform_replay_neglects():
+    def rare_value(prioritized):
+        settings = {"learner": {"name": "tabular", "batch_size": 16, "step_size": 0.05}}
+        settings |= {"replay": {"prioritized": prioritized, "priority_exponent": 1}}
+        settings |= {"train": {"warmup_steps": 4000, "steps": 4300, "updates_per_step": 2}}
+        settings |= {"exploration.random_actions": 1}
+        trainer = trained(small_config("toys:Lock-v0", settings))
+        return trainer.components.learner.actor.network.values.sum()
+
+    assert rare_value(True) > 2 * rare_value(False) > 0
+
+
+def test_a_history_recalls_a_cue_that_one_observation_lacks(tmp_path):
+    def recalled(history):
+        config = small_config("toys:Cue-v0", {"replay.history": history, "train.steps": 1000})
+        goalrl.train(config, tmp_path / str(history))
+        policy, environment = goalrl.load_policy(tmp_path / str(history)), toys.Cue()
+        returns = []
+        for seed in range(40):
+            policy.reset()
+            returns.append(perform(environment, policy, seed, None).rewards.sum())
+        return sum(returns) / 40, goalrl.evaluate(policy, trust_code=True).mean_return
+
+    assert recalled(3) == (1, 1)
+    assert max(recalled(2)) < 0.75
 
 
 def test_an_untrained_policy_does_not():

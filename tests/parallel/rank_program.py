@@ -10,7 +10,7 @@ import torch
 
 import goalrl
 from goalrl.nn.normalizer import Normalizer
-from goalrl.nn.optimizer import Optimizer
+from goalrl.nn.optimizer import Optimizer, OptimizerConfig
 from goalrl.parallel.communicator import connect
 from helpers import TESTS, collect, make_trainer, small_config, trained
 
@@ -22,7 +22,7 @@ rank, folder = communicator.rank, Path(sys.argv[1])
 def gradients():
     vector, scalar = torch.nn.Parameter(torch.ones(2)), torch.nn.Parameter(torch.ones(()))
     loss = (vector * torch.tensor([1.0, 10.0])).sum() * (rank + 1) + scalar * 4 * rank
-    optimizer = Optimizer([vector, scalar], 0.1, communicator)
+    optimizer = Optimizer([vector, scalar], OptimizerConfig(), communicator)
     return [gradient.tolist() for gradient in optimizer.gradients(loss)]
 
 

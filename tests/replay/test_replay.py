@@ -5,37 +5,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from goalrl.core.data import Ending, Episode
-from goalrl.goals.declarations import PartConfig, TaskConfig
-from goalrl.goals.spec import TaskSpec
-from goalrl.goals.tasks import TaskSet
 from goalrl.replay.replay import Replay, ReplayConfig
 from goalrl.replay.returns import Returns
 from goalrl.replay.usefulness import useful_steps
+from replays import episode, make_spec
 
 ONLY_TASK = np.ones(1)
-
-
-def make_spec(*masks):
-    parts = {str(mask): PartConfig(goal=mask, tolerance=0.5) for mask in masks}
-    tasks = TaskSet(parts, {name: TaskConfig(parts=(name,)) for name in parts}, 2, 2)
-    return TaskSpec(tasks, None, np.ones(len(masks), bool), ends_on_success=False)
 
 
 def make_replay(spec=None, capacity=1000, keep_met=1, **sources):
     config = ReplayConfig(capacity=capacity, keep_met=keep_met, relabel={"future": 0} | sources)
     return Replay(config, spec or make_spec((0, 1)), Returns(0.9, True), np.random.default_rng(0))
-
-
-def episode(number, length):
-    """Each state reads [episode, step], and the episode's goal [episode, -1]."""
-    states = np.array([[number, step] for step in range(length + 1)])
-    zeros = np.zeros(length)
-    desired = np.tile([number, -1], (length, 1))
-    actions = states[:-1].astype(np.float32)
-    return Episode(
-        0, states, states, desired, actions, zeros - 1, zeros, zeros, {}, False, Ending.OPEN
-    )
 
 
 @given(
@@ -50,7 +30,7 @@ def test_goals_come_from_the_same_episode_and_no_step_is_stale(lengths, capacity
         rows += [(number, step) for step in range(length + 1)]
     alive = set(rows[-capacity:])
     sample = replay.sample(1000, ONLY_TASK)
-    states, _, goals = sample.state
+    states, _, goals, _ = sample.state
     assert set(map(tuple, states)) == {row for row in alive if row[1] < lengths[row[0]]}
     assert set(map(tuple, goals)) <= alive
     np.testing.assert_equal(sample.next_state.observation, states + np.array([0, 1]))
@@ -161,3 +141,19 @@ def test_a_hindsight_goal_that_has_strayed_is_drawn_again_too():
     for number in (0, 8):
         replay.add(episode(number, 10))
     assert set(replay.sample(2000, ONLY_TASK).state.desired[:, 1]) == {1, 2, 3, 4}
+
+
+@given(lengths=st.lists(st.integers(1, 6), min_size=1, max_size=20), capacity=st.integers(7, 30))
+def test_a_history_holds_only_its_own_episodes_earlier_observations(lengths, capacity):
+    config = ReplayConfig(capacity=capacity, history=3, n_step=2)
+    replay = Replay(config, make_spec((0, 1)), Returns(0.9, True), np.random.default_rng(0))
+    rows = []
+    for number, length in enumerate(lengths):
+        replay.add(episode(number, length))
+        rows += [(number, step) for step in range(length + 1)]
+    first = dict(reversed(rows[-capacity:]))
+    sample = replay.sample(100, ONLY_TASK)
+    for seen in (*sample.state.observation, *sample.next_state.observation):
+        number, step = seen[:2]
+        expected = [[number, max(step - age, first[number])] for age in range(3)]
+        assert seen.reshape(3, 2).tolist() == expected

@@ -121,3 +121,11 @@ def test_a_reward_scaled_outside_compute_reward_warns(monkeypatch):
     monkeypatch.setattr(Point, "step", scaled_step)
     with pytest.warns(UserWarning, match="scales compute_reward"):
         trained(small_config())
+
+
+def test_rewards_are_clipped_with_their_extra_terms_and_so_is_the_range():
+    returns, never = Returns(0.9, absorbing=False, clip=1), np.zeros(3, bool)
+    outcome = Outcome(np.array([-0.5, -0.5, 0]), never, never)
+    rewards, _ = returns.settle(outcome, np.array([0, -7, 30]), np.zeros(3))
+    assert rewards.tolist() == [-0.5, -1, 1]
+    assert returns.value_range == pytest.approx((-10, 10))

@@ -25,3 +25,13 @@ def test_noise_has_its_deviation_and_memory_and_is_separate_per_environment(kind
 def test_a_share_of_actions_is_uniform(warming_up, changed):
     actions = explore(spaces.Discrete(4), np.zeros(2, int), warming_up, random_actions=0.3)
     assert (actions != 0).mean() == pytest.approx(changed, abs=0.02)
+
+
+def test_an_episode_starts_with_up_to_so_many_noops():
+    config = ExplorationConfig(noop_starts=3, noop_action=2)
+    exploration = Exploration(config, ActionScale(spaces.Discrete(4)), 1, np.random.default_rng(0))
+    starts = set()
+    for _ in range(40):
+        exploration.restart(0)
+        starts.add("".join(str(*exploration.perturb(np.zeros(1, int), False)) for _ in range(5)))
+    assert starts == {"00000", "20000", "22000", "22200"}

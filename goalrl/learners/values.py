@@ -1,0 +1,143 @@
+"""What a critic's outputs stand for, and how they are fitted to targets.
+
+A *belief* is a value, or a distribution of returns, along the last axis.
+"""
+
+from typing import Annotated, NamedTuple, Self
+
+import torch
+from pydantic import Field, PositiveFloat, model_validator
+from torch import Tensor, nn
+from torch.nn import functional
+
+from goalrl.core.settings import Settings
+from goalrl.learners.batch import Batch
+
+
+class ValuesConfig(Settings):
+    huber_delta: PositiveFloat | None = None
+
+    def make_values(self) -> "Values":
+        return Values(self.huber_delta)
+
+
+class DistributionConfig(ValuesConfig):
+    """For the learners whose critic may be categorical."""
+
+    atoms: Annotated[int, Field(gt=0, le=1001)] = 1
+    support: tuple[float, float] | None = None
+
+    @model_validator(mode="after")
+    def _check_distribution(self) -> Self:
+        if self.atoms > 1 and self.huber_delta is not None:
+            raise ValueError("huber_delta does not go with atoms, whose loss is a cross-entropy.")
+        if self.support is not None and (self.atoms == 1 or self.support[0] >= self.support[1]):
+            raise ValueError("support needs atoms above 1, and a low end below its high end.")
+        return self
+
+    def make_values(self) -> "Values":
+        return super().make_values() if self.atoms == 1 else Distribution(self.atoms, self.support)
+
+
+class Fit(NamedTuple):
+    loss: Tensor
+    errors: Tensor
+    """One for each row, after an axis for the critics if there is one."""
+
+    def logged(self) -> dict[str, Tensor]:
+        return {"critic_loss": self.loss, "errors": self.errors}
+
+
+class Values(nn.Module):
+    """One output, which is the value."""
+
+    size = 1
+
+    def __init__(self, huber_delta: float | None = None) -> None:
+        super().__init__()
+        self._huber_delta = huber_delta
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        return self.mean(self.belief(outputs))
+
+    def cover(self, value_range: tuple[float, float]) -> None:
+        """Told of the range of returns before each use."""
+
+    def belief(self, outputs: Tensor) -> Tensor:
+        return outputs
+
+    def mean(self, beliefs: Tensor) -> Tensor:
+        return beliefs.squeeze(-1)
+
+    def lowest(self, beliefs: Tensor) -> Tensor:
+        """For each row, that of the critic with the lowest value."""
+        return beliefs.amin(dim=0)
+
+    def targets(self, batch: Batch, next_beliefs: Tensor) -> Tensor:
+        return batch.targets(self.mean(next_beliefs))
+
+    def fit(self, batch: Batch, outputs: Tensor, targets: Tensor) -> Fit:
+        errors, delta = self(outputs) - targets, self._huber_delta
+        if delta is None:
+            return Fit(batch.mean(errors.square()), errors)
+        # Twice the usual form, so that small errors cost what they do without it.
+        losses = 2 * functional.huber_loss(errors, torch.zeros_like(errors), "none", delta)
+        return Fit(batch.mean(losses), errors)
+
+
+class Shortfalls(Values):
+    """One output, which is the value less the highest possible one."""
+
+    ceiling: Tensor
+
+    def __init__(self, huber_delta: float | None = None) -> None:
+        super().__init__(huber_delta)
+        self.register_buffer("ceiling", torch.zeros(()))
+
+    def cover(self, value_range: tuple[float, float]) -> None:
+        self.ceiling.fill_(value_range[1])
+
+    def belief(self, outputs: Tensor) -> Tensor:
+        return outputs + self.ceiling
+
+
+class Distribution(Values):
+    """The logits of evenly spaced returns (Bellemare et al. 2017)."""
+
+    support: Tensor
+
+    def __init__(self, atoms: int, fixed: tuple[float, float] | None) -> None:
+        super().__init__()
+        self.size = atoms
+        self._fixed = fixed
+        low, high = fixed or (-1, 0)
+        self.register_buffer("support", torch.linspace(low, high, atoms))
+
+    def cover(self, value_range: tuple[float, float]) -> None:
+        low, high = value_range
+        if self._fixed is None and low < high:
+            torch.linspace(low, high, self.size, out=self.support)
+
+    def belief(self, outputs: Tensor) -> Tensor:
+        return outputs.softmax(dim=-1)
+
+    def mean(self, beliefs: Tensor) -> Tensor:
+        return beliefs @ self.support
+
+    def lowest(self, beliefs: Tensor) -> Tensor:
+        return beliefs[self.mean(beliefs).argmin(dim=0), torch.arange(beliefs.shape[1])]
+
+    def targets(self, batch: Batch, next_beliefs: Tensor) -> Tensor:
+        """Each atom's bootstrapped return, shared between the two atoms beside it."""
+        low, high, last = self.support[0], self.support[-1], self.size - 1
+        returns = torch.addcmul(batch.rewards[:, None], batch.discounts[:, None], self.support)
+        places = ((returns - low) * (last / (high - low))).clamp_(0, last)
+        below = places.floor().clamp_max_(last - 1)
+        upward, indices = next_beliefs * (places - below), below.long()
+        targets = torch.zeros_like(next_beliefs).scatter_add_(1, indices, next_beliefs - upward)
+        return targets.scatter_add_(1, indices + 1, upward)
+
+    def fit(self, batch: Batch, outputs: Tensor, targets: Tensor) -> Fit:
+        losses = -(targets * outputs.log_softmax(dim=-1)).sum(dim=-1)
+        # Less the target's own entropy, an error is zero where there is nothing left to learn.
+        return Fit(batch.mean(losses), losses.detach() - torch.special.entr(targets).sum(dim=-1))
