@@ -20,7 +20,7 @@ PICK_AND_PLACE = "FetchPickAndPlace-v4"
 NOISY_DEMOS = Plan(100, noise=0.42)
 TUTOR_ONLY = {"env.kwargs.tutor_only": ["key2"], "eval.tasks": ["key1", "door1", "chest1"]}
 TUTOR_BUDGET = {"train.steps": 300_000}
-SMALL_TABLE = {"learner.name": "tabular", "env.kwargs.bits": 6, "train.steps": 30_000}
+SMALL_TABLE = {"learner.name": "tabular", "env.kwargs.bits": 5, "train.steps": 30_000}
 
 
 def curriculum_pair(name, recipe, overrides, keep_curves=False):
@@ -65,7 +65,7 @@ EXPERIMENTS = {
     "pixel-grid": Experiment("pixel-grid", interval=1000),
     "feedback": Experiment("playroom-feedback", {"feedback.tutor": "scripted"}, interval=250),
     "point-maze": Experiment("point-maze"),
-    "hand-reach": Experiment("hand-reach", interval=20_000),
+    "hand-reach": Experiment("hand-reach", interval=20_000, minutes=30),
     **{
         f"demos-{count}": Experiment(PICK_AND_PLACE, {"train.steps": 15_000}, demos=Plan(count))
         for count in (100, 25, 10)

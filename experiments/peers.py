@@ -12,7 +12,7 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from goalrl.goals.environment import GoalEnvironment
-from protocol import Judge, TargetReachedError
+from protocol import Judge, EnoughError
 
 # SBX's DDPG takes no goal observations.
 PEERS = {
@@ -82,7 +82,7 @@ class PeerPolicy:
 def peer_time_to_target(name, config, interval):
     model, judge = make_peer(name, config, normalize=True), Judge(config, stop=True)
     policy, durations = PeerPolicy(model, config), []
-    with suppress(TargetReachedError):
+    with suppress(EnoughError):
         while model.num_timesteps < LONGEST_REACH_RUN:
             start = time.perf_counter()
             model.learn(interval, reset_num_timesteps=False)

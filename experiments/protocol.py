@@ -1,7 +1,9 @@
 """How learning is measured: steps to 90%, confirmed on fresh episodes, and final success."""
 
 import json
+import math
 import tempfile
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -29,26 +31,31 @@ class Experiment:
     interval: int = 5000
     stop_at_target: bool = False
     """Stop at the confirmed crossing, and so measure no final success."""
+    minutes: float = math.inf
+    """Stop after so much of one core's time, checks included."""
     keep_curves: bool = False
     demos: Plan | None = None
     """Recorded from the scripted expert for each run, with the run's seed."""
 
 
-class TargetReachedError(Exception):
+class EnoughError(Exception):
     pass
 
 
 class Judge:
     """Watches a run for the first policy that passes on every evaluated task."""
 
-    def __init__(self, config: goalrl.Config, stop: bool) -> None:
+    def __init__(self, config: goalrl.Config, stop: bool, minutes: float = math.inf) -> None:
         self.figures = dict.fromkeys(["first_crossing", "steps_to_90", "seconds_to_90"])
         self._stop = stop
+        self._deadline = time.process_time() + 60 * minutes
         self._config = config
         self._evaluator = None
         self._tasks = []
 
     def __call__(self, progress: goalrl.Progress) -> None:
+        if time.process_time() > self._deadline:
+            raise EnoughError
         if progress.report is not None:
             self.check(progress.policy, progress.env_steps, progress.train_seconds)
 
@@ -68,7 +75,7 @@ class Judge:
         if self._passes(fresh):
             self.figures.update(steps_to_90=steps, seconds_to_90=round(seconds, 2))
             if self._stop:
-                raise TargetReachedError
+                raise EnoughError
 
     def _passes(self, seeds: list[int]) -> bool:
         """Gives up once the target is out of reach, which changes no verdict."""
@@ -99,8 +106,8 @@ def measure(experiment: Experiment, seed: int, overrides: dict[str, Any]) -> dic
             )
             notes["demos_success"] = summarize_dataset(dataset).success_rate
         config = goalrl.load_config(experiment.recipe, experiment.overrides | settings | overrides)
-        judge = Judge(config, experiment.stop_at_target)
-        with suppress(TargetReachedError):
+        judge = Judge(config, experiment.stop_at_target, experiment.minutes)
+        with suppress(EnoughError):
             goalrl.train(config, folder, on_progress=judge)
         if communicator.rank > 0:
             return None
