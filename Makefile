@@ -19,6 +19,7 @@ test: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m compileall -q goalrl envs
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 format: install

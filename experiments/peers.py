@@ -12,7 +12,7 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from goalrl.goals.environment import GoalEnvironment
-from protocol import Judge, EnoughError
+from protocol import EnoughError, Judge
 
 # SBX's DDPG takes no goal observations.
 PEERS = {

@@ -25,7 +25,7 @@ INTERVAL = 200
 # Evaluating and saving so often puts many kills in the midst of a write.
 BUSY = {"train.checkpoint_interval": INTERVAL, "eval.interval": 100, "eval.episodes": 1}
 BUSY |= {"train.updates_per_step": 0.05}
-CAPACITY = 30_000
+CAPACITY = 10_000
 
 
 def work(folder):

@@ -1,3 +1,5 @@
+import gc
+import os
 import sys
 
 import hypothesis
@@ -9,8 +11,18 @@ from goalrl.cli.main import main
 from helpers import small_config
 
 torch.set_num_threads(1)
+gc.set_threshold(100_000)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cores(worker_id):
+    """Ranks crawl when they have to wait for each other behind another worker's test."""
+    cores = sorted(os.sched_getaffinity(0))
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+    if 1 < workers <= len(cores):
+        os.sched_setaffinity(0, cores[int(worker_id.removeprefix("gw")) :: workers])
 
 
 @pytest.fixture(scope="session")

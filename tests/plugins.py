@@ -29,6 +29,24 @@ def with_dropout(inputs, hidden_sizes, outputs):
     return nn.Sequential(nn.Dropout(), nn.Linear(inputs, outputs))
 
 
+def spectral(inputs, hidden_sizes, outputs):
+    return nn.utils.spectral_norm(nn.Linear(inputs, outputs))
+
+
+class LooseScale(nn.Linear):
+    def __init__(self, inputs, hidden_sizes, outputs):
+        super().__init__(inputs, outputs)
+        self.scale = torch.randn(inputs)
+
+    def forward(self, rows):
+        return super().forward(rows * self.scale)
+
+
+def tied(inputs, hidden_sizes, outputs):
+    shared = nn.Linear(inputs, inputs)
+    return nn.Sequential(shared, nn.SiLU(), shared, nn.Linear(inputs, outputs))
+
+
 def too_wide(inputs, hidden_sizes, outputs):
     return torch.nn.Linear(inputs, outputs + 1)
 

@@ -1,6 +1,6 @@
 import re
 import shlex
-import sys
+from importlib import import_module
 from typing import get_args
 
 import pytest
@@ -8,7 +8,7 @@ import pytest
 import goalrl
 from goalrl.core.settings import Settings
 from goalrl.learners.registry import LEARNERS
-from helpers import GOALRL, ROOT, metric_rows, run, run_python, small_config
+from helpers import ROOT, metric_rows, small_config
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -34,18 +34,19 @@ MODULES = {module_name(one.values[0]): one.values[0] for one in examples("python
 @pytest.mark.parametrize(
     "code", [one for one in examples("python") if not module_name(one.values[0])]
 )
-def test_python_examples_run(tmp_path, code):
-    done = run_python(code, cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
+def test_python_examples_run(tmp_path, monkeypatch, code):
+    monkeypatch.chdir(tmp_path)
+    exec(code, {"__name__": "__main__"})
+    assert any(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("commands", examples("console"))
-def test_commands_with_the_examples_modules_run_and_learn(tmp_path, commands):
+def test_commands_with_the_examples_modules_run_and_learn(goalrl_command, tmp_path, commands):
     for name in filter(None, MODULES):
         (tmp_path / name).write_text(MODULES[name])
     for line in commands.replace("\\\n", "").splitlines():
-        done = run(GOALRL, *shlex.split(line.removeprefix("$ goalrl")), cwd=tmp_path)
-        assert done.returncode == 0, done.stderr
+        code, _, errors = goalrl_command(*shlex.split(line.removeprefix("$ goalrl")))
+        assert code == 0, errors
     (folder,) = (tmp_path / "runs").iterdir()
     last = metric_rows(folder)[-1]
     assert last["updates"] > 0
@@ -79,11 +80,9 @@ def test_every_config_key_is_documented():
     assert {key for key in keys if f"`{key}`" not in text} == set()
 
 
-def test_the_tables_are_those_of_the_result_files():
-    measured = run(sys.executable, ROOT / "experiments" / "summary.py").stdout.splitlines()
-    measured += run(
-        sys.executable, ROOT / "experiments" / "experts.py", "table"
-    ).stdout.splitlines()
+def test_the_tables_are_those_of_the_result_files(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "experiments")
+    measured = [*import_module("summary").rows(), *import_module("experts").table_rows()]
     pages = (ROOT / "docs" / f"{name}.md" for name in ("benchmarks", "learners"))
     page = "".join(one.read_text(encoding="utf-8") for one in pages)
     assert measured

@@ -1,9 +1,11 @@
 """The `goalrl` command. Commands import what they need when they run, so that help is instant."""
 
+import gc
 import shlex
 import sys
 import time
 import warnings
+from pathlib import Path
 
 import typer
 
@@ -35,6 +37,8 @@ app.add_typer(demos_app, name="demos")
 
 
 def main() -> None:
+    # At the default threshold, collecting takes a quarter of the time that importing torch does.
+    gc.set_threshold(100_000)
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         app(prog_name="goalrl")
@@ -47,11 +51,19 @@ def main() -> None:
         sys.exit(2)
     except Stopped as stop:
         if launched_as()[0] == 0:
-            command = shlex.join(["goalrl", "resume", str(stop.folder)])
-            print(
-                f"stopped and saved at step {stop.env_steps:,}. To go on: {command}",
-                file=sys.stderr,
-            )
+            saved = f"stopped and saved at step {stop.env_steps:,}"
+            print(f"{saved}. To go on{_how_to_go_on(stop.folder)}", file=sys.stderr)
         raise
     except TrainingError as error:
         sys.exit(f"error: {error}")
+
+
+def _how_to_go_on(folder: Path) -> str:
+    """The user's own command keeps their ranks, and the modules that they trust."""
+    words = ["goalrl", *sys.argv[1:]]
+    flags = {word.partition("=")[0] for word in words}
+    if words[1] != "resume":
+        words += ["--out", str(folder)] * ("--out" not in flags)
+        words += ["--resume"] * ("--resume" not in flags)
+    launcher = ", under the same launcher" * (launched_as()[1] > 1 and "--workers" not in flags)
+    return f"{launcher}: {shlex.join(words)}"

@@ -174,9 +174,10 @@ class GoalEnvironment:
 
 def success_of(info: Mapping[str, Any]) -> float:
     """NaN where the environment does not say."""
-    return next(
-        (float(np.asarray(info[key]).item()) for key in SUCCESS_KEYS if key in info), np.nan
-    )
+    success = np.asarray(next((info[key] for key in SUCCESS_KEYS if key in info), np.nan))
+    if success.size != 1:
+        raise InputError(f"info's success is {success}. Make it one boolean.")
+    return float(success.item())
 
 
 def _finite(source: str, value: Any) -> float:

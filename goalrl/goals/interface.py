@@ -41,6 +41,12 @@ class Interface:
                     "achieved_goal and desired_goal must be arrays of one shape, "
                     f"but they are {self.goal_space} and {desired}."
                 )
+            given, kept = np.dtype(desired.dtype), np.dtype(self.goal_space.dtype)
+            if not np.can_cast(given, kept, "same_kind"):
+                raise InputError(
+                    f"achieved_goal is {kept} and desired_goal {given}. "
+                    "Hindsight puts one in place of the other, so give them the same dtype."
+                )
             self.environment_goal_size = int(np.prod(self.goal_space.shape))
             rest = [item for item in observation_space.items() if item[0] not in GOAL_KEYS]
             state_space = spaces.Dict(rest or [(GOAL_KEYS[0], self.goal_space)])

@@ -10,7 +10,7 @@ from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, parse_env_id
-from gymnasium.wrappers import TimeLimit
+from gymnasium.wrappers import NormalizeObservation, TimeLimit
 
 from goalrl.core.errors import InputError
 from goalrl.core.importing import import_module_of, import_named
@@ -70,7 +70,18 @@ def make_gymnasium(config: EnvConfig, *, training: bool) -> gymnasium.Env[Any, A
         raise InputError(f"{config.id} cannot be built: {error}") from error
     for wrapper in config.wrappers:
         environment = _wrap(environment, wrapper)
+    if any(isinstance(layer, NormalizeObservation) for layer in layers_of(environment)):
+        raise InputError(
+            "leave out NormalizeObservation. Its statistics would not be saved with the policy, "
+            "and goalrl normalizes observations itself."
+        )
     return watch_stability(environment)
+
+
+def layers_of(environment: gymnasium.Env[Any, Any]) -> list[gymnasium.Env[Any, Any]]:
+    """From the outermost wrapper to the environment itself."""
+    inner = layers_of(environment.env) if isinstance(environment, gymnasium.Wrapper) else []
+    return [environment, *inner]
 
 
 def _from_id(config: EnvConfig, training: bool) -> gymnasium.Env[Any, Any]:
@@ -88,8 +99,9 @@ def _from_factory(config: EnvConfig) -> gymnasium.Env[Any, Any]:
             f"{config.id} must return one gymnasium.Env, not {type(environment).__name__}. goalrl "
             "steps several itself, so leave out any vector environment."
         )
-    if not environment.has_wrapper_attr("_max_episode_steps"):
-        return TimeLimit(environment, config.max_episode_steps or DEFAULT_STEP_LIMIT)
+    if not any(isinstance(layer, TimeLimit) for layer in layers_of(environment)):
+        own = getattr(environment.unwrapped, "_max_episode_steps", None)
+        return TimeLimit(environment, config.max_episode_steps or own or DEFAULT_STEP_LIMIT)
     if config.max_episode_steps is not None:
         environment.set_wrapper_attr("_max_episode_steps", config.max_episode_steps)
     return environment

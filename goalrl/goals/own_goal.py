@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 
 from goalrl.core.data import Array, Info
-from goalrl.core.errors import InputError
+from goalrl.core.errors import InputError, TrainingError
 from goalrl.core.state import Stateful
 from goalrl.goals.interface import Interface
 
@@ -88,7 +88,15 @@ class OwnGoal(Stateful):
             ]
         compute = self._compute_reward if self.batched else self._row_by_row
         rewards = np.asarray(compute(achieved, desired, infos), np.float64)
-        return rewards, compute(desired, desired, infos) - rewards
+        gaps = compute(desired, desired, infos) - rewards
+        if not (finite := np.isfinite(gaps)).all():
+            row = finite.argmin()
+            reached = desired if np.isfinite(rewards[row]) else achieved
+            raise TrainingError(
+                f"compute_reward gave NaN or infinity for the achieved goal {reached[row]} and the "
+                f"desired goal {desired[row]}. Hindsight asks it about any two goals."
+            )
+        return rewards, gaps
 
     def _native(self, goals: Array) -> Array:
         own = goals[:, : self._size].astype(self._space.dtype, copy=False)

@@ -4,6 +4,8 @@ import os
 import signal
 import subprocess
 import sys
+import threading
+import time
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
@@ -100,12 +102,21 @@ def serve() -> None:
     # A scheduler signals every process of a job, and the parent needs this one until it has saved.
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=_end_with_parent, args=[os.getppid()], daemon=True).start()
     with Connection(int(sys.argv[1])) as connection, suppress(EOFError, ConnectionError):
         recipe, info_keys = connection.recv()
         with closing(cloudpickle.loads(recipe)()) as environment:
             while True:
                 method, *arguments = connection.recv()
                 connection.send(_answer(getattr(environment, method), arguments, info_keys))
+
+
+def _end_with_parent(parent: int) -> None:
+    """A simulator that hangs never notices that the parent has hung up."""
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    time.sleep(_CLOSING_SECONDS)
+    os._exit(1)
 
 
 def _answer(method: Callable[..., Any], arguments: list[Any], info_keys: list[str]) -> Any:

@@ -42,7 +42,8 @@ class GoalWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         flat = spaces.flatten_space(env.observation_space)
         assert isinstance(flat, spaces.Box)
         self._entries, size = list(entries), len(flat.low)
-        if not self._entries or not all(entry in range(size) for entry in self._entries):
+        whole = np.asarray(self._entries).dtype.kind in "iu"
+        if not (whole and all(entry in range(size) for entry in self._entries)):
             raise InputError(f"entries must be indices from 0 to {size - 1}, not {self._entries}.")
         if distance not in DISTANCES:
             raise InputError(f"unknown distance {distance!r}. {suggest(distance, DISTANCES)}")

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from goalrl.core.errors import InputError
 from goalrl.nn.kernels import Kernels, library
 
 
@@ -55,7 +56,7 @@ class MLP(nn.Module):
                 sums = torch.addmm(bias, inputs, weight)
                 inputs = (torch.layer_norm(sums, bias.shape) if self._layer_norm else sums).relu()
             return torch.addmm(last_bias, inputs, last_weight)
-        passes = _passes(self.sizes, self.kernels, inputs.shape, inputs.dtype)
+        passes = _passes(self.sizes, self.kernels, inputs.shape, inputs.dtype, flat.dtype)
         if torch.is_grad_enabled():
             outputs: Tensor = _TunedPass.apply(inputs.contiguous(), flat, passes)  # type: ignore[no-untyped-call]
             return outputs
@@ -66,11 +67,11 @@ class _Passes:
     """The compiled passes for one network shape and one batch shape."""
 
     def __init__(
-        self, sizes: tuple[int, ...], kernels: Kernels, batch: torch.Size, dtype: torch.dtype
+        self, sizes: tuple[int, ...], kernels: Kernels, batch: torch.Size, *types: torch.dtype
     ) -> None:
         # The kernels trust their arguments.
-        if batch[1:] != sizes[:1] or not batch[0] or dtype != torch.float32:
-            raise ValueError(f"expected float32 rows of {sizes[0]}, not {dtype} of {tuple(batch)}")
+        if batch[1:] != sizes[:1] or not batch[0] or set(types) != {torch.float32}:
+            raise ValueError(f"expected float32 rows of {sizes[0]}, not {types} of {tuple(batch)}")
         self._library = library(kernels.instructions)
         self._rows = rows = batch[0]
         fields = (len(sizes) - 1, kernels.bfloat16, max(sizes), *sizes)
@@ -112,6 +113,8 @@ class _TunedPass(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
+        if torch.is_grad_enabled():
+            raise InputError("the kernels give no second derivatives. Set learner.tuned = false.")
         flat, inputs, hidden = context.saved_tensors
         wants_inputs, wants_parameters, _ = context.needs_input_grad
         flat_gradient = torch.empty_like(flat) if wants_parameters else None

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat
 
 from goalrl.core.data import Array, Episode, Transitions
 from goalrl.core.protocols import GoalSpec
@@ -23,7 +23,7 @@ _MOST_ROUNDS = 8
 
 
 class ReplayConfig(PrioritiesConfig):
-    capacity: PositiveInt = 1_000_000
+    capacity: Annotated[int, Field(gt=0, le=10**15)] = 1_000_000
     relabel: RelabelConfig = RelabelConfig()
     keep_met: Share = 0.3
     keep_stray: Share = 1.0

@@ -93,6 +93,8 @@ class Checkpoint:
             self.folder: Path = run / pointer["folder"]
             self.env_steps, self.ranks = int(pointer["env_steps"]), int(pointer["ranks"])
             self._digests = dict(pointer["sha256"])
+            if self.ranks != len(self._digests) - 1:
+                raise ValueError(f"its files are not those of {self.ranks} ranks")
 
     def read(self, name: str) -> StateDict:
         """`shared`, or one rank's, such as `rank-0`."""

@@ -13,6 +13,8 @@ from goalrl.core.errors import InputError, TrainingError
 def replace_file(path: Path, content: bytes) -> None:
     partial = path.with_suffix(".partial")
     try:
+        # In a stranger's folder it may be a link to a file of the user's.
+        partial.unlink(missing_ok=True)
         partial.write_bytes(content)
         flush(partial)
         partial.replace(path)

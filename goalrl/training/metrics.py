@@ -29,7 +29,7 @@ def evaluation_metrics(report: Report) -> dict[str, float | None]:
 class MetricsWriter:
     def __init__(self, folder: Path) -> None:
         self._lines = folder / "metrics.jsonl"
-        self._events = folder / "tensorboard" / f"events.out.tfevents.{time.time_ns()}"
+        self._events = folder / "tensorboard" / f"events.out.tfevents.{time.time_ns()}.goalrl"
 
     def begin(self, last_step: int) -> None:
         """Keep the rows up to `last_step`. The events are written anew, so none comes twice."""
@@ -37,7 +37,7 @@ class MetricsWriter:
         if self._lines.exists():
             replace_file(self._lines, b"".join(map(_line, rows)))
         self._events.parent.mkdir(exist_ok=True)
-        for old in self._events.parent.glob("events.out.tfevents.*"):
+        for old in self._events.parent.glob("events.out.tfevents.*.goalrl"):
             old.unlink()
         # The restart makes a TensorBoard that is already watching forget what it has read.
         restart = Event(step=0, session_log=SessionLog(status=SessionLog.START))

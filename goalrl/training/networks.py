@@ -1,6 +1,7 @@
 """The networks that a learner is given: goalrl's own, or the user's."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 
 import torch
 from torch import nn
@@ -51,7 +52,10 @@ def make_networks(
 
 def _own_network(name: str, inputs: int, hidden_sizes: tuple[int, ...], outputs: int) -> nn.Module:
     try:
-        network = import_named("learner.network", name)(inputs, hidden_sizes, outputs)
+        make = import_named("learner.network", name)
+        network = make(inputs, hidden_sizes, outputs)
+        with torch.random.fork_rng(devices=[]):
+            twin = make(inputs, hidden_sizes, outputs)
     except TypeError as error:
         raise InputError(
             f"learner.network: {name} must take (inputs, hidden_sizes, outputs): {error}"
@@ -66,9 +70,16 @@ def _own_network(name: str, inputs: int, hidden_sizes: tuple[int, ...], outputs:
                 f"learner.network: {name} must map 8 rows of {inputs} to 8 rows of {outputs}, "
                 f"but gives the shape {tuple(together.shape)}."
             )
-        if not torch.allclose(network(rows[:2]), together[:2], atol=1e-4):
+        twin.load_state_dict(state := deepcopy(network.state_dict()))
+        alike = torch.allclose(network(rows[:2]), together[:2], atol=1e-4)
+        if not (alike and all(map(torch.equal, state.values(), network.state_dict().values()))):
             raise InputError(
                 f"learner.network: {name} must give a row the same result every time, in any "
-                "batch. Leave out dropout and batch normalization."
+                "batch. Leave out dropout, and batch or spectral normalization."
+            )
+        if not torch.allclose(twin(rows), together, atol=1e-4):
+            raise InputError(
+                f"learner.network: {name} has random values that would not be saved. Keep them "
+                "with register_buffer."
             )
     return network

@@ -39,7 +39,9 @@ def save_policy(
         "config": config.to_table(),
         "interface": interface.describe(),
     }
-    replace_file(path, safetensors.torch.save(weights, {"goalrl": json.dumps(description)}))
+    # safetensors refuses weights that are tied or transposed.
+    copies = {name: tensor.contiguous().clone() for name, tensor in weights.items()}
+    replace_file(path, safetensors.torch.save(copies, {"goalrl": json.dumps(description)}))
 
 
 def load_policy(

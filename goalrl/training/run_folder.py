@@ -97,6 +97,8 @@ def _read_description(folder: Path) -> dict[str, Any]:
     except (OSError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged, or is not goalrl's: {error}") from error
     check_version(path, version, FORMAT_VERSION)
+    if missing := {"versions", "resumed"} - description.keys():
+        raise InputError(f"{path} is damaged: it lacks {min(missing)!r}.")
     return description
 
 

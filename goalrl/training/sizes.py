@@ -12,6 +12,8 @@ from goalrl.training.config import Config
 _BYTES_PER_WEIGHT = 3 * 5 * 4
 _BYTES_PER_ACTIVATION = 3 * 3 * 4
 _BYTES_PER_PRIORITY = 16
+# Python with Gymnasium and MuJoCo, before any model.
+_BYTES_PER_SUBPROCESS = 90e6
 
 
 def row_bytes(interface: Interface) -> int:
@@ -34,7 +36,9 @@ def check_memory(config: Config, interface: Interface, local_ranks: int) -> None
     rows = learner.batch_size * max(copies, getattr(learner, "action_samples", 0) / 6, 1)
     trees = _BYTES_PER_PRIORITY * len(interface.tasks) * config.replay.prioritized
     own_successes = config.self_imitation.capacity * (config.self_imitation.share > 0)
+    processes = config.train.environments * config.env.subprocesses
     needs = {
+        f"env.subprocesses for {processes} environments": processes * _BYTES_PER_SUBPROCESS,
         f"replay.capacity = {config.replay.capacity}": config.replay.capacity * (row + trees),
         f"self_imitation.capacity = {own_successes}": own_successes * row,
         f"learner.hidden_sizes = {list(learner.hidden_sizes)}": weights * _BYTES_PER_WEIGHT,

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from goalrl.core.data import Episode
@@ -188,7 +189,7 @@ class Trainer(Stateful):
                         errors.append(own.detach())
             self.updates += len(batches)
             for name, loss in losses.items():
-                if not math.isfinite(value := loss.item()):
+                if not math.isfinite(value := torch.as_tensor(loss).item()):
                     raise self._diverged(name, value)
                 self._log(name, value)
             self.batches.report(errors)

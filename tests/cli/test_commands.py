@@ -87,7 +87,7 @@ def test_eval_reports_per_task(goalrl_command, sliders_run):
         ("train fetch-reach --steps 0", "train.steps = 0"),
         ("train fetch-reach --until-success 90", "less than or equal to 1"),
         ("train fetch-reach --set learner.name=dqn", "does not fit the continuous actions"),
-        ("train bit-flip --set learner.name=sac", "Set learner.name to dqn"),
+        ("train bit-flip --set learner.name=sac", "Set learner.name to one of: dqn"),
         ("train fetch-push --set tasks.push.guide=aproach", "task 'push': unknown guide"),
         ("train fetch-push --set tasks.psuh.guide=approach", "Did you mean 'push'?"),
         ("train playroom --set tasks.chest_1.practice=false", "Did you mean 'chest1'?"),

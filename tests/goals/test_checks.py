@@ -38,6 +38,12 @@ class InPlace(Point):
         return -np.linalg.norm(desired_goal, axis=-1)
 
 
+class InfiniteAtTheGoal(Point):
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        distance = np.linalg.norm(achieved_goal - desired_goal, axis=-1)
+        return np.where(distance > 0, -distance, np.inf)
+
+
 class Scaled(Point):
     def step(self, action):
         observation, reward, *rest = super().step(action)
@@ -94,6 +100,7 @@ def test_sound_environments_pass(habits):
         (Crashing(), "stepping", "fault", "KeyError in"),
         (Counting(), "pure reward", "fault", "(calls)"),
         (OwnGoalOnly(), "pure reward", "fault", "not from self.goal"),
+        (InfiniteAtTheGoal(), "pure reward", "fault", "Keep it finite"),
         (InPlace(), "pure reward", "fault", "Work on copies"),
         (Point(reward="unbatched"), "batched reward", "warning", "axis=-1"),
         (Scaled(), "agreement with step", "fault", "Let step() return compute_reward's result"),

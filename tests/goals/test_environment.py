@@ -3,8 +3,10 @@ import numpy as np
 import pytest
 
 from goalrl import InputError
+from goalrl.goals.config import EnvConfig
 from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.goals.environment import GoalEnvironment
+from goalrl.goals.making import make_gymnasium
 from toys import Point
 
 ACHIEVED = np.array([[0.0, 0.0], [0.5, 0.5]])
@@ -26,6 +28,22 @@ def test_the_outermost_compute_reward_wins():
             return self.env.compute_reward(*arguments) + 1
 
     assert rewards_for_the_origin(Shifted(Point())) == [1, 0]
+
+
+@pytest.mark.parametrize("continuing", [False, True])
+def test_a_maze_with_one_verdict_for_a_batch_terminates_row_by_row(continuing):
+    config = EnvConfig(id="PointMaze_UMaze-v3", kwargs={"continuing_task": continuing})
+    spec = GoalEnvironment(make_gymnasium(config, training=True), {}, {}).make_spec()
+    outcome = spec.evaluate(ACHIEVED, 0 * ACHIEVED, np.zeros(2, int), {})
+    assert outcome.success.tolist() == [True, False]
+    assert outcome.terminated.tolist() == [not continuing, False]
+
+
+def test_goals_that_would_be_rounded_are_refused():
+    environment = Point()
+    environment.observation_space["achieved_goal"] = gymnasium.spaces.Box(-1, 1, (2,), np.int64)
+    with pytest.raises(InputError, match="same dtype"):
+        GoalEnvironment(environment, {}, {})
 
 
 def test_goals_without_compute_reward_are_refused():

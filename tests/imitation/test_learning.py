@@ -9,7 +9,10 @@ from toys import Point
 @pytest.fixture(scope="module")
 def magnet(tmp_path_factory):
     episodes = performed("toys:Magnet-v0", magnet_expert, 100, noise=0.1)
-    return saved(tmp_path_factory.mktemp("magnet"), episodes) | {"train.steps": 2000}
+    return saved(tmp_path_factory.mktemp("magnet"), episodes) | {
+        "train.steps": 1500,
+        "demos.cloning_updates": 1500,
+    }
 
 
 @pytest.mark.parametrize("learner", ["ddpg", "sac"])
@@ -43,6 +46,7 @@ def test_the_q_filter_lets_a_learner_overcome_a_bad_demonstrator(tmp_path):
 
     def success(filtered):
         settings = {"demos.filter": filtered, "learner.imitation_weight": 2, "train.steps": 2000}
+        settings["demos.cloning_updates"] = 300
         return success_after_training(small_config("toys:Point-v0", dataset, settings))
 
     assert success(True) >= 0.9
@@ -54,6 +58,7 @@ def test_the_advantage_filter_lets_dqn_overcome_a_bad_demonstrator(tmp_path):
 
     def success(filtered):
         settings = {"demos.filter": filtered, "learner.imitation_weight": 10, "train.steps": 1000}
+        settings["demos.cloning_updates"] = 300
         config = small_config("toys:Counter-v0", dataset, settings, {"env.kwargs.longest": 1})
         return goalrl.evaluate(trained(config).components.policy, episodes=20).mean_return
 

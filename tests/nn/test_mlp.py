@@ -74,6 +74,13 @@ def test_the_kernels_are_never_given_other_batches(inputs):
         MLP([4, 16, 1], Kernels("avx2", False))(inputs)
 
 
+@pytest.mark.parametrize(("kernels", "_"), KERNELS[:1])
+def test_the_kernels_refuse_a_second_derivative_rather_than_drop_it(kernels, _):
+    inputs = torch.ones(2, 4, requires_grad=True)
+    with pytest.raises(InputError, match=r"learner\.tuned = false"):
+        torch.autograd.grad(MLP([4, 16, 1], kernels)(inputs).sum(), inputs, create_graph=True)
+
+
 def test_a_frozen_network_passes_gradients_but_gets_none():
     network, inputs = MLP([4, 16, 1], choose_kernels("auto")), torch.ones(2, 4, requires_grad=True)
     with frozen(network):

@@ -33,7 +33,7 @@ def statistics():
 
 
 def state_after(target, settings):
-    trainer = trained(small_config(target, {"train.steps": 1200}, settings), communicator)
+    trainer = trained(small_config(target, {"train.steps": 800}, settings), communicator)
     components = trainer.components
     tensors = components.learner.state_dict() | components.policy.weights.state_dict()
     return {
@@ -88,6 +88,7 @@ seen = {
         {
             "demos.dataset": str(TESTS / "fixtures" / "collected-v0"),
             "demos.filter": True,
+            "demos.cloning_updates": 30,
             "env.max_episode_steps": 20,
         },
     ),

@@ -77,10 +77,12 @@ def test_the_best_policy_outlasts_a_worse_latest_one(tmp_path):
     assert best.success_rate > latest.success_rate + 0.3
 
 
-def test_a_single_process_trains_without_mpi(tmp_path):
+def test_a_single_process_trains_without_mpi_or_opengl(tmp_path):
     done = run_python(
         "import sys; sys.modules['mpi4py'] = None; import goalrl, helpers\n"
-        f"print(goalrl.train(helpers.small_config(), {str(tmp_path)!r}).env_steps)"
+        "config = helpers.small_config('fetch-reach', {'eval.episodes': 1})\n"
+        f"print(goalrl.train(config, {str(tmp_path)!r}).env_steps)",
+        MUJOCO_GL="disable",
     )
     assert done.stdout == "400\n", done.stderr
 

@@ -6,7 +6,7 @@ import gymnasium
 import pytest
 
 import goalrl
-from helpers import SMALL, collect, make_trainer, small_config, success_after_training
+from helpers import SMALL, collect, make_trainer, same_weights, small_config, success_after_training
 from resuming import stored_state
 from toys import Point
 
@@ -89,6 +89,19 @@ def test_a_factory_must_make_a_new_plain_environment_each_time(tmp_path):
         goalrl.train(goalrl.load_config(lambda: only, SMALL), tmp_path)
 
 
+def test_a_limit_that_a_factorys_environment_only_states_is_enforced():
+    class Stating(Point):
+        _max_episode_steps = 6
+
+    assert len(collect(make_trainer(small_config(Stating)).components, 1)[0].episode) == 6
+
+
+def test_a_wrapper_whose_statistics_would_be_lost_is_refused():
+    wrappers = [{"name": "gymnasium.wrappers:NormalizeObservation"}]
+    with pytest.raises(goalrl.InputError, match="leave out NormalizeObservation"):
+        goalrl.load_config("Pendulum-v1", {"env.wrappers": wrappers})
+
+
 def test_wrappers_apply_in_order_with_their_keywords():
     wrappers = [
         {"name": "plugins:Offset", "kwargs": {"amount": 100}},
@@ -102,6 +115,12 @@ def test_wrappers_apply_in_order_with_their_keywords():
 def test_a_network_of_the_users_learns():
     settings = {"learner.network": "plugins:network", "train.steps": 2000}
     assert success_after_training(small_config("toys:Point-v0", settings)) >= 0.9
+
+
+def test_a_network_with_tied_weights_is_saved(tmp_path):
+    config = small_config("toys:Point-v0", {"learner.network": "plugins:tied"})
+    policy = goalrl.train(config, tmp_path).policy
+    assert same_weights(goalrl.load_policy(tmp_path, trust_code=True).weights, policy.weights)
 
 
 def test_a_curriculum_of_the_users_chooses_tasks_and_is_resumed(tmp_path):
@@ -126,6 +145,8 @@ def test_a_curriculum_of_the_users_chooses_tasks_and_is_resumed(tmp_path):
         ({"learner.name": "plugins:Renamd"}, "Did you mean 'Renamed'"),
         ({"learner.name": "plugins.py:Renamed"}, "Write plugins:Renamed"),
         ({"learner.network": "plugins:with_dropout"}, "Leave out dropout"),
+        ({"learner.network": "plugins:spectral"}, "spectral normalization"),
+        ({"learner.network": "plugins:LooseScale"}, "register_buffer"),
         ({"learner.network": "plugins:too_wide"}, "gives the shape"),
         ({"learner.network": "network"}, "write module:Name"),
         ({"curriculum.name": "uniform"}, "curriculum.uniform_share = 1"),

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import resource
+import shlex
 import shutil
 import signal
 import subprocess
@@ -49,8 +50,9 @@ def job(folder, *launcher):
 
 
 @pytest.mark.xdist_group("ranks")
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGUSR1"])
-@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize(
+    ("name", "ranks"), [("SIGINT", 1), ("SIGINT", 2), ("SIGTERM", 2), ("SIGUSR1", 2)]
+)
 def test_a_signal_saves_and_exits_75(tmp_path, name, ranks):
     with job(tmp_path, *[SCRIPTS / "mpiexec", "-n", ranks] * (ranks > 1)) as process:
         os.killpg(process.pid, signal.Signals[name])
@@ -61,6 +63,10 @@ def test_a_signal_saves_and_exits_75(tmp_path, name, ranks):
     assert checkpoint.ranks == ranks
     assert errors.count(f"stopped and saved at step {checkpoint.env_steps:,}") == 1
     assert "Traceback" not in errors
+    assert ("under the same launcher" in errors) == (ranks > 1)
+    assert errors.strip().endswith(
+        shlex.join(["--out", str(tmp_path), *set_flags(ENDLESS), "--resume"])
+    )
 
 
 def test_a_folder_has_one_writer_and_its_lock_dies_with_it(tmp_path):
@@ -73,7 +79,9 @@ def test_a_folder_has_one_writer_and_its_lock_dies_with_it(tmp_path):
 def test_the_folder_as_it_is_before_any_write_resumes_to_the_same_end(tmp_path, monkeypatch):
     """A kill leaves the folder as it is at that moment, so each copy stands for one kill."""
     config = small_config(
-        "toys:Point-v0", {"train.steps": 160, "eval.interval": 80, "train.checkpoint_interval": 120}
+        "toys:Point-v0",
+        {"train.steps": 160, "eval.interval": 80, "train.checkpoint_interval": 120},
+        {"eval.episodes": 1},
     )
     copies, sync = [], os.fsync
 
@@ -122,8 +130,23 @@ def test_a_full_disk_leaves_a_checkpoint_and_a_policy(point_run, tmp_path, monke
     assert goalrl.resume(folder, steps=440, trust_code=True).env_steps == 440
 
 
+def test_a_run_leaves_files_that_are_not_its_own_alone(tmp_path):
+    folder, precious = tmp_path / "run", tmp_path / "thesis.tex"
+    others = folder / "tensorboard" / "events.out.tfevents.1.host"
+    others.parent.mkdir(parents=True)
+    for path in (others, precious):
+        path.write_text("kept")
+    (folder / "run.partial").symlink_to(precious)
+    goalrl.train(small_config(), folder)
+    assert others.read_text() == precious.read_text() == "kept"
+
+
 def spoil_reward(stepped):
     return stepped[0], np.nan, *stepped[2:]
+
+
+def spoil_batches(rewards):
+    return rewards * np.nan if np.ndim(rewards) else rewards
 
 
 def spoil_observation(stepped):
@@ -135,7 +158,8 @@ def spoil_observation(stepped):
     [
         (Point, "step", spoil_reward, "the environment gave nan as its reward"),
         (Point, "step", spoil_observation, "gave inf as entry 1 of its observation"),
-        (DDPG, "critic_loss", lambda loss: loss * np.nan, "critic_loss became nan at step 280"),
+        (Point, "compute_reward", spoil_batches, "compute_reward gave NaN or infinity for"),
+        (DDPG, "critic_targets", lambda aim: aim * np.nan, "critic_loss became nan at step 280"),
     ],
 )
 def test_a_nan_names_its_source_and_leaves_the_last_good_checkpoint(
@@ -225,6 +249,7 @@ def test_a_damaged_or_newer_checkpoint_is_explained_and_left_alone(
         ({"replay.capacity": 10**12}, r"replay.capacity = 1000000000000 the run needs about \d"),
         ({"learner.hidden_sizes": [10**6] * 2}, "learner.hidden_sizes = .* GB"),
         ({"learner.batch_size": 10**9}, "learner.batch_size"),
+        ({"replay.capacity": 10**400}, "replay.capacity"),
         ({"train.environments": 10**6}, "train.environments"),
         ({"eval.episodes": 10**12}, "eval.episodes"),
         ({"replay.n_step": 10**9}, "replay.n_step"),

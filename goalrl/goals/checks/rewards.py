@@ -4,12 +4,12 @@ import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from goalrl.goals.checks.trial import Environment, Finding, Moment, reward_of
 from goalrl.goals.declarations import TaskConfig
 from goalrl.goals.interface import GOAL_KEYS, Interface
+from goalrl.goals.making import layers_of
 from goalrl.goals.own_goal import OwnGoal
 from goalrl.goals.spec import in_proportion
 
@@ -50,7 +50,14 @@ def check_purity(environment: Environment, episodes: list[list[Moment]]) -> Iter
                 return
     environment.reset(seed=len(episodes))
     again = np.array(rewards())
-    if not np.allclose(first, again.ravel(), equal_nan=True):
+    # The far goals are made up, and may lie outside the reward's domain.
+    if not np.isfinite(again[:, :2]).all():
+        yield Finding(
+            "fault",
+            "compute_reward gives NaN or infinity. Keep it finite, also where both goals are "
+            "equal, as in hindsight they often are.",
+        )
+    elif not np.allclose(first, again.ravel(), equal_nan=True):
         yield Finding(
             "fault",
             "compute_reward gives the same arguments another reward after a reset. Compute it from "
@@ -77,12 +84,9 @@ def _pairs(moment: Moment) -> list[tuple[Any, Any]]:
 
 
 def _attributes(environment: Environment) -> dict[tuple[int, str], Any]:
-    layers = [environment]
-    while isinstance(layers[-1], gymnasium.Wrapper):
-        layers.append(layers[-1].env)
     return {
         (depth, name): _plain(value)
-        for depth, layer in enumerate(layers)
+        for depth, layer in enumerate(layers_of(environment))
         for name, value in vars(layer).items()
     }
 
