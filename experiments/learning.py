@@ -52,7 +52,7 @@ EXPERIMENTS = {
     **curriculum_pair("reacher-accuracy", "reacher-accuracy", {}),
     **{
         f"{task}-{learner}": Experiment(
-            f"fetch-{task}", {"learner.name": learner}, interval, stop_at_target=task == "push"
+            f"fetch-{task}", {"learner.name": learner}, interval, stop_at_target=True
         )
         for task, interval in (("reach", 200), ("push", 5000))
         for learner in ("td3", "d4pg", "mpo")
