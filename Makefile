@@ -2,13 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test format
+.PHONY: install demo test check-wheel format
 
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt hatch_build.py $(wildcard goalrl/nn/native/*.[ch])
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[mpich,plot,test]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[mpich,plot,video,export,test]"
 	touch $@
 
 demo: install
@@ -21,6 +21,9 @@ test: install
 	$(BIN)/lint-imports
 	$(BIN)/python -m compileall -q goalrl envs
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+check-wheel: install
+	.ci/wheel
 
 format: install
 	$(BIN)/ruff check --fix .

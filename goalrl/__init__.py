@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 from goalrl.parallel.launcher import fail_by_signal, launched_as
 
 if TYPE_CHECKING:
+    from goalrl.analysis.comparison import compare
+    from goalrl.analysis.plotting import plot
     from goalrl.core.errors import InputError, Stopped, TrainingError
     from goalrl.curriculum.base import Curriculum
     from goalrl.goals.wrapper import GoalWrapper
@@ -14,13 +16,16 @@ if TYPE_CHECKING:
     from goalrl.learners.batch import Batch
     from goalrl.nn.actors import Actor
     from goalrl.rollout.policy import Policy
+    from goalrl.training.assessing import evaluate
     from goalrl.training.config import Config
-    from goalrl.training.evaluation import evaluate
+    from goalrl.training.exporting import export
     from goalrl.training.loading import load_config
     from goalrl.training.loop import Result, resume, train
     from goalrl.training.policy_file import load_policy
     from goalrl.training.report import Report
     from goalrl.training.run import Progress
+    from goalrl.training.sweep_plan import SweepRun
+    from goalrl.training.sweeping import sweep
 
 __all__ = [
     "Actor",
@@ -37,11 +42,16 @@ __all__ = [
     "Report",
     "Result",
     "Stopped",
+    "SweepRun",
     "TrainingError",
+    "compare",
     "evaluate",
+    "export",
     "load_config",
     "load_policy",
+    "plot",
     "resume",
+    "sweep",
     "train",
 ]
 
@@ -61,11 +71,16 @@ _MODULES = {
     "Report": "training.report",
     "Result": "training.loop",
     "Stopped": "core.errors",
+    "SweepRun": "training.sweep_plan",
     "TrainingError": "core.errors",
-    "evaluate": "training.evaluation",
+    "compare": "analysis.comparison",
+    "evaluate": "training.assessing",
+    "export": "training.exporting",
     "load_config": "training.loading",
     "load_policy": "training.policy_file",
+    "plot": "analysis.plotting",
     "resume": "training.loop",
+    "sweep": "training.sweeping",
     "train": "training.loop",
 }
 

@@ -35,6 +35,14 @@ def sliders_run(tmp_path_factory):
     return goalrl.train(small_config("toys:Sliders-v0"), tmp_path_factory.mktemp("sliders"))
 
 
+@pytest.fixture(scope="session")
+def bits_run(tmp_path_factory):
+    """Renders, and has barely begun to learn."""
+    config = small_config("bit-flip", {"env.kwargs.bits": 2, "train.steps": 1})
+    with pytest.warns(UserWarning, match="made no update"):
+        return goalrl.train(config, tmp_path_factory.mktemp("bits"))
+
+
 @pytest.fixture
 def goalrl_command(monkeypatch, capsys, tmp_path):
     """Runs the command in this process and in an empty folder. Gives code, stdout and stderr."""

@@ -4,13 +4,16 @@ from importlib import import_module
 from typing import get_args
 
 import pytest
+from PIL import Image
+from typer.main import get_command
 
 import goalrl
+from goalrl.cli.main import app
 from goalrl.core.settings import Settings
 from goalrl.learners.registry import LEARNERS
-from helpers import ROOT, metric_rows, small_config
+from helpers import GOALRL, ROOT, metric_rows, run, run_python, small_config
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def examples(language):
@@ -40,18 +43,77 @@ def test_python_examples_run(tmp_path, monkeypatch, code):
     assert any(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("commands", examples("console"))
+def commands_in(block):
+    return [
+        shlex.split(line.removeprefix("$ goalrl"))
+        for line in block.replace("\\\n", "").splitlines()
+    ]
+
+
+@pytest.mark.parametrize("commands", [one for one in examples("console") if one.id != "tutorial"])
 def test_commands_with_the_examples_modules_run_and_learn(goalrl_command, tmp_path, commands):
     for name in filter(None, MODULES):
         (tmp_path / name).write_text(MODULES[name])
-    for line in commands.replace("\\\n", "").splitlines():
-        code, _, errors = goalrl_command(*shlex.split(line.removeprefix("$ goalrl")))
+    for words in commands_in(commands):
+        code, _, errors = goalrl_command(*words)
         assert code == 0, errors
     (folder,) = (tmp_path / "runs").iterdir()
     last = metric_rows(folder)[-1]
     assert last["updates"] > 0
     if "Cart" in commands:
         assert last["eval/success_rate"] >= 0.9
+
+
+def test_the_tutorial_ends_in_a_figure_and_a_policy_that_needs_no_torch(goalrl_command, tmp_path):
+    smaller = {
+        "train": ["--steps=1000", "--set=eval.episodes=1"],
+        "eval": ["--episodes=1"],
+        "sweep": ["--seeds=0", "--steps=220", "--set=eval.episodes=1"],
+    }
+    blocks = (one.values[0] for one in examples("console") if one.id == "tutorial")
+    for words in commands_in("".join(blocks)):
+        # A process keeps its first way of rendering, and other tests choose others.
+        if "--video" in words:
+            done = run(GOALRL, *words, "--episodes=1", "--video-episodes=1", cwd=tmp_path)
+            assert (done.returncode, done.stderr) == (0, "")
+            continue
+        code, _, errors = goalrl_command(*words, *smaller.get(words[0], []))
+        assert code == 0, errors
+    with Image.open(tmp_path / "reach.gif") as video, Image.open(tmp_path / "reach.png") as figure:
+        assert (video.width, video.n_frames > 5, figure.width) == (240, True, 900)
+    without = "import sys; sys.modules.update(torch=None, goalrl=None)\n"
+    done = run_python(without + MODULES["drive.py"], cwd=tmp_path)
+    assert done.stdout == "success: True\n", done.stderr
+
+
+def test_every_command_and_flag_is_documented():
+    def names(command):
+        yield from (option for parameter in command.params for option in parameter.opts)
+        for name, inner in getattr(command, "commands", {}).items():
+            yield from (name, *names(inner))
+
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    found = set(names(get_command(app)))
+    assert {"sweep", "--failures-only"} <= found
+    flags = {name for name in found if name.startswith("--")}
+    assert {flag for flag in flags if not re.search(rf"{flag}\b(?!-)", text)} == set()
+    listed = (ROOT / "docs" / "commands.md").read_text()
+    assert all(f"goalrl {name}" in listed for name in get_command(app).commands)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    links = re.findall(
+        r'(?:\]\(|src=")(?!https)([^)"#]*)#?([^)"]*)', page.read_text(encoding="utf-8")
+    )
+    for name, anchor in links:
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings
+            ]
 
 
 @pytest.mark.parametrize("text", examples("toml"))

@@ -1,10 +1,11 @@
-"""`goalrl eval`."""
+"""`goalrl eval` and `goalrl export`, which take a trained policy."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 import goalrl
 from goalrl.cli import options
@@ -12,14 +13,32 @@ from goalrl.cli.output import describe_report
 
 
 def evaluate(
-    run: Annotated[Path, Argument(help="A run folder, or a policy file.")],
+    run: options.Run,
     episodes: Annotated[int, Option(min=1, help="Episodes for each task.")] = 100,
     seed: Annotated[int, Option(min=0, help="Chooses the episodes; training sees none.")] = 0,
     env: Annotated[
         str | None, Option(metavar="ID", help="Another environment with the same spaces.")
     ] = None,
     task: Annotated[str | None, Option(metavar="NAME", help="Only this task.")] = None,
-    best: Annotated[bool, Option("--best", help="The best policy, not the latest.")] = False,
+    best: options.Best = False,
+    floor: Annotated[bool, Option("--floor", help="Also what doing nothing scores.")] = False,
+    observation_noise: Annotated[
+        float, Option(metavar="X", help="A deviation, in the environment's units.")
+    ] = 0,
+    action_noise: Annotated[
+        float, Option(metavar="X", help="A deviation in [-1, 1], or a share of uniform actions.")
+    ] = 0,
+    action_delay: Annotated[int, Option(metavar="STEPS", help="Actions act so much later.")] = 0,
+    csv: Annotated[Path | None, Option(metavar="FILE", help="A row for each episode.")] = None,
+    video: Annotated[Path | None, Option(metavar="FILE", help="An .mp4 or .gif file.")] = None,
+    video_episodes: Annotated[int, Option(min=1, help="So many of each task are filmed.")] = 5,
+    frame_width: Annotated[
+        int | None, Option(metavar="PIXELS", help="Scale the video and the window.")
+    ] = None,
+    live: Annotated[bool, Option("--live", help="Show the episodes in a window.")] = False,
+    failures_only: Annotated[
+        bool, Option("--failures-only", help="Film or show only the episodes that fail.")
+    ] = False,
     as_json: options.AsJson = False,
     trust_code: options.TrustCode = False,
 ) -> None:
@@ -27,5 +46,31 @@ def evaluate(
     from goalrl.training.policy_file import read_policy
 
     policy = read_policy(run, best, trust_code, env)
-    report = goalrl.evaluate(policy, env, episodes=episodes, seed=seed, task=task)
-    print(json.dumps(report.to_dict()) if as_json else describe_report(report))
+    evaluation = partial(goalrl.evaluate, policy, env, episodes=episodes, seed=seed, task=task)
+    report = evaluation(
+        observation_noise=observation_noise,
+        action_noise=action_noise,
+        action_delay=action_delay,
+        csv=csv,
+        video=video,
+        video_episodes=video_episodes,
+        frame_width=frame_width,
+        live=live,
+        failures_only=failures_only,
+    )
+    figures, text = report.to_dict(), describe_report(report)
+    if floor:
+        idle = evaluation(do_nothing=True)
+        figures["floor"], text = idle.to_dict(), f"{text}\ndoing nothing: {describe_report(idle)}"
+    print(json.dumps(figures) if as_json else text)
+
+
+def export(
+    run: options.Run,
+    out: Annotated[Path, Option(metavar="FILE", help="An .onnx file.")],
+    best: options.Best = False,
+    trust_code: options.TrustCode = False,
+) -> None:
+    """Write a policy as one ONNX file, and check it through onnxruntime."""
+    difference = goalrl.export(goalrl.load_policy(run, best=best, trust_code=trust_code), out)
+    print(f"saved {out}; its actions differ from the policy's by at most {difference:.2g}")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import typer
 
-from goalrl.cli import check, demos, evaluate, recipes, train
+from goalrl.cli import analyze, check, demos, evaluate, recipes, sweep, train
 from goalrl.core.errors import InputError, Stopped, TrainingError
 from goalrl.parallel.communicator import SharedInputError
 from goalrl.parallel.launcher import launched_as
@@ -27,6 +27,10 @@ app.command("expert", help="Train a demonstrator up to a threshold, by default w
 )
 app.command("resume")(train.resume)
 app.command("eval")(evaluate.evaluate)
+app.command("export")(evaluate.export)
+app.command("sweep")(sweep.sweep)
+app.command("plot")(analyze.plot)
+app.command("compare")(analyze.compare)
 app.command("check-env")(check.check_env)
 app.command("doctor")(check.doctor)
 app.command("recipes")(recipes.recipes)
@@ -51,7 +55,8 @@ def main() -> None:
         sys.exit(2)
     except Stopped as stop:
         if launched_as()[0] == 0:
-            saved = f"stopped and saved at step {stop.env_steps:,}"
+            step = f" at step {stop.env_steps:,}" * (sys.argv[1] != "sweep")
+            saved = f"stopped and saved{step}"
             print(f"{saved}. To go on{_how_to_go_on(stop.folder)}", file=sys.stderr)
         raise
     except TrainingError as error:
@@ -62,7 +67,7 @@ def _how_to_go_on(folder: Path) -> str:
     """The user's own command keeps their ranks, and the modules that they trust."""
     words = ["goalrl", *sys.argv[1:]]
     flags = {word.partition("=")[0] for word in words}
-    if words[1] != "resume":
+    if words[1] in ("train", "expert"):
         words += ["--out", str(folder)] * ("--out" not in flags)
         words += ["--resume"] * ("--resume" not in flags)
     launcher = ", under the same launcher" * (launched_as()[1] > 1 and "--workers" not in flags)

@@ -26,16 +26,45 @@ Demos = Annotated[
     str | None,
     Option(metavar="DATASET", help="Learn from a Minari dataset (id or folder) or an .npz file."),
 ]
+Init = Annotated[
+    str | None, Option(metavar="DIR", help="Fine-tune this run's policy, or a policy file.")
+]
 Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Set a config key, such as env.kwargs.links=3."),
 ]
 DryRun = Annotated[bool, Option("--dry-run", help="Check and print the whole config, and stop.")]
 Resume = Annotated[bool, Option("--resume", help="Start, or go on if --out holds this run.")]
+Run = Annotated[Path, Argument(help="A run folder, or a policy file.")]
+Best = Annotated[bool, Option("--best", help="The best policy, not the latest.")]
 TrustCode = Annotated[
     bool, Option("--trust-code", help="Import the Python modules that the run names.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+
+def overrides(
+    settings: list[str] | None,
+    seed: int | None,
+    steps: int | None,
+    until_success: float | None,
+    until_return: float | None,
+    device: str | None,
+    demos: str | None,
+    init: str | None,
+) -> dict[str, Any]:
+    """Flags win over `--set`."""
+    flags = {
+        "train.seed": seed,
+        "train.steps": steps,
+        "train.until_success": until_success,
+        "train.until_return": until_return,
+        "train.device": device,
+        "demos.dataset": demos,
+        "init.run": init,
+    }
+    given = {key: value for key, value in flags.items() if value is not None}
+    return dict(map(parse_setting, settings or [])) | given
 
 
 def parse_setting(setting: str) -> tuple[str, Any]:

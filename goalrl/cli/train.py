@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,6 +13,7 @@ import goalrl
 from goalrl.cli import options
 from goalrl.cli.output import describe_report, progress_display
 from goalrl.core.errors import InputError, TrainingError
+from goalrl.core.extras import require_extra
 from goalrl.parallel.communicator import connect, sharing_input_errors
 from goalrl.parallel.launcher import forget_launcher, launch, launched_as
 
@@ -33,24 +33,16 @@ def training_command(*, expert: bool) -> Callable[..., None]:
         workers: options.Workers = None,
         device: options.Device = None,
         demos: options.Demos = None,
+        init: options.Init = None,
         settings: options.Settings = None,
         dry_run: options.DryRun = False,
         resume: options.Resume = False,
     ) -> None:
-        overrides = dict(map(options.parse_setting, settings or []))
-        flags = {
-            "train.seed": seed,
-            "train.steps": steps,
-            "train.until_success": until_success,
-            "train.until_return": until_return,
-            "train.device": device,
-            "demos.dataset": demos,
-        }
-        overrides.update({key: value for key, value in flags.items() if value is not None})
-        if expert and find_spec("matplotlib") is None:
-            raise InputError(
-                "an expert's plot needs Matplotlib. Run pip install \".[plot]\" in goalrl's folder."
-            )
+        overrides = options.overrides(
+            settings, seed, steps, until_success, until_return, device, demos, init
+        )
+        if expert:
+            require_extra("plot", "an expert's plot")
         ranks = _start_ranks(workers, dry_run)
 
         communicator = connect()

@@ -20,6 +20,7 @@ class Stream(IntEnum):
     EXPLORATION = 7
     DEMONSTRATIONS = 8
     TUTOR = 9
+    DISTURBANCE = 10
 
 
 # Four disjoint ranges of this size fit the 32-bit signed seeds that some simulators need.

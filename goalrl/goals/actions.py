@@ -1,5 +1,6 @@
 """Between the learner's actions and the environment's."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -46,3 +47,23 @@ class ActionScale:
         if self.discrete:
             return random.integers(self.size, size=count)
         return random.uniform(-1, 1, (count, self.size)).astype(np.float32)
+
+    def idle(self, discrete_choice: int) -> Array:
+        """Doing nothing: zero in the environment's units, or the nearest bound."""
+        if self.discrete:
+            return np.array(discrete_choice)
+        nothing: Array = self.from_environment(np.zeros((1, self.size)))[0]
+        return nothing
+
+    def check_noise(self, noise: float) -> None:
+        if not 0 <= noise <= (1 if self.discrete else sys.float_info.max):
+            raise InputError(
+                f"the noise cannot be {noise}. It is a deviation or, with discrete actions, "
+                "a share between 0 and 1."
+            )
+
+    def noisy(self, action: Array, noise: float, random: np.random.Generator) -> Array:
+        """`noise` is a deviation, or the share of uniform discrete actions."""
+        if not self.discrete:
+            return action + random.normal(0, noise, self.size)
+        return self.uniform(random, 1)[0] if random.random() < noise else action

@@ -36,6 +36,9 @@ class EnvConfig(Settings):
         names = [wrapper.name for wrapper in self.wrappers] + ([] if self.factory else [self.id])
         return {module_of(name) for name in names} - KNOWN_MODULES
 
+    def rendering(self) -> "EnvConfig":
+        return self.model_copy(update={"kwargs": self.kwargs | {"render_mode": "rgb_array"}})
+
     def given_factory(self) -> Factory:
         if self._factory is None:
             raise InputError(

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from goalrl.core.data import Array, Image
+from goalrl.core.errors import InputError
 
 _SHORTEST_SIDE = 5
 
@@ -27,13 +28,24 @@ def image_of(space: spaces.Space[Any]) -> Image | None:
     return image if min(image.sides) >= _SHORTEST_SIDE else None
 
 
+def as_image(value: Any, space: spaces.Space[Any]) -> Array:
+    """Floats from 0 to 1 would turn black, and another layout into nonsense."""
+    image = np.asarray(value)
+    if image.shape != space.shape or image.dtype.kind not in "iu":
+        raise InputError(
+            f"an image must be whole numbers up to 255 in the shape {space.shape}, not "
+            f"{image.dtype} in {image.shape}."
+        )
+    return image.astype(np.uint8, copy=False)
+
+
 class Splitter:
     """Reads a nested observation as one vector of numbers and one of pixels."""
 
     def __init__(self, space: spaces.Space[Any]) -> None:
-        leaves = [(path, leaf, image_of(leaf)) for path, leaf in _leaves(space, ())]
+        self.leaves = leaves = [(path, leaf, image_of(leaf)) for path, leaf in _leaves(space, ())]
         self._numbers = [(path, leaf) for path, leaf, image in leaves if image is None]
-        self._pictured = [path for path, _, image in leaves if image is not None]
+        self._pictured = [(path, leaf) for path, leaf, image in leaves if image is not None]
         self.images = [image for *_, image in leaves if image is not None]
         self.size = sum(spaces.flatdim(leaf) for _, leaf in self._numbers)
 
@@ -44,7 +56,7 @@ class Splitter:
         return np.concatenate(pieces or [[]], dtype=np.float32)
 
     def pixels(self, observation: Any) -> Array | None:
-        pieces = [np.asarray(_at(observation, path), np.uint8).ravel() for path in self._pictured]
+        pieces = [as_image(_at(observation, path), leaf).ravel() for path, leaf in self._pictured]
         return np.concatenate(pieces) if pieces else None
 
 

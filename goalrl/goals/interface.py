@@ -10,7 +10,7 @@ from goalrl.core.data import Image, State
 from goalrl.core.errors import InputError
 from goalrl.goals.actions import ActionScale
 from goalrl.goals.declarations import PartConfig, TaskConfig
-from goalrl.goals.images import Splitter, image_of
+from goalrl.goals.images import Splitter, as_image, image_of
 from goalrl.goals.spaces import build_space, describe_space
 from goalrl.goals.tasks import TaskSet
 
@@ -53,18 +53,20 @@ class Interface:
             self.goal_image = image_of(self.goal_space)
         if self.goal_image is not None and parts:
             raise InputError(f"the goal is an image, so it has no parts, such as {min(parts)!r}.")
-        self._splitter = Splitter(state_space)
-        self.observation_size = self._splitter.size
+        self.splitter = Splitter(state_space)
+        self.observation_size = self.splitter.size
         """Without its images."""
-        self.images = self._splitter.images
+        self.images = self.splitter.images
         self.tasks = TaskSet(parts, tasks, self.observation_size, self.environment_goal_size)
 
     def read(self, observation: Any) -> State:
         """Flat copies of an observation and its goals. Observed entries get their present value."""
-        flat, images = self._splitter.numbers(observation), self._splitter.pixels(observation)
+        flat, images = self.splitter.numbers(observation), self.splitter.pixels(observation)
         observed = flat[self.tasks.observed]
         if self.goal_space is None:
             return State(flat, observed, observed.copy(), images)
+        for key in GOAL_KEYS if self.goal_image is not None else ():
+            as_image(observation[key], self.goal_space)
         achieved, desired = (
             np.array(observation[key], self.goal_space.dtype).ravel() for key in GOAL_KEYS
         )

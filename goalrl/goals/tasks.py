@@ -42,6 +42,12 @@ class TaskSet:
             self._entries_of(task.parts) if task.parts else list(range(environment_goal_size))
             for task in self.configs
         ]
+        self.toward = {
+            index: self._entries_of(task.toward)
+            for index, task in enumerate(self.configs)
+            if task.toward is not None
+        }
+        """For tasks whose goal is the present value of other entries, those entries."""
         self.masks = np.zeros((len(tasks), self.goal_size), bool)
         for mask, entries in zip(self.masks, self.entries, strict=True):
             mask[entries] = True
@@ -64,10 +70,9 @@ class TaskSet:
 
     def task_goals(self, achieved: Array, desired: Array, tasks: Array) -> Array:
         goals = desired.copy()
-        for task, config in enumerate(self.configs):
-            if config.toward is not None:
-                rows = np.flatnonzero(tasks == task)[:, None]
-                goals[rows, self.entries[task]] = achieved[rows, self._entries_of(config.toward)]
+        for task, sources in self.toward.items():
+            rows = np.flatnonzero(tasks == task)[:, None]
+            goals[rows, self.entries[task]] = achieved[rows, sources]
         return goals
 
     def within(

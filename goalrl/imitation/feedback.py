@@ -15,6 +15,7 @@ from goalrl_envs.playroom import OBJECTS, as_text
 from goalrl_envs.tutor import work_left
 
 _HELP = "Press + for good and - for bad. Ctrl-C saves and stops."
+_LAST_FRAME_STEPS = 4
 
 
 class FeedbackConfig(Settings):
@@ -35,7 +36,7 @@ class Feedback:
     def labelled(self, recording: Recording) -> Episode | None:
         """If the tutor speaks after this step, the steps that it means, with its word as reward."""
         steps = recording.finish(self._config.window)
-        word = self._script(steps) if self._keyboard is None else self._ask(steps)
+        word = self._script(steps) if self._keyboard is None else self._ask(steps, recording.ended)
         if not word:
             return None
         # Replay adds the goal's own reward to the extra one.
@@ -57,10 +58,12 @@ class Feedback:
         before, after = (work_left(steps.observations[row], task) for row in (0, -1))
         return 1 if after < before else -1
 
-    def _ask(self, steps: Episode) -> int:
+    def _ask(self, steps: Episode, ended: bool) -> int:
         assert self._keyboard is not None
         room = as_text(steps.observations[-1], self._names[steps.task])
         screen = f"{room}\n{_HELP}{self._last_word}"
-        word = self._keyboard.ask(screen, self._config.step_seconds)
+        # A word that comes too late would go to the next episode.
+        seconds = self._config.step_seconds * (_LAST_FRAME_STEPS if ended else 1)
+        word = self._keyboard.ask(screen, seconds)
         self._last_word = f"\nYou said {'+' if word > 0 else '-'}" if word else "\n"
         return word

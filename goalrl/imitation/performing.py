@@ -52,11 +52,7 @@ def with_noise(act: Act, actions: ActionScale, noise: float, random: np.random.G
 
     def noisy(observation: Any) -> Any:
         action = actions.from_environment(np.array([act(observation)]))[0]
-        if not actions.discrete:
-            action = action + random.normal(0, noise, actions.size)
-        elif random.random() < noise:
-            action = actions.uniform(random, 1)[0]
-        return actions.to_environment(action)
+        return actions.to_environment(actions.noisy(action, noise, random))
 
     return noisy if noise else act
 

@@ -31,6 +31,8 @@ class ActorCriticConfig(ValuesConfig, LearnerConfig):
             raise ValueError(
                 'critic = "decomposed" and critic_groups, such as [[0, 1], [2, 3]], go together.'
             )
+        if self.target_critics > max(self.critics, 2):
+            raise ValueError("target_critics cannot be more than critics.")
         if self.critic == "metric-residual" and self.make_values().size > 1:
             raise ValueError('critic = "metric-residual" gives one distance, so atoms must be 1.')
         return self

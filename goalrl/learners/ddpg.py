@@ -25,14 +25,14 @@ class DDPGConfig(DistributionConfig, ActorCriticConfig):
 
 class TD3Config(DDPGConfig):
     name: str = "td3"
-    critics: Annotated[int, Field(gt=0, le=100)] = 2
+    critics: Annotated[int, Field(ge=2, le=100)] = 2
     actor_interval: PositiveInt = 2
     target_noise: NonNegativeFloat = 0.2
 
 
 class D4PGConfig(DDPGConfig):
     name: str = "d4pg"
-    atoms: Annotated[int, Field(gt=0, le=1001)] = 51
+    atoms: Annotated[int, Field(ge=2, le=1001)] = 51
 
 
 class DDPG(ActorCritic[DDPGConfig]):

@@ -47,7 +47,7 @@ class QActor(ValueActor):
 
     def arrange(self, flat: Tensor) -> Tensor:
         """A network's outputs as [rows, actions, size]."""
-        outputs = flat.view(len(flat), -1, self.values.size)
+        outputs = flat.view(flat.shape[0], -1, self.values.size)
         if not self._dueling:
             return outputs
         return outputs[:, :1] + outputs[:, 1:] - outputs[:, 1:].mean(dim=1, keepdim=True)

@@ -3,6 +3,7 @@
 A *belief* is a value, or a distribution of returns, along the last axis.
 """
 
+import warnings
 from typing import Annotated, NamedTuple, Self
 
 import torch
@@ -12,6 +13,8 @@ from torch.nn import functional
 
 from goalrl.core.settings import Settings
 from goalrl.learners.batch import Batch
+
+Return = Annotated[float, Field(ge=-1e30, le=1e30)]
 
 
 class ValuesConfig(Settings):
@@ -25,7 +28,7 @@ class DistributionConfig(ValuesConfig):
     """For the learners whose critic may be categorical."""
 
     atoms: Annotated[int, Field(gt=0, le=1001)] = 1
-    support: tuple[float, float] | None = None
+    support: tuple[Return, Return] | None = None
 
     @model_validator(mode="after")
     def _check_distribution(self) -> Self:
@@ -117,6 +120,12 @@ class Distribution(Values):
         low, high = value_range
         if self._fixed is None and low < high:
             torch.linspace(low, high, self.size, out=self.support)
+        elif self._fixed and low < high and (self._fixed[0] >= high or self._fixed[1] <= low):
+            warnings.warn(
+                "learner.support lies outside the returns that the learner has seen, which are "
+                "shifted where lingering would pay. Leave it out to have it follow them.",
+                stacklevel=1,
+            )
 
     def belief(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(dim=-1)

@@ -39,12 +39,15 @@ class Encoder(nn.Module):
 
     def forward(self, state: State, tasks: Array) -> Tensor:
         rows = torch.from_numpy(tasks.astype(np.int64, copy=False))
-        values = torch.from_numpy(self._numbers(state))
-        if self._normalizing:
-            values = self.normalizer(values)
-        values *= self._mask_table.index_select(0, rows)
-        pixels = [torch.from_numpy(self._pixels(state)).div_(255)] if self.images else []
-        return torch.cat([*pixels, values, self._task_codes.index_select(0, rows)], dim=1)
+        pixels = torch.from_numpy(self._pixels(state)) if self.images else None
+        return self.features(torch.from_numpy(self._numbers(state)), pixels, rows)
+
+    def features(self, numbers: Tensor, pixels: Tensor | None, tasks: Tensor) -> Tensor:
+        """From float32 rows, which it may change."""
+        values = self.normalizer(numbers) if self._normalizing else numbers
+        values *= self._mask_table.index_select(0, tasks)
+        pictured = [] if pixels is None else [pixels.div_(255)]
+        return torch.cat([*pictured, values, self._task_codes.index_select(0, tasks)], dim=1)
 
     def update(self, state: State, tasks: Array, communicator: Communicator) -> None:
         self.normalizer.update(self._numbers(state), self._masks[tasks], communicator)

@@ -37,6 +37,11 @@ class Target(nn.Module):
     def set_extra_state(self, state: Tensor) -> None:
         self._calls = int(state)
 
+    def catch_up(self) -> None:
+        for copy in self.copies:
+            for parameter, source in zip(copy.parameters(), self._sources, strict=True):
+                parameter.copy_(source)
+
     def follow(self) -> None:
         self._calls += 1
         if self._calls % self._interval == 0:

@@ -27,6 +27,7 @@ class Policy:
         encoder: Encoder,
         actor: Actor,
         history: int = 1,
+        noop_action: int = 0,
     ) -> None:
         self.env_config = env_config
         self.interface = interface
@@ -34,6 +35,7 @@ class Policy:
         self.actor = actor
         self.history = history
         """How many of an episode's last observations it acts on."""
+        self.idle_action = interface.actions.idle(noop_action)
         self._seen: deque[State] = deque(maxlen=history)
         self.untrusted: set[str] = set()
         """Modules that only a stored run vouches for."""

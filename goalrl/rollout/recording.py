@@ -21,7 +21,7 @@ class Recording:
         self.environment = environment
         self.task = task
         self.state = environment.reset(seed, task)
-        self._seed = seed
+        self.seed = seed
         self._spec = spec
         self._states = [self.state]
         self._actions: list[Array] = []
@@ -30,7 +30,7 @@ class Recording:
     def state_dict(self) -> StateDict:
         """A simulator's state cannot be stored, but how it came about can."""
         actions = np.array(self._actions)
-        return {"task": self.task, "seed": self._seed, "actions": actions, "digest": self._digest()}
+        return {"task": self.task, "seed": self.seed, "actions": actions, "digest": self._digest()}
 
     @classmethod
     def rebuilt(cls, environment: Member, spec: TaskSpec, state: StateDict) -> Self | None:
@@ -55,6 +55,10 @@ class Recording:
         goals = self._spec.task_goals(achieved, desired, tasks)
         return bool(self._spec.evaluate(achieved, goals, tasks, {}).success[0])
 
+    @property
+    def ended(self) -> bool:
+        return self._steps[-1].terminated or self._steps[-1].truncated
+
     def seen(self, history: int) -> State:
         return latest(self._states, history)
 
@@ -67,7 +71,7 @@ class Recording:
         self._states.append(step.state)
         self._actions.append(action)
         self._steps.append(step._replace(info=info))
-        return self.finish() if step.terminated or step.truncated else None
+        return self.finish() if self.ended else None
 
     def finish(self, most: int | None = None) -> Episode:
         """The steps so far, or the last `most` of them, as an episode."""

@@ -13,8 +13,15 @@ def read_metrics(path: Path) -> list[dict[str, Any]]:
     rows = []
     for number, line in enumerate(lines, start=1):
         try:
-            rows += [json.loads(line)] if line.strip() else []
+            rows += [_row(line)] if line.strip() else []
         except ValueError as error:
             if line.endswith(b"\n"):
                 raise InputError(f"line {number} of {path} is damaged. Remove it.") from error
     return rows
+
+
+def _row(line: bytes) -> dict[str, Any]:
+    row = json.loads(line)
+    if not (isinstance(row, dict) and {"env_steps", "train_seconds"} <= row.keys()):
+        raise ValueError("not an evaluation")
+    return row

@@ -161,7 +161,7 @@ def build_policy(config: Config, interface: Interface) -> Policy:
     # The caller's own torch stream stays as it was.
     with torch.random.fork_rng(devices=[]):
         actor = learner.make_actor(config.learner, networks)
-    return Policy(config.env, interface, encoder, actor, history)
+    return Policy(config.env, interface, encoder, actor, history, config.exploration.noop_action)
 
 
 def build_learner(

@@ -1,5 +1,7 @@
 """Refusing options from different tables that make no sense together."""
 
+import warnings
+
 from goalrl.core.errors import InputError
 from goalrl.goals.environment import GoalEnvironment
 from goalrl.goals.interface import Interface
@@ -8,6 +10,11 @@ from goalrl.learners.actor_critic import ActorCriticConfig
 from goalrl.learners.registry import find_learner
 from goalrl.training.config import Config
 from goalrl_envs.playroom import Playroom
+
+_OF_PRIORITIES = ("priority_exponent", "importance_exponent", "importance_updates")
+_OF_SCHEDULES = ("schedule_updates", "schedule_end")
+_OF_NETWORKS = ("hidden_sizes", "learning_rate", "schedule_warmup")
+_OF_TARGETS = ("target_critics",)
 
 
 def check_combinations(config: Config, environment: GoalEnvironment) -> None:
@@ -22,7 +29,35 @@ def check_combinations(config: Config, environment: GoalEnvironment) -> None:
     if learner.takes_feedback:
         _check_feedback(config, environment)
     elif config.feedback != FeedbackConfig():
-        raise InputError(f"{name} takes no feedback. Set learner.name to tamer, or leave it out.")
+        raise InputError(
+            f"{name} takes no feedback, and the recipe or config has a feedback table. Set "
+            "learner.name to tamer, or train one without."
+        )
+    _warn_of_idle_keys(config)
+
+
+def _warn_of_idle_keys(config: Config) -> None:
+    """Not refused, so that a sweep can switch an option off and leave its settings."""
+    learner, name = config.learner, config.learner.name
+    idle = [
+        (not config.replay.prioritized, "without replay.prioritized", "replay", _OF_PRIORITIES),
+        (learner.schedule == "constant", "with a constant schedule", "learner", _OF_SCHEDULES),
+        (name == "tabular", "in a table", "learner", _OF_NETWORKS),
+        (name in ("tabular", "tamer"), f"in {name}", "learner", ("target_rate", "target_interval")),
+        (getattr(learner, "value_network", False), "with a value network", "learner", _OF_TARGETS),
+        (getattr(learner, "critics", 1) == 1, "with one critic", "learner", _OF_TARGETS),
+        (
+            not getattr(learner, "learn_temperature", True),
+            "at a fixed temperature",
+            "learner",
+            ("entropy_share",),
+        ),
+    ]
+    for applies, reason, table_name, keys in idle:
+        table = getattr(config, table_name)
+        for key, field in type(table).model_fields.items() if applies else ():
+            if key in keys and getattr(table, key) != field.default:
+                warnings.warn(f"{table_name}.{key} does nothing {reason}.", stacklevel=1)
 
 
 def _check_noops(config: Config, interface: Interface) -> None:
@@ -50,6 +85,7 @@ def _check_feedback(config: Config, environment: GoalEnvironment) -> None:
     # A label is the worth of one step, toward the goal that the tutor saw.
     required = {
         "learner.discount": (config.learner.discount, 0),
+        "replay.history": (replay.history, 1),
         "replay.n_step": (replay.n_step, 1),
         "replay.absorbing_endings": (replay.absorbing_endings, False),
         **{f"replay.relabel.{source}": (share, 0) for source, share in replay.relabel},

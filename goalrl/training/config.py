@@ -48,6 +48,11 @@ class EvalConfig(Settings):
     tasks: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
 
 
+class InitConfig(Settings):
+    run: str | None = None
+    hold_updates: NonNegativeInt = 500
+
+
 class Config(Settings):
     """Get one from `load_config`, which also fills in the defaults that suit the environment."""
 
@@ -63,6 +68,7 @@ class Config(Settings):
     self_imitation: SelfImitationConfig = SelfImitationConfig()
     tutor: TutorConfig = TutorConfig()
     feedback: FeedbackConfig = FeedbackConfig()
+    init: InitConfig = InitConfig()
     train: TrainConfig = TrainConfig()
     eval: EvalConfig = EvalConfig()
 

@@ -1,6 +1,5 @@
 """Recording a dataset from a scripted expert or a trained policy."""
 
-import math
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -48,18 +47,11 @@ class Recorder:
     def __init__(self, config: EnvConfig, policy: Policy | None, plan: Plan, out: str) -> None:
         self.kept = self.attempts = 0
         self._plan = plan
-        if plan.frames:
-            config = config.model_copy(
-                update={"kwargs": config.kwargs | {"render_mode": "rgb_array"}}
-            )
+        config = config.rendering() if plan.frames else config
         self._environment = environment = make_gymnasium(config, training=False)
         self._random = random_stream(plan.seed, Stream.DEMONSTRATIONS)
         actions = ActionScale(environment.action_space)
-        if not 0 <= plan.noise <= (1 if actions.discrete else math.inf) or math.isinf(plan.noise):
-            raise InputError(
-                f"the noise cannot be {plan.noise}. It is a deviation or, with discrete actions, "
-                "a share between 0 and 1."
-            )
+        actions.check_noise(plan.noise)
         self._policy = policy
         if policy is not None:
             check_spaces(policy, environment, config.id)

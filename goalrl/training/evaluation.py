@@ -2,59 +2,31 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from goalrl.core.data import Episode
 from goalrl.core.errors import InputError
-from goalrl.core.importing import refuse_untrusted
 from goalrl.core.protocols import Communicator
 from goalrl.core.seeding import Stream, episode_seed, random_stream
-from goalrl.goals.config import EnvConfig, Factory
+from goalrl.goals.config import EnvConfig
 from goalrl.goals.environment import GoalEnvironment
 from goalrl.goals.making import make_gymnasium
 from goalrl.goals.pool import Pool
 from goalrl.goals.stability import UnstableError
 from goalrl.parallel.communicator import SingleProcess
+from goalrl.rollout.disturbance import UNDISTURBED, Conditions, Disturbance
 from goalrl.rollout.policy import Policy, stack_states
 from goalrl.rollout.recording import Recording
-from goalrl.training.config import MOST_EPISODES
 from goalrl.training.report import Report, Score, summarize
-from goalrl.training.versions import warn_of_other_versions
 
 # Enough to spread the cost of a policy call, few enough for heavy simulators.
 _MOST_ENVIRONMENTS = 5
 
-
-def evaluate(
-    policy: Policy,
-    env: str | Factory | None = None,
-    *,
-    episodes: int = 100,
-    seed: int = 0,
-    task: str | None = None,
-    trust_code: bool = False,
-) -> Report:
-    """Run `episodes` episodes of each task, from seeds that no training run ever sees.
-
-    `env` is an id or a factory with the same spaces, by default the one that the policy learned on.
-    """
-    if not isinstance(policy, Policy):
-        raise InputError("evaluate takes a policy from load_policy.")
-    if not 1 <= episodes <= MOST_EPISODES or seed < 0:
-        raise InputError(
-            f"episodes must be from 1 to {MOST_EPISODES:,} and seed at least 0, "
-            f"not {episodes}, {seed}."
-        )
-    config = policy.env_config if env is None else policy.env_config.with_source(env)
-    if not trust_code:
-        refuse_untrusted(config.modules & policy.untrusted, env)
-    warn_of_other_versions(policy.versions)
-    seeds = evaluation_seeds(seed, Stream.FINAL_EPISODES, episodes)
-    with closing(Evaluator(policy, config)) as evaluator:
-        return evaluator.run(policy.tasks if task is None else [task], seeds)
+Watcher = Callable[[str, int, Episode | None], None]
+"""Told each episode's task and seed as it ends. None stands for a dropped one."""
 
 
 def evaluation_seeds(seed: int, stream: Stream, count: int) -> list[int]:
@@ -63,17 +35,20 @@ def evaluation_seeds(seed: int, stream: Stream, count: int) -> list[int]:
 
 
 class Evaluator:
-    """Has its own environments and draws no random numbers, so it leaves training as it was."""
+    """Has its own environments and random numbers, so it leaves training as it was."""
 
-    def __init__(self, policy: Policy, config: EnvConfig) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        config: EnvConfig,
+        conditions: Conditions = UNDISTURBED,
+        watcher: Watcher | None = None,
+    ) -> None:
+        self._conditions = conditions
+        self._watcher = watcher
         self._policy = policy
         self._config = config
-        stock, learned = make_gymnasium(config, training=False), policy.interface
-        check_spaces(policy, stock, config.id)
-        tasks = dict(zip(learned.tasks.names, learned.tasks.configs, strict=True))
-        first = GoalEnvironment(stock, learned.tasks.parts, tasks)
-        _check_same(config.id, "tasks", first.interface.tasks.names, learned.tasks.names)
-        self._pool = Pool(config, first, training=False)
+        self._pool = Pool(config, stock_environment(policy, config), training=False)
 
     def run(self, tasks: Sequence[str], seeds: list[int]) -> Report:
         """One episode per task and seed."""
@@ -120,25 +95,41 @@ class Evaluator:
         self, task: int, seeds: list[int], stopped: Callable[[], bool]
     ) -> list[Score | None]:
         waiting, idle = seeds[::-1], list(self._pool.grow(min(len(seeds), _MOST_ENVIRONMENTS)))
-        running: list[Recording] = []
+        running: dict[Recording, Disturbance] = {}
         scores: list[Score | None] = []
         while (waiting or running) and not stopped():
             while waiting and idle:
-                running.append(Recording(idle.pop(), self._pool.spec, task, waiting.pop()))
-            states = stack_states([recording.seen(self._policy.history) for recording in running])
-            actions = self._policy.act(states, np.full(len(running), task))
-            for recording, action in zip(running, actions, strict=True):
+                recording = Recording(idle.pop(), self._pool.spec, task, waiting.pop())
+                running[recording] = Disturbance(self._conditions, self._policy, recording.seed)
+            states = [between.sensed(recording.state) for recording, between in running.items()]
+            chosen = self._policy.act(stack_states(states), np.full(len(running), task))
+            actions = dict(
+                zip(running, map(Disturbance.done, running.values(), chosen), strict=True)
+            )
+            for recording, action in actions.items():
                 recording.environment.begin_step(action)
-            for recording, action in zip(list(running), actions, strict=True):
+            for recording, action in actions.items():
                 try:
                     if (episode := recording.step(action)) is None:
                         continue
-                    scores.append(Score.of(episode))
                 except UnstableError:
-                    scores.append(None)
-                running.remove(recording)
+                    episode = None
+                scores.append(None if episode is None else Score.of(episode))
+                if self._watcher is not None:
+                    self._watcher(self._policy.interface.tasks.names[task], recording.seed, episode)
+                del running[recording]
                 idle.append(recording.environment)
         return scores
+
+
+def stock_environment(policy: Policy, config: EnvConfig) -> GoalEnvironment:
+    """Seen through the policy's tasks."""
+    stock, learned = make_gymnasium(config, training=False), policy.interface.tasks
+    check_spaces(policy, stock, config.id)
+    tasks = dict(zip(learned.names, learned.configs, strict=True))
+    environment = GoalEnvironment(stock, learned.parts, tasks)
+    _check_same(config.id, "tasks", environment.interface.tasks.names, learned.names)
+    return environment
 
 
 def check_spaces(policy: Policy, environment: gymnasium.Env[Any, Any], name: str) -> None:

@@ -20,6 +20,7 @@ from goalrl.imitation.datasets import locate
 from goalrl.learners.registry import LEARNERS, find_learner
 from goalrl.parallel.communicator import SingleProcess
 from goalrl.replay.returns import Returns
+from goalrl.storage.tables import read_toml
 from goalrl.training.building import build_imitation, build_learner, build_policy
 from goalrl.training.config import Config
 from goalrl.training.defaults import (
@@ -28,8 +29,9 @@ from goalrl.training.defaults import (
     environment_defaults,
     expert_defaults,
 )
+from goalrl.training.fine_tuning import start_from_policy
 from goalrl.training.fit import check_fit
-from goalrl.training.recipes import read_toml, recipe_files
+from goalrl.training.recipes import recipe_files
 from goalrl.training.sizes import check_memory
 from goalrl.training.validation import Table, merge, validate
 
@@ -70,6 +72,8 @@ def load_config(
             layers.append(DEMONSTRATION_DEFAULTS)
             # In full, so that a run's config.toml finds it again from any folder.
             table = merge(table, {"demos": {"dataset": str(locate(draft.demos.dataset))}})
+        if draft.init.run is not None:
+            table = merge(table, {"init": {"run": str(Path(draft.init.run).resolve())}})
         config = validate(reduce(merge, [*layers, {"learner": {"name": name}}, table]))
         config = config.with_source(factory)
         check_fit(config, environment)
@@ -79,6 +83,8 @@ def load_config(
         spec = environment.make_spec()
         build_imitation(config, environment, spec, Returns(0, absorbing=False), Streams(0, 0))
         policy = build_policy(config, environment.interface)
+        if config.init.run is not None:
+            start_from_policy(config, policy)
         build_learner(config.with_train(device="cpu"), policy, SingleProcess(), torch.Generator())
     return config
 
@@ -132,7 +138,7 @@ def _learner_table(table: Table) -> Table:
 
 
 def _without_other_learner(table: Table, changes: Table) -> Table:
-    """When an override switches the learner, drop the keys that only the old one has."""
+    """When an override switches the learner, drop the old one's own keys and own defaults."""
     learner = _learner_table(table)
     if "name" not in learner or "name" not in _learner_table(changes):
         return table
@@ -140,7 +146,11 @@ def _without_other_learner(table: Table, changes: Table) -> Table:
         find_learner(source["name"]).config_type.model_fields
         for source in (learner, changes["learner"])
     )
-    kept = {key: value for key, value in learner.items() if key in new or key not in old}
+
+    def is_the_old_ones(key: str, value: Any) -> bool:
+        return key in old and (key not in new or new[key].default != old[key].default == value)
+
+    kept = {key: value for key, value in learner.items() if not is_the_old_ones(key, value)}
     return {**table, "learner": kept}
 
 

@@ -20,6 +20,7 @@ from goalrl.storage.checkpoint import POINTER, Checkpoint, remove_other_checkpoi
 from goalrl.training.building import build
 from goalrl.training.config import Config
 from goalrl.training.evaluation import Evaluator
+from goalrl.training.fine_tuning import start_from_policy, start_learner
 from goalrl.training.report import Report
 from goalrl.training.restoring import continuing, restore
 from goalrl.training.run import Progress, Run
@@ -124,6 +125,9 @@ def _prepare(
         if checkpoint is not None:
             restore(trainer, checkpoint, shared, communicator)
             standing.load_state_dict(shared["standing"])
+        elif config.init.run is not None:
+            start_from_policy(config, components.policy)
+            start_learner(config, components.policy, components.learner)
     folder = None
     with sharing_input_errors(communicator):
         if leading:

@@ -2,7 +2,10 @@
 
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import safetensors.torch
@@ -58,6 +61,22 @@ def read_policy(
     run: str | os.PathLike[str], best: bool, trust_code: bool, env: str | None
 ) -> Policy:
     """The user has named `env`, and so vouches for its module."""
+    path = locate_policy(run, best)
+    with reading_policy(path) as (description, weights):
+        if not trust_code:
+            refuse_untrusted(learner_modules(description["config"]), env)
+        config = validate(description["config"])
+        policy = build_policy(config, Interface.from_description(description["interface"]))
+        policy.versions = dict(description["versions"])
+    try:
+        policy.weights.load_state_dict(weights)
+    except RuntimeError as error:
+        raise InputError(f"{path} does not fit the network that it names: {error}") from error
+    policy.untrusted = set() if trust_code else config.env.modules
+    return policy
+
+
+def locate_policy(run: str | os.PathLike[str], best: bool) -> Path:
     path = Path(run)
     if not path.exists():
         raise InputError(f"there is no run folder at {path}. Name the folder that train wrote.")
@@ -67,23 +86,19 @@ def read_policy(
         path = policy_path(path, best=best)
         if not path.exists():
             raise InputError(f"{run} holds no policy. A run saves one at its first evaluation.")
+    return path
+
+
+@contextmanager
+def reading_policy(path: Path) -> Iterator[tuple[dict[str, Any], StateDict]]:
+    """Its description and weights. Whatever the block finds missing in them counts as damage."""
     try:
         with safetensors.safe_open(path, "pt") as file:
             description = json.loads(file.metadata()["goalrl"])
             weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         check_version(path, description["format_version"], FORMAT_VERSION)
-        if not trust_code:
-            refuse_untrusted(learner_modules(description["config"]), env)
-        config = validate(description["config"])
-        policy = build_policy(config, Interface.from_description(description["interface"]))
-        policy.versions = dict(description["versions"])
+        yield description, weights
     except InputError:
         raise
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged, or is not a goalrl policy: {error}") from error
-    try:
-        policy.weights.load_state_dict(weights)
-    except RuntimeError as error:
-        raise InputError(f"{path} does not fit the network that it names: {error}") from error
-    policy.untrusted = set() if trust_code else config.env.modules
-    return policy

@@ -1,13 +1,14 @@
 """From a checkpoint back to a trainer, if the two are the same run."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from goalrl.core.errors import InputError
 from goalrl.core.protocols import Communicator
 from goalrl.core.state import StateDict
 from goalrl.storage.checkpoint import Checkpoint, reading
+from goalrl.storage.tables import dotted
 from goalrl.training.config import Config
 from goalrl.training.trainer import Trainer
 from goalrl.training.validation import validate
@@ -82,17 +83,9 @@ def restore(
 
 
 def _identity(table: Mapping[str, Any]) -> dict[str, Any]:
-    identity = dict(_flat(table))
+    identity = dict(dotted(table))
     # Only whether there was a dataset, since its episodes are in the checkpoint.
     identity["demos.dataset given"] = "demos.dataset" in identity
     identity["env.id"] = "a factory" if identity.get("env.factory") else identity["env.id"]
     identity["env.id"] = identity["env.id"].rpartition(":")[2]
     return {key: value for key, value in identity.items() if key not in FREE_KEYS}
-
-
-def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in table.items():
-        if isinstance(value, Mapping):
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value

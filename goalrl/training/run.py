@@ -97,9 +97,10 @@ class Run:
         steps, evaluated_at = self.trainer.env_steps, self.standing.evaluated_at
         if self.trainer.cloning or steps == evaluated_at:
             return False
-        interval, just_cloned = self.config.eval.interval, steps == 0 and self.trainer.updates > 0
+        interval = self.config.eval.interval
+        head_start = steps == 0 and (self.trainer.updates > 0 or self.config.init.run is not None)
         crossed = steps // interval > max(evaluated_at, 0) // interval
-        return crossed or just_cloned or steps >= self._budget
+        return crossed or head_start or steps >= self._budget
 
     def _evaluate(self, stop: StopRequest) -> Report | None:
         """None if a signal cut it short, and then it is still due on resuming."""

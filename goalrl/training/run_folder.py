@@ -15,18 +15,18 @@ from goalrl.core.state import StateDict
 from goalrl.goals.config import Factory
 from goalrl.goals.interface import Interface
 from goalrl.storage.checkpoint import POINTER
-from goalrl.storage.files import check_version, replace_file, writing_into
+from goalrl.storage.files import replace_file, writing_into
 from goalrl.storage.lock import locked
+from goalrl.storage.runs import FORMAT_VERSION, holds_run, read_description
+from goalrl.storage.tables import read_toml
 from goalrl.training.config import Config
 from goalrl.training.metrics import MetricsWriter, evaluation_metrics
 from goalrl.training.networks import learner_kernels
 from goalrl.training.policy_file import policy_path, save_policy
-from goalrl.training.recipes import read_toml
 from goalrl.training.standing import Standing
 from goalrl.training.validation import learner_modules, merge, validate
 from goalrl.training.versions import package_versions, warn_of_other_versions
 
-FORMAT_VERSION = 1
 _RESULTS = ("metrics.jsonl", "policy-*.safetensors")
 
 
@@ -76,9 +76,9 @@ def stored_config(
     path: Path, changes: dict[str, Any], env: str | Factory | None, trust_code: bool
 ) -> Config:
     """A run's own config, with `changes` to its train table where they are not None."""
-    if not ((path / "run.json").is_file() and (path / "config.toml").is_file()):
+    if not holds_run(path):
         raise InputError(f"{path} holds no run to resume. Name the folder that train wrote.")
-    _read_description(path)
+    read_description(path)
     given = {key: value for key, value in changes.items() if value is not None}
     table = merge(read_toml(path / "config.toml"), {"train": given})
     if not trust_code:
@@ -87,19 +87,6 @@ def stored_config(
     if not trust_code:
         refuse_untrusted({*config.env.modules, module_of(config.curriculum.name)}, env)
     return config
-
-
-def _read_description(folder: Path) -> dict[str, Any]:
-    path = folder / "run.json"
-    try:
-        description: dict[str, Any] = json.loads(path.read_bytes())
-        version = description["format_version"]
-    except (OSError, KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is damaged, or is not goalrl's: {error}") from error
-    check_version(path, version, FORMAT_VERSION)
-    if missing := {"versions", "resumed"} - description.keys():
-        raise InputError(f"{path} is damaged: it lacks {min(missing)!r}.")
-    return description
 
 
 class RunFolder:
@@ -117,7 +104,7 @@ class RunFolder:
         job = {"ranks": ranks, "products": products, "versions": self._versions}
         description: dict[str, Any] = {"format_version": FORMAT_VERSION, **job, "resumed": []}
         if since is not None:
-            description = _read_description(self._path)
+            description = read_description(self._path)
             warn_of_other_versions(description["versions"])
             description["resumed"].append({"env_steps": since, **job})
         with writing_into(self._path):

@@ -74,7 +74,8 @@ class Trainer(Stateful):
         if self.cloning:
             self.clone(min(self.batches.most_at_once, self.cloning_updates - self.updates))
             return
-        for episode, self_evaluation in components.collector.step(self._warming_up):
+        uniform = self._warming_up and self._config.init.run is None
+        for episode, self_evaluation in components.collector.step(uniform):
             components.spec.calibrate(episode)
             if components.feedback is None:
                 components.replay.add(episode)
@@ -103,6 +104,11 @@ class Trainer(Stateful):
     def learn(self, count: int) -> None:
         learner = self.components.learner
         self._update(count, self.batches.mixed, learner.update)
+        init = self._config.init
+        if init.run is not None and self.updates <= self.cloning_updates + init.hold_updates:
+            # Critics that do not know this actor and these data yet would lead it astray.
+            learner.actor.load_state_dict(self.components.policy.actor.state_dict())
+            return
         # A running mean of the actor's weights is steadier than any one of them.
         kept = (1 - 1 / self._config.train.policy_averaging) ** count
         self.components.policy.follow(learner.actor, 1 - kept)

@@ -1,5 +1,6 @@
 import os
 import pty
+import select
 import signal
 import subprocess
 import termios
@@ -11,7 +12,7 @@ import goalrl
 from goalrl.imitation.feedback import Feedback
 from goalrl.storage.checkpoint import Checkpoint
 from goalrl_envs.playroom import as_text
-from helpers import GOALRL, make_trainer, small_config, success_after_training
+from helpers import GOALRL, make_trainer, small_config, success_after_training, trained
 
 SCRIPTED = {
     "feedback.tutor": "scripted",
@@ -25,9 +26,13 @@ SCRIPTED = {
 
 def test_the_tutors_word_teaches_and_its_opposite_does_not(monkeypatch):
     config, script = small_config("playroom-feedback", SCRIPTED), Feedback._script
-    assert success_after_training(config) >= 0.9
+    trainer = trained(short := config.with_train(steps=3000))
+    early = goalrl.evaluate(trainer.components.policy, episodes=20).success_rate
+    while trainer.env_steps < config.train.steps:
+        trainer.step()
+    assert goalrl.evaluate(trainer.components.policy, episodes=50).success_rate >= 0.9
     monkeypatch.setattr(Feedback, "_script", lambda *arguments: -script(*arguments))
-    assert success_after_training(config.with_train(steps=3000)) == 0
+    assert success_after_training(short) == 0 < early
 
 
 def test_a_word_labels_the_last_nine_steps_of_its_episode(monkeypatch):
@@ -59,6 +64,7 @@ def test_keys_pressed_at_a_terminal_become_labels(tmp_path):
     def wait_for(text):
         screen = b""
         while text not in screen:
+            assert select.select([person], [], [], 240)[0], screen
             screen += os.read(person, 4096)
 
     with subprocess.Popen(command, stdin=terminal, stdout=terminal, stderr=terminal) as job:

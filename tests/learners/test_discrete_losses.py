@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from helpers import small_config, trained
 from losses import (
     ACTIONS,
     FEATURES,
@@ -124,3 +125,13 @@ def test_tamer_regresses_on_the_labels_alone():
     own = linear(learner.actor.network, batch.features)[range(ROWS), batch.actions]
     expected = np.mean((own - batch.rewards.numpy()) ** 2)
     assert learner.update(batch)["critic_loss"].item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_noisy_dqn_explores_by_its_noise_and_learns_how_much():
+    trainer = trained(small_config("toys:Counter-v0", {"learner.noisy": True, "train.steps": 100}))
+    learner, (batch,) = trainer.components.learner, trainer.batches.mixed(1)
+    choices = {int(learner.actor.sample(batch.features[:1], learner.generator)) for _ in range(50)}
+    assert len(choices) > 1
+    before = learner.actor.network.deviations.clone()
+    learner.update(batch)
+    assert not torch.equal(learner.actor.network.deviations, before)

@@ -42,6 +42,9 @@ def test_hindsight_n_step_priorities_demonstrations_resume_and_two_ranks(togethe
         ({"learner.name": "d4pg", "learner.support": [0, -5]}, "support needs"),
         ({"learner.name": "d4pg", "learner.critic": "metric-residual"}, "atoms must be 1"),
         ({"learner.name": "sac", "learner.critic": "metric-residual"}, "entropy_in_target"),
+        ({"learner.name": "d4pg", "learner.atoms": 1}, "learner.atoms = 1"),
+        ({"learner.name": "td3", "learner.critics": 1}, "learner.critics = 1"),
+        ({"learner.name": "td3", "learner.target_critics": 7}, "more than critics"),
         ({"learner.critic": "decomposed"}, "critic_groups"),
         ({"learner.critic": "decomposed", "learner.critic_groups": [[2]]}, "index 2.*2 entries"),
         ({"learner.layer_norm": True, "learner.network": "plugins:network"}, "layer_norm"),
@@ -70,6 +73,7 @@ def test_what_makes_no_sense_is_refused_by_name(settings, cause):
     [
         ("playroom-feedback", {"replay.n_step": 3}, "replay.n_step must be 1"),
         ("playroom-feedback", {"replay.relabel.future": 0.5}, "replay.relabel.future must be 0"),
+        ("playroom-feedback", {"replay.history": 2}, "replay.history must be 1"),
         ("playroom-feedback", {"train.environments": 2}, "train.environments must be 1"),
         ("pixel-grid", {"parts.corner.goal": [0]}, "the goal is an image"),
         ("Pendulum-v1", {"learner.name": "td3", "learner.critic": "metric-residual"}, "a goal"),
@@ -79,3 +83,16 @@ def test_what_makes_no_sense_is_refused_by_name(settings, cause):
 def test_so_is_what_does_not_fit_the_environment(target, settings, cause):
     with pytest.raises(goalrl.InputError, match=cause):
         goalrl.load_config(target, settings)
+
+
+def test_switching_a_complete_config_gives_the_new_learner_its_own_defaults(tmp_path):
+    path = tmp_path / "complete.toml"
+    path.write_text(goalrl.load_config("toys:Point-v0", {"learner.actor_interval": 3}).to_toml())
+    td3, d4pg = (goalrl.load_config(path, {"learner.name": one}).learner for one in ("td3", "d4pg"))
+    assert (td3.critics, td3.target_noise, td3.actor_interval, d4pg.atoms) == (2, 0.2, 3, 51)
+
+
+@pytest.mark.parametrize("key", ["replay.priority_exponent", "learner.schedule_end"])
+def test_a_key_of_an_option_that_is_off_warns(key):
+    with pytest.warns(UserWarning, match=f"{key} does nothing"):
+        goalrl.load_config("toys:Point-v0", {key: 0.5})

@@ -54,7 +54,11 @@ def test_a_continuous_learner_takes_a_camera_and_its_saved_policy_too(tmp_path):
     goalrl.train(small_config(Filmed, settings), tmp_path / "run")
     policy = goalrl.load_policy(tmp_path / "run")
     assert goalrl.evaluate(policy, Filmed, episodes=50).success_rate >= 0.9
-    assert Filmed().action_space.contains(policy(Filmed().reset(seed=0)[0]))
+    observation, _ = Filmed().reset(seed=0)
+    assert Filmed().action_space.contains(policy(observation))
+    observation["observation"]["camera"] = observation["observation"]["camera"] / 255
+    with pytest.raises(goalrl.InputError, match="whole numbers up to 255"):
+        policy(observation)
 
 
 def test_each_frame_is_stored_once_as_bytes_whatever_the_history():

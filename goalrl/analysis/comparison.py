@@ -1,0 +1,77 @@
+"""Each group's final figure, and its steps to a threshold."""
+
+import math
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from goalrl.analysis.groups import check_metric, metric_names, read_groups
+from goalrl.analysis.statistics import bootstrap_interval, interquartile_mean
+from goalrl.core.errors import InputError
+from goalrl.storage.outputs import FilePath
+from goalrl.storage.runs import SUCCESS, StoredRun, meets
+
+Row = dict[str, Any]
+
+
+def compare(
+    runs: FilePath | Iterable[FilePath],
+    *,
+    metric: str = SUCCESS,
+    threshold: float | None = None,
+    by: Sequence[str] = (),
+) -> list[Row]:
+    """One row for each group of the runs in or below the folders `runs`.
+
+    The threshold is by default 0.9 for a success rate, and otherwise there is none.
+    """
+    if "success" in metric:
+        threshold = 0.9 if threshold is None else threshold
+        if not 0 <= threshold <= 1:
+            raise InputError(f"a success rate lies from 0 to 1, so it cannot reach {threshold:g}.")
+    elif threshold is not None and not math.isfinite(threshold):
+        raise InputError(f"the threshold cannot be {threshold}.")
+    groups = read_groups(runs, by)
+    check_metric(metric, metric_names(groups))
+    return [
+        {
+            "group": label,
+            "runs": len(members),
+            "unfinished": sum(not run.finished for run in members),
+            "metric": metric,
+            **_final(members, metric),
+            **({} if threshold is None else _reaching(members, metric, threshold)),
+        }
+        for label, members in groups.items()
+    ]
+
+
+def _final(runs: list[StoredRun], metric: str) -> Row:
+    lasts = []
+    for run in runs:
+        values = [row[metric] for row in run.rows if row.get(metric) is not None]
+        lasts += values[-1:]
+        if not values:
+            warnings.warn(f"{run.folder} has no {metric} to count as final.", stacklevel=1)
+    finals = np.array(lasts, float)
+    # One seed says nothing about the next.
+    low, high = bootstrap_interval(finals, interquartile_mean) if len(lasts) > 1 else (None, None)
+    middle = float(interquartile_mean(finals)) if lasts else None
+    return _spread("final", lasts) | {"iqm": middle, "iqm_low": low, "iqm_high": high}
+
+
+def _reaching(runs: list[StoredRun], metric: str, threshold: float) -> Row:
+    """A run that never got there takes infinitely long, and so weighs on the median."""
+    firsts = [next((row for row in run.rows if meets(row, metric, threshold)), {}) for run in runs]
+    figures: Row = {"threshold": threshold, "reached": sum(map(bool, firsts))}
+    for name, key in (("steps", "env_steps"), ("seconds", "train_seconds")):
+        figures |= _spread(name, [row.get(key, math.inf) for row in firsts])
+    return figures
+
+
+def _spread(name: str, values: list[float]) -> Row:
+    values = values or [math.inf]
+    figures = {"median": float(np.median(values)), "min": min(values), "max": max(values)}
+    return {f"{name}_{key}": one if math.isfinite(one) else None for key, one in figures.items()}

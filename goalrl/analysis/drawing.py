@@ -1,0 +1,126 @@
+"""Panels of curves as a figure, which grows until its text fits."""
+
+import math
+import textwrap
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.text import Text
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from goalrl.analysis.curves import Curve
+
+_STYLE: Any = {
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "figure.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    # A `$` in a name is no formula. Text stays text, in fonts that publishers take.
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "pdf.fonttype": 42,
+}
+# Okabe and Ito's, which most colour-blind readers tell apart, less the yellow.
+_COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_DASHES = ("-", "--", ":", "-.")
+_MARKERS = ("", "o", "s", "^", "x")
+_PANEL_HEIGHT = 2.5
+_NARROWEST_PANEL = 2.3
+
+
+class Panel(NamedTuple):
+    title: str
+    quantity: str
+    curves: dict[str, Curve]
+
+
+@mpl.rc_context(_STYLE)
+def draw(
+    panels: list[Panel], across: str, title: str | None, caption: str | None, width: float | None
+) -> Figure:
+    """Sizes are in inches. The legend has the whole width, below the panels."""
+    columns = 2 if len(panels) == 4 else min(len(panels), 3)
+    width = width or min(1 + 3.5 * columns, 7)
+    columns = min(columns, max(int(width / _NARROWEST_PANEL), 1))
+    rows = math.ceil(len(panels) / columns)
+    figure = Figure(figsize=(width, rows * _PANEL_HEIGHT), layout="constrained")
+    labels = dict.fromkeys(label for panel in panels for label in panel.curves)
+    looks = {label: _look(number) for number, label in enumerate(labels)}
+    titles = []
+    for number, panel in enumerate(panels, start=1):
+        axes = figure.add_subplot(rows, columns, number)
+        _draw_panel(axes, panel, looks, across)
+        titles.append(_wrap(axes.set_title(panel.title), width / columns - 0.8))
+    extra = rows * max(map(_height, titles)) + _height(_legend(figure, looks, caption))
+    if title:
+        extra += _height(_wrap(figure.suptitle(title), width - 0.3))
+    figure.set_figheight(rows * _PANEL_HEIGHT + extra)
+    return figure
+
+
+@mpl.rc_context(_STYLE)
+def save(figure: Figure, path: Path) -> None:
+    figure.savefig(path, dpi=200)
+
+
+def _look(number: int) -> dict[str, Any]:
+    cycle, color = divmod(number, len(_COLORS))
+    marker, dash = divmod(cycle, len(_DASHES))
+    return {
+        "color": _COLORS[color],
+        "linestyle": _DASHES[dash],
+        "marker": _MARKERS[marker % len(_MARKERS)],
+        "markersize": 3,
+    }
+
+
+def _draw_panel(axes: Axes, panel: Panel, looks: dict[str, dict[str, Any]], across: str) -> None:
+    for label, curve in panel.curves.items():
+        look: Any = looks[label] | ({"marker": "o"} if len(curve.places) == 1 else {})
+        axes.plot(curve.places, curve.middle, label=label, markevery=0.1, **look)
+        axes.fill_between(curve.places, curve.low, curve.high, color=look["color"], alpha=0.2, lw=0)
+    axes.set_xlabel(across)
+    _wrap(axes.set_ylabel(panel.quantity), _PANEL_HEIGHT - 0.7)
+    axes.set_xlim(left=0)
+    if "success" in panel.quantity:
+        axes.set_ylim(-0.03, 1.03)
+    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
+    if axes.get_xlim()[1] >= 1000:
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.grid(alpha=0.25)
+
+
+def _legend(figure: Figure, looks: dict[str, dict[str, Any]], caption: str | None) -> Any:
+    room = figure.get_figwidth() - 0.3
+    texts = [_wrap(Text(text=label, figure=figure), room - 0.7) for label in looks]
+    widest = max(text.get_window_extent().width for text in texts) / figure.dpi + 0.65
+    return figure.legend(
+        [Line2D([], [], **look) for look in looks.values()],
+        [text.get_text() for text in texts],
+        loc="outside lower center",
+        ncols=max(int(room / widest), 1),
+        title=caption,
+        frameon=False,
+    )
+
+
+def _wrap(text: Text, inches: float) -> Text:
+    """Breaks within words too, since paths and keys have no spaces."""
+    whole, dpi = text.get_text(), text.get_figure(root=True).dpi  # type: ignore[union-attr]
+    letters = len(whole)
+    while letters > 5:
+        box = text.get_window_extent()
+        if (box.height if text.get_rotation() else box.width) <= inches * dpi:
+            break
+        letters = int(letters * 0.9)
+        text.set_text(textwrap.fill(whole, letters, break_on_hyphens=False))
+    return text
+
+
+def _height(artist: Any) -> float:
+    return float(artist.get_window_extent().height / artist.figure.dpi)

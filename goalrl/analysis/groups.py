@@ -1,0 +1,105 @@
+"""Runs in groups that differ only in their seeds."""
+
+import json
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from goalrl.core.errors import InputError, suggest
+from goalrl.storage.outputs import FilePath
+from goalrl.storage.runs import StoredRun, find_runs
+
+Groups = dict[str, list[StoredRun]]
+
+_NO_DIFFERENCE = frozenset(
+    {
+        "env.check",
+        "env.subprocesses",
+        "train.base_steps",
+        "train.checkpoint_interval",
+        "train.seed",
+        "train.stall_seconds",
+    }
+)
+# Many defaults follow from these, and need no mention beside them.
+_LEADING = ("env.id", "learner.name", "ranks", "demos.dataset", "init.run")
+_NOT_SIMULATORS = ("goalrl", "torch", "numpy")
+
+
+def read_groups(paths: FilePath | Iterable[FilePath], by: Sequence[str] = ()) -> Groups:
+    """By the keys `by`, or else by all that differ. A label has the keys that tell groups apart."""
+    runs = find_runs(paths)
+    by = [by] if isinstance(by, str) else by
+    known = list(dict.fromkeys([*_LEADING, *(key for run in runs for key in run.settings)]))
+    for key in by:
+        if key not in known:
+            raise InputError(f"no run has the key {key!r}. {suggest(key, known)}")
+    groups = _split(runs, by or [key for key in known if key not in _NO_DIFFERENCE], ())
+    if not by:
+        _warn_of_repeated_seeds(groups)
+    _warn_of_versions(runs)
+    return groups
+
+
+def metric_names(groups: Groups) -> list[str]:
+    rows = (row for runs in groups.values() for run in runs for row in run.rows)
+    return list({name: None for row in rows for name, value in row.items() if value is not None})
+
+
+def check_metric(metric: str, names: list[str]) -> None:
+    if not names:
+        raise InputError("no run has been evaluated yet.")
+    if metric not in names:
+        raise InputError(f"no run has a value for {metric!r}. {suggest(metric, names)}")
+
+
+def _split(runs: list[StoredRun], keys: Sequence[str], label: tuple[str, ...]) -> Groups:
+    for key in keys:
+        parts = defaultdict(list)
+        for run in runs:
+            parts[_spelled(run.settings.get(key))].append(run)
+        if len(parts) > 1:
+            return {
+                name: group
+                for value in sorted(parts, key=_natural_order)
+                for name, group in _split(parts[value], keys, (*label, f"{key}={value}")).items()
+            }
+    return {", ".join(label) or str(runs[0].settings.get("env.id")): runs}
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return "none" if value is None else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _natural_order(value: str) -> tuple[float, str]:
+    try:
+        return float(value), value
+    except ValueError:
+        return float("inf"), value
+
+
+def _warn_of_repeated_seeds(groups: Groups) -> None:
+    for label, runs in groups.items():
+        seed, count = Counter(run.settings.get("train.seed") for run in runs).most_common(1)[0]
+        if count > 1:
+            warnings.warn(
+                f"{label} has {count} runs of seed {seed}, which makes its intervals too narrow.",
+                stacklevel=1,
+            )
+
+
+def _warn_of_versions(runs: list[StoredRun]) -> None:
+    seen = defaultdict(set)
+    for versions in (versions for run in runs for versions in run.versions):
+        for package, version in versions.items():
+            seen[package].add(version)
+    for package, found in seen.items():
+        if len(found) > 1 and package not in _NOT_SIMULATORS:
+            warnings.warn(
+                f"these runs learned with {package} {' and '.join(sorted(found))}, so their "
+                "environments may behave differently.",
+                stacklevel=1,
+            )

@@ -1,0 +1,100 @@
+"""Which curves a figure shows, in which panels."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from goalrl.analysis.curves import BANDS, Curve, combine
+from goalrl.analysis.groups import Groups, check_metric, metric_names, read_groups
+from goalrl.core.errors import InputError, suggest
+from goalrl.core.extras import require_extra
+from goalrl.storage.outputs import FilePath, output_file
+from goalrl.storage.runs import SUCCESS, StoredRun, task_metrics
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_AXES = {
+    "steps": ("env_steps", "environment steps"),
+    "time": ("train_seconds", "training time (s)"),
+}
+_NAMES = {SUCCESS: "success rate", "eval/mean_return": "mean return"}
+_CHOICE = "probability/"
+_MOST_PANELS = 60
+
+
+class _Request(NamedTuple):
+    title: str
+    quantity: str
+    series: dict[str, tuple[list[StoredRun], str]]
+    """Each line's runs and metric."""
+
+
+def plot(
+    runs: FilePath | Iterable[FilePath],
+    out: FilePath,
+    *,
+    metrics: Sequence[str] = (),
+    x: str = "steps",
+    by: Sequence[str] = (),
+    band: str = "quartiles",
+    per_task: bool = False,
+    curriculum: bool = False,
+    title: str | None = None,
+    width: float | None = None,
+) -> "Figure":
+    """Draw the runs in or below the folders `runs` into `out`, a PNG, SVG or PDF file."""
+    require_extra("plot", "plotting")
+    from goalrl.analysis.drawing import Panel, draw, save
+
+    for name, value, choices in (("x", x, _AXES), ("band", band, BANDS)):
+        if value not in choices:
+            raise InputError(f"unknown {name} {value!r}. {suggest(value, choices)}")
+    if width is not None and not 2.5 <= width <= 40:
+        raise InputError(f"the width is in inches, from 2.5 to 40, so it cannot be {width:g}.")
+    if curriculum and (metrics or per_task):
+        raise InputError("the curriculum has panels of its own. Leave out --metric and --per-task.")
+    groups, (across, axis_label) = read_groups(runs, by), _AXES[x]
+    metrics = [metrics] if isinstance(metrics, str) else metrics
+    requests = _choices(groups) if curriculum else _measures(groups, metrics, per_task)
+    if len(requests) > _MOST_PANELS:
+        raise InputError(f"{len(requests)} panels are too many. Name fewer runs or metrics.")
+    panels = []
+    for request in requests:
+        curves: dict[str, Curve] = {}
+        for label, (members, metric) in request.series.items():
+            if curve := combine(members, across, metric, band):
+                curves[label] = curve
+        panels.append(Panel(request.title, request.quantity, curves))
+    several = any(len(members) > 1 for members in groups.values())
+    caption = f"median and {BANDS[band][0]}" if several else None
+    with output_file(out, (".png", ".svg", ".pdf")) as draft:
+        save(figure := draw(panels, axis_label, title, caption, width), draft)
+    return figure
+
+
+def _measures(groups: Groups, metrics: Sequence[str], per_task: bool) -> list[_Request]:
+    names, requests = metric_names(groups), []
+    for metric in metrics or [SUCCESS if SUCCESS in names else "eval/mean_return"]:
+        check_metric(metric, names)
+        titled = task_metrics(names, metric) if per_task else {"": metric}
+        if not titled:
+            raise InputError(f"no run has {metric} for several tasks. Leave out --per-task.")
+        for title, name in titled.items():
+            series = {_counted(label, runs): (runs, name) for label, runs in groups.items()}
+            requests.append(_Request(title, _NAMES.get(metric, metric), series))
+    return requests
+
+
+def _choices(groups: Groups) -> list[_Request]:
+    requests = []
+    for label, runs in groups.items():
+        names = [name for name in metric_names({label: runs}) if name.startswith(_CHOICE)]
+        if series := {name.removeprefix(_CHOICE): (runs, name) for name in names}:
+            requests.append(_Request(_counted(label, runs), "task probability", series))
+    if not requests:
+        raise InputError("no run has chosen among several tasks, so there is no curriculum.")
+    return requests
+
+
+def _counted(label: str, runs: list[StoredRun]) -> str:
+    return f"{label} ({len(runs)} runs)" if len(runs) > 1 else label

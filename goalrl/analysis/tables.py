@@ -1,0 +1,61 @@
+"""A comparison as text."""
+
+import json
+import re
+from collections.abc import Callable
+
+from goalrl.analysis.comparison import Row
+from goalrl.storage.outputs import csv_text
+
+
+def _cells(rows: list[Row]) -> list[list[str]]:
+    heading = ["Group", "Runs", f"Final {rows[0]['metric']}", "IQM (95% interval)"]
+    if "threshold" in rows[0]:
+        heading += [f"Reached {rows[0]['threshold']:g}", "Steps", "Seconds"]
+    return [heading, *map(_line, rows)]
+
+
+def _line(row: Row) -> list[str]:
+    def spread(name: str, style: str, absent: str) -> str:
+        return _ranged([row[f"{name}_{end}"] for end in ("median", "min", "max")], style, absent)
+
+    style = ".3f" if "success" in row["metric"] else ".4g"
+    unfinished = f" ({row['unfinished']} unfinished)" if row["unfinished"] else ""
+    cells = [
+        " ".join(row["group"].splitlines()),
+        f"{row['runs']}{unfinished}",
+        spread("final", style, "none"),
+        _ranged([row["iqm"], row["iqm_low"], row["iqm_high"]], style, "none"),
+    ]
+    if "threshold" in row:
+        cells.append(f"{row['reached']} of {row['runs']}")
+        cells += [spread("steps", ",.0f", "never"), spread("seconds", ",.1f", "never")]
+    return cells
+
+
+def _ranged(values: list[float | None], style: str, absent: str) -> str:
+    middle, low, high = (absent if value is None else format(value, style) for value in values)
+    return middle if low == high else f"{middle} ({low} to {high})"
+
+
+def _aligned(rows: list[Row]) -> str:
+    lines = _cells(rows)
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "".join("  ".join(map(str.ljust, line, widths)).rstrip() + "\n" for line in lines)
+
+
+def _markdown(rows: list[Row]) -> str:
+    # An underscore within a word means nothing to Markdown.
+    marks = re.compile(r"[\\`*\[\]<>|$~&]|(?<![^\W_])_|_(?![^\W_])")
+    heading, *lines = ([marks.sub(r"\\\g<0>", cell) for cell in line] for line in _cells(rows))
+    return "".join(
+        f"| {' | '.join(line)} |\n" for line in (heading, ["---"] * len(heading), *lines)
+    )
+
+
+FORMATS: dict[str, Callable[[list[Row]], str]] = {
+    "table": _aligned,
+    "markdown": _markdown,
+    "csv": csv_text,
+    "json": lambda rows: json.dumps(rows, indent=2) + "\n",
+}

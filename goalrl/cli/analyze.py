@@ -1,0 +1,69 @@
+"""`goalrl plot` and `goalrl compare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import goalrl
+from goalrl.core.errors import InputError, suggest
+
+Runs = Annotated[list[Path], Argument(help="Run folders, or folders that hold some.")]
+By = Annotated[
+    list[str] | None,
+    Option(metavar="KEY", help="Group by this config key, not by all that differ."),
+]
+
+
+def plot(
+    runs: Runs,
+    out: Annotated[Path, Option(metavar="FILE", help="A .png, .svg or .pdf file.")],
+    metric: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A panel each. By default, success.")
+    ] = None,
+    x: Annotated[str, Option(metavar="AXIS", help="steps or time.")] = "steps",
+    by: By = None,
+    band: Annotated[
+        str, Option(metavar="KIND", help="quartiles, range or bootstrap.")
+    ] = "quartiles",
+    per_task: Annotated[bool, Option("--per-task", help="A panel for each task.")] = False,
+    curriculum: Annotated[
+        bool, Option("--curriculum", help="Each task's probability, in a panel for each group.")
+    ] = False,
+    title: Annotated[str | None, Option(help="Above the panels.")] = None,
+    width: Annotated[float | None, Option(metavar="INCHES", help="Of the whole figure.")] = None,
+) -> None:
+    """Draw learning curves, with a median and a band over seeds."""
+    goalrl.plot(
+        runs,
+        out,
+        metrics=metric or (),
+        x=x,
+        by=by or (),
+        band=band,
+        per_task=per_task,
+        curriculum=curriculum,
+        title=title,
+        width=width,
+    )
+    print(f"saved {out}")
+
+
+def compare(
+    runs: Runs,
+    metric: Annotated[str, Option(metavar="NAME", help="Higher is better.")] = "eval/success_rate",
+    threshold: Annotated[
+        float | None, Option(metavar="VALUE", help="Count the steps to this. For success, 0.9.")
+    ] = None,
+    by: By = None,
+    style: Annotated[
+        str, Option("--format", metavar="KIND", help="table, markdown, csv or json.")
+    ] = "table",
+) -> None:
+    """Compare groups of runs: final success, and steps to a threshold."""
+    from goalrl.analysis.tables import FORMATS
+
+    if style not in FORMATS:
+        raise InputError(f"unknown format {style!r}. {suggest(style, FORMATS)}")
+    rows = goalrl.compare(runs, metric=metric, threshold=threshold, by=by or ())
+    print(FORMATS[style](rows), end="")

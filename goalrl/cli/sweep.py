@@ -1,0 +1,123 @@
+"""`goalrl sweep`."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+import goalrl
+from goalrl.cli import options
+from goalrl.cli.output import counting_display
+from goalrl.core.errors import InputError, TrainingError
+
+if TYPE_CHECKING:
+    from goalrl.training.sweep_plan import SweepRun
+
+
+def sweep(
+    target: options.Target,
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for all runs.")],
+    seeds: Annotated[str, Option("--seeds", "--seed", metavar="LIST", help="As in 0-4,7.")] = "0-4",
+    grid: Annotated[
+        list[str] | None, Option(metavar="KEY=A,B", help="Try each value, with every other key's.")
+    ] = None,
+    jobs: Annotated[
+        int | None, Option(min=1, help="Runs at a time. By default, as many as the cores take.")
+    ] = None,
+    steps: options.Steps = None,
+    until_success: options.UntilSuccess = None,
+    until_return: options.UntilReturn = None,
+    workers: Annotated[int, Option(min=1, help="MPI ranks for each run.")] = 1,
+    device: options.Device = None,
+    demos: options.Demos = None,
+    init: options.Init = None,
+    settings: options.Settings = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Check and list the runs, and stop.")
+    ] = False,
+    resume: Annotated[bool, Option("--resume", help="A sweep always does.")] = False,
+) -> None:
+    """Train several seeds and settings. Run it again to finish what is unfinished."""
+    from goalrl.training.sweep_plan import plan
+
+    overrides = options.overrides(
+        settings, None, steps, until_success, until_return, device, demos, init
+    )
+    numbers, axes = parse_seeds(seeds), parse_grid(grid or [])
+    if dry_run:
+        for run in plan(target, out, numbers, axes, overrides, workers):
+            print(f"{run.state:8}  {run.folder}")
+        return
+    with _display() as show:
+        runs = goalrl.sweep(
+            target,
+            out,
+            seeds=numbers,
+            grid=axes,
+            overrides=overrides,
+            jobs=jobs,
+            workers=workers,
+            on_progress=show,
+        )
+    failed = [f"\n  {run.folder}: {run.error}" for run in runs if run.state == "failed"]
+    print(f"{len(runs) - len(failed)} of {len(runs)} runs are finished in {out}")
+    if failed:
+        raise TrainingError(f"{len(failed)} failed; each has a train.log.{''.join(failed)}")
+
+
+def parse_seeds(text: str) -> list[int]:
+    from goalrl.training.sweep_plan import MOST_RUNS
+
+    seeds: list[int] = []
+    for part in text.split(","):
+        ends = re.fullmatch(r"\s*(\d+)(?:\s*-\s*(\d+))?\s*", part)
+        first, last = (int(ends[1]), int(ends[2] or ends[1])) if ends else (1, 0)
+        if not 0 <= last - first < MOST_RUNS:
+            raise InputError(
+                f"--seeds takes up to {MOST_RUNS:,} numbers or rising ranges, as in 0-4,7, not "
+                f"{text!r}."
+            )
+        seeds += range(first, last + 1)
+    return seeds
+
+
+def parse_grid(axes: list[str]) -> dict[str, list[Any]]:
+    grid: dict[str, list[Any]] = {}
+    for axis in axes:
+        key, _, text = (part.strip() for part in axis.partition("="))
+        if not (key and text) or key in grid:
+            raise InputError(
+                f"--grid takes each key once, as in learner.name=ddpg,sac, not {axis!r}."
+            )
+        if text.startswith(tuple("[{\"'")):
+            # Lists, tables and quoted text may have commas of their own.
+            grid[key] = options.parse_setting(f"{key}=[{text}]")[1]
+        else:
+            grid[key] = [options.parse_setting(f"{key}={word}")[1] for word in text.split(",")]
+    return grid
+
+
+@contextmanager
+def _display() -> Iterator[Callable[[list[SweepRun]], None]]:
+    """A line as each run ends and, on a terminal, a bar of all runs' steps."""
+    told: set[Path] = set()
+    bars: list[Callable[[int], None]] = []
+
+    def show(runs: list[SweepRun]) -> None:
+        budgets = {run.folder: run.config.train.budget(1) for run in runs}
+        if not bars:
+            bars.append(stack.enter_context(counting_display(sum(budgets.values()), "steps")))
+        for run in runs:
+            if run.state in ("finished", "failed") and run.folder not in told:
+                told.add(run.folder)
+                print(f"{len(told)}/{len(runs)} {run.state}: {run.folder}", file=sys.stderr)
+        bars[0](sum(budgets[run.folder] if run.folder in told else run.env_steps for run in runs))
+
+    with ExitStack() as stack:
+        yield show

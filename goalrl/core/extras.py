@@ -1,0 +1,18 @@
+"""Packages that only some commands need."""
+
+from importlib.util import find_spec
+
+from goalrl.core.errors import InputError
+
+_MODULES = {
+    "plot": ("matplotlib",),
+    "video": ("imageio_ffmpeg",),
+    "export": ("onnx", "onnxruntime", "onnxscript"),
+}
+
+
+def require_extra(extra: str, purpose: str) -> None:
+    if missing := [module for module in _MODULES[extra] if find_spec(module) is None]:
+        raise InputError(
+            f'{purpose} needs {missing[0]}. Run pip install ".[{extra}]" in goalrl\'s folder.'
+        )

@@ -1,0 +1,76 @@
+"""Where rendered frames go: a video file, or a window."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from goalrl.core.data import Array
+from goalrl.core.errors import InputError
+from goalrl.core.extras import require_extra
+
+# Browsers slow a GIF down to a tenth of a second a frame if it asks for less than this.
+_SHORTEST_GIF_MILLISECONDS = 20
+
+
+@contextmanager
+def video_writer(path: Path, frame_rate: float) -> Iterator[Callable[[Array], None]]:
+    """A GIF or an MP4, by the suffix. Without a frame there is no file."""
+    import imageio.v2 as imageio
+
+    options: dict[str, Any] = {
+        "fps": frame_rate,
+        "macro_block_size": 2,
+        "ffmpeg_log_level": "error",
+    }
+    if path.suffix == ".gif":
+        options = {"duration": max(1000 / frame_rate, _SHORTEST_GIF_MILLISECONDS), "loop": 0}
+    else:
+        require_extra("video", "an MP4")
+    with ExitStack() as stack:
+        writer: Any = None
+
+        def write(frame: Array) -> None:
+            nonlocal writer
+            if writer is None:
+                writer = stack.enter_context(imageio.get_writer(path, **options))
+            writer.append_data(frame)
+
+        yield write
+
+
+class Window:
+    """Shows frames no faster than `frame_rate`, until the user closes it."""
+
+    def __init__(self, title: str, frame_rate: float) -> None:
+        try:
+            import tkinter
+
+            self._root = tkinter.Tk()
+        except Exception as error:  # Python may lack Tk, and Tk a display.
+            raise InputError(f"cannot open a window: {error}. Use --video instead.") from error
+        self.is_open = True
+        self._root.title(title)
+        self._root.protocol("WM_DELETE_WINDOW", self.close)
+        self._label = tkinter.Label(self._root)
+        self._label.pack()
+        self._seconds, self._due = 1 / frame_rate, 0.0
+
+    def show(self, frame: Array) -> None:
+        from PIL.ImageTk import PhotoImage
+
+        if self.is_open:
+            time.sleep(max(self._due - time.monotonic(), 0))
+            self._due = time.monotonic() + self._seconds
+            # Tk keeps no reference of its own.
+            self._image = PhotoImage(Image.fromarray(frame), master=self._root)
+            self._label.configure(image=self._image)
+            self._root.update()
+
+    def close(self) -> None:
+        if self.is_open:
+            self.is_open = False
+            self._root.destroy()

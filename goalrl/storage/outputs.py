@@ -1,0 +1,45 @@
+"""Files that the user asks for: figures, videos, tables and exported policies."""
+
+import csv
+import io
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from goalrl.core.errors import InputError
+
+FilePath = str | os.PathLike[str]
+
+
+@contextmanager
+def output_file(out: FilePath, suffixes: Sequence[str]) -> Iterator[Path]:
+    """A draft that becomes `out` once it is whole. A bad name is refused before any work."""
+    path = Path(out)
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"{path} must end in {' or '.join(suffixes)}.")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        folder = tempfile.TemporaryDirectory(prefix=".goalrl-", dir=path.parent)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}.") from error
+    with folder:
+        draft = Path(folder.name, f"draft{path.suffix.lower()}")
+        yield draft
+        if draft.exists():
+            draft.replace(path)
+
+
+def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer.writerows([rows[0], *(map(_no_formula, row.values()) for row in rows)])
+    return text.getvalue()
+
+
+def _no_formula(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value

@@ -1,0 +1,35 @@
+"""TOML files, and their nested tables."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from goalrl.core.errors import InputError
+
+# What word processors and web pages put into pasted text.
+_LOOKALIKES = {
+    "\u201c\u201d\u2018\u2019": ' It has curly quotes; TOML needs straight ones (").',
+    "\u00a0": " It has non-breaking spaces; TOML needs plain ones.",
+}
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        hint = next((cure for marks, cure in _LOOKALIKES.items() if set(marks) & set(text)), "")
+        raise InputError(f"{path} is not valid TOML: {error}.{hint}") from error
+
+
+def dotted(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from dotted(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
