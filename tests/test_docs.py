@@ -66,7 +66,7 @@ def test_commands_with_the_examples_modules_run_and_learn(goalrl_command, tmp_pa
 
 def test_the_tutorial_ends_in_a_figure_and_a_policy_that_needs_no_torch(goalrl_command, tmp_path):
     smaller = {
-        "train": ["--steps=1000", "--set=eval.episodes=1"],
+        "train": ["--steps=800", "--set=eval.episodes=1", "--set=env.max_episode_steps=10"],
         "eval": ["--episodes=1"],
         "sweep": ["--seeds=0", "--steps=220", "--set=eval.episodes=1"],
     }

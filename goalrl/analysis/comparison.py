@@ -55,7 +55,7 @@ def _final(runs: list[StoredRun], metric: str) -> Row:
         lasts += values[-1:]
         if not values:
             warnings.warn(f"{run.folder} has no {metric} to count as final.", stacklevel=1)
-    finals = np.array(lasts, float)
+    finals = np.sort(lasts)
     # One seed says nothing about the next.
     low, high = bootstrap_interval(finals, interquartile_mean) if len(lasts) > 1 else (None, None)
     middle = float(interquartile_mean(finals)) if lasts else None

@@ -28,25 +28,17 @@ class Curve(NamedTuple):
 
 
 def combine(runs: list[StoredRun], across: str, metric: str, band: str) -> Curve | None:
-    """A finished run keeps its last value, so that seeds that stop early stay in the median.
-
-    An unfinished run counts as far as it has got.
-    """
-    points = [
-        (np.array(pairs, float).T, run.finished)
+    """A run keeps its last value, so that seeds that stop early or crash stay in the median."""
+    pairs = (
+        [(row[across], row[metric]) for row in run.rows if row.get(metric) is not None]
         for run in runs
-        if (
-            pairs := [(row[across], row[metric]) for row in run.rows if row.get(metric) is not None]
-        )
-    ]
+    )
+    points = [np.array(own, float).T for own in pairs if own]
     if not points:
         return None
-    places = np.unique(np.concatenate([own for (own, _), _ in points]))
+    places = np.unique(np.concatenate([own for own, _ in points]))
     places = places[np.unique(np.linspace(0, len(places) - 1, _MOST_POINTS).round().astype(int))]
-    values = [
-        np.interp(places, own, heights, left=np.nan, right=None if finished else np.nan)
-        for (own, heights), finished in points
-    ]
-    columns = [column[~np.isnan(column)] for column in np.transpose(values)]
+    values = [np.interp(places, own, heights, left=np.nan) for own, heights in points]
+    columns = [np.sort(column[~np.isnan(column)]) for column in np.transpose(values)]
     low, high = np.transpose([BANDS[band][1](column) for column in columns])
     return Curve(places, np.array([median(column) for column in columns]), low, high)

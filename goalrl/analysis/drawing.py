@@ -89,6 +89,8 @@ def _draw_panel(axes: Axes, panel: Panel, looks: dict[str, dict[str, Any]], acro
     axes.set_xlim(left=0)
     if "success" in panel.quantity:
         axes.set_ylim(-0.03, 1.03)
+    elif "probability" in panel.quantity:
+        axes.set_ylim(bottom=0)
     axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
     if axes.get_xlim()[1] >= 1000:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))

@@ -22,6 +22,8 @@ _NO_DIFFERENCE = frozenset(
         "train.stall_seconds",
     }
 )
+# Training some seeds for longer makes no new experiment.
+_LENGTHS = ("train.steps", "eval.interval")
 # Many defaults follow from these, and need no mention beside them.
 _LEADING = ("env.id", "learner.name", "ranks", "demos.dataset", "init.run")
 _NOT_SIMULATORS = ("goalrl", "torch", "numpy")
@@ -35,9 +37,10 @@ def read_groups(paths: FilePath | Iterable[FilePath], by: Sequence[str] = ()) ->
     for key in by:
         if key not in known:
             raise InputError(f"no run has the key {key!r}. {suggest(key, known)}")
-    groups = _split(runs, by or [key for key in known if key not in _NO_DIFFERENCE], ())
+    keys = sorted(set(known) - _NO_DIFFERENCE, key=lambda key: (key in _LENGTHS, known.index(key)))
+    groups = _split(runs, by or keys, (), () if by else _LENGTHS)
     if not by:
-        _warn_of_repeated_seeds(groups)
+        _warn_of_mixtures(groups)
     _warn_of_versions(runs)
     return groups
 
@@ -54,18 +57,36 @@ def check_metric(metric: str, names: list[str]) -> None:
         raise InputError(f"no run has a value for {metric!r}. {suggest(metric, names)}")
 
 
-def _split(runs: list[StoredRun], keys: Sequence[str], label: tuple[str, ...]) -> Groups:
+def _split(
+    runs: list[StoredRun], keys: Sequence[str], label: tuple[str, ...], weak: Sequence[str]
+) -> Groups:
+    """`weak` keys split only runs that share a seed."""
+    repeated = len({run.settings.get("train.seed") for run in runs}) < len(runs)
     for key in keys:
-        parts = defaultdict(list)
-        for run in runs:
-            parts[_spelled(run.settings.get(key))].append(run)
-        if len(parts) > 1:
-            return {
-                name: group
-                for value in sorted(parts, key=_natural_order)
-                for name, group in _split(parts[value], keys, (*label, f"{key}={value}")).items()
-            }
-    return {", ".join(label) or str(runs[0].settings.get("env.id")): runs}
+        if key in weak and not repeated:
+            continue
+        if len(parts := _parts(runs, key)) > 1:
+            # Keys that change in step with this one are just as likely to be the cause.
+            together = [other for other in keys if _layout(_parts(runs, other)) == _layout(parts)]
+            groups: Groups = {}
+            for value in sorted(parts, key=_natural_order):
+                settings = parts[value][0].settings
+                named = [key] if key in _LEADING else together
+                words = (f"{one}={_spelled(settings.get(one))}" for one in named)
+                groups |= _split(parts[value], keys, (*label, *words), weak)
+            return groups
+    return {", ".join(label or _parts(runs, "env.id")): runs}
+
+
+def _parts(runs: list[StoredRun], key: str) -> Groups:
+    parts = defaultdict(list)
+    for run in runs:
+        parts[_spelled(run.settings.get(key))].append(run)
+    return parts
+
+
+def _layout(parts: Groups) -> list[list[int]]:
+    return [list(map(id, runs)) for runs in parts.values()]
 
 
 def _spelled(value: Any) -> str:
@@ -81,8 +102,10 @@ def _natural_order(value: str) -> tuple[float, str]:
         return float("inf"), value
 
 
-def _warn_of_repeated_seeds(groups: Groups) -> None:
+def _warn_of_mixtures(groups: Groups) -> None:
     for label, runs in groups.items():
+        if len(budgets := _parts(runs, "train.steps")) > 1:
+            warnings.warn(f"{label} has budgets of {' and '.join(budgets)} steps.", stacklevel=1)
         seed, count = Counter(run.settings.get("train.seed") for run in runs).most_common(1)[0]
         if count > 1:
             warnings.warn(

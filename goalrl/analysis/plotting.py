@@ -1,5 +1,6 @@
 """Which curves a figure shows, in which panels."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -64,6 +65,8 @@ def plot(
         for label, (members, metric) in request.series.items():
             if curve := combine(members, across, metric, band):
                 curves[label] = curve
+            else:
+                warnings.warn(f"{label} has no {metric} to draw.", stacklevel=1)
         panels.append(Panel(request.title, request.quantity, curves))
     several = any(len(members) > 1 for members in groups.values())
     caption = f"median and {BANDS[band][0]}" if several else None
@@ -97,4 +100,8 @@ def _choices(groups: Groups) -> list[_Request]:
 
 
 def _counted(label: str, runs: list[StoredRun]) -> str:
-    return f"{label} ({len(runs)} runs)" if len(runs) > 1 else label
+    unfinished = sum(not run.finished for run in runs)
+    notes = [f"{len(runs)} runs"] * (len(runs) > 1) + [f"{unfinished} unfinished"] * (
+        unfinished > 0
+    )
+    return f"{label} ({', '.join(notes)})" if notes else label

@@ -19,7 +19,7 @@ def _line(row: Row) -> list[str]:
     def spread(name: str, style: str, absent: str) -> str:
         return _ranged([row[f"{name}_{end}"] for end in ("median", "min", "max")], style, absent)
 
-    style = ".3f" if "success" in row["metric"] else ".4g"
+    style = ".3f" if "success" in row["metric"] else ",.5g"
     unfinished = f" ({row['unfinished']} unfinished)" if row["unfinished"] else ""
     cells = [
         " ".join(row["group"].splitlines()),

@@ -14,5 +14,6 @@ _MODULES = {
 def require_extra(extra: str, purpose: str) -> None:
     if missing := [module for module in _MODULES[extra] if find_spec(module) is None]:
         raise InputError(
-            f'{purpose} needs {missing[0]}. Run pip install ".[{extra}]" in goalrl\'s folder.'
+            f'{purpose} needs an extra. Run pip install ".[{extra}]" in goalrl\'s folder, or '
+            f"anywhere: pip install {' '.join(missing)}"
         )

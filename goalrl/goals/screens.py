@@ -37,7 +37,9 @@ def video_writer(path: Path, frame_rate: float) -> Iterator[Callable[[Array], No
             nonlocal writer
             if writer is None:
                 writer = stack.enter_context(imageio.get_writer(path, **options))
-            writer.append_data(frame)
+            # H.264 takes only even sides.
+            height, width = (side - side % 2 * (path.suffix == ".mp4") for side in frame.shape[:2])
+            writer.append_data(frame[:height, :width])
 
         yield write
 

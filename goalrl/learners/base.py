@@ -90,6 +90,12 @@ class Learner(nn.Module, ABC, Generic[ConfigType]):
             self._cloning_optimizer = self.make_optimizer(self.actor.parameters())
         self.build(networks)
 
+    @property
+    def learns_beside_actor(self) -> bool:
+        """Not so where the actor's network is the critic too."""
+        learned = {parameter for parameter in self.parameters() if parameter.requires_grad}
+        return bool(learned - set(self.actor.parameters()))
+
     @classmethod
     def imitates(cls) -> bool:
         return cls.imitation_loss is not Learner.imitation_loss

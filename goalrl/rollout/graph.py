@@ -81,7 +81,7 @@ class PolicyGraph(nn.Module):
             return []
         own = [newest[:, layout.observed]] if layout.observed else []
         achieved, desired = (
-            torch.cat([*([given[key].flatten(1)[:, :size].float()] if size else []), *own], dim=1)
+            torch.cat([*([given[key].reshape(-1, size).float()] if size else []), *own], dim=1)
             for key in GOAL_KEYS
         )
         for task in self.tasks:

@@ -71,7 +71,7 @@ def evaluate(
         sheet = None if csv is None else stack.enter_context(output_file(csv, [".csv"]))
         evaluator = stack.enter_context(closing(Evaluator(policy, config, conditions, watch)))
         if video is not None or live:
-            film = stack.enter_context(filming(policy, config, showing))
+            film = stack.enter_context(filming(policy, config, showing, seeds))
         report = evaluator.run(tasks, seeds)
         if sheet is not None:
             ordered = [rows[name, one] for name in tasks for one in seeds]

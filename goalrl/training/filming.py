@@ -47,6 +47,8 @@ class Filming:
     camera: Camera
     write: Callable[[Array], None] | None
     window: Window | None
+    first_seeds: list[int]
+    """Successes may end sooner, so the episodes that end first would flatter the policy."""
     filmed: Counter[int]
     """Episodes by task."""
 
@@ -56,7 +58,9 @@ class Filming:
         screens: list[Callable[[Array], None]] = []
         if self.window is not None and self.window.is_open:
             screens.append(self.window.show)
-        if self.write is not None and self.filmed[episode.task] < self.showing.video_episodes:
+        room = self.filmed[episode.task] < self.showing.video_episodes
+        wanted = room if self.showing.failures_only else seed in self.first_seeds
+        if self.write is not None and wanted:
             self.filmed[episode.task] += 1
             screens.append(self.write)
         for frame in self._frames(seed, episode) if screens else ():
@@ -80,9 +84,16 @@ class Filming:
 
 
 @contextmanager
-def filming(policy: Policy, config: EnvConfig, showing: Showing) -> Iterator[Filming]:
+def filming(
+    policy: Policy, config: EnvConfig, showing: Showing, seeds: list[int]
+) -> Iterator[Filming]:
     with ExitStack() as stack:
-        environment = stock_environment(policy, config.rendering())
+        try:
+            environment = stock_environment(policy, config.rendering())
+        except InputError as error:
+            raise InputError(
+                f"a video needs an environment that takes render_mode='rgb_array'. {error}"
+            ) from error
         camera = stack.enter_context(closing(Camera(environment.gymnasium, showing.frame_width)))
         stack.enter_context(closing(environment))
         rate = environment.gymnasium.metadata.get("render_fps") or _USUAL_FRAME_RATE
@@ -95,6 +106,17 @@ def filming(policy: Policy, config: EnvConfig, showing: Showing) -> Iterator[Fil
         # What cannot render should say so before the evaluation, not after.
         environment.reset(seed=0, task=0)
         camera.frame()
-        yield (film := Filming(showing, environment, camera, write, window, Counter()))
+        yield (
+            film := Filming(
+                showing,
+                environment,
+                camera,
+                write,
+                window,
+                seeds[: showing.video_episodes],
+                Counter(),
+            )
+        )
         if write is not None and not film.filmed:
-            warnings.warn(f"no episode failed, so {showing.video} was not written.", stacklevel=1)
+            message = f"no episode failed, so nothing was filmed. Any {showing.video} is older."
+            warnings.warn(message, stacklevel=1)

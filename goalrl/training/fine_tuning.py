@@ -34,7 +34,7 @@ def start_from_policy(config: Config, policy: Policy) -> None:
         _check_interface(path, Interface.from_description(description["interface"]), policy)
         stored = dict(dotted(description["config"]))
     own = dict(dotted(config.to_table()))
-    for key in _ARCHITECTURE:
+    for key in _ARCHITECTURE + ("learner.support",) * (stored.get("learner.atoms", 1) > 1):
         if (stored.get(key) or None) != (own.get(key) or None):
             was, now = (str(table.get(key, "none")) for table in (stored, own))
             raise InputError(f"--init: {path} has {key} = {was}, not {now}. Set that as it was.")
@@ -60,6 +60,8 @@ def start_learner(config: Config, policy: Policy, learner: Learner[Any]) -> None
                 for part_name, part in learner.named_modules()
                 if isinstance(part, Optimizer)
             )
+            if not getattr(config.learner, "learn_temperature", True):
+                anew += ("log_temperature",)
             kept = {key: value for key, value in stored.items() if not key.startswith(anew)}
             learner.load_state_dict(kept, strict=False)
         else:

@@ -1,6 +1,7 @@
 """From a checkpoint back to a trainer, if the two are the same run."""
 
 import json
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -46,6 +47,10 @@ def continuing(config: Config, checkpoint: Checkpoint, shared: StateDict) -> Con
                 f"{run} holds another run: it has {key} = {was}, not {now}. "
                 "Set that as it was, or choose another folder."
             )
+    if (dataset := table["demos"].get("dataset")) != config.demos.dataset:
+        warnings.warn(
+            f"the run goes on with the demonstrations it has from {dataset}.", stacklevel=1
+        )
     budget = table["train"]["steps"]
     steps = config.train.steps or budget
     if steps < min(budget, checkpoint.env_steps):

@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import quote
 
+import numpy as np
+
 from goalrl.core.errors import InputError
 from goalrl.parallel.launcher import launched_as
 from goalrl.storage.outputs import FilePath
@@ -43,7 +45,8 @@ def plan(
     workers: int,
 ) -> list[SweepRun]:
     """Checks every point before any run starts. All points get a seed before any gets the next."""
-    seeds = list(dict.fromkeys(seeds))
+    seeds = list(dict.fromkeys(_listed("seeds", seeds)))
+    grid = {key: _listed(f"the grid's {key}", values) for key, values in grid.items()}
     _check(target, out, seeds, grid, overrides, workers)
     configs = {}
     for values in product(*grid.values()):
@@ -60,14 +63,31 @@ def plan(
         for name, config in configs.items()
     ]
     for run in runs:
-        # A damaged folder is for its own job to report.
-        with suppress(InputError):
-            if holds_run(run.folder) and (stored := StoredRun.read(run.folder)).rows:
-                wanted = dict(dotted(run.config.to_table()))
-                same = stored.settings == wanted | {"ranks": stored.settings["ranks"]}
-                run.state = "finished" if same and stored.finished else "waiting"
-                run.env_steps = stored.rows[-1]["env_steps"]
+        if (stored := _stored(run.folder)) is None:
+            continue
+        wanted = dict(dotted(run.config.to_table())) | {"ranks": stored.settings["ranks"]}
+        # Resuming would take it for the same dataset in a new place.
+        if (learned := stored.settings.get("demos.dataset")) != wanted.get("demos.dataset"):
+            raise InputError(
+                f"{run.folder} has other demonstrations: {learned}. Choose another folder, or "
+                "compare datasets with --grid demos.dataset=A,B."
+            )
+        run.state = "finished" if stored.settings == wanted and stored.finished else "waiting"
+        run.env_steps = stored.rows[-1]["env_steps"] if stored.rows else 0
     return runs
+
+
+def _stored(folder: Path) -> StoredRun | None:
+    # A damaged folder is for its own job to report.
+    with suppress(InputError):
+        return StoredRun.read(folder) if holds_run(folder) else None
+    return None
+
+
+def _listed(name: str, values: Any) -> list[Any]:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise InputError(f"{name} takes a list, not {values!r}.")
+    return [value.item() if isinstance(value, np.generic) else value for value in values]
 
 
 def _check(
@@ -91,7 +111,7 @@ def _check(
     for key, values in grid.items():
         if key in overrides:
             raise InputError(f"{key} is both in the grid and set. Leave out one.")
-        if isinstance(values, str) or not values or len(set(map(_spelled, values))) < len(values):
+        if not values or len(set(map(_spelled, values))) < len(values):
             raise InputError(
                 f"the grid needs a list of different values for {key}, not {values!r}."
             )

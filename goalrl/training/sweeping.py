@@ -126,5 +126,7 @@ def _update_steps(run: SweepRun) -> None:
 def _last_words(run: SweepRun, code: int) -> str:
     if code < 0:
         return f"killed by signal {-code}"
-    lines = (run.folder / LOG).read_text(errors="replace").strip().splitlines()
+    log = (run.folder / LOG).read_text(errors="replace")
+    # MPI adds lines of its own after a rank's last words.
+    lines = [line for line in log.splitlines() if line.strip() and "MPI_Abort" not in line]
     return lines[-1].removeprefix("error: ") if lines else f"exit code {code}"

@@ -46,6 +46,8 @@ class Trainer(Stateful):
         self.episodes = 0
         self.dropped_episodes = 0
         self.cloning_updates = 0 if config.demos.dataset is None else config.demos.cloning_updates
+        held = config.init.run is not None and components.learner.learns_beside_actor
+        self._held_until = self.cloning_updates + config.init.hold_updates if held else -1
         self.batches = BatchSource(config, components, communicator)
         self._config = config
         self._communicator = communicator
@@ -104,8 +106,7 @@ class Trainer(Stateful):
     def learn(self, count: int) -> None:
         learner = self.components.learner
         self._update(count, self.batches.mixed, learner.update)
-        init = self._config.init
-        if init.run is not None and self.updates <= self.cloning_updates + init.hold_updates:
+        if self.updates <= self._held_until:
             # Critics that do not know this actor and these data yet would lead it astray.
             learner.actor.load_state_dict(self.components.policy.actor.state_dict())
             return

@@ -30,10 +30,10 @@ def test_every_task_must_reach_the_threshold(tmp_path):
 
 
 def test_the_interval_is_that_of_the_sampling_distribution():
-    values = np.random.default_rng(1).normal(size=400)
+    values = np.sort(np.random.default_rng(1).normal(size=400))
     low, high = bootstrap_interval(values, lambda samples: samples.mean(axis=-1))
     assert (high - low) / 2 == pytest.approx(1.96 * values.std() / 20, rel=0.08)
-    assert interquartile_mean(np.array([900, 1, 2, 3, 4, -50, 0, 7])) == 2.5
+    assert interquartile_mean(np.sort([900, 1, 2, 3, 4, -50, 0, 7])) == 2.5
 
 
 def test_groups_are_named_by_the_fewest_keys_that_tell_them_apart(tmp_path):
@@ -50,6 +50,18 @@ def test_groups_are_named_by_the_fewest_keys_that_tell_them_apart(tmp_path):
         for steps in (3, 10)
     ]
     assert [row["runs"] for row in goalrl.compare(tmp_path, by=["replay.n_step"])] == [4, 4]
+
+
+def test_a_label_hides_no_second_difference_and_a_longer_seed_stays_in_its_group(tmp_path):
+    write_run(tmp_path / "short", [1], 0, replay={"n_step": 1, "history": 1})
+    write_run(tmp_path / "long", [0, 1], 1, replay={"n_step": 1, "history": 1})
+    write_run(tmp_path / "other", [1], 0, replay={"n_step": 3, "history": 2})
+    with pytest.warns(UserWarning, match="budgets of 2000 and 1000"):
+        rows = goalrl.compare(tmp_path)
+    assert [(row["group"], row["runs"]) for row in rows] == [
+        ("replay.n_step=1, replay.history=1", 2),
+        ("replay.n_step=3, replay.history=2", 1),
+    ]
 
 
 def test_runs_in_progress_and_a_cut_off_line_count_as_far_as_they_go(tmp_path):

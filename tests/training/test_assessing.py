@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 
 import gymnasium
 import imageio.v2 as imageio
@@ -100,6 +101,21 @@ def test_a_video_has_the_failures_and_nothing_else(bits, tmp_path):
     with imageio.get_reader(files["video"]) as video:
         assert video.count_frames() == sum(failures) + len(failures)
     assert set(tmp_path.iterdir()) == set(files.values())
+
+
+def test_a_video_has_the_first_episodes_and_not_the_quickest(bits, tmp_path):
+    files = {"video": tmp_path / "first.mp4", "csv": tmp_path / "rows.csv"}
+    goalrl.evaluate(bits, episodes=10, video_episodes=3, frame_width=33, **files)
+    frames = [int(row["steps"]) + 1 for row in read_rows(files["csv"])]
+    with imageio.get_reader(files["video"]) as video:
+        assert video.count_frames() == sum(frames[:3]) > sum(sorted(frames[:5])[:3])
+
+
+def test_best_takes_the_other_policy_file(goalrl_command, bits_run, tmp_path):
+    shutil.copy(bits_run.folder / "policy-best.safetensors", tmp_path)
+    assert goalrl_command("eval", tmp_path, "--best", "--episodes=1")[0] == 0
+    assert "holds no policy" in goalrl_command("eval", tmp_path)[2]
+    assert "must end in .onnx" in goalrl_command("export", tmp_path, "--best", "--out=a.txt")[2]
 
 
 def test_the_window_gets_every_episode_until_it_is_closed(bits, monkeypatch):

@@ -42,6 +42,13 @@ def test_holding_the_actor_keeps_new_critics_from_spoiling_it(skilled, tmp_path)
     assert worst(0) < 0.5
 
 
+def test_a_fixed_temperature_is_the_new_runs_own(tmp_path):
+    fixed = {"learner": {"name": "sac", "learn_temperature": False}, "train.steps": 120}
+    rows_from(None, tmp_path / "source", fixed)
+    rows = rows_from(tmp_path / "source", tmp_path / "new", fixed | {"learner.temperature": 0.5})
+    assert rows[-1]["train/temperature"] == pytest.approx(0.5)
+
+
 def test_it_resumes_without_its_source(goalrl_command, skilled, tmp_path):
     shutil.copytree(skilled.folder, tmp_path / "source")
     command = [

@@ -1,11 +1,13 @@
 import signal
 
+import numpy as np
 import pytest
 
 import goalrl
 from goalrl.cli.sweep import parse_grid, parse_seeds
 from goalrl.storage.checkpoint import Checkpoint
 from helpers import SMALL, TESTS, set_flags, small_config
+from made_up import write_run
 from resuming import stored_state
 
 
@@ -44,6 +46,12 @@ def test_a_signal_saves_the_running_jobs_and_starts_no_more(tmp_path):
         goalrl.sweep("toys:Point-v0", tmp_path, overrides=endless, jobs=1, on_progress=interrupt)
     assert Checkpoint(tmp_path / "seed-0").env_steps >= 200
     assert not (tmp_path / "seed-1").exists()
+
+
+def test_old_results_are_not_credited_to_other_demonstrations(tmp_path):
+    write_run(tmp_path / "seed-0", [1], demos={"dataset": "/old"})
+    with pytest.raises(goalrl.InputError, match="has other demonstrations: /old"):
+        goalrl.sweep("toys:Point-v0", tmp_path, seeds=np.arange(1))
 
 
 def test_seeds_and_grids_as_they_are_typed():
