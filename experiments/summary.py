@@ -1,5 +1,6 @@
 """Print the rows of the learning tables in docs/, from the result files."""
 
+import math
 from itertools import groupby
 
 from learning import EXPERIMENTS
@@ -17,11 +18,12 @@ def crossing(runs, key):
 
 def row(name, runs):
     finals = [min(run["final_success"].values()) for run in runs if "final_success" in run]
+    minutes = EXPERIMENTS[name].minutes
     cells = [
         f"`{name}`",
         runs[0]["ranks"],
         len(runs),
-        f"{runs[0]['budget']:,}",
+        f"{minutes} minutes" if math.isfinite(minutes) else f"{runs[0]['budget']:,}",
         crossing(runs, "first_crossing"),
         crossing(runs, "steps_to_90"),
         spread(finals, ".3f") if len(finals) == len(runs) else "stopped at 90%",

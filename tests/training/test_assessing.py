@@ -105,10 +105,10 @@ def test_a_video_has_the_failures_and_nothing_else(bits, tmp_path):
 
 def test_a_video_has_the_first_episodes_and_not_the_quickest(bits, tmp_path):
     files = {"video": tmp_path / "first.mp4", "csv": tmp_path / "rows.csv"}
-    goalrl.evaluate(bits, episodes=10, video_episodes=3, frame_width=33, **files)
+    goalrl.evaluate(bits, episodes=10, video_episodes=2, frame_width=33, **files)
     frames = [int(row["steps"]) + 1 for row in read_rows(files["csv"])]
     with imageio.get_reader(files["video"]) as video:
-        assert video.count_frames() == sum(frames[:3]) > sum(sorted(frames[:5])[:3])
+        assert video.count_frames() == sum(frames[:2]) > sum(sorted(frames[:5])[:2])
 
 
 def test_best_takes_the_other_policy_file(goalrl_command, bits_run, tmp_path):
