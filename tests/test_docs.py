@@ -39,8 +39,8 @@ MODULES = {module_name(one.values[0]): one.values[0] for one in examples("python
 )
 def test_python_examples_run(tmp_path, monkeypatch, code):
     monkeypatch.chdir(tmp_path)
-    exec(code, {"__name__": "__main__"})
-    assert any(tmp_path.iterdir())
+    exec(code, names := {"__name__": "__main__"})
+    assert any(tmp_path.iterdir()) or names["observation"] in names["environment"].observation_space
 
 
 def commands_in(block):

@@ -1,7 +1,6 @@
 """Importing the user's code, which a config names as `module:Name`."""
 
 import importlib
-import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -25,8 +24,9 @@ def import_module_of(reference: str) -> ModuleType:
             f"{module!r} is a path. Write {Path(module).stem}:{name}, and run from its folder."
         )
     # Only now, since the working folder may be a stranger's run folder.
-    if module not in KNOWN_MODULES and os.curdir not in sys.path:
-        sys.path.append(os.curdir)
+    # Unlike ".", the empty entry follows a change of folder.
+    if module not in KNOWN_MODULES and "" not in sys.path:
+        sys.path.append("")
     try:
         return importlib.import_module(module)
     except (ModuleNotFoundError, TypeError) as error:

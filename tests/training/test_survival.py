@@ -165,14 +165,19 @@ def spoil_observation(stepped):
 def test_a_nan_names_its_source_and_leaves_the_last_good_checkpoint(
     tmp_path, monkeypatch, owner, method, spoil, message
 ):
-    original = getattr(owner, method)
+    original, steps = getattr(owner, method), [0]
 
-    def watch(progress):
-        if progress.env_steps == 260:
-            patch.setattr(owner, method, lambda *given: spoil(original(*given)))
+    def spoiled_later(*given):
+        return spoil(original(*given)) if steps[-1] >= 260 else original(*given)
 
-    with monkeypatch.context() as patch, pytest.raises(goalrl.TrainingError, match=message):
-        goalrl.train(small_config("toys:Point-v0", OFTEN), tmp_path, on_progress=watch)
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, method, spoiled_later)
+        with pytest.raises(goalrl.TrainingError, match=message):
+            goalrl.train(
+                small_config("toys:Point-v0", OFTEN),
+                tmp_path,
+                on_progress=lambda progress: steps.append(progress.env_steps),
+            )
     assert Checkpoint(tmp_path).env_steps == 200
     result = goalrl.resume(tmp_path, trust_code=True)
     assert all(torch.isfinite(one).all() for one in result.policy.weights.state_dict().values())
