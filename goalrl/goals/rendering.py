@@ -2,7 +2,9 @@
 
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from copy import copy
 from ctypes.util import find_library
 from importlib import import_module
 from typing import Any
@@ -31,7 +33,8 @@ class Camera:
 
     def frame(self) -> Array:
         try:
-            frame = np.asarray(self._environment.render())
+            with _simulation_kept(self._environment.unwrapped):
+                frame = np.asarray(self._environment.render())
         except Exception as error:  # Each OpenGL backend fails in its own way.
             raise InputError(
                 f"cannot render: {error}. Without a display, MuJoCo needs OSMesa (Debian's "
@@ -48,3 +51,14 @@ class Camera:
         # Gymnasium's renderer prints a traceback if it lives until the interpreter shuts down.
         if hasattr(inner := self._environment.unwrapped, "mujoco_renderer"):
             inner.mujoco_renderer = None
+
+
+@contextmanager
+def _simulation_kept(environment: Any) -> Iterator[None]:
+    """gymnasium-robotics runs mj_forward to render, which would change the steps that follow."""
+    if not hasattr(environment, "mujoco_renderer"):
+        yield
+        return
+    before = copy(environment.data)
+    yield
+    import_module("mujoco").mj_copyData(environment.data, environment.model, before)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import goalrl
-from helpers import make_trainer, small_config
+from helpers import make_trainer, run_python, small_config
 from toys import Point
 
 AT_REST = [2, 0]
@@ -153,3 +153,25 @@ def test_bad_options_are_refused_and_leave_an_old_file(bits, tmp_path, monkeypat
     with pytest.raises(goalrl.InputError, match=cause):
         goalrl.evaluate(bits, csv=sheet, **options)
     assert (list(tmp_path.iterdir()), sheet.read_text()) == ([sheet], "old")
+
+
+RENDERED_PICK = """
+import gymnasium, gymnasium_robotics, numpy as np
+from goalrl.goals.rendering import Camera
+environment = gymnasium.make("FetchPickAndPlace-v4", render_mode="rgb_array", width=16, height=16)
+camera = Camera(environment, None)
+def end(render):
+    environment.reset(seed=0)
+    for _ in range(3):
+        observation = environment.step(np.ones(4))[0]["observation"]
+        render()
+    return observation
+print(*(np.array_equal(end(list), end(one)) for one in (camera.frame, environment.render)))
+environment.close()
+camera.close()
+"""
+
+
+def test_filming_leaves_the_fetch_robot_on_its_course_as_plain_rendering_does_not():
+    done = run_python(RENDERED_PICK)
+    assert done.stdout == "True False\n", done.stderr
