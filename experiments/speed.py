@@ -1,6 +1,6 @@
 """Speed benchmarks. Run them on an idle machine; each writes results/speed-NAME.json.
 
-python experiments/speed.py updates | reach | replay
+python experiments/speed.py updates | reach | replay | stepper | profile
 mpirun -n 2 python experiments/speed.py ranks
 """
 
@@ -21,6 +21,7 @@ from goalrl.parallel.communicator import SingleProcess, connect
 from goalrl.training.building import build
 from goalrl.training.trainer import Trainer
 from learning import EXPERIMENTS
+from profiling import profile, stepper
 from protocol import measure
 from result_files import RESULTS, resident_bytes
 
@@ -57,8 +58,12 @@ def milliseconds_each(contenders):
 
 
 def updates():
-    """One update at 3x256 and batch 256 on FetchPush, sampling included."""
+    """One update at batch 256 on FetchPush, sampling included."""
     from peers import PEERS, peer_updates
+
+    def config_of(learner, width, settings):
+        shape = {"learner.name": learner, "learner.hidden_sizes": [width] * 3}
+        return goalrl.load_config("FetchPush-v4", LARGE | shape | settings)
 
     paths = {
         "float32": {"learner.precision": "float32"},
@@ -66,15 +71,16 @@ def updates():
     }
     if choose_kernels("auto").bfloat16:
         paths["bfloat16"] = {"learner.precision": "bfloat16"}
-    contenders = {}
-    for learner in ("ddpg", "sac"):
-        for path, settings in paths.items():
-            config = goalrl.load_config(
-                "FetchPush-v4", LARGE | settings | {"learner.name": learner}
-            )
-            contenders[f"goalrl {learner.upper()}, {path}"] = warmed_up(config).learn
-    contenders |= {name: peer_updates(name, config) for name in PEERS}
-    return {"milliseconds": milliseconds_each(contenders)}
+    times = {}
+    for width in (256, 128):
+        contenders = {
+            f"goalrl {learner.upper()}, {path}": warmed_up(config_of(learner, width, own)).learn
+            for learner in ("ddpg", "sac")
+            for path, own in paths.items()
+        }
+        contenders |= {name: peer_updates(name, config_of("sac", width, {})) for name in PEERS}
+        times[f"3x{width}"] = milliseconds_each(contenders)
+    return {"milliseconds": times}
 
 
 def reach():
@@ -163,7 +169,10 @@ def ranks():
 
 
 def main():
-    benchmarks = {benchmark.__name__: benchmark for benchmark in (updates, reach, replay, ranks)}
+    benchmarks = {
+        benchmark.__name__: benchmark
+        for benchmark in (updates, reach, replay, ranks, stepper, profile)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=benchmarks)
     name, rank = parser.parse_args().name, connect().rank

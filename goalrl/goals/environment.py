@@ -87,9 +87,6 @@ class GoalEnvironment:
         self._set_goals = self._draw_goals(seed, task)
         return self._read(observation)
 
-    def begin_step(self, action: Array) -> None:
-        """Only an environment in a subprocess can work ahead."""
-
     def step(self, action: Array) -> Step:
         goal, native_goal = self._desired, self._native_goal
         observation, paid, terminated, truncated, info = self.gymnasium.step(

@@ -1,11 +1,14 @@
 """Several copies of one environment."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
+from goalrl.core.data import Array
 from goalrl.core.errors import InputError
 from goalrl.goals.config import EnvConfig
 from goalrl.goals.declarations import PartConfig, TaskConfig
@@ -24,6 +27,9 @@ class Pool:
         self.spec = first.make_spec()
         self.members: list[Member] = [] if config.subprocesses else [first]
         self._config = config
+        # A wrapper may change the actions, or one copy's model.
+        plain = not (config.factory or config.wrappers)
+        self._batched = plain and hasattr(first.gymnasium.unwrapped, "step_together")
         registered = None if config.factory else find_spec(config.id)
         self._make = partial(_make, config, registered, *first.declared, training)
 
@@ -39,6 +45,18 @@ class Pool:
                     "several in turn, so make a new one on every call."
                 )
         return self.members
+
+    def begin_steps(self, members: Sequence[Member], actions: Array) -> None:
+        """Let those that can work ahead do so. Each must then `step` with its action."""
+        batch: list[Any] = []
+        for member, action in zip(members, actions, strict=True):
+            if isinstance(member, Subprocess):
+                member.begin_step(action)
+            elif self._batched:
+                batch.append(member.gymnasium.unwrapped)
+        if batch:
+            scaled = map(self.first.interface.actions.to_environment, actions)
+            batch[0].step_together(batch, np.array(list(scaled)))
 
     def close(self) -> None:
         for environment in {*self.members, self.first}:

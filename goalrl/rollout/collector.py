@@ -11,8 +11,7 @@ from goalrl.core.data import Episode
 from goalrl.core.seeding import Stream, draw_seed, episode_seed
 from goalrl.core.state import StateDict, Stateful
 from goalrl.curriculum.base import Curriculum
-from goalrl.goals.pool import Member
-from goalrl.goals.spec import TaskSpec
+from goalrl.goals.pool import Pool
 from goalrl.goals.stability import Stability, UnstableError
 from goalrl.nn.generator import SavedGenerator
 from goalrl.rollout.exploration import Exploration
@@ -31,8 +30,7 @@ class Collector(Stateful):
 
     def __init__(
         self,
-        environments: list[Member],
-        spec: TaskSpec,
+        pool: Pool,
         policy: Policy,
         curriculum: Curriculum,
         exploration: Exploration,
@@ -40,8 +38,9 @@ class Collector(Stateful):
         self_evaluation_share: float,
         random: np.random.Generator,
     ) -> None:
-        self._environments = environments
-        self._spec = spec
+        self._pool = pool
+        self._environments = environments = pool.members
+        self._spec = pool.spec
         self._policy = policy
         self._curriculum = curriculum
         self._exploration = exploration
@@ -67,8 +66,7 @@ class Collector(Stateful):
         actions = self._exploration.perturb(actions, warming_up)
         if self._evaluating.any():
             actions[self._evaluating] = self._policy.act(states, tasks)[self._evaluating]
-        for environment, action in zip(self._environments, actions, strict=True):
-            environment.begin_step(action)
+        self._pool.begin_steps(self._environments, actions)
         finished, self.stepped = [], list(self._recordings)
         for index, action in enumerate(actions):
             try:

@@ -87,8 +87,7 @@ def build(config: Config, communicator: Communicator, since: int | None = None) 
     # With one task there is nothing to choose, so only a mentor makes it worth any episodes.
     needs_competence = interface.tasks.practiced.sum() > 1 or config.tutor.kind == "mentor"
     collector = Collector(
-        environments,
-        spec,
+        pool,
         policy,
         curriculum,
         exploration,

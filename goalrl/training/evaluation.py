@@ -103,12 +103,9 @@ class Evaluator:
                 running[recording] = Disturbance(self._conditions, self._policy, recording.seed)
             states = [between.sensed(recording.state) for recording, between in running.items()]
             chosen = self._policy.act(stack_states(states), np.full(len(running), task))
-            actions = dict(
-                zip(running, map(Disturbance.done, running.values(), chosen), strict=True)
-            )
-            for recording, action in actions.items():
-                recording.environment.begin_step(action)
-            for recording, action in actions.items():
+            actions = np.array(list(map(Disturbance.done, running.values(), chosen)))
+            self._pool.begin_steps([recording.environment for recording in running], actions)
+            for recording, action in zip(list(running), actions, strict=True):
                 try:
                     if (episode := recording.step(action)) is None:
                         continue

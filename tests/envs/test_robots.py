@@ -5,26 +5,51 @@ import pytest
 from goalrl.goals.config import EnvConfig
 from goalrl.goals.making import make_gymnasium
 from goalrl_envs.fetch.multitask import FetchMultiTask
+from goalrl_envs.fetch.stock import FastFetchReach
 from goalrl_envs.reacher import PlanarReacher
+from helpers import make_trainer, small_config
 
 
 @pytest.mark.parametrize("name", ["Reach", "Push", "Slide", "PickAndPlace"])
 def test_the_fast_stepper_matches_the_stock_environment_through_contacts(name):
     config, random = EnvConfig(id=f"Fetch{name}-v4"), np.random.default_rng(0)
-    stock, fast = (make_gymnasium(config, training=training) for training in (False, True))
-    travelled = 0
-    for seed in range(3):
-        (start, _), _ = stock.reset(seed=seed), fast.reset(seed=seed)
-        observation = start
-        for _ in range(50):
-            action = random.uniform(-1, 1, 4).astype(np.float32)
-            action[:3] += 15 * (observation["achieved_goal"] - observation["observation"][:3])
-            (observation, *expected), (found, *rest) = stock.step(action), fast.step(action)
-            assert rest == expected
+    stock, fast = (
+        [make_gymnasium(config, training=own) for _ in range(3)] for own in (False, True)
+    )
+    seen = starts = [one.reset(seed=seed)[0] for seed, one in enumerate(stock)]
+    for seed, one in enumerate(fast):
+        one.reset(seed=seed)
+    batch = [one.unwrapped for one in fast[1:]]
+    for _ in range(50):
+        actions = random.uniform(-1, 1, (3, 4)).astype(np.float32)
+        actions[:, :3] += [15 * (one["achieved_goal"] - one["observation"][:3]) for one in seen]
+        # The first steps on its own.
+        batch[0].step_together(batch, actions[1:])
+        expected = [one.step(action) for one, action in zip(stock, actions, strict=True)]
+        for one, action, (observation, *rest) in zip(fast, actions, expected, strict=True):
+            found, *found_rest = one.step(action)
+            assert found_rest == rest
             for key, values in observation.items():
                 np.testing.assert_allclose(found[key], values, rtol=0, atol=1e-9)
-        travelled += np.linalg.norm(observation["achieved_goal"] - start["achieved_goal"])
-    assert travelled > 0.1
+        seen = [observation for observation, *_ in expected]
+    moves = [
+        end["achieved_goal"] - one["achieved_goal"] for one, end in zip(starts, seen, strict=True)
+    ]
+    assert np.linalg.norm(moves, axis=1).sum() > 0.1
+
+
+@pytest.mark.parametrize("wrappers", [[], [{"name": "gymnasium.wrappers:RecordEpisodeStatistics"}]])
+def test_training_steps_in_batches_unless_a_wrapper_could_change_the_actions(monkeypatch, wrappers):
+    trainer = make_trainer(small_config("FetchReach-v4", {"env.wrappers": wrappers}))
+    original, sizes = FastFetchReach.step_together, []
+
+    def counted(copies, actions):
+        sizes.append(len(copies))
+        original(copies, actions)
+
+    monkeypatch.setattr(FastFetchReach, "step_together", staticmethod(counted))
+    trainer.step()
+    assert sizes == ([1] * trainer.env_steps if wrappers else [trainer.env_steps])
 
 
 def test_the_scene_lets_a_cube_be_grasped_and_stacked():

@@ -1,6 +1,7 @@
 """The stock Fetch environments with the same physics and results, but less Python per step."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import mujoco
 import numpy as np
@@ -13,9 +14,47 @@ from gymnasium_robotics.envs.fetch.slide import MujocoFetchSlideEnv
 from goalrl_envs.common import Array
 from goalrl_envs.fetch.arm import Arm
 
+_GOAL_KEYS = ("achieved_goal", "desired_goal")
+
 
 class _FastFetch(MujocoFetchEnv):  # type: ignore[misc]
-    """Replaces the three methods that look names up in the model on every step."""
+    """Looks no names up in the model while it steps, and steps in batches."""
+
+    _stepped: tuple[Any, ...] | None = None
+
+    @classmethod
+    def step_together(cls, copies: Sequence[Self], actions: Array) -> None:
+        """Step environments with equal options. The next `step` of each only returns its result.
+
+        Physics and Python drive each other out of the CPU's caches, so each gets one long turn.
+        """
+        first = copies[0]
+        if actions.shape != (len(copies), *first.action_space.shape):
+            raise ValueError(f"expected {len(copies)} actions of 4 entries, not {actions.shape}")
+        for one, action in zip(copies, actions.clip(-1, 1), strict=True):
+            one._set_action(action)
+        for one in copies:
+            # The models are equal, and one stays in the cache where several would not.
+            mujoco.mj_step(first.model, one.data, first.n_substeps)
+        for one in copies:
+            one._step_callback()
+        observations = [one._get_obs() for one in copies]
+        goals = [np.array([seen[key] for seen in observations]) for key in _GOAL_KEYS]
+        results = observations, first.compute_reward(*goals, None), first._is_success(*goals)
+        for one, observation, reward, success in zip(copies, *results, strict=True):
+            one._stepped = observation, reward, False, False, {"is_success": success}
+
+    def step(self, action: Array) -> Any:
+        if self._stepped is None:
+            self.step_together([self], np.array([action]))
+        stepped, self._stepped = self._stepped, None
+        if self.render_mode == "human":
+            self.render()
+        return stepped
+
+    def _reset_sim(self) -> Any:
+        self._stepped = None
+        return super()._reset_sim()
 
     def _initialize_simulation(self) -> None:
         super()._initialize_simulation()
