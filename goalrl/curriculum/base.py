@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import Field
+from pydantic import Field, NonNegativeFloat
 
 from goalrl.core.data import Array
 from goalrl.core.errors import TrainingError
@@ -18,6 +18,7 @@ class CurriculumConfig(Settings):
     name: str = "competence-progress"
     kwargs: Keywords = Field(default_factory=dict)
     uniform_share: Share = 0.4
+    significance: NonNegativeFloat = 0.0
     window: Annotated[int, Field(gt=0, le=100_000)] = 20
     self_evaluation_share: Share = 0.1
 

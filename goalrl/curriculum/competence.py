@@ -12,5 +12,14 @@ _IGNORED_DROP = 0.1
 class CompetenceProgress(Curriculum):
     def weights(self) -> Array:
         margin = _IGNORED_DROP / 2
+        interest = np.abs(self.progress + margin) - margin
+        if self._config.significance:
+            interest -= self._config.significance * self._standard_errors()
         # Rounded, or float error in a drop of exactly 0.1 could claim the whole share.
-        return np.maximum(np.abs(self.progress + margin) - margin, 0).round(9)
+        return np.maximum(interest, 0).round(9)
+
+    def _standard_errors(self) -> Array:
+        """Of the progress, if both windows had one chance of success."""
+        windows = np.array([max(len(history) // 2, 1) for history in self._histories])
+        chance = self.competence - self.progress / 2
+        return np.sqrt(2 * chance * (1 - chance) / windows)

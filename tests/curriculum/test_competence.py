@@ -32,6 +32,13 @@ def test_gains_count_in_full_and_drops_beyond_a_tenth():
     assert curriculum.probabilities(np.array([True, False, True])) == pytest.approx([0.8, 0, 0.2])
 
 
+def test_significance_tells_luck_from_progress():
+    histories = "0" * 19 + "1", "0" * 12 + "1" * 8, "1" * 20
+    assert after(*histories).weights() == pytest.approx([0.1, 0.8, 0])
+    # The standard errors are sqrt(2 * 0.05 * 0.95 / 10) and sqrt(2 * 0.4 * 0.6 / 10).
+    assert after(*histories, significance=2).weights() == pytest.approx([0, 0.36182, 0], abs=1e-5)
+
+
 def test_choice_is_uniform_without_interest_and_in_the_control():
     assert after("1" * 19 + "0", "00", "").probabilities(ALL) == pytest.approx([1 / 3] * 3)
     assert after("01", "00", "", uniform_share=1).probabilities(ALL) == pytest.approx([1 / 3] * 3)
