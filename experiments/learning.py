@@ -15,6 +15,12 @@ from result_files import RESULTS, add_run
 NO_HINDSIGHT = {"replay.relabel.future": 0}
 NO_RELAY = {"relay.enabled": False}
 UNIFORM = {"curriculum.uniform_share": 1}
+ABLATIONS = {
+    "whole-episodes": {"exploration.episode_steps": 50},
+    "no-weight-decay": {"learner.weight_decay": 0},
+    "long-horizon": {"learner.discount": 0.95},
+    "more-met-goals": {"replay.keep_met": 0.1},
+}
 FETCH_TASKS = {"eval.tasks": ["reach", "push", "pick-and-place"], "train.steps": 400_000}
 PICK_AND_PLACE = "FetchPickAndPlace-v4"
 NOISY_DEMOS = Plan(100, noise=0.42)
@@ -41,6 +47,10 @@ EXPERIMENTS = {
     "push-no-relay": Experiment("fetch-push", NO_RELAY),
     "pick-and-place": Experiment("fetch-pick-and-place"),
     "pick-and-place-no-relay": Experiment("fetch-pick-and-place", NO_RELAY),
+    **{
+        f"pick-and-place-{name}": Experiment("fetch-pick-and-place", change, stop_at_target=True)
+        for name, change in ABLATIONS.items()
+    },
     "multitask": Experiment("fetch-multitask", FETCH_TASKS, stop_at_target=True),
     **curriculum_pair(
         "multitask-distractors", "fetch-multitask", FETCH_TASKS | {"env.kwargs.distractors": 4}

@@ -3,7 +3,7 @@
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, NonNegativeInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from goalrl.core.data import Array
 from goalrl.core.settings import Settings, Share
@@ -16,6 +16,7 @@ class ExplorationConfig(Settings):
     noise: NonNegativeFloat = 0.0
     noise_kind: Literal["gaussian", "ornstein-uhlenbeck"] = "gaussian"
     noise_reversion: Annotated[float, Field(gt=0, le=1)] = 0.15
+    episode_steps: PositiveInt | None = None
     noop_starts: Annotated[int, Field(ge=0, le=10**6)] = 0
     noop_action: NonNegativeInt = 0
 
@@ -32,6 +33,7 @@ class Exploration(Stateful):
         environment_count: int,
         random: np.random.Generator,
     ) -> None:
+        self.episode_steps = config.episode_steps
         self._config = config
         self._actions = actions
         self._random = random

@@ -62,9 +62,11 @@ class Recording:
     def seen(self, history: int) -> State:
         return latest(self._states, history)
 
-    def step(self, action: Array) -> Episode | None:
-        """The episode, if this step finished it."""
+    def step(self, action: Array, limit: int | None = None) -> Episode | None:
+        """The episode, if this step finished it or reached the `limit`."""
         step = self.environment.step(action)
+        if limit is not None and len(self._steps) + 1 >= limit:
+            step = step._replace(truncated=True)
         # Copies, because an environment may reuse its arrays.
         info = {key: np.array(step.info[key], np.float64) for key in self._spec.info_keys}
         self.state = step.state

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from goalrl.core.data import State
+from goalrl.core.data import Ending, State
 from helpers import collect, make_trainer, small_config
 
 
@@ -32,6 +32,14 @@ def test_practice_follows_the_curriculum_and_self_evaluation_is_uniform_and_nois
         assert shares == pytest.approx(expected, abs=0.06)
         assert all(is_greedy(components.policy, episode) for episode in episodes) == evaluating
     assert np.mean([flag for _, flag in finished]) == pytest.approx(0.4, abs=0.05)
+
+
+def test_only_exploring_episodes_are_cut_short_and_they_still_bootstrap():
+    settings = {"curriculum.self_evaluation_share": 0.5, "exploration.episode_steps": 2}
+    finished = collect(components_for("toys:Sliders-v0", settings), 40)
+    cut = [episode for episode, evaluating in finished if not evaluating]
+    assert {(len(one), one.terminated, one.ending) for one in cut} == {(2, False, Ending.OPEN)}
+    assert min(len(episode) for episode, evaluating in finished if evaluating) > 2
 
 
 def is_greedy(policy, episode):
