@@ -82,6 +82,15 @@ EXPERIMENTS = {
         f"demos-{count}": Experiment(PICK_AND_PLACE, {"train.steps": 15_000}, demos=Plan(count))
         for count in (100, 25, 10)
     },
+    **{
+        name: Experiment(
+            PICK_AND_PLACE, {"train.steps": 15_000}, demos=plan, expert="fetch-pick-and-place"
+        )
+        for name, plan in (
+            ("trained-demos", Plan(100, noise=0.2, successful_only=True)),
+            ("trained-demos-plain", Plan(100)),
+        )
+    },
     "noisy-demos": Experiment(PICK_AND_PLACE, {"demos.filter": True}, demos=NOISY_DEMOS),
     "noisy-demos-cloning": Experiment(
         PICK_AND_PLACE, {"demos.cloning_only": True}, demos=NOISY_DEMOS

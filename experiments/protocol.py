@@ -21,6 +21,7 @@ TARGET = 0.9
 SCREENING_EPISODES = 50
 CONFIRMATION_EPISODES = 200
 FINAL_EPISODES = 200
+EXPERT_SUCCESS = 0.98
 CHUNK = 10
 
 
@@ -35,7 +36,9 @@ class Experiment:
     """Stop after so much of one core's time, checks included."""
     keep_curves: bool = False
     demos: Plan | None = None
-    """Recorded from the scripted expert for each run, with the run's seed."""
+    """Recorded from the expert for each run, with the run's seed."""
+    expert: str | None = None
+    """A recipe to train first, in place of the scripted expert."""
 
 
 class EnoughError(Exception):
@@ -92,6 +95,12 @@ class Judge:
         return True
 
 
+def trained_expert(recipe: str, seed: int) -> goalrl.Policy:
+    settings = {"train.seed": seed, "train.until_success": EXPERT_SUCCESS}
+    with tempfile.TemporaryDirectory() as folder:
+        return goalrl.train(goalrl.load_config(recipe, settings, expert=True), folder).policy
+
+
 def measure(experiment: Experiment, seed: int, overrides: dict[str, Any]) -> dict[str, Any] | None:
     """One run's figures, on rank 0."""
     # The judge runs the real evaluations; the run's own only mark the moments for them.
@@ -101,9 +110,9 @@ def measure(experiment: Experiment, seed: int, overrides: dict[str, Any]) -> dic
         if experiment.demos is not None:
             settings["demos.dataset"] = dataset = f"{folder}/demos"
             environment = load_env_config(experiment.recipe, {}, None)
-            list(
-                Recorder(environment, None, replace(experiment.demos, seed=seed), dataset).record()
-            )
+            expert = experiment.expert and trained_expert(experiment.expert, seed)
+            plan = replace(experiment.demos, seed=seed)
+            list(Recorder(environment, expert, plan, dataset).record())
             notes["demos_success"] = summarize_dataset(dataset).success_rate
         config = goalrl.load_config(experiment.recipe, experiment.overrides | settings | overrides)
         judge = Judge(config, experiment.stop_at_target, experiment.minutes)

@@ -12,7 +12,7 @@ _IGNORED_DROP = 0.1
 class CompetenceProgress(Curriculum):
     def weights(self) -> Array:
         margin = _IGNORED_DROP / 2
-        interest = np.abs(self.progress + margin) - margin
+        interest: Array = np.abs(self.progress + margin) - margin
         if self._config.significance:
             interest -= self._config.significance * self._standard_errors()
         # Rounded, or float error in a drop of exactly 0.1 could claim the whole share.
