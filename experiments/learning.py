@@ -15,12 +15,6 @@ from result_files import RESULTS, add_run
 NO_HINDSIGHT = {"replay.relabel.future": 0}
 NO_RELAY = {"relay.enabled": False}
 UNIFORM = {"curriculum.uniform_share": 1}
-ABLATIONS = {
-    "whole-episodes": {"exploration.episode_steps": 50},
-    "no-weight-decay": {"learner.weight_decay": 0},
-    "long-horizon": {"learner.discount": 0.95},
-    "more-met-goals": {"replay.keep_met": 0.1},
-}
 FETCH_TASKS = {"eval.tasks": ["reach", "push", "pick-and-place"], "train.steps": 400_000}
 PICK_AND_PLACE = "FetchPickAndPlace-v4"
 NOISY_DEMOS = Plan(100, noise=0.42)
@@ -47,10 +41,6 @@ EXPERIMENTS = {
     "push-no-relay": Experiment("fetch-push", NO_RELAY),
     "pick-and-place": Experiment("fetch-pick-and-place"),
     "pick-and-place-no-relay": Experiment("fetch-pick-and-place", NO_RELAY),
-    **{
-        f"pick-and-place-{name}": Experiment("fetch-pick-and-place", change, stop_at_target=True)
-        for name, change in ABLATIONS.items()
-    },
     "multitask": Experiment("fetch-multitask", FETCH_TASKS, stop_at_target=True),
     **curriculum_pair(
         "multitask-distractors", "fetch-multitask", FETCH_TASKS | {"env.kwargs.distractors": 4}
@@ -82,15 +72,9 @@ EXPERIMENTS = {
         f"demos-{count}": Experiment(PICK_AND_PLACE, {"train.steps": 15_000}, demos=Plan(count))
         for count in (100, 25, 10)
     },
-    **{
-        name: Experiment(
-            PICK_AND_PLACE, {"train.steps": 15_000}, demos=plan, expert="fetch-pick-and-place"
-        )
-        for name, plan in (
-            ("trained-demos", Plan(100, noise=0.2, successful_only=True)),
-            ("trained-demos-plain", Plan(100)),
-        )
-    },
+    "trained-demos": Experiment(
+        PICK_AND_PLACE, {"train.steps": 15_000}, demos=Plan(100), expert="fetch-pick-and-place"
+    ),
     "noisy-demos": Experiment(PICK_AND_PLACE, {"demos.filter": True}, demos=NOISY_DEMOS),
     "noisy-demos-cloning": Experiment(
         PICK_AND_PLACE, {"demos.cloning_only": True}, demos=NOISY_DEMOS

@@ -68,6 +68,9 @@ def peer_updates(name, config):
 class PeerPolicy:
     """Lets goalrl's evaluator judge a peer, on the same episodes as its own policies."""
 
+    history = 1
+    idle_action = np.zeros(4)
+
     def __init__(self, model, config):
         self._model = model
         with closing(GoalEnvironment(gymnasium.make(config.env.id), {}, {})) as environment:
@@ -75,7 +78,7 @@ class PeerPolicy:
         self.tasks = self.interface.tasks.names
 
     def act(self, states, _tasks):
-        batch = dict(zip(["observation", "achieved_goal", "desired_goal"], states, strict=True))
+        batch = dict(zip(["observation", "achieved_goal", "desired_goal"], states[:3], strict=True))
         return self._model.predict(self._model.env.normalize_obs(batch), deterministic=True)[0]
 
 

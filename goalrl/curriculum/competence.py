@@ -22,4 +22,5 @@ class CompetenceProgress(Curriculum):
         """Of the progress, if both windows had one chance of success."""
         windows = np.array([max(len(history) // 2, 1) for history in self._histories])
         chance = self.competence - self.progress / 2
-        return np.sqrt(2 * chance * (1 - chance) / windows)
+        errors: Array = np.sqrt(2 * chance * (1 - chance) / windows)
+        return errors

@@ -47,7 +47,7 @@ def usable_instructions() -> list[str]:
     built = [name for name in known if (_FOLDER / f"{name}.so").exists()]
     if known and not built:
         warnings.warn(
-            "goalrl was installed without its kernels, so updates take about three times as long. "
+            "goalrl was installed without its kernels, so updates are slower. "
             "Install a C compiler, such as gcc, and then goalrl again.",
             stacklevel=1,
         )
