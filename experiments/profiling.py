@@ -17,6 +17,7 @@ from goalrl.goals.config import EnvConfig
 from goalrl.goals.making import make_gymnasium
 from goalrl.nn import mlp
 from goalrl.nn.kernels import choose_kernels
+from goalrl.nn.passes import Passes
 from goalrl.rollout.collector import Collector
 from goalrl.training.batches import BatchSource
 from goalrl.training.trainer import Trainer
@@ -122,7 +123,7 @@ def profile():
         "physics": (mujoco, "mj_step"),
         "collecting": (Collector, "step"),
         "sampling": (BatchSource, "mixed"),
-        "kernels": (mlp._Passes, "_call"),
+        "kernels": (Passes, "call"),
         "learning": (Trainer, "learn"),
         "training": (Trainer, "step"),
     }

@@ -52,14 +52,14 @@ class SAC(ActorCritic[SACConfig]):
             self.target_state_value = self.make_target(self.state_value)
             learned += self.state_value.parameters()
         self.actor_optimizer = self.make_optimizer([*self.actor.parameters(), *learned])
-        self._target_entropy = -networks.action_size
+        self.target_entropy = -networks.action_size
         # No policy on [-1, 1] has more entropy per step than the uniform one.
         discount = self.config.discount
-        self._most_future_entropy = networks.action_size * math.log(2) * discount / (1 - discount)
+        self.most_future_entropy = networks.action_size * math.log(2) * discount / (1 - discount)
 
     def critic_targets(self, batch: Batch) -> Tensor:
         bonus = self.log_temperature.exp() if self.config.entropy_in_target else 0.0
-        headroom = bonus * self._most_future_entropy
+        headroom = bonus * self.most_future_entropy
         if self.config.value_network:
             return batch.targets(self.target_state_value(batch.next_features)[:, 0], headroom)
         actions, log_density = self.actor.sample_with_log_density(
@@ -87,7 +87,7 @@ class SAC(ActorCritic[SACConfig]):
         return terms
 
     def temperature_loss(self, entropy: Tensor) -> Tensor:
-        return self.log_temperature * (entropy - self._target_entropy)
+        return self.log_temperature * (entropy - self.target_entropy)
 
     def improve(self, batch: Batch) -> dict[str, Tensor]:
         terms = self.actor_terms(batch) | self.imitation_terms(batch)

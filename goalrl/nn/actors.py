@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+LOG_DEVIATIONS = (-20, 2)
+
 
 class Actor(nn.Module):
     """Called, it gives the noise-free action. `sample` adds whatever randomness is its own."""
@@ -30,7 +32,7 @@ class GaussianActor(Actor):
     @staticmethod
     def split(outputs: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_deviation = outputs.chunk(2, dim=1)
-        return mean, log_deviation.clamp(-20, 2)
+        return mean, log_deviation.clamp(*LOG_DEVIATIONS)
 
     def forward(self, features: Tensor) -> Tensor:
         return torch.tanh(self.network(features).chunk(2, dim=1)[0])

@@ -1,7 +1,7 @@
 """Adam over all ranks."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Literal
 
 import torch
@@ -33,7 +33,7 @@ class OptimizerConfig(Settings):
 
 
 class Optimizer(nn.Module):
-    """Every learned value goes through `step`, which is what keeps the ranks identical.
+    """Every learned value goes through `descend`, which is what keeps the ranks identical.
 
     It is a module only so that its learner's `state_dict` has its moments.
     """
@@ -62,18 +62,24 @@ class Optimizer(nn.Module):
         self._means, self._squares = self._pieces(self.means), self._pieces(self.squares)
         self._counts = [self.count] * len(self._values)
 
-    def gradients(self, loss: Tensor) -> list[Tensor]:
-        """The loss's gradient for each parameter, averaged over ranks in one message."""
-        gradients = torch.autograd.grad(loss, self._learned, materialize_grads=True)
+    def gradients(self, loss: Tensor) -> Sequence[Tensor]:
+        return torch.autograd.grad(loss, self._learned, materialize_grads=True)
+
+    def averaged(self, gradients: Sequence[Tensor]) -> list[Tensor]:
+        """Over all ranks, in one message."""
         if self._communicator.size == 1:
             return [gradient.contiguous() for gradient in gradients]
         vectors = [gradient.ravel() for gradient in gradients]
         flat = (vectors[0] if len(vectors) == 1 else torch.cat(vectors)).cpu()
         self._communicator.average(flat.numpy())
-        return self._pieces(flat.to(loss.device))
+        return self._pieces(flat.to(gradients[0].device))
 
     def step(self, loss: Tensor) -> None:
-        config, gradients = self._config, self.gradients(loss)
+        self.descend(self.gradients(loss))
+
+    def descend(self, own: Sequence[Tensor]) -> None:
+        """One step, from this rank's gradient for each parameter."""
+        config, gradients = self._config, self.averaged(own)
         if config.gradient_clip is not None:
             shrinkage = (config.gradient_clip / nn.utils.get_total_norm(gradients)).clamp_max(1)
             gradients = [gradient * shrinkage for gradient in gradients]

@@ -22,6 +22,7 @@ class Target(nn.Module):
         self.older = nn.ModuleList(deepcopy(self.network) for _ in range(kept - 1))
         self.copies = [self.network, *self.older]
         self._sources = [parameter.detach() for parameter in source.parameters()]
+        self._own = list(self.network.parameters())
         self._rate = rate
         self._interval = interval
         self._calls = 0
@@ -47,7 +48,7 @@ class Target(nn.Module):
         if self._calls % self._interval == 0:
             for older, newer in pairwise(reversed(self.copies)):
                 older.load_state_dict(newer.state_dict())
-            for parameter, source in zip(self.network.parameters(), self._sources, strict=True):
+            for parameter, source in zip(self._own, self._sources, strict=True):
                 parameter.lerp_(source, self._rate)
 
 

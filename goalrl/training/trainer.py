@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from goalrl.core.data import Episode
 from goalrl.core.errors import TrainingError
@@ -14,6 +13,7 @@ from goalrl.core.protocols import Communicator
 from goalrl.core.state import StateDict, Stateful
 from goalrl.imitation.feedback import Feedback
 from goalrl.learners.batch import Batch
+from goalrl.learners.direct import Update, fastest_update
 from goalrl.nn.kernels import flushed_denormals
 from goalrl.training.batches import BatchSource
 from goalrl.training.building import Components
@@ -49,6 +49,7 @@ class Trainer(Stateful):
         held = config.init.run is not None and components.learner.learns_beside_actor
         self._held_until = self.cloning_updates + config.init.hold_updates if held else -1
         self.batches = BatchSource(config, components, communicator)
+        self._learner_update = fastest_update(components.learner)
         self._config = config
         self._communicator = communicator
         self._tasks = components.policy.interface.tasks
@@ -105,7 +106,7 @@ class Trainer(Stateful):
 
     def learn(self, count: int) -> None:
         learner = self.components.learner
-        self._update(count, self.batches.mixed, learner.update)
+        self._update(count, self.batches.mixed, self._learner_update)
         if self.updates <= self._held_until:
             # Critics that do not know this actor and these data yet would lead it astray.
             learner.actor.load_state_dict(self.components.policy.actor.state_dict())
@@ -183,12 +184,13 @@ class Trainer(Stateful):
         self,
         count: int,
         sample: Callable[[int], list[Batch]],
-        update: Callable[[Batch], dict[str, Tensor]],
+        update: Update,
     ) -> None:
         at_once = self.batches.most_at_once
         for done in range(0, count, at_once):
             batches = sample(min(at_once, count - done))
-            losses, errors = {}, []
+            losses: dict[str, Any] = {}
+            errors = []
             with flushed_denormals():
                 for batch in batches:
                     losses.update(update(batch))

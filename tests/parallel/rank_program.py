@@ -23,7 +23,7 @@ def gradients():
     vector, scalar = torch.nn.Parameter(torch.ones(2)), torch.nn.Parameter(torch.ones(()))
     loss = (vector * torch.tensor([1.0, 10.0])).sum() * (rank + 1) + scalar * 4 * rank
     optimizer = Optimizer([vector, scalar], OptimizerConfig(), communicator)
-    return [gradient.tolist() for gradient in optimizer.gradients(loss)]
+    return [gradient.tolist() for gradient in optimizer.averaged(optimizer.gradients(loss))]
 
 
 def statistics():
