@@ -28,9 +28,11 @@ def make(kind, kernels=KERNELS, **settings):
     networks = Networks(FEATURES, ACTIONS, network, FEATURES)
     learner = kind(config, networks, SingleProcess(), torch.Generator().manual_seed(0))
     with torch.no_grad():
-        # Targets then differ from their sources, and some deviations reach their clamp.
+        # Targets then differ from their sources, and SAC's last deviation straddles its clamp.
         for parameter in learner.parameters():
-            parameter += 0.2 * torch.randn_like(parameter)
+            parameter += 0.1 * torch.randn_like(parameter)
+        actor = learner.actor.network
+        actor.flat[-1] += 2 - actor(torch.randn(ROWS, FEATURES))[:, -1].median()
     return learner
 
 
