@@ -26,17 +26,16 @@ class _Watch(gymnasium.Wrapper[Any, Any, Any, Any]):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         started = self.env.reset(seed=seed, options=options)
         # Looked up again each time, since a reset may build a new model.
-        self._counts = self.unwrapped.data.warning.number  # type: ignore[attr-defined]
+        counts = self.unwrapped.data.warning.number  # type: ignore[attr-defined]
         kinds = sys.modules["mujoco"].mjtWarning
-        self._fatal = [
-            int(kind) for kind in (kinds.mjWARN_BADQPOS, kinds.mjWARN_BADQVEL, kinds.mjWARN_BADQACC)
-        ]
-        self._counts[self._fatal] = 0
+        # Those for positions, velocities and accelerations lie side by side.
+        self._fatal = counts[int(kinds.mjWARN_BADQPOS) : int(kinds.mjWARN_BADQACC) + 1]
+        self._fatal[:] = 0
         return started
 
     def step(self, action: Any) -> Any:
         stepped = self.env.step(action)
-        if any(self._counts[kind] for kind in self._fatal):
+        if any(self._fatal.tolist()):
             raise UnstableError("MuJoCo went unstable and reset itself.")
         return stepped
 

@@ -30,7 +30,8 @@ class Arm:
         self._mocap_position, self._mocap_rotation = data.mocap_pos[0], data.mocap_quat[0]
         self._controls, self._velocities = data.ctrl, data.qvel
         self._site_positions, self._site_matrices = data.site_xpos, data.site_xmat
-        self._linear, self._angular = np.zeros((2, 3, model.nv))
+        self._jacobian = np.zeros((6, model.nv))
+        self._linear, self._angular = self._jacobian[:3], self._jacobian[3:]
 
     def command(self, movement: Array, opening: float) -> None:
         """Set the targets for the next physics steps, from values in [-1, 1]."""
@@ -59,8 +60,5 @@ class Arm:
 
     def _site(self, site: int) -> tuple[Array, Array, Array]:
         mujoco.mj_jacSite(self._model, self._data, self._linear, self._angular, site)
-        return (
-            self._site_positions[site].copy(),
-            self._linear.dot(self._velocities) * self._step_seconds,
-            self._angular.dot(self._velocities) * self._step_seconds,
-        )
+        motion = self._jacobian.dot(self._velocities) * self._step_seconds
+        return self._site_positions[site].copy(), motion[:3], motion[3:]
