@@ -1,6 +1,7 @@
 """Relay exploration: a guide task acts until it has brought the robot to where the task begins."""
 
 import numpy as np
+from pydantic import PositiveInt
 
 from goalrl.core.data import Array, State
 from goalrl.core.settings import Settings, Share
@@ -11,6 +12,7 @@ class RelayConfig(Settings):
     enabled: bool = True
     guide_probability: Share = 0.6
     replay_share: Share = 0.2
+    fade_steps: PositiveInt | None = None
 
 
 class Relay:
@@ -18,18 +20,24 @@ class Relay:
         self._config = config
         self._tasks = tasks
         self._random = random
+        self._strength = 1.0
         self._guides = {
             task: guide
             for task, guide in enumerate(tasks.guides)
             if config.enabled and guide is not None
         }
 
+    def fade(self, own_steps: int) -> None:
+        """A task that has been learned needs practice at the part that its guide did for it."""
+        if self._config.fade_steps is not None:
+            self._strength = max(1 - own_steps / self._config.fade_steps, 0)
+
     def acting_tasks(self, states: State, tasks: Array) -> Array:
         """For each environment, the task whose action to take: its own, or a guide's."""
         if not self._guides:
             return tasks
         acting = tasks.copy()
-        guided = self._random.random(len(tasks)) < self._config.guide_probability
+        guided = self._random.random(len(tasks)) < self._config.guide_probability * self._strength
         for task, rows in rows_by_task(tasks):
             achieved, desired, needy = states.achieved[rows], states.desired[rows], guided[rows]
             # A guide may have a guide. The last one whose work is still undone acts.
@@ -46,7 +54,7 @@ class Relay:
         for task in self._guides:
             giver, amount = task, probabilities[task]
             for guide in self._chain(task):
-                amount *= self._config.replay_share * stocked[guide]
+                amount *= self._config.replay_share * self._strength * stocked[guide]
                 shared[giver] -= amount
                 shared[guide] += amount
                 giver = guide

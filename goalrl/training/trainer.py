@@ -77,6 +77,8 @@ class Trainer(Stateful):
         if self.cloning:
             self.clone(min(self.batches.most_at_once, self.cloning_updates - self.updates))
             return
+        # Counted over all ranks, the guide would be gone before many ranks had learned much.
+        components.relay.fade(self._rounds * train.environments)
         uniform = self._warming_up and self._config.init.run is None
         for episode, self_evaluation in components.collector.step(uniform):
             components.spec.calibrate(episode)

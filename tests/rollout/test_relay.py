@@ -4,7 +4,10 @@ import pytest
 from goalrl.core.data import State
 from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.goals.tasks import TaskSet
+from goalrl.parallel.communicator import SingleProcess
 from goalrl.rollout.relay import Relay, RelayConfig
+from goalrl.training.building import build
+from goalrl.training.trainer import Trainer
 from helpers import small_config, success_after_training
 
 STACK, CARRY, APPROACH = range(3)
@@ -18,6 +21,12 @@ TASKS = TaskSet(
     observation_size=1,
     environment_goal_size=2,
 )
+MAGNET = {
+    "parts.hand": {"observation": [0, 1, 2]},
+    "parts.puck": {"goal": [0, 1, 2]},
+    "tasks.carry.guide": "approach",
+    "tasks.approach": {"parts": ["hand"], "toward": ["puck"], "tolerance": 0.15},
+}
 
 
 def make_relay(**settings):
@@ -47,12 +56,28 @@ def test_guides_get_their_share_of_replay_once_they_have_steps():
     assert make_relay(enabled=False).replay_probabilities(chosen, stocked) == pytest.approx(chosen)
 
 
+@pytest.mark.parametrize(("steps", "left"), [(0, 1), (750, 0.25), (1000, 0), (5000, 0)])
+def test_a_fading_guide_acts_and_is_replayed_ever_less(steps, left):
+    relay, achieved = make_relay(fade_steps=1000), np.tile([1.0, 0.6], (5000, 1))
+    relay.fade(steps)
+    acting = relay.acting_tasks(State(achieved, achieved, 0 * achieved), np.full(5000, CARRY))
+    assert (acting == APPROACH).mean() == pytest.approx(0.6 * left, abs=0.02)
+    shares = relay.replay_probabilities(np.array([0, 1.0, 0]), np.ones(3, bool))
+    assert shares == pytest.approx([0, 1 - 0.2 * left, 0.2 * left])
+
+
+@pytest.mark.parametrize(("fading", "share"), [({"relay.fade_steps": 100}, 0), ({}, 0.2)])
+def test_training_fades_the_relay(fading, share):
+    config, alone = small_config("toys:Magnet-v0", MAGNET, fading), SingleProcess()
+    trainer = Trainer(config, build(config, alone), alone)
+    while trainer.env_steps < 120:
+        trainer.step()
+    shares = trainer.components.relay.replay_probabilities(np.array([1.0, 0]), np.ones(2, bool))
+    assert shares[1] == pytest.approx(share)
+
+
 def test_relay_finds_an_object_that_plain_exploration_misses():
-    settings = {
-        "parts.hand": {"observation": [0, 1, 2]},
-        "parts.puck": {"goal": [0, 1, 2]},
-        "tasks.carry.guide": "approach",
-        "tasks.approach": {"parts": ["hand"], "toward": ["puck"], "tolerance": 0.15},
+    settings = MAGNET | {
         "relay.guide_probability": 0.9,
         "learner.hidden_sizes": [64, 64],
         "learner.discount": 0.9,
