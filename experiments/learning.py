@@ -21,6 +21,20 @@ NOISY_DEMOS = Plan(100, noise=0.42)
 TUTOR_ONLY = {"env.kwargs.tutor_only": ["key2"], "eval.tasks": ["key1", "door1", "chest1"]}
 TUTOR_BUDGET = {"train.steps": 300_000}
 SMALL_TABLE = {"learner.name": "tabular", "env.kwargs.bits": 5, "train.steps": 30_000}
+# Each puts one ingredient of fetch-pick-and-place back to goalrl's default.
+ABLATIONS = {
+    "lasting-guide": {"relay.fade_steps": None},
+    "long-episodes": {"exploration.episode_steps": None},
+    "long-horizon": {"learner.discount": 0.98},
+    "plain-adam": {
+        "learner.learning_rate": 0.001,
+        "learner.schedule": "constant",
+        "learner.weight_decay": 0,
+    },
+    "future-goals": {"replay.relabel.future": 0.8, "replay.relabel.past_desired": 0},
+    "more-samples-kept": {"replay.keep_met": 0.3, "replay.keep_stray": 1},
+    "no-averaging": {"train.policy_averaging": 1},
+}
 
 
 def curriculum_pair(name, recipe, overrides, keep_curves=False):
@@ -37,10 +51,15 @@ EXPERIMENTS = {
     "reach-defaults": Experiment("FetchReach-v4", interval=200, stop_at_target=True),
     "bit-flip": Experiment("bit-flip"),
     "bit-flip-no-hindsight": Experiment("bit-flip", NO_HINDSIGHT),
-    "push": Experiment("fetch-push"),
+    "push": Experiment("fetch-push", twice_as_long=True),
     "push-no-relay": Experiment("fetch-push", NO_RELAY),
-    "pick-and-place": Experiment("fetch-pick-and-place"),
+    "pick-and-place": Experiment("fetch-pick-and-place", twice_as_long=True),
     "pick-and-place-no-relay": Experiment("fetch-pick-and-place", NO_RELAY),
+    **{
+        f"ablation-{name}": Experiment("fetch-pick-and-place", overrides)
+        for name, overrides in ABLATIONS.items()
+    },
+    "slide": Experiment("fetch-slide", target=0.8),
     "multitask": Experiment("fetch-multitask", FETCH_TASKS, stop_at_target=True),
     **curriculum_pair(
         "multitask-distractors", "fetch-multitask", FETCH_TASKS | {"env.kwargs.distractors": 4}

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import closing, suppress
+from itertools import islice
 
 import gymnasium
 import jax
@@ -11,8 +12,10 @@ import stable_baselines3
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
+from goalrl.core.seeding import Stream
 from goalrl.goals.environment import GoalEnvironment
-from protocol import EnoughError, Judge
+from goalrl.training.evaluation import Evaluator, evaluation_seeds
+from protocol import FINAL_EPISODES, EnoughError, Judge
 
 # SBX's DDPG takes no goal observations.
 PEERS = {
@@ -21,6 +24,7 @@ PEERS = {
     "SBX SAC": sbx.SAC,
 }
 LONGEST_REACH_RUN = 20_000
+BURST_STEPS = 20
 
 
 def make_peer(name, config, normalize):
@@ -31,7 +35,7 @@ def make_peer(name, config, normalize):
         "MultiInputPolicy",
         VecNormalize(environment, norm_reward=False) if normalize else environment,
         replay_buffer_class=stable_baselines3.HerReplayBuffer,
-        buffer_size=LONGEST_REACH_RUN,
+        buffer_size=config.replay.capacity,
         policy_kwargs={"net_arch": list(config.learner.hidden_sizes)},
         batch_size=config.learner.batch_size,
         learning_rate=config.learner.learning_rate,
@@ -39,8 +43,8 @@ def make_peer(name, config, normalize):
         tau=config.learner.target_rate,
         learning_starts=config.train.warmup_steps,
         # SBX compiles a run of updates into one call, so it is fastest in bursts.
-        train_freq=20,
-        gradient_steps=20,
+        train_freq=BURST_STEPS,
+        gradient_steps=round(BURST_STEPS * config.train.updates_per_step),
         seed=config.train.seed,
         device="cpu",
         **({"action_noise": noise} if "DDPG" in name else {"ent_coef": "auto_0.1"}),
@@ -82,16 +86,33 @@ class PeerPolicy:
         return self._model.predict(self._model.env.normalize_obs(batch), deterministic=True)[0]
 
 
-def peer_time_to_target(name, config, interval):
-    model, judge = make_peer(name, config, normalize=True), Judge(config, stop=True)
-    policy, durations = PeerPolicy(model, config), []
+def training_seconds(model, interval):
+    """Trains on without end, and yields the time so far after each `interval` steps."""
+    durations = []
+    while True:
+        start = time.perf_counter()
+        model.learn(interval, reset_num_timesteps=False)
+        wait_for(model)
+        durations.append(time.perf_counter() - start)
+        # SBX compiles during its first updates. That is start-up, so no stretch is charged more
+        # than the latest one took.
+        yield float(np.minimum(durations, durations[-1]).sum())
+
+
+def peer_time_to_target(name, config, experiment):
+    model, judge = make_peer(name, config, normalize=True), Judge(config, experiment)
+    policy, interval = PeerPolicy(model, config), experiment.interval
     with suppress(EnoughError):
-        while model.num_timesteps < LONGEST_REACH_RUN:
-            start = time.perf_counter()
-            model.learn(interval, reset_num_timesteps=False)
-            wait_for(model)
-            durations.append(time.perf_counter() - start)
-            # SBX compiles during its first updates. That is start-up, so no stretch is charged
-            # more than the latest one took.
-            judge.check(policy, model.num_timesteps, np.minimum(durations, durations[-1]).sum())
+        for seconds in islice(training_seconds(model, interval), LONGEST_REACH_RUN // interval):
+            judge.check(policy, model.num_timesteps, seconds)
     return judge.figures
+
+
+def peer_after(name, config, seconds):
+    """How far a peer gets in so much training time, on the episodes of our final success."""
+    model = make_peer(name, config, normalize=True)
+    spent = next(spent for spent in training_seconds(model, 1000) if spent >= seconds)
+    policy = PeerPolicy(model, config)
+    seeds = evaluation_seeds(config.train.seed, Stream.FINAL_EPISODES, FINAL_EPISODES)
+    success = Evaluator(policy, config.env).run(policy.tasks, seeds).success_rate
+    return {"steps": model.num_timesteps, "train_seconds": round(spent, 1), "success": success}

@@ -17,7 +17,6 @@ from goalrl.training.demonstrating import Plan, Recorder
 from goalrl.training.evaluation import Evaluator, evaluation_seeds
 from goalrl.training.loading import load_env_config
 
-TARGET = 0.9
 SCREENING_EPISODES = 50
 CONFIRMATION_EPISODES = 200
 FINAL_EPISODES = 200
@@ -32,6 +31,10 @@ class Experiment:
     interval: int = 5000
     stop_at_target: bool = False
     """Stop at the confirmed crossing, and so measure no final success."""
+    target: float = 0.9
+    """Stands in for the 90% in the figures' names."""
+    twice_as_long: bool = False
+    """On one rank, train on to twice the budget, and measure the final success there too."""
     minutes: float = math.inf
     """Stop after so much of one core's time, checks included."""
     keep_curves: bool = False
@@ -48,10 +51,11 @@ class EnoughError(Exception):
 class Judge:
     """Watches a run for the first policy that passes on every evaluated task."""
 
-    def __init__(self, config: goalrl.Config, stop: bool, minutes: float = math.inf) -> None:
+    def __init__(self, config: goalrl.Config, experiment: Experiment) -> None:
         self.figures = dict.fromkeys(["first_crossing", "steps_to_90", "seconds_to_90"])
-        self._stop = stop
-        self._deadline = time.process_time() + 60 * minutes
+        self._stop = experiment.stop_at_target
+        self._target = experiment.target
+        self._deadline = time.process_time() + 60 * experiment.minutes
         self._config = config
         self._evaluator = None
         self._tasks = []
@@ -87,7 +91,7 @@ class Judge:
             for start in range(0, len(seeds), CHUNK):
                 report = self._evaluator.run([task], seeds[start : start + CHUNK])
                 failures += round((1 - report.success_rate) * report.episodes)
-                if failures > round((1 - TARGET) * len(seeds)):
+                if failures > round((1 - self._target) * len(seeds)):
                     # It will likely fail next time too, so it goes first.
                     self._tasks.remove(task)
                     self._tasks.insert(0, task)
@@ -99,6 +103,14 @@ def trained_expert(recipe: str, seed: int) -> goalrl.Policy:
     settings = {"train.seed": seed, "train.until_success": EXPERT_SUCCESS}
     with tempfile.TemporaryDirectory() as folder:
         return goalrl.train(goalrl.load_config(recipe, settings, expert=True), folder).policy
+
+
+def final_success(policy: goalrl.Policy, config: goalrl.Config) -> dict[str, float]:
+    seed = config.train.seed
+    return {
+        task: goalrl.evaluate(policy, episodes=FINAL_EPISODES, seed=seed, task=task).success_rate
+        for task in config.eval.tasks or policy.tasks
+    }
 
 
 def measure(experiment: Experiment, seed: int, overrides: dict[str, Any]) -> dict[str, Any] | None:
@@ -115,9 +127,20 @@ def measure(experiment: Experiment, seed: int, overrides: dict[str, Any]) -> dic
             list(Recorder(environment, expert, plan, dataset).record())
             notes["demos_success"] = summarize_dataset(dataset).success_rate
         config = goalrl.load_config(experiment.recipe, experiment.overrides | settings | overrides)
-        judge = Judge(config, experiment.stop_at_target, experiment.minutes)
+        budget, at_budget = config.train.budget(communicator.size), {}
+        judge = Judge(config, experiment)
+        goes_on = experiment.twice_as_long and communicator.size == 1
+
+        def watch(progress):
+            if not at_budget:
+                judge(progress)
+            if goes_on and progress.report is not None and progress.env_steps == budget:
+                at_budget["final_success"] = final_success(progress.policy, config)
+                at_budget.update(steps=budget, train_seconds=round(progress.train_seconds, 1))
+
+        # Nothing in a run depends on its budget, so the longer run passes through the shorter.
         with suppress(EnoughError):
-            goalrl.train(config, folder, on_progress=judge)
+            goalrl.train(config.with_train(steps=(1 + goes_on) * budget), folder, on_progress=watch)
         if communicator.rank > 0:
             return None
         rows = [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
@@ -126,21 +149,17 @@ def measure(experiment: Experiment, seed: int, overrides: dict[str, Any]) -> dic
     figures = {
         "seed": seed,
         "ranks": communicator.size,
-        "budget": 0 if config.demos.cloning_only else config.train.budget(communicator.size),
+        "budget": 0 if config.demos.cloning_only else budget,
         **judge.figures,
         **notes,
         "steps": rows[-1]["env_steps"],
         "train_seconds": round(rows[-1]["train_seconds"], 1),
         "products": run["products"],
         "versions": run["versions"],
+        **at_budget,
     }
     if not (experiment.stop_at_target and figures["steps_to_90"] is not None):
-        figures["final_success"] = {
-            task: goalrl.evaluate(
-                policy, episodes=FINAL_EPISODES, seed=seed, task=task
-            ).success_rate
-            for task in config.eval.tasks or policy.tasks
-        }
+        figures["twice_as_long" if goes_on else "final_success"] = final_success(policy, config)
     if experiment.keep_curves:
         kinds = ("competence/", "probability/", "imitated/")
         names = [name for name in rows[-1] if name.startswith(kinds)]

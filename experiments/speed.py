@@ -1,14 +1,16 @@
 """Speed benchmarks. Run them on an idle machine; each writes results/speed-NAME.json.
 
-python experiments/speed.py updates | reach | replay | stepper | profile
+python experiments/speed.py updates | replay | stepper | profile
+python experiments/speed.py reach | push | pick-and-place | two-ranks
 mpirun -n 2 python experiments/speed.py ranks
 """
 
 import argparse
 import json
 import os
+import sys
 import time
-from dataclasses import replace
+from functools import partial
 from importlib import metadata
 from statistics import median
 
@@ -20,9 +22,8 @@ from goalrl.nn.kernels import choose_kernels
 from goalrl.parallel.communicator import SingleProcess, connect
 from goalrl.training.building import build
 from goalrl.training.trainer import Trainer
-from learning import EXPERIMENTS
 from profiling import profile, stepper
-from protocol import measure
+from races import against_peers, reach, two_ranks
 from result_files import RESULTS, resident_bytes
 
 LARGE = {"learner.hidden_sizes": [256] * 3, "learner.batch_size": 256, "learner.target_interval": 1}
@@ -81,26 +82,6 @@ def updates():
         contenders |= {name: peer_updates(name, config_of("sac", width, {})) for name in PEERS}
         times[f"3x{width}"] = milliseconds_each(contenders)
     return {"milliseconds": times}
-
-
-def reach():
-    """Training time to 90% on FetchReach."""
-    from peers import PEERS, peer_time_to_target
-
-    experiment = replace(EXPERIMENTS["reach-ddpg"], stop_at_target=True)
-    runs = {name: [] for name in ["goalrl DDPG", *PEERS]}
-    for seed in range(5):
-        config = goalrl.load_config("fetch-reach", {"train.seed": seed})
-        for name, figures in runs.items():
-            if name in PEERS:
-                run = peer_time_to_target(name, config, experiment.interval)
-            else:
-                run = measure(experiment, seed, {})
-            figures.append(
-                {key: run[key] for key in ("first_crossing", "steps_to_90", "seconds_to_90")}
-            )
-            print(name, figures[-1], flush=True)
-    return {"runs": runs}
 
 
 def replay():
@@ -170,9 +151,9 @@ def ranks():
 
 def main():
     benchmarks = {
-        benchmark.__name__: benchmark
-        for benchmark in (updates, reach, replay, ranks, stepper, profile)
-    }
+        benchmark.__name__.replace("_", "-"): benchmark
+        for benchmark in (updates, reach, replay, ranks, stepper, profile, two_ranks)
+    } | {task: partial(against_peers, task) for task in ("push", "pick-and-place")}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=benchmarks)
     name, rank = parser.parse_args().name, connect().rank
@@ -180,9 +161,8 @@ def main():
     os.sched_setaffinity(0, {cores[rank % len(cores)]})
     torch.set_num_threads(1)
     figures = benchmarks[name]()
-    packages = ["torch", "mujoco"] + ["stable-baselines3", "sbx-rl", "jax"] * (
-        name in ("updates", "reach")
-    )
+    peers = ["stable-baselines3", "sbx-rl", "jax"] if "peers" in sys.modules else []
+    packages = ["torch", "mujoco", *peers]
     figures |= {
         "cpu": torch.cpu.get_capabilities()["cpu_name"],
         "products": choose_kernels("auto").name,

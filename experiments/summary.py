@@ -31,8 +31,20 @@ def row(name, runs):
     return f"| {' | '.join(map(str, cells))} |"
 
 
+def longer_row(name, runs):
+    finals = (
+        ", ".join(f"{min(run[key].values()):.3f}" for run in runs)
+        for key in ("final_success", "twice_as_long")
+    )
+    return f"| `{name}` | {' | '.join(finals)} |"
+
+
 def rows():
-    return [
+    longer = {
+        name: [run for run in read_runs(RESULTS / f"{name}.jsonl") if "twice_as_long" in run]
+        for name in EXPERIMENTS
+    }
+    return [longer_row(name, runs) for name, runs in longer.items() if runs] + [
         row(name, list(runs))
         for name in EXPERIMENTS
         for _, runs in groupby(read_runs(RESULTS / f"{name}.jsonl"), lambda run: run["ranks"])
