@@ -10,7 +10,7 @@ from goalrl_envs.reacher import PlanarReacher
 from helpers import make_trainer, small_config
 
 
-@pytest.mark.parametrize("name", ["Reach", "Push", "Slide", "PickAndPlace"])
+@pytest.mark.parametrize("name", ["Reach", "Push", "Slide", "PickAndPlace", "ReachDense"])
 def test_the_fast_stepper_matches_the_stock_environment_through_contacts(name):
     config, random = EnvConfig(id=f"Fetch{name}-v4"), np.random.default_rng(0)
     stock, fast = (
@@ -28,7 +28,8 @@ def test_the_fast_stepper_matches_the_stock_environment_through_contacts(name):
         expected = [one.step(action) for one, action in zip(stock, actions, strict=True)]
         for one, action, (observation, *rest) in zip(fast, actions, expected, strict=True):
             found, *found_rest = one.step(action)
-            assert found_rest == rest
+            assert found_rest == [pytest.approx(rest[0], rel=0, abs=1e-9), *rest[1:]]
+            assert np.asarray(found_rest[0]).dtype == rest[0].dtype
             for key, values in observation.items():
                 np.testing.assert_allclose(found[key], values, rtol=0, atol=1e-9)
         seen = [observation for observation, *_ in expected]

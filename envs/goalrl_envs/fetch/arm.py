@@ -13,8 +13,19 @@ _DOWNWARD = np.array([1.0, 0.0, 1.0, 0.0])
 _GIMBAL_LOCK = 4 * np.finfo(np.float64).eps
 
 
+Floats = list[float]
+
+
+def difference(first: Floats, second: Floats) -> Floats:
+    return [first[0] - second[0], first[1] - second[1], first[2] - second[2]]
+
+
 class Arm:
-    """Gives the same numbers as gymnasium-robotics' Fetch environments."""
+    """Gives the same numbers as gymnasium-robotics' Fetch environments.
+
+    Readings are plain floats. Physics empties the CPU's caches, and each kind of numpy call then
+    costs far more than its arithmetic.
+    """
 
     def __init__(self, model: Any, data: Any, step_seconds: float) -> None:
         self._model, self._data = model, data
@@ -29,7 +40,7 @@ class Arm:
         self._wrist_position, self._wrist_rotation = data.xpos[wrist], data.xquat[wrist]
         self._mocap_position, self._mocap_rotation = data.mocap_pos[0], data.mocap_quat[0]
         self._controls, self._velocities = data.ctrl, data.qvel
-        self._site_positions, self._site_matrices = data.site_xpos, data.site_xmat
+        self._site_positions, self._site_matrices = list(data.site_xpos), list(data.site_xmat)
         self._jacobian = np.zeros((6, model.nv))
         self._linear, self._angular = self._jacobian[:3], self._jacobian[3:]
 
@@ -41,12 +52,12 @@ class Arm:
             # The actuators are listed left first, the joints right first.
             np.add(self.fingers[::-1], opening, out=self._controls)
 
-    def gripper(self) -> tuple[Array, Array, Array]:
-        """Position, velocity and finger velocities. Velocities are per step."""
+    def gripper(self) -> tuple[Floats, Floats, Floats, Floats]:
+        """Position and velocity, and those of the fingers. Velocities are per step."""
         position, velocity, _ = self._site(self._grip)
-        return position, velocity, self._finger_velocities * self._step_seconds
+        return position, velocity, self.fingers.tolist(), self._per_step(self._finger_velocities)
 
-    def cube(self, site: int) -> tuple[Array, list[float], Array, Array]:
+    def cube(self, site: int) -> tuple[Floats, Floats, Floats, Floats]:
         """Position, Euler angles, velocity and angular velocity."""
         position, velocity, spin = self._site(site)
         xx, xy, xz, yx, yy, yz, _, _, zz = self._site_matrices[site].tolist()
@@ -58,7 +69,10 @@ class Arm:
             angles = [0.0, pitch, -math.atan2(-yx, yy)]
         return position, angles, velocity, spin
 
-    def _site(self, site: int) -> tuple[Array, Array, Array]:
+    def _site(self, site: int) -> tuple[Floats, Floats, Floats]:
         mujoco.mj_jacSite(self._model, self._data, self._linear, self._angular, site)
-        motion = self._jacobian.dot(self._velocities) * self._step_seconds
-        return self._site_positions[site].copy(), motion[:3], motion[3:]
+        motion = self._per_step(self._jacobian.dot(self._velocities))
+        return self._site_positions[site].tolist(), motion[:3], motion[3:]
+
+    def _per_step(self, velocities: Array) -> Floats:
+        return [velocity * self._step_seconds for velocity in velocities.tolist()]

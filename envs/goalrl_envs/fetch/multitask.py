@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from goalrl_envs.common import Array, Observation, goal_space, unbounded
-from goalrl_envs.fetch.arm import Arm
+from goalrl_envs.fetch.arm import Arm, difference
 from goalrl_envs.fetch.scene import CUBE_SIZE, CUBES, DISTRACTOR_CENTER, build_model
 from goalrl_envs.mujoco_env import MujocoTaskEnv
 
@@ -102,16 +102,17 @@ class FetchMultiTask(MujocoTaskEnv):
             plane.clip(center - _RANGE, center + _RANGE, out=plane)
 
     def observe(self) -> Observation:
-        grip, grip_velocity, finger_velocities = self._arm.gripper()
-        pieces, positions = [grip, grip_velocity, self._arm.fingers, finger_velocities], [grip]
+        grip, grip_velocity, fingers, finger_velocities = self._arm.gripper()
+        state, positions = grip + grip_velocity + fingers + finger_velocities, [*grip]
         for site in self._cube_sites:
             position, angles, velocity, spin = self._arm.cube(site)
-            pieces += [position, position - grip, np.array(angles), velocity - grip_velocity, spin]
-            positions.append(position)
-        distractors = self._distractors.ravel()
+            state += position + difference(position, grip) + angles
+            state += difference(velocity, grip_velocity) + spin
+            positions += position
+        distractors = self._distractors.ravel().tolist()
         return {
-            "observation": np.concatenate([*pieces, distractors]),
-            "achieved_goal": np.concatenate([*positions, distractors]),
+            "observation": np.array(state + distractors),
+            "achieved_goal": np.array(positions + distractors),
             "desired_goal": self.goal.copy(),
         }
 

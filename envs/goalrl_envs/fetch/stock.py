@@ -1,5 +1,6 @@
 """The stock Fetch environments with the same physics and results, but less Python per step."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -12,9 +13,7 @@ from gymnasium_robotics.envs.fetch.reach import MujocoFetchReachEnv
 from gymnasium_robotics.envs.fetch.slide import MujocoFetchSlideEnv
 
 from goalrl_envs.common import Array
-from goalrl_envs.fetch.arm import Arm
-
-_GOAL_KEYS = ("achieved_goal", "desired_goal")
+from goalrl_envs.fetch.arm import Arm, difference
 
 
 class _FastFetch(MujocoFetchEnv):  # type: ignore[misc]
@@ -38,11 +37,8 @@ class _FastFetch(MujocoFetchEnv):  # type: ignore[misc]
             mujoco.mj_step(first.model, one.data, first.n_substeps)
         for one in copies:
             one._step_callback()
-        observations = [one._get_obs() for one in copies]
-        goals = [np.array([seen[key] for seen in observations]) for key in _GOAL_KEYS]
-        results = observations, first.compute_reward(*goals, None), first._is_success(*goals)
-        for one, observation, reward, success in zip(copies, *results, strict=True):
-            one._stepped = observation, reward, False, False, {"is_success": success}
+        for one in copies:
+            one._stepped = one._outcome()
 
     def step(self, action: Array) -> Any:
         if self._stepped is None:
@@ -51,6 +47,15 @@ class _FastFetch(MujocoFetchEnv):  # type: ignore[misc]
         if self.render_mode == "human":
             self.render()
         return stepped
+
+    def _outcome(self) -> tuple[Any, ...]:
+        """What `step` returns, with the stock reward worked out in plain floats."""
+        seen = self._get_obs()
+        distance = math.dist(seen["achieved_goal"].tolist(), self.goal.tolist())
+        sparse = -np.float32(distance > self.distance_threshold)
+        reward = sparse if self.reward_type == "sparse" else -distance
+        success = np.float32(distance < self.distance_threshold)
+        return seen, reward, False, False, {"is_success": success}
 
     def _reset_sim(self) -> Any:
         self._stepped = None
@@ -73,17 +78,16 @@ class _FastFetch(MujocoFetchEnv):  # type: ignore[misc]
             mujoco.mj_comPos(self.model, self.data)
 
     def _get_obs(self) -> dict[str, Any]:
-        grip, grip_velocity, finger_velocities = self._arm.gripper()
+        grip, grip_velocity, fingers, finger_velocities = self._arm.gripper()
         if self._object_site is None:
-            achieved, pieces = grip, [grip, self._arm.fingers]
+            achieved, state = grip, grip + fingers
         else:
             achieved, angles, velocity, spin = self._arm.cube(self._object_site)
-            relative_velocity = velocity - grip_velocity
-            pieces = [grip, achieved, achieved - grip, self._arm.fingers]
-            pieces += [np.array(angles), relative_velocity, spin]
+            state = grip + achieved + difference(achieved, grip) + fingers
+            state += angles + difference(velocity, grip_velocity) + spin
         return {
-            "observation": np.concatenate([*pieces, grip_velocity, finger_velocities]),
-            "achieved_goal": achieved,
+            "observation": np.array(state + grip_velocity + finger_velocities),
+            "achieved_goal": np.array(achieved),
             "desired_goal": self.goal.copy(),
         }
 
