@@ -16,8 +16,8 @@ import pytest
 import torch
 
 import goalrl
-from goalrl.learners.ddpg import DDPG
 from goalrl.storage.checkpoint import Checkpoint
+from goalrl.training.batches import BatchSource
 from helpers import GOALRL, SCRIPTS, SMALL, TESTS, run, set_flags, small_config
 from resuming import stored_state
 from toys import Point
@@ -149,6 +149,10 @@ def spoil_batches(rewards):
     return rewards * np.nan if np.ndim(rewards) else rewards
 
 
+def spoil_discounts(batches):
+    return [batch._replace(discounts=batch.discounts * np.nan) for batch in batches]
+
+
 def spoil_observation(stepped):
     return {**stepped[0], "observation": np.array([0, np.inf])}, *stepped[1:]
 
@@ -159,7 +163,7 @@ def spoil_observation(stepped):
         (Point, "step", spoil_reward, "the environment gave nan as its reward"),
         (Point, "step", spoil_observation, "gave inf as entry 1 of its observation"),
         (Point, "compute_reward", spoil_batches, "compute_reward gave NaN or infinity for"),
-        (DDPG, "critic_targets", lambda aim: aim * np.nan, "critic_loss became nan at step 280"),
+        (BatchSource, "mixed", spoil_discounts, "critic_loss became nan at step 280"),
     ],
 )
 def test_a_nan_names_its_source_and_leaves_the_last_good_checkpoint(
