@@ -72,8 +72,8 @@ class _Direct(ABC, Generic[Kind]):
                 slopes = own * (weights * (2 / errors.size))
                 gradients.append(critic.parameter_gradient(slopes[:, None]))
             self._learner.critic_optimizer.descend(gradients)
-            figures = self._improve(features)
-            figures["critic_loss"] = _mean(errors * errors * weights)
+            # The critic's comes first, since a divergence is blamed on the first bad loss.
+            figures = {"critic_loss": _mean(errors * errors * weights), **self._improve(features)}
         self._learner.follow()
         return figures | {"errors": torch.from_numpy(errors)}
 
