@@ -24,7 +24,7 @@ SMALL_TABLE = {"learner.name": "tabular", "env.kwargs.bits": 5, "train.steps": 3
 # Each puts one ingredient of fetch-pick-and-place back to goalrl's default.
 ABLATIONS = {
     "lasting-guide": {"relay.fade_steps": None},
-    "long-episodes": {"exploration.episode_steps": None},
+    "long-episodes": {"exploration.max_episode_steps": None},
     "long-horizon": {"learner.discount": 0.98},
     "plain-adam": {
         "learner.learning_rate": 0.001,

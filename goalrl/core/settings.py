@@ -1,6 +1,7 @@
 """The base of every component's config."""
 
-from typing import Annotated, Any
+from types import NoneType
+from typing import Annotated, Any, get_args
 
 import tomli_w
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
@@ -29,13 +30,18 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, data: Any) -> Any:
-        for key, value in data.items() if isinstance(data, dict) else ():
+        if not isinstance(data, dict):
+            return data
+        cleared: dict[str, None] = {}
+        for key, value in data.items():
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key {key!r}. {suggest(key, cls.model_fields)}")
+            kind = cls.model_fields[key].annotation
             # pydantic would read `true` as the number 1.
-            if isinstance(value, bool) and cls.model_fields[key].annotation not in (
-                bool,
-                bool | None,
-            ):
+            if isinstance(value, bool) and kind not in (bool, bool | None):
                 raise ValueError(f"{key} is not a switch, so it cannot be {str(value).lower()}")
-        return data
+            # TOML has no null. Where a key takes text, such as a folder's name, the word is text.
+            optional = NoneType in get_args(kind) and str not in get_args(kind)
+            if optional and isinstance(value, str) and value.lower() == "none":
+                cleared[key] = None
+        return data | cleared

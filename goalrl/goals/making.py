@@ -84,9 +84,17 @@ def layers_of(environment: gymnasium.Env[Any, Any]) -> list[gymnasium.Env[Any, A
     return [environment, *inner]
 
 
+def has_fast_twin(config: EnvConfig) -> bool:
+    """Not under a wrapper, which may change the actions or the model, or read what is skipped."""
+    if config.factory or config.wrappers or not config.fast_stepper:
+        return False
+    spec = find_spec(config.id)
+    return spec.entry_point in FAST_ENTRY_POINTS and not spec.additional_wrappers
+
+
 def _from_id(config: EnvConfig, training: bool) -> gymnasium.Env[Any, Any]:
     spec = find_spec(config.id)
-    if training and config.fast_stepper and spec.entry_point in FAST_ENTRY_POINTS:
+    if training and has_fast_twin(config):
         spec = replace(spec, entry_point=FAST_ENTRY_POINTS[str(spec.entry_point)])
     limit = config.max_episode_steps or spec.max_episode_steps or DEFAULT_STEP_LIMIT
     return gymnasium.make(spec, limit, disable_env_checker=True, **config.kwargs)

@@ -13,7 +13,7 @@ from goalrl.core.errors import InputError
 from goalrl.goals.config import EnvConfig
 from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.goals.environment import GoalEnvironment
-from goalrl.goals.making import find_spec, make_gymnasium, registered_ids
+from goalrl.goals.making import find_spec, has_fast_twin, make_gymnasium, registered_ids
 from goalrl.goals.subprocesses import Subprocess
 
 Member = GoalEnvironment | Subprocess
@@ -27,9 +27,7 @@ class Pool:
         self.spec = first.make_spec()
         self.members: list[Member] = [] if config.subprocesses else [first]
         self._config = config
-        # A wrapper may change the actions, or one copy's model.
-        plain = not (config.factory or config.wrappers)
-        self._batched = plain and hasattr(first.gymnasium.unwrapped, "step_together")
+        self._batched = training and has_fast_twin(config)
         registered = None if config.factory else find_spec(config.id)
         self._make = partial(_make, config, registered, *first.declared, training)
 

@@ -69,7 +69,7 @@ class Collector(Stateful):
         self._pool.begin_steps(self._environments, actions)
         finished, self.stepped = [], list(self._recordings)
         for index, action in enumerate(actions):
-            limit = None if self._evaluating[index] else self._exploration.episode_steps
+            limit = None if self._evaluating[index] else self._exploration.max_episode_steps
             try:
                 if (episode := self._recordings[index].step(action, limit)) is None:
                     continue

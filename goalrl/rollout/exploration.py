@@ -16,7 +16,7 @@ class ExplorationConfig(Settings):
     noise: NonNegativeFloat = 0.0
     noise_kind: Literal["gaussian", "ornstein-uhlenbeck"] = "gaussian"
     noise_reversion: Annotated[float, Field(gt=0, le=1)] = 0.15
-    episode_steps: PositiveInt | None = None
+    max_episode_steps: PositiveInt | None = None
     noop_starts: Annotated[int, Field(ge=0, le=10**6)] = 0
     noop_action: NonNegativeInt = 0
 
@@ -33,7 +33,7 @@ class Exploration(Stateful):
         environment_count: int,
         random: np.random.Generator,
     ) -> None:
-        self.episode_steps = config.episode_steps
+        self.max_episode_steps = config.max_episode_steps
         self._config = config
         self._actions = actions
         self._random = random

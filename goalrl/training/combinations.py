@@ -13,6 +13,7 @@ from goalrl_envs.playroom import Playroom
 
 _OF_PRIORITIES = ("priority_exponent", "importance_exponent", "importance_updates")
 _OF_SCHEDULES = ("schedule_updates", "schedule_end")
+_OF_GUIDES = ("guide_probability", "replay_share", "fade_steps")
 _OF_NETWORKS = ("hidden_sizes", "learning_rate", "schedule_warmup")
 _OF_TARGETS = ("target_critics",)
 
@@ -33,13 +34,15 @@ def check_combinations(config: Config, environment: GoalEnvironment) -> None:
             f"{name} takes no feedback, and the recipe or config has a feedback table. Set "
             "learner.name to tamer, or train one without."
         )
-    _warn_of_idle_keys(config)
+    _warn_of_idle_keys(config, environment.interface)
 
 
-def _warn_of_idle_keys(config: Config) -> None:
+def _warn_of_idle_keys(config: Config, interface: Interface) -> None:
     """Not refused, so that a sweep can switch an option off and leave its settings."""
     learner, name = config.learner, config.learner.name
+    unguided = all(guide is None for guide in interface.tasks.guides)
     idle = [
+        (unguided, "without a task that has a guide", "relay", _OF_GUIDES),
         (not config.replay.prioritized, "without replay.prioritized", "replay", _OF_PRIORITIES),
         (learner.schedule == "constant", "with a constant schedule", "learner", _OF_SCHEDULES),
         (name == "tabular", "in a table", "learner", _OF_NETWORKS),

@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium.envs.registration import WrapperSpec
 
 from goalrl.goals.config import EnvConfig
-from goalrl.goals.making import make_gymnasium
+from goalrl.goals.making import find_spec, make_gymnasium
 from goalrl_envs.fetch.multitask import FetchMultiTask
 from goalrl_envs.fetch.stock import FastFetchReach
 from goalrl_envs.reacher import PlanarReacher
@@ -19,7 +22,10 @@ def test_the_fast_stepper_matches_the_stock_environment_through_contacts(name):
     seen = starts = [one.reset(seed=seed)[0] for seed, one in enumerate(stock)]
     for seed, one in enumerate(fast):
         one.reset(seed=seed)
-    batch = [one.unwrapped for one in fast[1:]]
+    # With the goal at the start, both success and failure occur.
+    for start, one, twin in zip(starts, stock, fast, strict=True):
+        one.unwrapped.goal = twin.unwrapped.goal = start["achieved_goal"].copy()
+    batch, successes = [one.unwrapped for one in fast[1:]], set()
     for _ in range(50):
         actions = random.uniform(-1, 1, (3, 4)).astype(np.float32)
         actions[:, :3] += [15 * (one["achieved_goal"] - one["observation"][:3]) for one in seen]
@@ -33,14 +39,22 @@ def test_the_fast_stepper_matches_the_stock_environment_through_contacts(name):
             for key, values in observation.items():
                 np.testing.assert_allclose(found[key], values, rtol=0, atol=1e-9)
         seen = [observation for observation, *_ in expected]
+        successes |= {info["is_success"] for *_, info in expected}
+    assert successes == {0, 1}
     moves = [
         end["achieved_goal"] - one["achieved_goal"] for one, end in zip(starts, seen, strict=True)
     ]
     assert np.linalg.norm(moves, axis=1).sum() > 0.1
 
 
-@pytest.mark.parametrize("wrappers", [[], [{"name": "gymnasium.wrappers:RecordEpisodeStatistics"}]])
-def test_training_steps_in_batches_unless_a_wrapper_could_change_the_actions(monkeypatch, wrappers):
+@pytest.mark.parametrize("wrapped", [None, "in the config", "in the registry"])
+def test_training_steps_in_fast_batches_unless_there_is_a_wrapper(monkeypatch, wrapped):
+    name = "gymnasium.wrappers:RecordEpisodeStatistics"
+    if wrapped == "in the registry":
+        added = (WrapperSpec("RecordEpisodeStatistics", name, {}),)
+        spec = replace(find_spec("FetchReach-v4"), additional_wrappers=added)
+        monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    wrappers = [{"name": name}] if wrapped == "in the config" else []
     trainer = make_trainer(small_config("FetchReach-v4", {"env.wrappers": wrappers}))
     original, sizes = FastFetchReach.step_together, []
 
@@ -50,7 +64,7 @@ def test_training_steps_in_batches_unless_a_wrapper_could_change_the_actions(mon
 
     monkeypatch.setattr(FastFetchReach, "step_together", staticmethod(counted))
     trainer.step()
-    assert sizes == ([1] * trainer.env_steps if wrappers else [trainer.env_steps])
+    assert sizes == ([] if wrapped else [trainer.env_steps])
 
 
 def test_the_scene_lets_a_cube_be_grasped_and_stacked():

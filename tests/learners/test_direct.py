@@ -12,6 +12,7 @@ from goalrl.learners.registry import LEARNERS
 from goalrl.nn.kernels import choose_kernels
 from goalrl.nn.mlp import MLP
 from goalrl.parallel.communicator import SingleProcess
+from helpers import small_config, trained
 
 ROWS, FEATURES, ACTIONS, HIDDEN = 37, 7, 3, (70, 19)
 KERNELS = choose_kernels("float32")
@@ -85,3 +86,8 @@ class Subclass(DDPG):
 def test_any_other_learner_keeps_its_own_update(kind, settings):
     learner = make(kind, **settings)
     assert fastest_update(learner) == learner.update
+
+
+def test_training_with_a_usual_learner_needs_no_autograd(monkeypatch):
+    monkeypatch.setattr(DDPG, "update", lambda *_: pytest.fail("updated through autograd"))
+    assert trained(small_config()).updates > 0

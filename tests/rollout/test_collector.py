@@ -35,7 +35,7 @@ def test_practice_follows_the_curriculum_and_self_evaluation_is_uniform_and_nois
 
 
 def test_only_exploring_episodes_are_cut_short_and_they_still_bootstrap():
-    settings = {"curriculum.self_evaluation_share": 0.5, "exploration.episode_steps": 2}
+    settings = {"curriculum.self_evaluation_share": 0.5, "exploration.max_episode_steps": 2}
     finished = collect(components_for("toys:Sliders-v0", settings), 40)
     cut = [episode for episode, evaluating in finished if not evaluating]
     assert {(len(one), one.ending) for one in cut if not one.terminated} == {(2, Ending.OPEN)}

@@ -66,11 +66,16 @@ def test_a_fading_guide_acts_and_is_replayed_ever_less(steps, left):
     assert shares == pytest.approx([0, 1 - 0.2 * left, 0.2 * left])
 
 
-@pytest.mark.parametrize(("fading", "share"), [({"relay.fade_steps": 100}, 0), ({}, 0.2)])
-def test_training_fades_the_relay(fading, share):
-    config, alone = small_config("toys:Magnet-v0", MAGNET, fading), SingleProcess()
-    trainer = Trainer(config, build(config, alone), alone)
-    while trainer.env_steps < 120:
+@pytest.mark.parametrize(
+    ("fade_steps", "ranks", "share"), [(100, 1, 0), (200, 2, 0.1), ("none", 1, 0.2)]
+)
+def test_training_fades_the_relay_by_a_ranks_own_steps(fade_steps, ranks, share):
+    config = small_config("toys:Magnet-v0", MAGNET, {"relay.fade_steps": fade_steps})
+    communicator = SingleProcess()
+    trainer = Trainer(config, build(config, communicator), communicator)
+    communicator.size = ranks
+    # The last of these begins after 100 steps.
+    for _ in range(100 // config.train.environments + 1):
         trainer.step()
     shares = trainer.components.relay.replay_probabilities(np.array([1.0, 0]), np.ones(2, bool))
     assert shares[1] == pytest.approx(share)

@@ -92,7 +92,9 @@ def test_switching_a_complete_config_gives_the_new_learner_its_own_defaults(tmp_
     assert (td3.critics, td3.target_noise, td3.actor_interval, d4pg.atoms) == (2, 0.2, 3, 51)
 
 
-@pytest.mark.parametrize("key", ["replay.priority_exponent", "learner.schedule_end"])
+@pytest.mark.parametrize(
+    "key", ["replay.priority_exponent", "learner.schedule_end", "relay.replay_share"]
+)
 def test_a_key_of_an_option_that_is_off_warns(key):
     with pytest.warns(UserWarning, match=f"{key} does nothing"):
         goalrl.load_config("toys:Point-v0", {key: 0.5})

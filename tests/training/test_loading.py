@@ -89,3 +89,18 @@ def test_faulty_files_name_their_cause(tmp_path, content, cause):
 def test_faulty_values_name_their_cause(overrides, cause):
     with pytest.raises(goalrl.InputError, match=cause):
         goalrl.load_config("toys:Point-v0", overrides)
+
+
+@pytest.mark.parametrize("word", ["none", "None", None])
+def test_none_clears_a_recipes_limit_also_in_the_saved_config(word, tmp_path):
+    config = goalrl.load_config("fetch-push", {"exploration.max_episode_steps": word})
+    (path := tmp_path / "config.toml").write_text(config.to_toml())
+    assert goalrl.load_config(path).exploration.max_episode_steps is None
+
+
+@pytest.mark.parametrize(
+    ("key", "cause"), [("train.environments", "valid integer"), ("init.run", "none")]
+)
+def test_none_is_no_value_for_other_numbers_and_stays_text_in_a_path(key, cause):
+    with pytest.raises(goalrl.InputError, match=cause):
+        goalrl.load_config("toys:Point-v0", {key: "none"})
