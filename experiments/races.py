@@ -6,13 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 
 import goalrl
+from goalrl.parallel.communicator import SingleProcess
 from goalrl.parallel.launcher import find_launcher
+from goalrl.training.building import build
 from learning import EXPERIMENTS
-from protocol import measure
+from protocol import FINAL_EPISODES, measure
 from result_files import RESULTS, read_runs
 
 # Those of RL Baselines3 Zoo for these tasks.
 ZOO = {"learner.discount": 0.95, "learner.learning_rate": 0.001, "learner.target_rate": 0.05}
+RACED_TASKS = ("push", "pick-and-place")
 TIME_ALLOWED = 5
 CROSSING = ("first_crossing", "steps_to_90", "seconds_to_90")
 
@@ -47,6 +50,16 @@ def against_peers(task):
         runs[name] = peer_after(name, config, TIME_ALLOWED * run["train_seconds"])
         print(name, runs[name], flush=True)
     return {"runs": runs}
+
+
+def doing_nothing():
+    """The success that takes no learning, on the episodes that judge the races."""
+    success = {}
+    for task in RACED_TASKS:
+        policy = build(goalrl.load_config(f"fetch-{task}"), SingleProcess()).policy
+        report = goalrl.evaluate(policy, episodes=FINAL_EPISODES, task=task, do_nothing=True)
+        success[task] = report.success_rate
+    return {"success": success}
 
 
 def two_ranks():

@@ -1,7 +1,7 @@
 """Speed benchmarks. Run them on an idle machine; each writes results/speed-NAME.json.
 
 python experiments/speed.py updates | replay | stepper | profile
-python experiments/speed.py reach | push | pick-and-place | two-ranks
+python experiments/speed.py reach | push | pick-and-place | doing-nothing | two-ranks
 mpirun -n 2 python experiments/speed.py ranks
 """
 
@@ -23,7 +23,7 @@ from goalrl.parallel.communicator import SingleProcess, connect
 from goalrl.training.building import build
 from goalrl.training.trainer import Trainer
 from profiling import profile, stepper
-from races import against_peers, reach, two_ranks
+from races import RACED_TASKS, against_peers, doing_nothing, reach, two_ranks
 from result_files import RESULTS, resident_bytes
 
 LARGE = {"learner.hidden_sizes": [256] * 3, "learner.batch_size": 256, "learner.target_interval": 1}
@@ -152,8 +152,8 @@ def ranks():
 def main():
     benchmarks = {
         benchmark.__name__.replace("_", "-"): benchmark
-        for benchmark in (updates, reach, replay, ranks, stepper, profile, two_ranks)
-    } | {task: partial(against_peers, task) for task in ("push", "pick-and-place")}
+        for benchmark in (updates, reach, replay, ranks, stepper, profile, doing_nothing, two_ranks)
+    } | {task: partial(against_peers, task) for task in RACED_TASKS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=benchmarks)
     name, rank = parser.parse_args().name, connect().rank
