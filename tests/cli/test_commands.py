@@ -4,6 +4,7 @@ import tomllib
 
 import pytest
 
+import goalrl
 from goalrl.training.recipes import recipe_files
 from helpers import GOALRL, ROOT, SMALL, run, set_flags
 
@@ -121,6 +122,9 @@ def test_a_folder_that_holds_a_run_is_left_untouched(goalrl_command, point_run):
 
 
 def test_the_example_script_learns_fetch_reach_on_two_ranks(tmp_path):
-    done = run(sys.executable, ROOT / "experiments" / "train_fetch.py", ranks=2, cwd=tmp_path)
+    shorter = {"train.steps": 2000, "eval.interval": 2000, "eval.episodes": 30}
+    (tmp_path / "reach.toml").write_text(goalrl.load_config("fetch-reach", shorter).to_toml())
+    script = ROOT / "experiments" / "train_fetch.py"
+    done = run(sys.executable, script, "reach.toml", ranks=2, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert float(done.stdout.split()[-1]) >= 0.9

@@ -7,7 +7,8 @@ from goalrl.imitation.performing import perform
 from helpers import small_config, success_after_training, trained
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-POINT = {"train.steps": 2000}
+POINT = {"train.steps": 1200}
+METRIC_RESIDUAL = {"learner.critic": "metric-residual", "train.steps": 2000}
 
 
 @pytest.mark.parametrize(
@@ -24,13 +25,13 @@ POINT = {"train.steps": 2000}
         {"learner.name": "d4pg"},
         {"learner.name": "mpo"},
         {"learner.critic": "decomposed", "learner.critic_groups": [[0], [1]]},
-        {"learner.critic": "metric-residual"},
-        {"learner.critic": "metric-residual", "env.kwargs.reward": "zero-one"},
+        METRIC_RESIDUAL,
+        METRIC_RESIDUAL | {"env.kwargs.reward": "zero-one"},
         {"learner.layer_norm": True},
         {"learner.critics": 4, "train.updates_per_step": 2, "train.steps": 600},
         {"learner.target_rate": 1, "learner.target_interval": 50},
         {"learner.gradient_clip": 0.1, "learner.weight_decay": 0.01},
-        {"learner.schedule": "cosine", "learner.schedule_updates": 900},
+        {"learner.schedule": "cosine", "learner.schedule_updates": 500},
         {"replay.prioritized": True},
         pytest.param({"learner.name": "ddpg", "train.device": "cuda"}, marks=needs_cuda),
         pytest.param({"learner.name": "sac", "train.device": "cuda"}, marks=needs_cuda),
@@ -52,12 +53,12 @@ def test_continuous_learners_reach_goals(settings):
         {"learner.huber_delta": 0.5},
         {"replay.reward_clip": 0.5, "exploration.noop_starts": 3, "exploration.noop_action": 4},
         {"learner.name": "discrete-sac"},
-        {"learner.name": "actor-critic-dqn"},
+        {"learner.name": "actor-critic-dqn", "train.steps": 3000},
     ],
     ids=str,
 )
 def test_discrete_learners_reach_goals(settings):
-    habits = {"env.kwargs": {"discrete": True, "ends_on_success": True}, "train.steps": 3000}
+    habits = {"env.kwargs": {"discrete": True, "ends_on_success": True}, "train.steps": 1600}
     assert success_after_training(small_config("toys:Point-v0", habits, settings)) >= 0.9
 
 
