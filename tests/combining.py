@@ -24,7 +24,7 @@ TOGETHER = {
     "learner.schedule": "linear",
     "learner.gradient_clip": 1,
     "eval.episodes": 1,
-    "train.steps": 360,
+    "train.steps": 480,
 }
 RAINBOW = {"noisy": True, "dueling": True, "atoms": 11, "averaged_targets": 2}
 CASES = {name: {"name": name} for name in LEARNERS.keys() - {"tabular", "tamer"}} | {
@@ -54,7 +54,7 @@ def outcome(case, folder):
     settings |= {"env.kwargs": kwargs, "learner.image_channels": [2]}
     config = small_config(name, TOGETHER, demos, settings)
     policy = goalrl.train(config, folder / "whole").policy
-    goalrl.train(config.with_train(steps=312), folder / "pieces")
+    goalrl.train(config.with_train(steps=296), folder / "pieces")
     goalrl.train(config, folder / "pieces", resume=True)
     return {
         "ranks": communicator.gather(digests(policy.weights.state_dict())),

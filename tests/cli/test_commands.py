@@ -122,7 +122,7 @@ def test_a_folder_that_holds_a_run_is_left_untouched(goalrl_command, point_run):
 
 
 def test_the_example_script_learns_fetch_reach_on_two_ranks(tmp_path):
-    shorter = {"train.steps": 2000, "eval.interval": 2000, "eval.episodes": 30}
+    shorter = {"train.steps": 2000, "eval.interval": 2000}
     (tmp_path / "reach.toml").write_text(goalrl.load_config("fetch-reach", shorter).to_toml())
     script = ROOT / "experiments" / "train_fetch.py"
     done = run(sys.executable, script, "reach.toml", ranks=2, cwd=tmp_path)

@@ -29,7 +29,7 @@ def test_hindsight_n_step_priorities_demonstrations_resume_and_two_ranks(togethe
     assert int(whole["/ranks/1/components/replay/priorities/updates"]) > 50
     assert {"train/critic_loss", "train/imitation_loss"} <= metrics.keys()
     # And on from there with one rank, whose ring must grow.
-    goalrl.resume(folder / case / "pieces", steps=400, trust_code=True)
+    goalrl.resume(folder / case / "pieces", steps=560, trust_code=True)
     assert metric_rows(folder / case / "pieces")[-1]["updates"] > metrics["updates"]
 
 
