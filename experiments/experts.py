@@ -13,11 +13,11 @@ import numpy as np
 
 import goalrl
 from goalrl.core.seeding import Stream
-from goalrl.goals.config import EnvConfig
-from goalrl.goals.making import make_gymnasium
-from goalrl.imitation.performing import perform
-from goalrl.training.evaluation import evaluation_seeds
-from goalrl.training.versions import package_versions
+from goalrl.environments.config import EnvConfig
+from goalrl.environments.making import make_gymnasium
+from goalrl.environments.versions import package_versions
+from goalrl.evaluation.evaluator import evaluation_seeds
+from goalrl.imitation.demonstrating import perform
 from goalrl_envs.experts import SCRIPTED_IDS, scripted_expert
 from protocol import FINAL_EPISODES
 from result_files import RESULTS, add_run, read_runs, spread

@@ -8,7 +8,7 @@ import json
 from pathlib import Path
 
 from goalrl.cli.options import parse_setting
-from goalrl.training.demonstrating import Plan
+from goalrl.imitation.recorder import Plan
 from protocol import Experiment, measure
 from result_files import RESULTS, add_run
 

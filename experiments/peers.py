@@ -13,8 +13,8 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from goalrl.core.seeding import Stream
-from goalrl.goals.environment import GoalEnvironment
-from goalrl.training.evaluation import Evaluator, evaluation_seeds
+from goalrl.environments.goal_environment import GoalEnvironment
+from goalrl.evaluation.evaluator import Evaluator, evaluation_seeds
 from protocol import FINAL_EPISODES, EnoughError, Judge
 
 # SBX's DDPG takes no goal observations.

@@ -13,13 +13,13 @@ import numpy as np
 import torch
 
 import goalrl
-from goalrl.goals.config import EnvConfig
-from goalrl.goals.making import make_gymnasium
+from goalrl.environments.config import EnvConfig
+from goalrl.environments.making import make_gymnasium
 from goalrl.nn import mlp
 from goalrl.nn.kernels import choose_kernels
 from goalrl.nn.passes import Passes
+from goalrl.replay.sampler import BatchSource
 from goalrl.rollout.collector import Collector
-from goalrl.training.batches import BatchSource
 from goalrl.training.trainer import Trainer
 
 COPIES = 8

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import goalrl
+from goalrl.config.reading import load_env_config
 from goalrl.core.seeding import Stream
-from goalrl.imitation.summary import summarize_dataset
+from goalrl.datasets.summary import summarize_dataset
+from goalrl.evaluation.evaluator import Evaluator, evaluation_seeds
+from goalrl.imitation.recorder import Plan, Recorder
 from goalrl.parallel.communicator import connect
-from goalrl.training.demonstrating import Plan, Recorder
-from goalrl.training.evaluation import Evaluator, evaluation_seeds
-from goalrl.training.loading import load_env_config
 
 SCREENING_EPISODES = 50
 CONFIRMATION_EPISODES = 200

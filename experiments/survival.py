@@ -16,8 +16,8 @@ from pathlib import Path
 import torch
 
 import goalrl
-from goalrl.storage.checkpoint import POINTER, Checkpoint
-from goalrl.storage.rows import read_metrics
+from goalrl.runs.formats.checkpoint import POINTER, Checkpoint
+from goalrl.runs.formats.metrics import read_metrics
 from result_files import RESULTS, resident_bytes
 
 KILLS = 50

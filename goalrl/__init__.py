@@ -9,23 +9,23 @@ from goalrl.parallel.launcher import fail_by_signal, launched_as
 if TYPE_CHECKING:
     from goalrl.analysis.comparison import compare
     from goalrl.analysis.plotting import plot
+    from goalrl.config.reading import load_config
+    from goalrl.config.schema import Config
     from goalrl.core.errors import InputError, Stopped, TrainingError
     from goalrl.curriculum.base import Curriculum
-    from goalrl.goals.wrapper import GoalWrapper
+    from goalrl.environments.goal_wrapper import GoalWrapper
+    from goalrl.evaluation.report import Report
+    from goalrl.evaluation.scoring import evaluate
+    from goalrl.exporting.onnx_file import export
     from goalrl.learners.base import Learner, LearnerConfig, Networks
-    from goalrl.learners.batch import Batch
     from goalrl.nn.actors import Actor
+    from goalrl.nn.batch import Batch
     from goalrl.rollout.policy import Policy
-    from goalrl.training.assessing import evaluate
-    from goalrl.training.config import Config
-    from goalrl.training.exporting import export
-    from goalrl.training.loading import load_config
-    from goalrl.training.loop import Result, resume, train
-    from goalrl.training.policy_file import load_policy
-    from goalrl.training.report import Report
-    from goalrl.training.run import Progress
-    from goalrl.training.sweep_plan import SweepRun
-    from goalrl.training.sweeping import sweep
+    from goalrl.runs.formats.policy_file import load_policy
+    from goalrl.runs.run import Progress
+    from goalrl.runs.starting import Result, resume, train
+    from goalrl.sweeps.jobs import sweep
+    from goalrl.sweeps.plan import SweepRun
 
 __all__ = [
     "Actor",
@@ -58,30 +58,30 @@ __all__ = [
 # Imported on first use, so that `goalrl --help` does not wait for torch.
 _MODULES = {
     "Actor": "nn.actors",
-    "Batch": "learners.batch",
-    "Config": "training.config",
+    "Batch": "nn.batch",
+    "Config": "config.schema",
     "Curriculum": "curriculum.base",
-    "GoalWrapper": "goals.wrapper",
+    "GoalWrapper": "environments.goal_wrapper",
     "InputError": "core.errors",
     "Learner": "learners.base",
     "LearnerConfig": "learners.base",
     "Networks": "learners.base",
     "Policy": "rollout.policy",
-    "Progress": "training.run",
-    "Report": "training.report",
-    "Result": "training.loop",
+    "Progress": "runs.run",
+    "Report": "evaluation.report",
+    "Result": "runs.starting",
     "Stopped": "core.errors",
-    "SweepRun": "training.sweep_plan",
+    "SweepRun": "sweeps.plan",
     "TrainingError": "core.errors",
     "compare": "analysis.comparison",
-    "evaluate": "training.assessing",
-    "export": "training.exporting",
-    "load_config": "training.loading",
-    "load_policy": "training.policy_file",
+    "evaluate": "evaluation.scoring",
+    "export": "exporting.onnx_file",
+    "load_config": "config.reading",
+    "load_policy": "runs.formats.policy_file",
     "plot": "analysis.plotting",
-    "resume": "training.loop",
-    "sweep": "training.sweeping",
-    "train": "training.loop",
+    "resume": "runs.starting",
+    "sweep": "sweeps.jobs",
+    "train": "runs.starting",
 }
 
 if launched_as()[1] > 1:

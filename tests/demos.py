@@ -4,8 +4,8 @@ import gymnasium
 import numpy as np
 
 import toys
-from goalrl.goals.actions import ActionScale
-from goalrl.imitation.performing import perform, with_noise
+from goalrl.imitation.demonstrating import perform, with_noise
+from goalrl.spaces.actions import ActionScale
 
 
 def magnet_expert(observation):

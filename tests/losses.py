@@ -4,9 +4,9 @@ import numpy as np
 import torch
 
 from goalrl.learners.base import Networks
-from goalrl.learners.batch import Batch
 from goalrl.learners.imitation import Imitated
 from goalrl.learners.registry import LEARNERS
+from goalrl.nn.batch import Batch
 from goalrl.parallel.communicator import SingleProcess
 
 ROWS, FEATURES, OBSERVED, ACTIONS = 32, 3, 2, 2

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import goalrl
-from goalrl.learners.ddpg import DDPG
+from goalrl.learners.continuous.ddpg import DDPG
 
 
 class Renamed(DDPG):

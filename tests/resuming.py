@@ -10,7 +10,7 @@ import torch
 
 import goalrl
 from goalrl.parallel.communicator import connect
-from goalrl.storage.checkpoint import Checkpoint
+from goalrl.runs.formats.checkpoint import Checkpoint
 from helpers import TESTS, small_config
 
 UNEVEN = {"env.kwargs": {"ends_on_success": True, "crash_beyond": 0.6, "reward": "reads info"}}

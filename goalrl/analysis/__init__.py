@@ -1,1 +1,1 @@
-"""Plots of finished runs."""
+"""Plots and tables of runs."""

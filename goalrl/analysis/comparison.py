@@ -10,8 +10,8 @@ import numpy as np
 from goalrl.analysis.groups import check_metric, metric_names, read_groups
 from goalrl.analysis.statistics import bootstrap_interval, interquartile_mean
 from goalrl.core.errors import InputError
+from goalrl.runs.stored import SUCCESS, StoredRun, meets
 from goalrl.storage.outputs import FilePath
-from goalrl.storage.runs import SUCCESS, StoredRun, meets
 
 Row = dict[str, Any]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from goalrl.analysis.statistics import bootstrap_interval, median
 from goalrl.core.data import Array
-from goalrl.storage.runs import StoredRun
+from goalrl.runs.stored import StoredRun
 
 _MOST_POINTS = 200
 

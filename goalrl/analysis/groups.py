@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from goalrl.core.errors import InputError, suggest
+from goalrl.runs.stored import StoredRun, find_runs
 from goalrl.storage.outputs import FilePath
-from goalrl.storage.runs import StoredRun, find_runs
 
 Groups = dict[str, list[StoredRun]]
 

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from goalrl.storage.rows import read_metrics
+from goalrl.runs.formats.metrics import read_metrics
 
 
 def plot_returns(run: Path, title: str, threshold: float | None) -> Figure:

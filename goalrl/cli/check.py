@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option
 from goalrl.cli import options
 
 if TYPE_CHECKING:
-    from goalrl.goals.checks.trial import Finding
+    from goalrl.environments.checks.trial import Finding
 
 
 def check_env(
@@ -18,9 +18,9 @@ def check_env(
     settings: options.Settings = None,
 ) -> None:
     """Test what hindsight relies on in an environment, and say how to mend each fault."""
-    from goalrl.goals.checks.suite import check_fully
-    from goalrl.goals.making import make_gymnasium
-    from goalrl.training.loading import load_env_config
+    from goalrl.config.reading import load_env_config
+    from goalrl.environments.checks.suite import check_fully
+    from goalrl.environments.making import make_gymnasium
 
     config = load_env_config(env, dict(map(options.parse_setting, settings or [])), None)
     with closing(make_gymnasium(config, training=False)) as environment:
@@ -29,7 +29,7 @@ def check_env(
 
 def doctor() -> None:
     """Report versions, the CPU path, MPI, rendering and known bad combinations."""
-    from goalrl.training.installation import examine
+    from goalrl.doctor import examine
 
     _report(examine())
 

@@ -42,9 +42,9 @@ def record(
     trust_code: options.TrustCode = False,
 ) -> None:
     """Record an expert's episodes as a Minari dataset."""
-    from goalrl.training.demonstrating import Plan, Recorder
-    from goalrl.training.loading import load_env_config
-    from goalrl.training.policy_file import read_policy
+    from goalrl.config.reading import load_env_config
+    from goalrl.imitation.recorder import Plan, Recorder
+    from goalrl.runs.formats.policy_file import read_policy
 
     if launched_as()[1] > 1:
         raise InputError("recording is one process's job. Run it without mpirun.")
@@ -78,7 +78,7 @@ def show(
     as_json: options.AsJson = False,
 ) -> None:
     """Check a dataset, and print its counts, success, returns and spaces."""
-    from goalrl.imitation.summary import summarize_dataset
+    from goalrl.datasets.summary import summarize_dataset
 
     summary = summarize_dataset(dataset)
     if as_json:

@@ -43,7 +43,7 @@ def evaluate(
     trust_code: options.TrustCode = False,
 ) -> None:
     """Measure a trained policy's success, without exploration noise."""
-    from goalrl.training.policy_file import read_policy
+    from goalrl.runs.formats.policy_file import read_policy
 
     policy = read_policy(run, best, trust_code, env)
     evaluation = partial(goalrl.evaluate, policy, env, episodes=episodes, seed=seed, task=task)

@@ -13,8 +13,8 @@ import rich.console
 import rich.progress
 
 if TYPE_CHECKING:
-    from goalrl.training.report import Report
-    from goalrl.training.run import Progress
+    from goalrl.evaluation.report import Report
+    from goalrl.runs.run import Progress
 
 
 def describe_report(report: Report) -> str:

@@ -1,6 +1,6 @@
 """`goalrl recipes`."""
 
-from goalrl.training.recipes import recipe_files, recipe_summary
+from goalrl.config.recipes import recipe_files, recipe_summary
 
 
 def recipes() -> None:

@@ -17,7 +17,7 @@ from goalrl.cli.output import counting_display
 from goalrl.core.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
-    from goalrl.training.sweep_plan import SweepRun
+    from goalrl.sweeps.plan import SweepRun
 
 
 def sweep(
@@ -44,7 +44,7 @@ def sweep(
     resume: Annotated[bool, Option("--resume", help="A sweep always does.")] = False,
 ) -> None:
     """Train several seeds and settings. Run it again to finish what is unfinished."""
-    from goalrl.training.sweep_plan import plan
+    from goalrl.sweeps.plan import plan
 
     overrides = options.overrides(
         settings, None, steps, until_success, until_return, device, demos, init
@@ -72,7 +72,7 @@ def sweep(
 
 
 def parse_seeds(text: str) -> list[int]:
-    from goalrl.training.sweep_plan import MOST_RUNS
+    from goalrl.sweeps.plan import MOST_RUNS
 
     seeds: list[int] = []
     for part in text.split(","):

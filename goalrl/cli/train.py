@@ -18,8 +18,8 @@ from goalrl.parallel.communicator import connect, sharing_input_errors
 from goalrl.parallel.launcher import forget_launcher, launch, launched_as
 
 if TYPE_CHECKING:
-    from goalrl.training.config import Config
-    from goalrl.training.loop import Result
+    from goalrl.config.schema import Config
+    from goalrl.runs.starting import Result
 
 
 def training_command(*, expert: bool) -> Callable[..., None]:
@@ -106,7 +106,7 @@ def _start_ranks(workers: int | None, dry_run: bool) -> int:
 
 def _judge_expert(config: Config, result: Result) -> None:
     from goalrl.analysis.returns import plot_returns
-    from goalrl.training.thresholds import describe_shortfall
+    from goalrl.evaluation.thresholds import describe_shortfall
 
     figure = plot_returns(result.folder, config.env.id, config.train.until_return)
     figure.savefig(result.folder / "returns.png", dpi=150)

@@ -1,1 +1,1 @@
-"""Environments seen through goals: wrappers, tasks and goal specs."""
+"""Tasks, and the goal spec that scores them."""

@@ -8,11 +8,11 @@ from gymnasium import spaces
 
 from goalrl.core.data import Image, State
 from goalrl.core.errors import InputError
-from goalrl.goals.actions import ActionScale
 from goalrl.goals.declarations import PartConfig, TaskConfig
-from goalrl.goals.images import Splitter, as_image, image_of
-from goalrl.goals.spaces import build_space, describe_space
 from goalrl.goals.tasks import TaskSet
+from goalrl.spaces.actions import ActionScale
+from goalrl.spaces.descriptions import build_space, describe_space
+from goalrl.spaces.images import Splitter, as_image, image_of
 
 GOAL_KEYS = ("achieved_goal", "desired_goal")
 

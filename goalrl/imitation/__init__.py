@@ -1,1 +1,1 @@
-"""Demonstrations: recording, storing and checking them, and choosing what to imitate."""
+"""Tutors and experts: demonstrating during training, giving feedback, and recording datasets."""

@@ -10,7 +10,7 @@ from goalrl.core.data import Ending, Episode
 from goalrl.core.settings import Settings
 from goalrl.goals.tasks import TaskSet
 from goalrl.imitation.keyboard import Keyboard
-from goalrl.rollout.recording import Recording
+from goalrl.rollout.episode import Recording
 from goalrl_envs.playroom import OBJECTS, as_text
 from goalrl_envs.tutor import work_left
 

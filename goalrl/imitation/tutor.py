@@ -12,10 +12,10 @@ from goalrl.core.errors import InputError, suggest
 from goalrl.core.seeding import Stream, episode_seed
 from goalrl.core.settings import Settings
 from goalrl.core.state import Stateful
-from goalrl.goals.stability import UnstableError
+from goalrl.datasets.conversion import Converter
+from goalrl.environments.stability import UnstableError
 from goalrl.goals.tasks import TaskSet
-from goalrl.imitation.conversion import Converter
-from goalrl.imitation.performing import perform
+from goalrl.imitation.demonstrating import perform
 from goalrl_envs.experts import SCRIPTED_IDS, Expert, scripted_expert
 
 # A mentor moves on from a task once competence exceeds this.

@@ -1,1 +1,1 @@
-"""One algorithm a file: its losses and its actor."""
+"""One algorithm a file: its losses, its actor and its needs."""

@@ -10,9 +10,9 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from goalrl.core.protocols import Communicator
-from goalrl.learners.batch import Batch
 from goalrl.learners.imitation import Imitated
 from goalrl.nn.actors import Actor
+from goalrl.nn.batch import Batch
 from goalrl.nn.kernels import Precision
 from goalrl.nn.optimizer import Optimizer, OptimizerConfig
 from goalrl.nn.targets import Target

@@ -7,13 +7,13 @@ from pydantic import BeforeValidator, SerializeAsAny
 from goalrl.core.errors import InputError, suggest
 from goalrl.core.importing import import_named
 from goalrl.learners.base import Learner, LearnerConfig
-from goalrl.learners.ddpg import D4PG, DDPG, TD3
-from goalrl.learners.discrete_sac import ActorCriticDQN, DiscreteSAC
-from goalrl.learners.dqn import DQN
-from goalrl.learners.mpo import MPO
-from goalrl.learners.sac import SAC
-from goalrl.learners.tabular import Tabular
-from goalrl.learners.tamer import Tamer
+from goalrl.learners.continuous.ddpg import D4PG, DDPG, TD3
+from goalrl.learners.continuous.mpo import MPO
+from goalrl.learners.continuous.sac import SAC
+from goalrl.learners.discrete.discrete_sac import ActorCriticDQN, DiscreteSAC
+from goalrl.learners.discrete.dqn import DQN
+from goalrl.learners.discrete.tabular import Tabular
+from goalrl.learners.discrete.tamer import Tamer
 
 LEARNERS: dict[str, type[Learner[Any]]] = {
     "ddpg": DDPG,

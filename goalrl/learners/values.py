@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from goalrl.core.settings import Settings
-from goalrl.learners.batch import Batch
+from goalrl.nn.batch import Batch
 
 Return = Annotated[float, Field(ge=-1e30, le=1e30)]
 

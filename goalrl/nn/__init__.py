@@ -1,1 +1,1 @@
-"""Networks, the optimizer and the input normalizer."""
+"""Networks, their inputs, the plain behavior and the optimizer."""

@@ -1,1 +1,1 @@
-"""Raw episodes, and the relabelled transitions drawn from them."""
+"""The stores of raw episodes, and the samplers that turn them into batches."""

@@ -1,1 +1,1 @@
-"""Acting: the policy, exploration, relay and episode collection."""
+"""Acting: policies, the behaviors that explore, and collecting episodes."""

@@ -11,12 +11,12 @@ from goalrl.core.data import Episode
 from goalrl.core.seeding import Stream, draw_seed, episode_seed
 from goalrl.core.state import StateDict, Stateful
 from goalrl.curriculum.base import Curriculum
-from goalrl.goals.pool import Pool
-from goalrl.goals.stability import Stability, UnstableError
+from goalrl.environments.pool import Pool
+from goalrl.environments.stability import Stability, UnstableError
 from goalrl.nn.generator import SavedGenerator
+from goalrl.rollout.episode import Recording
 from goalrl.rollout.exploration import Exploration
 from goalrl.rollout.policy import Policy, stack_states
-from goalrl.rollout.recording import Recording
 from goalrl.rollout.relay import Relay
 
 

@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from goalrl.core.data import Array
 from goalrl.core.settings import Settings, Share
 from goalrl.core.state import Stateful
-from goalrl.goals.actions import ActionScale
+from goalrl.spaces.actions import ActionScale
 
 
 class ExplorationConfig(Settings):

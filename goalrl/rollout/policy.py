@@ -11,7 +11,7 @@ from torch import nn
 
 from goalrl.core.data import Array, State
 from goalrl.core.errors import InputError
-from goalrl.goals.config import EnvConfig
+from goalrl.environments.config import EnvConfig
 from goalrl.goals.interface import Interface
 from goalrl.nn.actors import Actor
 from goalrl.nn.encoder import Encoder

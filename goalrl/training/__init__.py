@@ -1,1 +1,1 @@
-"""Configs, the training loop, evaluation and the run folder."""
+"""Trainers, and the wiring of their components."""

@@ -5,20 +5,21 @@ from typing import Any
 
 import torch
 
+from goalrl.config.checks import check_fit
+from goalrl.config.schema import Config
 from goalrl.core.errors import InputError
 from goalrl.core.protocols import Communicator
 from goalrl.core.seeding import Stream, Streams, draw_seed, random_stream
 from goalrl.core.state import Stateful
 from goalrl.curriculum.base import Curriculum
 from goalrl.curriculum.registry import make_curriculum
-from goalrl.goals.environment import GoalEnvironment
+from goalrl.datasets.conversion import Converter
+from goalrl.environments.goal_environment import GoalEnvironment
+from goalrl.environments.making import make_gymnasium
+from goalrl.environments.pool import Pool
 from goalrl.goals.interface import Interface
-from goalrl.goals.making import make_gymnasium
-from goalrl.goals.pool import Pool
 from goalrl.goals.spec import TaskSpec
-from goalrl.imitation.conversion import Converter
 from goalrl.imitation.feedback import Feedback
-from goalrl.imitation.stores import ImitationStores
 from goalrl.imitation.tutor import Tutor
 from goalrl.learners.base import Learner
 from goalrl.learners.registry import find_learner
@@ -27,12 +28,11 @@ from goalrl.nn.encoder import Encoder
 from goalrl.nn.generator import SavedGenerator
 from goalrl.replay.replay import Replay
 from goalrl.replay.returns import Returns
+from goalrl.replay.stores import ImitationStores
 from goalrl.rollout.collector import Collector
 from goalrl.rollout.exploration import Exploration
 from goalrl.rollout.policy import Policy
 from goalrl.rollout.relay import Relay
-from goalrl.training.config import Config
-from goalrl.training.fit import check_fit
 from goalrl.training.networks import learner_kernels, make_networks
 
 

@@ -6,6 +6,7 @@ from copy import deepcopy
 import torch
 from torch import nn
 
+from goalrl.config.schema import Config
 from goalrl.core.errors import InputError
 from goalrl.core.importing import import_named
 from goalrl.learners.base import LearnerConfig, Networks
@@ -14,7 +15,6 @@ from goalrl.nn.encoder import Encoder
 from goalrl.nn.kernels import Kernels, choose_kernels
 from goalrl.nn.mlp import MLP
 from goalrl.nn.noisy import NoisyMLP
-from goalrl.training.config import Config
 
 
 def learner_kernels(config: Config) -> Kernels | None:

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import torch
 
+from goalrl.config.schema import Config
 from goalrl.core.data import Episode
 from goalrl.core.errors import TrainingError
 from goalrl.core.protocols import Communicator
 from goalrl.core.state import StateDict, Stateful
+from goalrl.evaluation.report import Score
 from goalrl.imitation.feedback import Feedback
-from goalrl.learners.batch import Batch
-from goalrl.learners.direct import Update, fastest_update
+from goalrl.learners.continuous.direct import Update, fastest_update
+from goalrl.nn.batch import Batch
 from goalrl.nn.kernels import flushed_denormals
-from goalrl.training.batches import BatchSource
+from goalrl.replay.sampler import BatchSource
 from goalrl.training.building import Components
-from goalrl.training.config import Config
-from goalrl.training.report import Score
 
 _SHARED_COUNTERS = (
     "env_steps",

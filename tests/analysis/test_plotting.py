@@ -6,7 +6,7 @@ import pytest
 
 import goalrl
 from goalrl.analysis.curves import combine
-from goalrl.storage.runs import find_runs
+from goalrl.runs.stored import find_runs
 from made_up import write_run
 
 

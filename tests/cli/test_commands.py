@@ -5,7 +5,7 @@ import tomllib
 import pytest
 
 import goalrl
-from goalrl.training.recipes import recipe_files
+from goalrl.config.recipes import recipe_files
 from helpers import GOALRL, ROOT, SMALL, run, set_flags
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import goalrl
-from goalrl.imitation.summary import summarize_dataset
+from goalrl.datasets.summary import summarize_dataset
 from helpers import GOALRL, SMALL, run, set_flags
 
 PLAYROOM = ["demos", "record", "goalrl/Playroom-v0", "--expert", "scripted"]

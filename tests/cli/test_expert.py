@@ -6,7 +6,7 @@ import pytest
 import goalrl
 from goalrl.analysis.returns import plot_returns
 from goalrl.core.seeding import Stream
-from goalrl.training.evaluation import Evaluator, evaluation_seeds
+from goalrl.evaluation.evaluator import Evaluator, evaluation_seeds
 from helpers import GOALRL, SMALL, metric_rows, run, set_flags
 
 POINT = ["expert", "toys:Point-v0", "--out", "run", *set_flags(SMALL)]

@@ -2,9 +2,9 @@ import gymnasium
 import numpy as np
 import pytest
 
-from goalrl.goals.config import EnvConfig
-from goalrl.goals.making import make_gymnasium
-from goalrl.imitation.performing import perform
+from goalrl.environments.config import EnvConfig
+from goalrl.environments.making import make_gymnasium
+from goalrl.imitation.demonstrating import perform
 from goalrl_envs.experts import scripted_expert
 from goalrl_envs.playroom import OBJECTS
 

@@ -4,8 +4,8 @@ import pytest
 from gymnasium.wrappers import TimeLimit
 
 import goalrl
-from goalrl.goals.checks.suite import check_fully
-from goalrl.training.installation import judge_versions
+from goalrl.doctor import judge_versions
+from goalrl.environments.checks.suite import check_fully
 from toys import Point
 
 

@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 
 from goalrl import InputError
-from goalrl.goals.config import EnvConfig
+from goalrl.environments.config import EnvConfig
+from goalrl.environments.goal_environment import GoalEnvironment
+from goalrl.environments.making import make_gymnasium
 from goalrl.goals.declarations import PartConfig, TaskConfig
-from goalrl.goals.environment import GoalEnvironment
-from goalrl.goals.making import make_gymnasium
 from toys import Point
 
 ACHIEVED = np.array([[0.0, 0.0], [0.5, 0.5]])

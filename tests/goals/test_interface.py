@@ -5,9 +5,9 @@ import pytest
 from gymnasium import spaces
 
 from goalrl import InputError
-from goalrl.goals.actions import ActionScale
 from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.goals.interface import Interface
+from goalrl.spaces.actions import ActionScale
 from goalrl_envs.common import goal_space, unbounded
 
 LOPSIDED = spaces.Box(np.float32([2, -30]), np.float32([3, 10]))

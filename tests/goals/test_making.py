@@ -1,9 +1,9 @@
 import pytest
 
 import goalrl
-from goalrl.goals.config import EnvConfig
-from goalrl.goals.making import find_spec, make_gymnasium
-from goalrl.training.recipes import recipe_files
+from goalrl.config.recipes import recipe_files
+from goalrl.environments.config import EnvConfig
+from goalrl.environments.making import find_spec, make_gymnasium
 
 
 @pytest.mark.parametrize("recipe", recipe_files())

@@ -4,7 +4,7 @@ import pytest
 from gymnasium.wrappers import FilterObservation, TimeLimit
 
 import goalrl
-from goalrl.goals.checks.suite import check_fully
+from goalrl.environments.checks.suite import check_fully
 from helpers import small_config, success_after_training
 from toys import Point
 

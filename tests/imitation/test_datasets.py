@@ -9,10 +9,10 @@ from gymnasium import spaces
 
 import goalrl
 from demos import as_arrays, performed, point_expert, saved
-from goalrl.imitation.datasets import checked_episodes, reading
-from goalrl.imitation.demonstration import Demonstration, Spaces
-from goalrl.imitation.minari_files import MinariWriter
-from goalrl.imitation.summary import summarize_dataset
+from goalrl.datasets.demonstration import Demonstration, Spaces
+from goalrl.datasets.minari_files import MinariWriter
+from goalrl.datasets.reading import checked_episodes, reading
+from goalrl.datasets.summary import summarize_dataset
 from helpers import TESTS, make_trainer, small_config
 
 COLLECTED = TESTS / "fixtures" / "collected-v0"

@@ -10,7 +10,7 @@ import pytest
 
 import goalrl
 from goalrl.imitation.feedback import Feedback
-from goalrl.storage.checkpoint import Checkpoint
+from goalrl.runs.formats.checkpoint import Checkpoint
 from goalrl_envs.playroom import as_text
 from helpers import GOALRL, make_trainer, small_config, success_after_training, trained
 

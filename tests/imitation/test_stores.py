@@ -4,7 +4,7 @@ import pytest
 
 import goalrl
 from demos import performed, point_expert, saved
-from goalrl.imitation.performing import perform
+from goalrl.imitation.demonstrating import perform
 from goalrl_envs.experts import scripted_expert
 from helpers import collect, make_trainer, small_config, trained
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import goalrl
-from goalrl.goals.making import make_gymnasium
-from goalrl.imitation.performing import perform
+from goalrl.environments.making import make_gymnasium
+from goalrl.imitation.demonstrating import perform
 from helpers import small_config, success_after_training, trained
 
 

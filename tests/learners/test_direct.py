@@ -4,11 +4,11 @@ import pytest
 import torch
 
 from goalrl.learners.base import Networks
-from goalrl.learners.batch import Batch
-from goalrl.learners.ddpg import DDPG
-from goalrl.learners.direct import fastest_update
+from goalrl.learners.continuous.ddpg import DDPG
+from goalrl.learners.continuous.direct import fastest_update
 from goalrl.learners.imitation import Imitated
 from goalrl.learners.registry import LEARNERS
+from goalrl.nn.batch import Batch
 from goalrl.nn.kernels import choose_kernels
 from goalrl.nn.mlp import MLP
 from goalrl.parallel.communicator import SingleProcess

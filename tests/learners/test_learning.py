@@ -3,7 +3,7 @@ import torch
 
 import goalrl
 import toys
-from goalrl.imitation.performing import perform
+from goalrl.imitation.demonstrating import perform
 from helpers import small_config, success_after_training, trained
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from goalrl.goals.actions import ActionScale
 from goalrl.rollout.exploration import Exploration, ExplorationConfig
+from goalrl.spaces.actions import ActionScale
 
 
 def explore(space, action, warming_up=False, **settings):

@@ -130,7 +130,7 @@ def test_the_window_gets_every_episode_until_it_is_closed(bits, monkeypatch):
         def close(self):
             frames.append("closed")
 
-    monkeypatch.setattr("goalrl.training.filming.Window", Window)
+    monkeypatch.setattr("goalrl.evaluation.video.Window", Window)
     assert goalrl.evaluate(bits, episodes=30, live=True) == goalrl.evaluate(bits, episodes=30)
     assert 18 < len(frames) < 40
     assert frames[-1] == "closed"
@@ -157,7 +157,7 @@ def test_bad_options_are_refused_and_leave_an_old_file(bits, tmp_path, monkeypat
 
 RENDERED_PICK = """
 import gymnasium, gymnasium_robotics, numpy as np
-from goalrl.goals.rendering import Camera
+from goalrl.environments.rendering import Camera
 environment = gymnasium.make("FetchPickAndPlace-v4", render_mode="rgb_array", width=16, height=16)
 camera = Camera(environment, None)
 def end(render):

@@ -3,8 +3,8 @@ import pytest
 
 import goalrl
 from goalrl.core.seeding import Stream
-from goalrl.training.evaluation import evaluation_seeds
-from goalrl.training.report import Score, summarize, wilson_interval
+from goalrl.evaluation.evaluator import evaluation_seeds
+from goalrl.evaluation.report import Score, summarize, wilson_interval
 from helpers import make_trainer, small_config
 from toys import Point
 

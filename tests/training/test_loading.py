@@ -1,7 +1,7 @@
 import pytest
 
 import goalrl
-from goalrl.training.recipes import recipe_files
+from goalrl.config.recipes import recipe_files
 
 TEXT = '# Étude\n[env]\nid = "toys:Point-v0"\n\n[tasks."saisir-é"]\n\n[train]\nsteps = 1e3\n'
 

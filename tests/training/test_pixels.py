@@ -5,7 +5,7 @@ from gymnasium import spaces
 
 import goalrl
 from goalrl.core.data import Image
-from goalrl.goals.images import image_of
+from goalrl.spaces.images import image_of
 from goalrl_envs.common import goal_space, unbounded
 from helpers import collect, make_trainer, small_config, success_after_training
 from toys import Point

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import goalrl
-from goalrl.training import policy_file
+from goalrl.runs.formats import policy_file
 from helpers import run_python, small_config
 
 

@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_file_loader import EventFileLoad
 
 import goalrl
 from demos import performed, point_expert, saved
-from goalrl.storage.checkpoint import Checkpoint
+from goalrl.runs.formats.checkpoint import Checkpoint
 from helpers import GOALRL, TESTS, metric_rows, run, same_weights, small_config
 from resuming import SETUPS, setup_config, stored_state, whole_and_pieces
 from toys import Point

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import goalrl
-from goalrl.goals.making import make_gymnasium
+from goalrl.environments.making import make_gymnasium
 from helpers import TESTS, metric_rows
 from resuming import stored_state
 

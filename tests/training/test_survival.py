@@ -16,8 +16,8 @@ import pytest
 import torch
 
 import goalrl
-from goalrl.storage.checkpoint import Checkpoint
-from goalrl.training.batches import BatchSource
+from goalrl.replay.sampler import BatchSource
+from goalrl.runs.formats.checkpoint import Checkpoint
 from helpers import GOALRL, SCRIPTS, SMALL, TESTS, run, set_flags, small_config
 from resuming import stored_state
 from toys import Point

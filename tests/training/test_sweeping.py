@@ -5,7 +5,7 @@ import pytest
 
 import goalrl
 from goalrl.cli.sweep import parse_grid, parse_seeds
-from goalrl.storage.checkpoint import Checkpoint
+from goalrl.runs.formats.checkpoint import Checkpoint
 from helpers import SMALL, TESTS, set_flags, small_config
 from made_up import write_run
 from resuming import stored_state

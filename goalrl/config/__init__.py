@@ -1,0 +1,1 @@
+"""The whole config: reading it, its defaults, and what it may not combine. Builds nothing."""

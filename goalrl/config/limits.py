@@ -1,0 +1,53 @@
+"""Refusing, at the start, a run that would run out of memory hours later."""
+
+from itertools import pairwise
+
+from goalrl.config.schema import Config
+from goalrl.core.errors import InputError
+from goalrl.goals.interface import Interface
+from goalrl.parallel.memory import memory_limit
+
+# The most that a learner keeps per weight: three networks, each with a target, moments and a
+# gradient. And per unit and row of a batch: their activations, forward and back.
+_BYTES_PER_WEIGHT = 3 * 5 * 4
+_BYTES_PER_ACTIVATION = 3 * 3 * 4
+_BYTES_PER_PRIORITY = 16
+# Python with Gymnasium and MuJoCo, before any model.
+_BYTES_PER_SUBPROCESS = 90e6
+
+
+def row_bytes(interface: Interface) -> int:
+    """Numbers as float32, two goals as float64, images as bytes, and the bookkeeping."""
+    actions = 2 if interface.actions.discrete else interface.actions.size
+    goals = interface.tasks.goal_size * (16 if interface.goal_image is None else 1)
+    pixels = sum(image.size for image in interface.images)
+    return (
+        4 * (interface.observation_size + actions) + goals + pixels + 13 + 10 * len(interface.tasks)
+    )
+
+
+def check_memory(config: Config, interface: Interface, local_ranks: int) -> None:
+    learner, row = config.learner, row_bytes(interface)
+    seen = interface.observation_size + sum(image.size for image in interface.images)
+    inputs = config.replay.history * seen + 2 * interface.tasks.goal_size + interface.actions.size
+    widths = [inputs, *learner.hidden_sizes, interface.actions.size * getattr(learner, "atoms", 1)]
+    copies = max(getattr(learner, key, 0) / 2 for key in ("critics", "averaged_targets"))
+    weights = sum(rows * columns for rows, columns in pairwise(widths)) * max(copies, 1)
+    rows = learner.batch_size * max(copies, getattr(learner, "action_samples", 0) / 6, 1)
+    trees = _BYTES_PER_PRIORITY * len(interface.tasks) * config.replay.prioritized
+    own_successes = config.self_imitation.capacity * (config.self_imitation.share > 0)
+    processes = config.train.environments * config.env.subprocesses
+    needs = {
+        f"env.subprocesses for {processes} environments": processes * _BYTES_PER_SUBPROCESS,
+        f"replay.capacity = {config.replay.capacity}": config.replay.capacity * (row + trees),
+        f"self_imitation.capacity = {own_successes}": own_successes * row,
+        f"learner.hidden_sizes = {list(learner.hidden_sizes)}": weights * _BYTES_PER_WEIGHT,
+        f"learner.batch_size = {learner.batch_size}": rows * sum(widths) * _BYTES_PER_ACTIVATION,
+    }
+    total, limit = sum(needs.values()) * local_ranks, memory_limit()
+    if total > limit:
+        ranks = f" for this machine's {local_ranks} ranks" if local_ranks > 1 else ""
+        raise InputError(
+            f"with {max(needs, key=needs.__getitem__)} the run needs about {total / 1e9:,.1f} GB"
+            f"{ranks}, and may use {limit / 1e9:,.1f} GB. Lower it."
+        )

@@ -1,0 +1,91 @@
+"""A run's whole config: one table per component."""
+
+from typing import Annotated, Any
+
+import tomli_w
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from goalrl.core.settings import Settings, Share
+from goalrl.curriculum.base import CurriculumConfig
+from goalrl.environments.config import EnvConfig, Factory
+from goalrl.goals.declarations import PartConfig, TaskConfig
+from goalrl.imitation.feedback import FeedbackConfig
+from goalrl.imitation.tutor import TutorConfig
+from goalrl.learners.continuous.ddpg import DDPGConfig
+from goalrl.learners.registry import AnyLearnerConfig
+from goalrl.replay.replay import ReplayConfig
+from goalrl.replay.stores import DemosConfig, SelfImitationConfig
+from goalrl.rollout.exploration import ExplorationConfig
+from goalrl.rollout.relay import RelayConfig
+
+MOST_EPISODES = 1_000_000
+
+
+class TrainConfig(Settings):
+    seed: NonNegativeInt = 0
+    steps: PositiveInt | None = None
+    base_steps: PositiveInt = 100_000
+    until_success: Share | None = None
+    until_return: float | None = None
+    warmup_steps: NonNegativeInt = 1000
+    environments: Annotated[int, Field(gt=0, le=1024)] = 4
+    cycle_length: Annotated[int, Field(gt=0, le=10_000)] = 10
+    updates_per_step: Annotated[float, Field(gt=0, le=1000)] = 0.5
+    policy_averaging: PositiveInt = 1
+    device: str = "cpu"
+    threads: PositiveInt = 1
+    checkpoint_interval: PositiveInt = 10_000
+    stall_seconds: PositiveFloat = 900
+
+    def budget(self, ranks: int) -> int:
+        """n ranks make 1/n of the updates per step, so the default keeps at least half of them."""
+        return self.steps or self.base_steps * (ranks + 1) // 2
+
+
+class EvalConfig(Settings):
+    interval: PositiveInt = 5000
+    episodes: Annotated[int, Field(gt=0, le=MOST_EPISODES)] = 50
+    tasks: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+
+
+class InitConfig(Settings):
+    run: str | None = None
+    hold_updates: NonNegativeInt = 500
+
+
+class Config(Settings):
+    """Get one from `load_config`, which also fills in the defaults that suit the environment."""
+
+    env: EnvConfig
+    parts: dict[str, PartConfig] = Field(default_factory=dict)
+    tasks: dict[str, TaskConfig] = Field(default_factory=dict)
+    learner: AnyLearnerConfig = DDPGConfig()
+    replay: ReplayConfig = ReplayConfig()
+    exploration: ExplorationConfig = ExplorationConfig()
+    relay: RelayConfig = RelayConfig()
+    curriculum: CurriculumConfig = CurriculumConfig()
+    demos: DemosConfig = DemosConfig()
+    self_imitation: SelfImitationConfig = SelfImitationConfig()
+    tutor: TutorConfig = TutorConfig()
+    feedback: FeedbackConfig = FeedbackConfig()
+    init: InitConfig = InitConfig()
+    train: TrainConfig = TrainConfig()
+    eval: EvalConfig = EvalConfig()
+
+    def with_train(self, **changes: Any) -> "Config":
+        return self.model_copy(update={"train": self.train.model_copy(update=changes)})
+
+    def with_source(self, source: str | Factory | None) -> "Config":
+        if source is None:
+            return self
+        return self.model_copy(update={"env": self.env.with_source(source)})
+
+    def to_table(self) -> dict[str, Any]:
+        table = self.model_dump(mode="json", exclude_none=True)
+        # Only what was declared, since a default written here would amend the environment's tasks.
+        declared = self.model_dump(mode="json", exclude_none=True, exclude_unset=True)
+        table.update({key: declared.get(key) for key in ("parts", "tasks")})
+        return {key: value for key, value in table.items() if value}
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(self.to_table())

@@ -1,0 +1,47 @@
+"""From tables of keys to a config, or to a message that names the faulty key."""
+
+from typing import Any
+
+from pydantic import ValidationError
+
+from goalrl.config.schema import Config
+from goalrl.core.errors import InputError
+from goalrl.core.importing import module_of
+
+Table = dict[str, Any]
+
+
+def merge(base: Table, changes: Table) -> Table:
+    merged = dict(base)
+    for key, value in changes.items():
+        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = merge(base[key], value) if both_tables else value
+    return merged
+
+
+def learner_modules(table: Table) -> set[str]:
+    """What validating a table, and building its policy, would import."""
+    learner = table.get("learner")
+    if not isinstance(learner, dict):
+        return set()
+    return {module_of(learner.get(key)) for key in ("name", "network")}
+
+
+def validate(table: Table) -> Config:
+    try:
+        return Config.model_validate(table)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"])) or "config"
+        if first["type"] == "missing":
+            message = f"{'env.id' if key == 'env' else key} is missing. Add it to the config."
+        elif first["type"] == "value_error":
+            cause = first["ctx"]["error"]
+            message = str(cause) if isinstance(cause, InputError) else f"{key}: {cause}"
+        elif first["type"] == "tuple_type":
+            message = f"{key} = {first['input']!r}: write a list, in square brackets."
+        elif first["type"] in ("model_type", "dict_type"):
+            message = f"{key} must be a table of keys, as in [{key}], not {first['input']!r}."
+        else:
+            message = f"{key} = {first['input']!r}: {first['msg'][0].lower()}{first['msg'][1:]}."
+        raise InputError(message) from error

@@ -1,0 +1,1 @@
+"""Datasets of demonstrations: their formats, their checks, and their conversion to episodes."""

@@ -1,0 +1,125 @@
+"""What can be wrong with demonstrations. Each check returns the first fault in words, or None."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from goalrl.core.data import Array
+from goalrl.datasets.demonstration import Demonstration, Spaces, fields
+from goalrl.environments.goal_environment import SUCCESS_KEYS
+
+# Bounds that went through float32 and back may be off by this share of their range.
+_ROUNDING = 1e-6
+
+
+def spaces_fault(stored: Spaces, wanted: Spaces) -> str | None:
+    found, needed = (fields(pair.observations) for pair in (stored, wanted))
+    for name in {**needed, **found}:
+        if found.get(name) != needed.get(name):
+            return _difference(name, found.get(name, "missing"), needed.get(name, "none"))
+    if stored.actions != wanted.actions:
+        return _difference("actions", stored.actions, wanted.actions)
+    return None
+
+
+def _difference(name: str, found: object, needed: object) -> str:
+    return f"its space for {name!r} is {found}, and the environment's is {needed}."
+
+
+def consistency_fault(demonstration: Demonstration) -> str | None:
+    """Needs no spaces."""
+    steps = len(demonstration)
+    if steps == 0:
+        return "'actions' is empty."
+    columns = [(name, values, [steps + 1]) for name, values in demonstration.observations.items()]
+    columns.append(("actions", demonstration.actions, [steps]))
+    if demonstration.rewards is not None:
+        if demonstration.rewards.ndim != 1:
+            return f"'rewards' has shape {demonstration.rewards.shape}, not one number a step."
+        columns.append(("rewards", demonstration.rewards, [steps]))
+    for name, values, lengths in columns:
+        if fault := _column_fault(name, values, lengths, steps):
+            return fault
+    return info_fault(demonstration, [key for key in SUCCESS_KEYS if key in demonstration.infos])
+
+
+def info_fault(demonstration: Demonstration, keys: list[str]) -> str | None:
+    steps = len(demonstration)
+    for key in keys:
+        name = f"infos/{key}"
+        if key not in demonstration.infos:
+            return f"{name!r} is missing, and the environment's compute_reward reads it."
+        values = demonstration.infos[key]
+        if fault := _column_fault(name, values, [steps, steps + 1], steps):
+            return fault
+        if key in SUCCESS_KEYS and values.size != len(values):
+            return f"{name!r} has shape {values.shape}, not one number a step."
+    return None
+
+
+def _column_fault(name: str, values: Array, lengths: list[int], steps: int) -> str | None:
+    if values.dtype.kind not in "biuf" or values.ndim == 0:
+        return f"{name!r} must hold numbers for every step, not {values.dtype} {values.shape}."
+    if len(values) not in lengths:
+        cure = " Add the observation after the last action." * (len(values) == steps)
+        return f"{name!r} has {len(values)} rows for {steps} actions, not {lengths[0]}.{cure}"
+    if (row := _first_row(~np.isfinite(values))) is not None:
+        return f"{name!r} has NaN or infinity at step {row}."
+    return None
+
+
+def fit_fault(demonstration: Demonstration, wanted: Spaces) -> str | None:
+    for name, space in fields(wanted.observations).items():
+        if name not in demonstration.observations:
+            needed = ", ".join(fields(wanted.observations))
+            return f"{name!r} is missing. The environment's observations need: {needed}."
+        values = demonstration.observations[name]
+        if fault := _shape_fault(name, values, space) or _choice_fault(name, values, space):
+            return fault
+    actions, space = demonstration.actions, wanted.actions
+    if fault := _shape_fault("actions", actions, space) or _choice_fault("actions", actions, space):
+        return fault
+    if isinstance(space, spaces.Box) and (row := _first_row(_outside(actions, space))) is not None:
+        return f"'actions' is out of bounds at step {row}: {actions[row]} is not in {space}."
+    return None
+
+
+def field_out_of_bounds(demonstration: Demonstration, wanted: Spaces) -> str | None:
+    """No fault, since environments themselves often overstep their observation bounds."""
+    for name, space in fields(wanted.observations).items():
+        if (
+            isinstance(space, spaces.Box)
+            and _outside(demonstration.observations[name], space).any()
+        ):
+            return name
+    return None
+
+
+def _outside(values: Array, box: spaces.Box) -> Array:
+    values, slack = values.reshape(len(values), *box.shape), _ROUNDING * (box.high - box.low)
+    marks: Array = (values < box.low - slack) | (values > box.high + slack)
+    return marks
+
+
+def _shape_fault(name: str, values: Array, space: spaces.Space[Any]) -> str | None:
+    """A single number may come with or without an axis of its own."""
+    shapes = values.shape[1:], space.shape
+    if shapes[0] == shapes[1] or set(shapes) == {(), (1,)}:
+        return None
+    return f"{name!r} has shape {shapes[0]} at each step, and the environment's has {shapes[1]}."
+
+
+def _choice_fault(name: str, values: Array, space: spaces.Space[Any]) -> str | None:
+    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return None
+    choices = values - space.start
+    count = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    row = _first_row((choices < 0) | (choices >= count) | (choices % 1 != 0))
+    if row is None:
+        return None
+    return f"{name!r} is out of bounds at step {row}: {values[row]} is not in {space}."
+
+
+def _first_row(marks: Array) -> int | None:
+    return int(np.argwhere(marks)[0, 0]) if marks.any() else None

@@ -1,0 +1,86 @@
+"""Episodes as they were logged, in the environment's own units."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
+
+from goalrl.core.data import Array
+from goalrl.environments.goal_environment import SUCCESS_KEYS
+
+FRAMES = "frames"
+"""The entry of `infos` that holds rendered images."""
+_UNNAMED = "observations"
+
+
+@dataclass(frozen=True)
+class Demonstration:
+    """T actions between T + 1 observations."""
+
+    observations: dict[str, Array]
+    """By the names that `fields` gives."""
+    actions: Array
+    rewards: Array | None
+    terminated: bool
+    infos: dict[str, Array]
+    """T rows each, or T + 1 with the reset's first."""
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    def step_info(self, key: str) -> Array:
+        return self.infos[key][-len(self) :]
+
+    @property
+    def successes(self) -> Array:
+        """1 or 0 for each step, and NaN where the log does not say."""
+        key = next((key for key in SUCCESS_KEYS if key in self.infos), None)
+        if key is None:
+            return np.full(len(self), np.nan)
+        return self.step_info(key).astype(float).ravel()
+
+
+class Spaces(NamedTuple):
+    observations: spaces.Space[Any]
+    actions: spaces.Space[Any]
+
+
+class Dataset(NamedTuple):
+    spaces: Spaces | None
+    """None for plain arrays."""
+    episodes: Callable[[], Iterator[Demonstration]]
+    """Reads one at a time, since frames are large."""
+    origin: str | None = None
+
+
+def origin_of(spec: EnvSpec | None) -> str | None:
+    """An environment's id and options in words, alike before and after a stay in JSON."""
+    if spec is None:
+        return None
+    options = {key: value for key, value in spec.kwargs.items() if key != "render_mode"}
+    return f"{spec.id} with {json.dumps(options, sort_keys=True, default=str)}"
+
+
+def fields(tree: Any, path: str = "") -> dict[str, Any]:
+    """The leaves of an observation or its space, under names such as "arm/joints"."""
+    if not isinstance(tree, Mapping | tuple | spaces.Tuple):
+        return {path.removesuffix("/") or _UNNAMED: tree}
+    branches = tree.items() if isinstance(tree, Mapping) else enumerate(tree)
+    return {
+        name: leaf
+        for key, branch in branches
+        for name, leaf in fields(branch, f"{path}{key}/").items()
+    }
+
+
+def assemble(space: spaces.Space[Any], leaves: Mapping[str, Any], path: str = "") -> Any:
+    """The inverse of `fields`."""
+    if isinstance(space, spaces.Dict):
+        return {key: assemble(item, leaves, f"{path}{key}/") for key, item in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(assemble(item, leaves, f"{path}{key}/") for key, item in enumerate(space))
+    return leaves[path.removesuffix("/") or _UNNAMED]

@@ -1,0 +1,122 @@
+"""What this installation can do. Whatever might crash or hang is tried in another process."""
+
+import platform
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from goalrl.environments.checks.trial import Finding
+from goalrl.environments.versions import installed_version
+from goalrl.parallel.cores import available_cores
+from goalrl.parallel.launcher import INSTALL_HINT, find_launcher
+from goalrl.parallel.memory import memory_limit
+
+_PACKAGES = ("goalrl", "torch", "numpy", "gymnasium", "gymnasium-robotics", "mujoco", "mpi4py")
+_MOST_SECONDS = 120
+_CPU = """
+import torch
+from goalrl.nn.kernels import choose_kernels
+kernels = choose_kernels("auto")
+print(kernels.name if kernels else "plain autograd", torch.cuda.device_count(), sep="|")
+"""
+_MPI = """
+from goalrl.parallel.communicator import connect
+if connect().gather(1) == [1, 1] and connect().rank == 0:
+    from mpi4py import MPI
+    name, version = MPI.get_vendor()
+    print(name, ".".join(map(str, version)))
+"""
+_RENDERING = """
+import os
+from contextlib import closing
+from goalrl.environments.config import EnvConfig
+from goalrl.environments.making import make_gymnasium
+from goalrl.environments.rendering import Camera
+config = EnvConfig(id="InvertedPendulum-v5", kwargs={"render_mode": "rgb_array"})
+environment = make_gymnasium(config, training=False)
+with closing(Camera(environment, None)) as camera, closing(environment):
+    environment.reset()
+    camera.frame()
+print(os.environ.get("MUJOCO_GL", "the display"))
+"""
+
+
+def examine() -> Iterator[tuple[str, Finding]]:
+    versions = {name: installed_version(name) for name in _PACKAGES}
+    listed = ", ".join(f"{name} {version or 'missing'}" for name, version in versions.items())
+    yield "versions", Finding("ok", f"Python {platform.python_version()}, {listed}")
+    cores, memory = len(available_cores()), memory_limit() / 1e9
+    yield "machine", Finding("ok", f"{platform.machine()}, {cores} cores, {memory:.0f} GB")
+    yield "combinations", judge_versions(versions)
+    yield "CPU path", _cpu_path()
+    yield "MPI", _mpi()
+    works, said = _attempt([sys.executable, "-P", "-c", _RENDERING])
+    message = f"through {said}" if works else f"{said} Training from states does not need it."
+    yield "rendering", Finding("ok" if works else "warning", message)
+
+
+def judge_versions(versions: dict[str, str | None]) -> Finding:
+    def number(name: str) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"\d+", versions.get(name) or "")[:3]))
+
+    if number("mujoco") >= (3, 12) and number("gymnasium-robotics") <= (1, 4, 2):
+        return Finding(
+            "fault",
+            f"gymnasium-robotics {versions['gymnasium-robotics']} cannot build its robots on "
+            f"MuJoCo {versions['mujoco']}. Run: pip install 'mujoco<3.12'",
+        )
+    if number("mujoco") < (3, 8):
+        return Finding(
+            "warning",
+            f"Fetch starts from another pose on MuJoCo {versions['mujoco']} than on 3.8 and "
+            "later, so results may differ from the benchmarks.",
+        )
+    return Finding("ok", "none that is known to be bad")
+
+
+def _cpu_path() -> Finding:
+    works, said = _attempt([sys.executable, "-P", "-c", _CPU])
+    if not works:
+        return Finding("fault", said)
+    path, gpus = said.split("|")
+    if path == "plain autograd":
+        return Finding(
+            "warning",
+            "plain autograd. The faster kernels need Linux, an x86-64 CPU with AVX2, and a C "
+            "compiler when goalrl is installed.",
+        )
+    return Finding("ok", f"{path}; torch sees {gpus} GPUs")
+
+
+def _mpi() -> Finding:
+    if (launcher := find_launcher()) is None:
+        return Finding("warning", f"there is no mpiexec, so runs have one rank. {INSTALL_HINT}")
+    works, said = _attempt([launcher, "-n", "2", sys.executable, "-P", "-c", _MPI])
+    if not works:
+        return Finding("fault", f"two ranks under {launcher} failed: {said}")
+    on_path = shutil.which("mpiexec")
+    if on_path is not None and not Path(on_path).samefile(launcher):
+        return Finding(
+            "warning",
+            f"{said} works under {launcher}, but your PATH has {on_path}, which may be of "
+            "another MPI. Use --workers or the first, or run: pip uninstall mpich",
+        )
+    return Finding("ok", f"two ranks of {said} met under {launcher}")
+
+
+def _attempt(command: list[str]) -> tuple[bool, str]:
+    """Whether it worked, and its last line."""
+    try:
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_MOST_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        return False, f"no answer within {_MOST_SECONDS} s."
+    works = done.returncode == 0 and bool(done.stdout.strip())
+    lines = (done.stdout if works else done.stderr).strip().splitlines()
+    return works, lines[-1].rpartition("InputError: ")[
+        2
+    ] if lines else f"exit code {done.returncode}."

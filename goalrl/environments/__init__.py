@@ -1,0 +1,1 @@
+"""Making, wrapping, pooling, rendering and checking environments."""

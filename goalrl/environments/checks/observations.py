@@ -1,0 +1,79 @@
+"""Checks on what an environment shows."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.utils.env_checker import data_equivalence
+
+from goalrl.environments.checks.trial import Environment, Finding, Moment, play
+from goalrl.goals.declarations import TaskConfig
+from goalrl.goals.interface import GOAL_KEYS, Interface
+
+_REPEATED_STEPS = 50
+
+
+def has_goals(environment: Environment) -> bool:
+    space = environment.observation_space
+    return isinstance(space, spaces.Dict) and set(GOAL_KEYS) <= {*space}
+
+
+def check_spaces(environment: Environment, episodes: list[list[Moment]]) -> Iterator[Finding]:
+    space = environment.observation_space
+    # This raises for spaces that goalrl cannot take.
+    Interface(space, environment.action_space, {}, {"main": TaskConfig()})
+    for moment in (moment for episode in episodes for moment in episode):
+        for observation in (moment.before, moment.after):
+            yield from _against_space(space, observation, "observation")
+    if has_goals(environment):
+        yield Finding("ok", "observations match their space, and have goals.")
+    elif isinstance(space, spaces.Dict) and any("goal" in str(key) for key in space):
+        yield Finding(
+            "warning",
+            f"the keys {list(space)} are not goals to goalrl, so there is no hindsight. "
+            "Name them 'achieved_goal' and 'desired_goal'.",
+        )
+    else:
+        yield Finding(
+            "ok", "there are no goals, and so no hindsight. goalrl.GoalWrapper adds some."
+        )
+
+
+def _against_space(space: spaces.Space[Any], value: Any, name: str) -> Iterator[Finding]:
+    if isinstance(space, spaces.Dict):
+        if not (isinstance(value, Mapping) and {*space} <= {*value}):
+            yield Finding("fault", f"{name} must be a dictionary with the keys {list(space)}.")
+            return
+        for key, item in space.items():
+            yield from _against_space(item, value[key], f"{name}[{key!r}]")
+    elif isinstance(space, spaces.Box):
+        if np.shape(value) != space.shape:
+            yield Finding(
+                "fault",
+                f"{name} has the shape {np.shape(value)}, and its space {space.shape}. "
+                "Make them agree.",
+            )
+        elif not np.isfinite(value).all():
+            yield Finding("fault", f"{name} holds NaN or infinity. Return finite numbers.")
+        elif ((value < space.low) | (value > space.high)).any():
+            yield Finding("warning", f"{name} leaves its space's bounds. Widen them.")
+
+
+def check_seeding(environment: Environment, _: list[list[Moment]]) -> Iterator[Finding]:
+    first, other, again = (
+        [moment[:3] for moment in play(environment, seed, _REPEATED_STEPS)] for seed in (1, 2, 1)
+    )
+    if not data_equivalence(first, again, exact=True):
+        yield Finding(
+            "fault",
+            "the same seed and actions give another episode, so runs do not repeat. Call "
+            "super().reset(seed=seed), draw only from self.np_random, and reset all state.",
+        )
+    elif has_goals(environment) and data_equivalence(first[0][0], other[0][0], exact=True):
+        yield Finding(
+            "warning",
+            "two seeds give the same start and goal. If they should vary, draw them from "
+            "self.np_random.",
+        )
+    yield Finding("ok", "a seed and actions repeat an episode.")

@@ -1,0 +1,75 @@
+"""All checks, or the quick ones that come before training."""
+
+import traceback
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from goalrl.core.errors import InputError, TrainingError
+from goalrl.environments.checks.endings import check_success, check_termination
+from goalrl.environments.checks.observations import check_seeding, check_spaces, has_goals
+from goalrl.environments.checks.rewards import check_agreement, check_batches, check_purity
+from goalrl.environments.checks.trial import Environment, Finding, Moment, trial
+
+_QUICK_STEPS = 10
+
+
+class Check(NamedTuple):
+    name: str
+    run: Callable[[Environment, list[list[Moment]]], Iterator[Finding]]
+    needs_goals: bool = False
+
+
+# No run can do without these, and the other checks assume them.
+_ESSENTIAL = (Check("spaces", check_spaces), Check("pure reward", check_purity, needs_goals=True))
+_FURTHER = (
+    Check("batched reward", check_batches, needs_goals=True),
+    Check("agreement with step", check_agreement, needs_goals=True),
+    Check("termination", check_termination),
+    Check("seeding", check_seeding),
+    Check("success key", check_success),
+)
+
+
+def check_fully(environment: Environment, steps: int) -> Iterator[tuple[str, Finding]]:
+    """Each check's name with its gravest finding."""
+    try:
+        episodes = trial(environment, steps)
+    except Exception as error:  # The user's code can fail in any way.
+        yield "stepping", _crash(error)
+        return
+    for group in (_ESSENTIAL, _FURTHER):
+        findings = _findings(group, environment, episodes)
+        yield from findings
+        if any(finding.level == "fault" for _, finding in findings):
+            return
+
+
+def check_quickly(environment: Environment) -> None:
+    findings = _findings(_ESSENTIAL, environment, trial(environment, _QUICK_STEPS))
+    if faults := [f"{name}: {one.message}" for name, one in findings if one.level == "fault"]:
+        raise InputError(f"the environment fails goalrl check-env. {' '.join(faults)}")
+
+
+def _findings(
+    checks: tuple[Check, ...], environment: Environment, episodes: list[list[Moment]]
+) -> list[tuple[str, Finding]]:
+    findings = []
+    for check in checks:
+        if check.needs_goals and not has_goals(environment):
+            continue
+        try:
+            found = list(check.run(environment, episodes))
+        except Exception as error:  # The user's code can fail in any way.
+            found = [_crash(error)]
+        gravest = min(found, key=lambda finding: ("fault", "warning", "ok").index(finding.level))
+        findings.append((check.name, gravest))
+    return findings
+
+
+def _crash(error: Exception) -> Finding:
+    if isinstance(error, InputError | TrainingError):
+        return Finding("fault", str(error))
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return Finding(
+        "fault", f"{type(error).__name__} in {place.filename}, line {place.lineno}: {error}"
+    )

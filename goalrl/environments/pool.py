@@ -1,0 +1,75 @@
+"""Several copies of one environment."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from goalrl.core.data import Array
+from goalrl.core.errors import InputError
+from goalrl.environments.config import EnvConfig
+from goalrl.environments.goal_environment import GoalEnvironment
+from goalrl.environments.making import find_spec, has_fast_twin, make_gymnasium, registered_ids
+from goalrl.environments.subprocesses import Subprocess
+from goalrl.goals.declarations import PartConfig, TaskConfig
+
+Member = GoalEnvironment | Subprocess
+
+
+class Pool:
+    """`first` is in this process and judges relabelled goals. If it can, it is a member too."""
+
+    def __init__(self, config: EnvConfig, first: GoalEnvironment, *, training: bool) -> None:
+        self.first = first
+        self.spec = first.make_spec()
+        self.members: list[Member] = [] if config.subprocesses else [first]
+        self._config = config
+        self._batched = training and has_fast_twin(config)
+        registered = None if config.factory else find_spec(config.id)
+        self._make = partial(_make, config, registered, *first.declared, training)
+
+    def grow(self, count: int) -> list[Member]:
+        while len(self.members) < count:
+            if self._config.subprocesses:
+                self.members.append(Subprocess(self._make, self.first, self.spec.info_keys))
+                continue
+            self.members.append(member := self._make())
+            if member.gymnasium.unwrapped is self.first.gymnasium.unwrapped:
+                raise InputError(
+                    f"{self._config.id} returns the same environment each time. goalrl steps "
+                    "several in turn, so make a new one on every call."
+                )
+        return self.members
+
+    def begin_steps(self, members: Sequence[Member], actions: Array) -> None:
+        """Let those that can work ahead do so. Each must then `step` with its action."""
+        batch: list[Any] = []
+        for member, action in zip(members, actions, strict=True):
+            if isinstance(member, Subprocess):
+                member.begin_step(action)
+            elif self._batched:
+                batch.append(member.gymnasium.unwrapped)
+        if batch:
+            scaled = map(self.first.interface.actions.to_environment, actions)
+            batch[0].step_together(batch, np.array(list(scaled)))
+
+    def close(self) -> None:
+        for environment in {*self.members, self.first}:
+            environment.close()
+
+
+def _make(
+    config: EnvConfig,
+    registered: EnvSpec | None,
+    parts: Mapping[str, PartConfig],
+    tasks: Mapping[str, TaskConfig],
+    training: bool,
+) -> GoalEnvironment:
+    # A subprocess has not run the script that may have registered the id.
+    if registered is not None and ":" not in config.id:
+        registered_ids()
+        gymnasium.registry.setdefault(registered.id, registered)
+    return GoalEnvironment(make_gymnasium(config, training=training), parts, tasks)

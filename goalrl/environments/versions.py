@@ -1,0 +1,43 @@
+"""The versions that a result depends on."""
+
+import warnings
+from collections.abc import Mapping
+from functools import cache
+from importlib import metadata
+
+from goalrl.environments.config import EnvConfig
+from goalrl.environments.making import find_spec
+
+_LEARNING = ("goalrl", "torch", "numpy")
+_distributions = cache(metadata.packages_distributions)
+
+
+def package_versions(environment: EnvConfig) -> dict[str, str]:
+    """goalrl, torch, the simulators, and the package that provides the environment."""
+    maker = (
+        environment.given_factory()
+        if environment.factory
+        else find_spec(environment.id).entry_point
+    )
+    module = maker if isinstance(maker, str) else getattr(maker, "__module__", "")
+    top_level = module.partition(":")[0].partition(".")[0]
+    names = [*_LEARNING, "mujoco", "gymnasium", *_distributions().get(top_level, [])]
+    return {name: metadata.version(name) for name in names}
+
+
+def installed_version(name: str) -> str | None:
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def warn_of_other_versions(stored: Mapping[str, str]) -> None:
+    """Even a robot's start pose can differ between versions of a simulator."""
+    for name, version in stored.items():
+        if name not in _LEARNING and (present := installed_version(name)) not in (version, None):
+            warnings.warn(
+                f"this run learned with {name} {version}, and {present} is installed. "
+                "The environment may behave differently.",
+                stacklevel=1,
+            )

@@ -1,0 +1,121 @@
+"""A whole policy as tensor operations, from the environment's observations to its actions."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from goalrl.core.errors import InputError
+from goalrl.goals.interface import GOAL_KEYS
+from goalrl.rollout.policy import Policy
+from goalrl.spaces.images import image_of
+
+
+class Input(NamedTuple):
+    name: str
+    path: tuple[Any, ...]
+    """Its keys in an observation."""
+    space: spaces.Space[Any]
+
+    @property
+    def dtype(self) -> Any:
+        if isinstance(self.space, spaces.Discrete | spaces.MultiDiscrete):
+            return np.int64
+        return np.float32 if image_of(self.space) is None else np.uint8
+
+
+class PolicyGraph(nn.Module):
+    """Takes batches in the order of `names`: what is observed, the goals, `task` and `goal`.
+
+    With a history, what is observed has a second axis, with the newest first.
+    """
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self._interface = interface = policy.interface
+        self.encoder, self.actor, self._history = policy.encoder, policy.actor, policy.history
+        tasks, space = interface.tasks, interface.goal_space
+        self.observed = [
+            Input("/".join(map(str, path)) or "observation", path, leaf)
+            for path, leaf, _ in interface.splitter.leaves
+        ]
+        # With nothing else to observe, the achieved goal is the observation.
+        self.goals = [
+            Input(key, (key,), space)
+            for key in GOAL_KEYS
+            if space is not None and key != self.observed[0].name
+        ]
+        self.tasks = np.flatnonzero(tasks.practiced).tolist()
+        self.boxed = [task for task in self.tasks if tasks.configs[task].low is not None]
+        self.goal_size = max((len(tasks.entries[task]) for task in self.boxed), default=0)
+        self.names = [one.name for one in (*self.observed, *self.goals)]
+        self.names += ["task"] * (len(self.tasks) > 1) + ["goal"] * bool(self.boxed)
+        if len({*self.names, "action"}) <= len(self.names):
+            raise InputError(f"the inputs {self.names} and the output 'action' share a name.")
+
+    def forward(self, *tensors: Tensor) -> Tensor:
+        given, interface = dict(zip(self.names, tensors, strict=True)), self._interface
+        rows = tensors[0].shape[0]
+        numbers = [torch.zeros(rows, self._history, 0)]
+        pixels: list[Tensor] = []
+        for one in self.observed:
+            flat = _flattened(given[one.name].reshape(rows, self._history, -1), one.space)
+            (numbers if image_of(one.space) is None else pixels).append(flat)
+        observation = torch.cat(numbers, dim=2)
+        chosen = given["task"] if "task" in given else torch.zeros(rows, dtype=torch.int64)
+        tasks = torch.tensor(self.tasks)[chosen]
+        goals = self._goals(given, observation[:, 0], tasks)
+        seen = [torch.cat(pixels, dim=2).flatten(1)] if pixels else []
+        values = [observation.flatten(1)]
+        (values if interface.goal_image is None else seen).extend(goals)
+        images = torch.cat(seen, dim=1) if seen else None
+        actions = self.actor(self.encoder.features(torch.cat(values, dim=1), images, tasks))
+        return _scaled(actions, interface.actions.space)
+
+    def _goals(self, given: dict[str, Tensor], newest: Tensor, tasks: Tensor) -> list[Tensor]:
+        """The desired goal, and its difference from the achieved one."""
+        layout, size = self._interface.tasks, self._interface.environment_goal_size
+        if not layout.goal_size:
+            return []
+        own = [newest[:, layout.observed]] if layout.observed else []
+        achieved, desired = (
+            torch.cat([*([given[key].reshape(-1, size).float()] if size else []), *own], dim=1)
+            for key in GOAL_KEYS
+        )
+        for task in self.tasks:
+            if task in self.boxed:
+                source = given["goal"][:, : len(layout.entries[task])]
+            elif task in layout.toward:
+                source = achieved[:, layout.toward[task]]
+            else:
+                continue
+            changed = desired.clone()
+            changed[:, layout.entries[task]] = source
+            desired = torch.where((tasks == task).unsqueeze(1), changed, desired)
+        return [desired, desired - achieved]
+
+
+def _flattened(values: Tensor, space: spaces.Space[Any]) -> Tensor:
+    """As Gymnasium flattens: a choice becomes one-hot."""
+    if isinstance(space, spaces.Discrete):
+        starts, counts = np.ravel(space.start), np.ravel(space.n)
+    elif isinstance(space, spaces.MultiDiscrete):
+        starts, counts = space.start.ravel(), space.nvec.ravel()
+    else:
+        return values.float()
+    codes = [
+        values[:, :, index : index + 1] == torch.arange(int(start), int(start + count))
+        for index, (start, count) in enumerate(zip(starts, counts, strict=True))
+    ]
+    return torch.cat(codes, dim=2).float()
+
+
+def _scaled(actions: Tensor, space: spaces.Space[Any]) -> Tensor:
+    if isinstance(space, spaces.Discrete):
+        return actions + int(space.start)
+    assert isinstance(space, spaces.Box)
+    low, high = (torch.tensor(bound.tolist()).float() for bound in (space.low, space.high))
+    scaled = low + (actions.reshape(-1, *space.shape) + 1) / 2 * (high - low)
+    return torch.minimum(torch.maximum(scaled, low), high)

@@ -1,0 +1,146 @@
+"""A policy as an ONNX file, checked against the policy itself."""
+
+import json
+import logging
+import warnings
+from copy import deepcopy
+from functools import reduce
+from operator import getitem
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from goalrl.core.data import Array
+from goalrl.core.errors import InputError, TrainingError
+from goalrl.core.extras import require_extra
+from goalrl.exporting.graph import Input, PolicyGraph
+from goalrl.nn.table import Table
+from goalrl.rollout.policy import Policy
+from goalrl.storage.outputs import FilePath, output_file
+
+FORMAT_VERSION = 1
+_OPSET = 18
+_TRIALS = 100
+# As a share of an action's range.
+_TOLERANCE = 1e-3
+
+
+class _Trial(NamedTuple):
+    inputs: dict[str, Array]
+    action: Any
+
+
+def export(policy: Policy, out: FilePath) -> float:
+    """Write `out`, and return the largest difference of its actions from the policy's."""
+    require_extra("export", "exporting")
+    if not isinstance(policy, Policy):
+        raise InputError("export takes a policy from load_policy.")
+    if isinstance(policy.actor.network, Table):
+        raise InputError("a tabular policy looks up digests of its states, which ONNX cannot.")
+    # The trials would otherwise disturb the history of an episode under way.
+    policy = deepcopy(policy)
+    graph, random = PolicyGraph(policy).eval(), np.random.default_rng(0)
+    trials = [_trial(policy, graph, random) for _ in range(_TRIALS)]
+    inputs = {name: np.array([one.inputs[name] for one in trials]) for name in graph.names}
+    with output_file(out, [".onnx"]) as draft:
+        _write(policy, graph, inputs, draft)
+        return _check(policy, draft, inputs, np.array([one.action for one in trials]))
+
+
+def _write(policy: Policy, graph: PolicyGraph, inputs: dict[str, Array], path: Path) -> None:
+    # They report on optional packages and on their own internals.
+    for exporter in ("torch.onnx", "onnxscript"):
+        logging.getLogger(exporter).setLevel(logging.ERROR)
+    batch = torch.export.Dim("batch")
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            program = torch.onnx.export(
+                graph,
+                tuple(torch.from_numpy(values[:3]) for values in inputs.values()),
+                input_names=graph.names,
+                output_names=["action"],
+                dynamic_shapes=(tuple({0: batch} for _ in inputs),),
+                opset_version=_OPSET,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise TrainingError(f"torch cannot export this network: {error.__cause__}") from error
+    assert program is not None
+    # Each node would name the files that it came from on this machine.
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()
+    description = {
+        "format_version": FORMAT_VERSION,
+        "env": policy.env_config.id,
+        "tasks": policy.tasks,
+        "history": policy.history,
+    }
+    program.model.metadata_props["goalrl"] = json.dumps(description)
+    program.save(path, external_data=False)
+
+
+def _check(policy: Policy, path: Path, inputs: dict[str, Array], expected: Array) -> float:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    if isinstance(session.get_inputs()[0].shape[0], int):
+        raise TrainingError("the network fixes its batch's size. Use rows.shape[0], not len(rows).")
+    (together,) = session.run(None, inputs)
+    (alone,) = session.run(None, {name: values[:1] for name, values in inputs.items()})
+    differences = np.abs(np.concatenate([together - expected, alone - expected[:1]]))
+    space = policy.interface.actions.space
+    limit = _TOLERANCE * (space.high - space.low) if isinstance(space, spaces.Box) else 0
+    if not (differences <= limit).all():
+        raise TrainingError(
+            f"the exported actions differ from the policy's by up to {differences.max():.3g}, so "
+            "nothing was written."
+        )
+    return float(differences.max())
+
+
+def _trial(policy: Policy, graph: PolicyGraph, random: np.random.Generator) -> _Trial:
+    """A few made-up observations in a row, and what the policy then does."""
+    tasks, number = policy.interface.tasks, int(random.integers(len(graph.tasks)))
+    goal, task = np.zeros(graph.goal_size, np.float32), graph.tasks[number]
+    own_goal = None
+    if (low := tasks.configs[task].low) is not None:
+        own_goal = goal[: len(low)]
+        own_goal[:] = random.uniform(low, np.array(tasks.configs[task].high))
+    seen = [_typical_observation(policy, graph, random) for _ in range(policy.history)]
+    policy.reset()
+    actions = [policy(observation, tasks.names[task], own_goal) for observation in seen]
+    inputs = {"task": np.array(number), "goal": goal}
+    for one in graph.observed:
+        steps = np.array([_part(observation, one) for observation in reversed(seen)])
+        inputs[one.name] = steps if policy.history > 1 else steps[0]
+    inputs |= {one.name: _part(seen[-1], one) for one in graph.goals}
+    return _Trial(inputs, actions[-1])
+
+
+def _part(observation: Any, one: Input) -> Array:
+    return np.asarray(reduce(getitem, one.path, observation), one.dtype)
+
+
+def _typical_observation(policy: Policy, graph: PolicyGraph, random: np.random.Generator) -> Any:
+    """Real numbers are like those of training. Others would be clipped, and so hide faults."""
+    space, normalizer = policy.interface.observation_space, policy.encoder.normalizer
+    space.seed(int(random.integers(2**31)))
+    observation = space.sample()
+
+    def draw(one: Input, start: int) -> None:
+        if one.dtype == np.float32 and np.dtype(one.space.dtype).kind == "f":
+            entries = slice(start, start + spaces.flatdim(one.space))
+            values = random.normal(normalizer.shift[entries], 1 / normalizer.scale[entries])
+            typical = values.astype(np.float32).reshape(one.space.shape or ())
+            reduce(getitem, one.path, observation)[...] = typical
+
+    start = 0
+    for one in graph.observed:
+        draw(one, start)
+        start += spaces.flatdim(one.space) * (one.dtype != np.uint8)
+    for one in graph.goals:
+        draw(one, policy.history * start)
+    return observation

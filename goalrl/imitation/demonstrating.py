@@ -1,0 +1,75 @@
+"""An expert performs an episode, and it is logged."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from goalrl.core.data import Array
+from goalrl.datasets.demonstration import FRAMES, Demonstration, fields
+from goalrl.spaces.actions import ActionScale
+
+Act = Callable[[Any], Any]
+
+
+def perform(
+    environment: gymnasium.Env[Any, Any],
+    act: Act,
+    seed: int,
+    options: dict[str, Any] | None,
+    render: Callable[[], Array] | None = None,
+) -> Demonstration:
+    observations, infos = [], []
+
+    def log(observation: Any, info: dict[str, Any]) -> None:
+        # Copies, because an environment may reuse its arrays.
+        observations.append(deepcopy(fields(observation)))
+        numbers = {key: np.array(value) for key, value in info.items() if _is_numeric(value)}
+        infos.append(numbers | ({FRAMES: np.array(render())} if render else {}))
+
+    observation, info = environment.reset(seed=seed, options=options)
+    log(observation, info)
+    actions, rewards, terminated, truncated = [], [], False, False
+    while not (terminated or truncated):
+        action = act(observation)
+        actions.append(np.array(action, environment.action_space.dtype))
+        observation, reward, terminated, truncated, info = environment.step(action)
+        rewards.append(float(reward))
+        log(observation, info)
+    return Demonstration(
+        {name: np.array([step[name] for step in observations]) for name in observations[0]},
+        np.array(actions),
+        np.array(rewards),
+        bool(terminated),
+        _columns(infos),
+    )
+
+
+def with_noise(act: Act, actions: ActionScale, noise: float, random: np.random.Generator) -> Act:
+    """`noise` is a deviation for actions in [-1, 1], or the share of uniform discrete ones."""
+
+    def noisy(observation: Any) -> Any:
+        action = actions.from_environment(np.array([act(observation)]))[0]
+        return actions.to_environment(actions.noisy(action, noise, random))
+
+    return noisy if noise else act
+
+
+def _is_numeric(value: Any) -> bool:
+    kinds = (bool, int, float, np.generic, np.ndarray)
+    return isinstance(value, kinds) and np.asarray(value).dtype.kind in "biuf"
+
+
+def _columns(infos: list[dict[str, Array]]) -> dict[str, Array]:
+    """Zero stands in where a step, or the reset, lacks an entry. Ragged entries are left out."""
+    columns = {}
+    for key, example in {key: value for info in infos for key, value in info.items()}.items():
+        rows = [info.get(key, np.zeros_like(example)) for info in infos]
+        if all(row.shape == example.shape for row in rows):
+            columns[key] = np.array(rows)
+    # To HDF5 a slash means a group, so "reward/distance" cannot stand beside "reward".
+    for key in [key for key in columns if any(key.startswith(f"{other}/") for other in columns)]:
+        columns[key.replace("/", "_")] = columns.pop(key)
+    return columns

@@ -1,0 +1,1 @@
+"""Actor-critic learners for continuous actions."""

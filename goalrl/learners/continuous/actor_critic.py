@@ -1,0 +1,109 @@
+"""What the learners for continuous actions share: their critics, and the order of an update."""
+
+from abc import abstractmethod
+from typing import Annotated, Literal, Self, TypeVar
+
+import torch
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from torch import Tensor, nn
+
+from goalrl.core.errors import InputError
+from goalrl.learners.base import Learner, LearnerConfig, Networks
+from goalrl.learners.critics import Critic, Decomposed, MetricResidual
+from goalrl.learners.imitation import Imitated, cloning_loss
+from goalrl.learners.values import Fit, Shortfalls, Values, ValuesConfig
+from goalrl.nn.batch import Batch
+from goalrl.nn.targets import frozen
+
+Group = Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)]
+
+
+class ActorCriticConfig(ValuesConfig, LearnerConfig):
+    critic: Literal["plain", "decomposed", "metric-residual"] = "plain"
+    critic_groups: tuple[Group, ...] = ()
+    critics: Annotated[int, Field(gt=0, le=100)] = 1
+    target_critics: PositiveInt = 2
+    actor_interval: PositiveInt = 1
+
+    @model_validator(mode="after")
+    def _check_critic(self) -> Self:
+        if (self.critic == "decomposed") != bool(self.critic_groups):
+            raise ValueError(
+                'critic = "decomposed" and critic_groups, such as [[0, 1], [2, 3]], go together.'
+            )
+        if self.target_critics > max(self.critics, 2):
+            raise ValueError("target_critics cannot be more than critics.")
+        if self.critic == "metric-residual" and self.make_values().size > 1:
+            raise ValueError('critic = "metric-residual" gives one distance, so atoms must be 1.')
+        return self
+
+
+ConfigType = TypeVar("ConfigType", bound=ActorCriticConfig)
+
+
+class ActorCritic(Learner[ConfigType]):
+    gives_errors = True
+
+    def build(self, networks: Networks) -> None:
+        config = self.config
+        metric = config.critic == "metric-residual"
+        self.values: Values = Shortfalls(config.huber_delta) if metric else config.make_values()
+        self.critic = Critic(self._make_critic(networks) for _ in range(config.critics))
+        self.target_critic = self.make_target(self.critic)
+        self.critic_optimizer = self.make_optimizer(self.critic.parameters())
+
+    @abstractmethod
+    def critic_targets(self, batch: Batch) -> Tensor:
+        """Runs without gradients."""
+
+    @abstractmethod
+    def improve(self, batch: Batch) -> dict[str, Tensor]:
+        """One step for the actor."""
+
+    def follow(self) -> None:
+        self.target_critic.follow()
+
+    def update(self, batch: Batch) -> dict[str, Tensor]:
+        fit, interval = self.critic_fit(batch), self.config.actor_interval
+        self.critic_optimizer.step(fit.loss)
+        due = interval == 1 or int(self.critic_optimizer.count) % interval == 0
+        figures = self.improve(batch) if due else {}
+        self.follow()
+        return fit.logged() | figures
+
+    def critic_fit(self, batch: Batch) -> Fit:
+        self.values.cover(batch.value_range)
+        with torch.no_grad():
+            targets = self.critic_targets(batch)
+        return self.values.fit(batch, self.critic(batch.features, batch.actions), targets)
+
+    def target_beliefs(self, features: Tensor, actions: Tensor) -> Tensor:
+        """The lowest among `target_critics` of the targets, drawn afresh (Chen et al. 2021)."""
+        count, chosen = self.config.critics, None
+        if count > self.config.target_critics:
+            order = torch.randperm(count, generator=self.generator, device=features.device)
+            chosen = order[: self.config.target_critics].tolist()
+        beliefs = self.values.belief(self.target_critic(features, actions, chosen=chosen))
+        return beliefs[0] if count == 1 else self.values.lowest(beliefs)
+
+    def judge(self, features: Tensor, actions: Tensor, chosen: list[int] | None = None) -> Tensor:
+        """The critics' values as [members, rows], with gradients for the actions alone."""
+        with frozen(self.critic):
+            values: Tensor = self.values(self.critic(features, actions, chosen=chosen))
+        return values
+
+    def imitation_loss(self, imitated: Imitated) -> Tensor:
+        return cloning_loss(imitated, self.actor(imitated.features), self.judge)
+
+    def _make_critic(self, networks: Networks) -> nn.Module:
+        config, outputs = self.config, self.values.size
+        if config.critic == "plain":
+            return networks.make(networks.feature_size + networks.action_size, outputs)
+        if config.critic == "metric-residual":
+            return MetricResidual(networks)
+        if (last := max(map(max, config.critic_groups))) >= networks.observation_size:
+            raise InputError(
+                f"learner.critic_groups has the index {last}, but the observation has "
+                f"{networks.observation_size} entries."
+            )
+        return Decomposed(networks, config.critic_groups, config.hidden_sizes, outputs)

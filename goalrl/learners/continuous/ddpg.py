@@ -1,0 +1,92 @@
+"""DDPG-G: deterministic policy gradients on goal-conditioned features. TD3 and D4PG are presets."""
+
+from typing import Annotated, Any, ClassVar
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveInt
+from torch import Tensor
+
+from goalrl.learners.base import Networks
+from goalrl.learners.continuous.actor_critic import ActorCritic, ActorCriticConfig
+from goalrl.learners.values import DistributionConfig
+from goalrl.nn.actors import Actor, TanhActor
+from goalrl.nn.batch import Batch
+
+# As in TD3, whose noise of 0.2 is clipped at 0.5.
+_MOST_DEVIATIONS = 2.5
+
+
+class DDPGConfig(DistributionConfig, ActorCriticConfig):
+    name: str = "ddpg"
+    action_l2: NonNegativeFloat = 0.1
+    inverted_gradients: bool = False
+    target_noise: NonNegativeFloat = 0.0
+
+
+class TD3Config(DDPGConfig):
+    name: str = "td3"
+    critics: Annotated[int, Field(ge=2, le=100)] = 2
+    actor_interval: PositiveInt = 2
+    target_noise: NonNegativeFloat = 0.2
+
+
+class D4PGConfig(DDPGConfig):
+    name: str = "d4pg"
+    atoms: Annotated[int, Field(ge=2, le=1001)] = 51
+
+
+class DDPG(ActorCritic[DDPGConfig]):
+    config_type = DDPGConfig
+    defaults: ClassVar[dict[str, Any]] = {"exploration": {"noise": 0.2, "random_actions": 0.2}}
+
+    @classmethod
+    def make_actor(cls, config: DDPGConfig, networks: Networks) -> Actor:
+        return TanhActor(networks.make(networks.feature_size, networks.action_size))
+
+    def build(self, networks: Networks) -> None:
+        super().build(networks)
+        self.target_actor = self.make_target(self.actor)
+        self.actor_optimizer = self.make_optimizer(self.actor.parameters())
+
+    def critic_targets(self, batch: Batch) -> Tensor:
+        actions = self.target_actor(batch.next_features)
+        if self.config.target_noise:
+            noise = torch.randn(actions.shape, generator=self.generator, device=actions.device)
+            noise.clamp_(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+            actions = actions.add_(noise, alpha=self.config.target_noise).clamp_(-1, 1)
+        return self.values.targets(batch, self.target_beliefs(batch.next_features, actions))
+
+    def actor_loss(self, batch: Batch) -> Tensor:
+        actions = self.actor(batch.features)
+        judged = _with_inverted_gradient(actions) if self.config.inverted_gradients else actions
+        # The first of twins, as in TD3, or the mean of an ensemble.
+        values = self.judge(batch.features, judged, [0] if self.config.critics == 2 else None)
+        return torch.sub(self.config.action_l2 * actions.square().mean(), values.mean())
+
+    def improve(self, batch: Batch) -> dict[str, Tensor]:
+        loss, imitation = self.actor_loss(batch), self.imitation_terms(batch)
+        self.actor_optimizer.step(sum(imitation.values(), loss))
+        return {"actor_loss": loss, **imitation}
+
+    def follow(self) -> None:
+        super().follow()
+        self.target_actor.follow()
+
+
+class TD3(DDPG):
+    config_type = TD3Config
+
+
+class D4PG(DDPG):
+    config_type = D4PGConfig
+
+
+def _with_inverted_gradient(actions: Tensor) -> Tensor:
+    """The same actions, with each push scaled by the share of [-1, 1] left in its direction."""
+    position = actions.detach()
+    result = actions.clone()
+    # The loss is -Q, so a negative gradient is a push upward.
+    result.register_hook(
+        lambda gradient: gradient * torch.where(gradient < 0, 1 - position, position + 1) / 2
+    )
+    return result

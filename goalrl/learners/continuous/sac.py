@@ -1,0 +1,99 @@
+"""Soft actor-critic, with twin critics and a learned temperature."""
+
+import math
+from typing import Annotated, Self
+
+import torch
+from pydantic import Field, PositiveFloat, model_validator
+from torch import Tensor, nn
+from torch.nn import functional
+
+from goalrl.learners.base import Networks
+from goalrl.learners.continuous.actor_critic import ActorCritic, ActorCriticConfig
+from goalrl.nn.actors import Actor, GaussianActor
+from goalrl.nn.batch import Batch
+
+
+class SACConfig(ActorCriticConfig):
+    name: str = "sac"
+    critics: Annotated[int, Field(gt=0, le=100)] = 2
+    temperature: PositiveFloat = 0.1
+    learn_temperature: bool = True
+    entropy_in_target: bool = True
+    value_network: bool = False
+
+    @model_validator(mode="after")
+    def _check_soft_values(self) -> Self:
+        if self.critic == "metric-residual" and self.entropy_in_target:
+            raise ValueError(
+                'critic = "metric-residual" cannot exceed the best return, and soft values do. '
+                "Set entropy_in_target = false."
+            )
+        return self
+
+
+class SAC(ActorCritic[SACConfig]):
+    config_type = SACConfig
+    actor: GaussianActor
+
+    @classmethod
+    def make_actor(cls, config: SACConfig, networks: Networks) -> Actor:
+        return GaussianActor(networks.make(networks.feature_size, 2 * networks.action_size))
+
+    def build(self, networks: Networks) -> None:
+        super().build(networks)
+        self.log_temperature = nn.Parameter(
+            torch.tensor(math.log(self.config.temperature), device=self.generator.device)
+        )
+        # These losses share no parameter with the actor's, so one step serves all.
+        learned = [self.log_temperature] if self.config.learn_temperature else []
+        if self.config.value_network:
+            self.state_value = networks.make(networks.feature_size, 1)
+            self.target_state_value = self.make_target(self.state_value)
+            learned += self.state_value.parameters()
+        self.actor_optimizer = self.make_optimizer([*self.actor.parameters(), *learned])
+        self.target_entropy = -networks.action_size
+        # No policy on [-1, 1] has more entropy per step than the uniform one.
+        discount = self.config.discount
+        self.most_future_entropy = networks.action_size * math.log(2) * discount / (1 - discount)
+
+    def critic_targets(self, batch: Batch) -> Tensor:
+        bonus = self.log_temperature.exp() if self.config.entropy_in_target else 0.0
+        headroom = bonus * self.most_future_entropy
+        if self.config.value_network:
+            return batch.targets(self.target_state_value(batch.next_features)[:, 0], headroom)
+        actions, log_density = self.actor.sample_with_log_density(
+            batch.next_features, self.generator
+        )
+        next_values = self.values.mean(self.target_beliefs(batch.next_features, actions))
+        # One sample of the entropy may lie anywhere, so it is added after the clip.
+        return batch.targets(next_values, headroom) - batch.discounts * bonus * log_density
+
+    def actor_terms(self, batch: Batch) -> dict[str, Tensor]:
+        temperature = self.log_temperature.detach().exp()
+        actions, log_density = self.actor.sample_with_log_density(batch.features, self.generator)
+        judged = self.judge(batch.features, actions)
+        values = judged.min(dim=0).values if len(judged) == 2 else judged.mean(dim=0)
+        entropy = -log_density.mean()
+        terms = {
+            "actor_loss": -(temperature * entropy + values.mean()),
+            "entropy": entropy.detach(),
+            "temperature": temperature,
+        }
+        if self.config.value_network:
+            soft = values - self.config.entropy_in_target * temperature * log_density
+            estimates = self.state_value(batch.features)[:, 0]
+            terms["value_loss"] = functional.mse_loss(estimates, soft.detach())
+        return terms
+
+    def temperature_loss(self, entropy: Tensor) -> Tensor:
+        return self.log_temperature * (entropy - self.target_entropy)
+
+    def improve(self, batch: Batch) -> dict[str, Tensor]:
+        terms = self.actor_terms(batch) | self.imitation_terms(batch)
+        losses = (value for name, value in terms.items() if name.endswith("_loss"))
+        self.actor_optimizer.step(sum(losses, self.temperature_loss(terms["entropy"])))
+        return terms
+
+    def follow(self) -> None:
+        (self.target_state_value if self.config.value_network else self.target_critic).follow()

@@ -1,0 +1,116 @@
+"""SAC for discrete actions (Christodoulou 2019). At zero temperature it is actor-critic DQN-GM."""
+
+import math
+from typing import Annotated, Any, ClassVar, Self
+
+import torch
+from pydantic import Field, NonNegativeFloat, model_validator
+from torch import Tensor, nn
+from torch.nn import functional
+
+from goalrl.learners.base import Learner, LearnerConfig, Networks
+from goalrl.learners.critics import Critic
+from goalrl.learners.imitation import Imitated, advantage_filtered
+from goalrl.learners.values import Fit, ValuesConfig
+from goalrl.nn.actors import Actor, ValueActor
+from goalrl.nn.batch import Batch
+
+# A softmax that has saturated has no gradient left to change its mind with.
+_LARGEST_FREE_LOGIT = 3.0
+
+
+class DiscreteSACConfig(ValuesConfig, LearnerConfig):
+    name: str = "discrete-sac"
+    critics: Annotated[int, Field(gt=0, le=2)] = 2
+    temperature: NonNegativeFloat = 0.1
+    learn_temperature: bool = True
+    entropy_share: Annotated[float, Field(gt=0, lt=1)] = 0.3
+
+    @model_validator(mode="after")
+    def _check_temperature(self) -> Self:
+        if self.learn_temperature and not self.temperature:
+            raise ValueError("learn_temperature needs a temperature above 0 to start from.")
+        return self
+
+
+class ActorCriticDQNConfig(DiscreteSACConfig):
+    name: str = "actor-critic-dqn"
+    critics: Annotated[int, Field(gt=0, le=2)] = 1
+    temperature: NonNegativeFloat = 0.0
+    learn_temperature: bool = False
+
+
+class DiscreteSAC(Learner[DiscreteSACConfig]):
+    """Expectations over actions are exact sums, so nothing is sampled."""
+
+    config_type = DiscreteSACConfig
+    discrete = True
+    gives_errors = True
+
+    @classmethod
+    def make_actor(cls, config: DiscreteSACConfig, networks: Networks) -> Actor:
+        return ValueActor(networks.make(networks.feature_size, networks.action_size), temperature=1)
+
+    def build(self, networks: Networks) -> None:
+        config, sizes = self.config, (networks.feature_size, networks.action_size)
+        self.values = config.make_values()
+        self.critic = Critic(networks.make(*sizes) for _ in range(config.critics))
+        self.target_critic = self.make_target(self.critic)
+        # Relative to the temperature at the start, which may be zero.
+        self.log_factor = nn.Parameter(torch.zeros((), device=self.generator.device))
+        learned = [self.log_factor] if config.learn_temperature else []
+        self.actor_optimizer = self.make_optimizer([*self.actor.parameters(), *learned])
+        self.critic_optimizer = self.make_optimizer(self.critic.parameters())
+        self._most_entropy = math.log(networks.action_size)
+
+    @property
+    def temperature(self) -> Tensor:
+        return self.config.temperature * self.log_factor.detach().exp()
+
+    def critic_fit(self, batch: Batch) -> Fit:
+        with torch.no_grad():
+            logits = self.actor.network(batch.next_features)
+            soft, _ = self._soft_values(logits, self.target_critic(batch.next_features))
+            discount = self.config.discount
+            headroom = self.temperature * self._most_entropy * discount / (1 - discount)
+            targets = batch.targets(soft, headroom)
+        outputs = self.critic(batch.features).take_along_dim(batch.actions.view(1, -1, 1), dim=2)
+        return self.values.fit(batch, outputs, targets)
+
+    def actor_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The loss, and the policy's entropy."""
+        with torch.no_grad():
+            values = self.critic(batch.features)
+        logits = self.actor.network(batch.features)
+        soft, entropy = self._soft_values(logits, values)
+        excess = (logits.abs() - _LARGEST_FREE_LOGIT).relu().square()
+        return excess.mean() - soft.mean(), entropy.detach().mean()
+
+    def temperature_loss(self, entropy: Tensor) -> Tensor:
+        return self.log_factor * (entropy - self.config.entropy_share * self._most_entropy)
+
+    def imitation_loss(self, imitated: Imitated) -> Tensor:
+        logits = self.actor.network(imitated.features)
+        losses = functional.cross_entropy(logits, imitated.actions, reduction="none")
+        return advantage_filtered(losses, imitated, lambda: self.critic(imitated.features).amin(0))
+
+    def update(self, batch: Batch) -> dict[str, Tensor]:
+        fit = self.critic_fit(batch)
+        self.critic_optimizer.step(fit.loss)
+        (loss, entropy), imitation = self.actor_loss(batch), self.imitation_terms(batch)
+        self.actor_optimizer.step(sum(imitation.values(), loss + self.temperature_loss(entropy)))
+        self.target_critic.follow()
+        figures = {"actor_loss": loss, "entropy": entropy, "temperature": self.temperature}
+        return fit.logged() | figures | imitation
+
+    def _soft_values(self, logits: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's value under the policy, with its entropy's worth; and that entropy."""
+        log_chances = logits.log_softmax(dim=1)
+        chances = log_chances.exp()
+        entropy = -(chances * log_chances).sum(dim=1)
+        return (chances * values.amin(dim=0)).sum(dim=1) + self.temperature * entropy, entropy
+
+
+class ActorCriticDQN(DiscreteSAC):
+    config_type = ActorCriticDQNConfig
+    defaults: ClassVar[dict[str, Any]] = {"exploration": {"random_actions": 0.1}}

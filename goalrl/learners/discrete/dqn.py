@@ -1,0 +1,127 @@
+"""DQN-G: Q-learning on goal-conditioned features. With several tasks it is DQN-GM."""
+
+from contextlib import nullcontext
+from typing import Annotated, Any, ClassVar, Self
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+from torch import Tensor, nn
+
+from goalrl.learners.base import Learner, LearnerConfig, Networks
+from goalrl.learners.imitation import Imitated, margin_loss
+from goalrl.learners.values import DistributionConfig, Fit
+from goalrl.nn.actors import Actor, ValueActor
+from goalrl.nn.batch import Batch
+from goalrl.nn.noisy import shaken
+from goalrl.nn.targets import Target
+
+
+class DQNConfig(DistributionConfig, LearnerConfig):
+    name: str = "dqn"
+    double: bool = True
+    dueling: bool = False
+    noisy: bool = False
+    averaged_targets: Annotated[int, Field(gt=0, le=100)] = 1
+    softmax_temperature: NonNegativeFloat = 0.0
+    advantage_learning: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    imitation_margin: PositiveFloat = 1.0
+
+    @model_validator(mode="after")
+    def _check_options(self) -> Self:
+        if self.atoms > 1 and self.advantage_learning:
+            raise ValueError("advantage_learning leaves the support of atoms. Set it to 0.")
+        if self.noisy and self.network:
+            raise ValueError("noisy needs goalrl's own networks, so leave out network.")
+        return self
+
+
+class QActor(ValueActor):
+    """The network gives `values.size` outputs for each action, after the state's if dueling."""
+
+    def __init__(self, config: DQNConfig, networks: Networks) -> None:
+        values, columns = config.make_values(), networks.action_size + config.dueling
+        network = networks.make(networks.feature_size, columns * values.size, noisy=config.noisy)
+        super().__init__(network, config.softmax_temperature)
+        self.values = values
+        self._dueling, self._noisy = config.dueling, config.noisy
+
+    def arrange(self, flat: Tensor) -> Tensor:
+        """A network's outputs as [rows, actions, size]."""
+        outputs = flat.view(flat.shape[0], -1, self.values.size)
+        if not self._dueling:
+            return outputs
+        return outputs[:, :1] + outputs[:, 1:] - outputs[:, 1:].mean(dim=1, keepdim=True)
+
+    def action_values(self, features: Tensor) -> Tensor:
+        values: Tensor = self.values(self.arrange(self.network(features)))
+        return values
+
+    def sample(self, features: Tensor, generator: torch.Generator) -> Tensor:
+        with self.noise(self, generator):
+            return super().sample(features, generator)
+
+    def noise(self, networks: nn.Module, generator: torch.Generator) -> Any:
+        return shaken(networks, generator) if self._noisy else nullcontext()
+
+
+class DQN(Learner[DQNConfig]):
+    config_type = DQNConfig
+    discrete = True
+    gives_errors = True
+    defaults: ClassVar[dict[str, Any]] = {"exploration": {"random_actions": 0.2}}
+    actor: QActor
+
+    @classmethod
+    def make_actor(cls, config: DQNConfig, networks: Networks) -> Actor:
+        return QActor(config, networks)
+
+    def build(self, networks: Networks) -> None:
+        config = self.config
+        self.target_values = Target(
+            self.actor.network, config.target_rate, config.target_interval, config.averaged_targets
+        )
+        self.optimizer = self.make_optimizer(self.actor.parameters())
+
+    def critic_fit(self, batch: Batch) -> Fit:
+        values = self.actor.values
+        values.cover(batch.value_range)
+        with torch.no_grad():
+            ahead = self._target_beliefs(batch.next_features)
+            double = self.config.double
+            choices = self.actor(batch.next_features) if double else values.mean(ahead).argmax(1)
+            targets = values.targets(batch, chosen(ahead, choices))
+            if self.config.advantage_learning:
+                # Lowers all but the best action, so that small errors no longer change the choice.
+                present = values.mean(self._target_beliefs(batch.features))
+                shortfall = present.amax(dim=1) - chosen(present, batch.actions)
+                targets -= self.config.advantage_learning * shortfall
+        outputs = self.actor.arrange(self.actor.network(batch.features))
+        return values.fit(batch, chosen(outputs, batch.actions), targets)
+
+    def imitation_loss(self, imitated: Imitated) -> Tensor:
+        values = self.actor.action_values(imitated.features)
+        return margin_loss(imitated, values, self.config.imitation_margin)
+
+    def clone(self, batch: Batch) -> dict[str, Tensor]:
+        self.actor.values.cover(batch.value_range)
+        return super().clone(batch)
+
+    def update(self, batch: Batch) -> dict[str, Tensor]:
+        with self.actor.noise(self, self.generator):
+            fit, imitation = self.critic_fit(batch), self.imitation_terms(batch)
+        self.optimizer.step(sum(imitation.values(), fit.loss))
+        self.target_values.follow()
+        return fit.logged() | imitation
+
+    def _target_beliefs(self, features: Tensor) -> Tensor:
+        first, *older = (
+            self.actor.values.belief(self.actor.arrange(network(features)))
+            for network in self.target_values.copies
+        )
+        return sum(older, first) / (len(older) + 1) if older else first
+
+
+def chosen(table: Tensor, actions: Tensor) -> Tensor:
+    """From [rows, actions, ...], each row's entry for its action."""
+    index = actions.view(-1, *[1] * (table.ndim - 1)).expand(-1, 1, *table.shape[2:])
+    return table.gather(1, index).squeeze(1)

@@ -1,0 +1,63 @@
+"""Q-learning from replay, in a table."""
+
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor
+
+from goalrl.learners.base import Learner, LearnerConfig, Networks
+from goalrl.learners.discrete.dqn import chosen
+from goalrl.learners.values import Fit
+from goalrl.nn.actors import Actor, ValueActor
+from goalrl.nn.batch import Batch
+from goalrl.nn.table import Table, digests
+
+_FOR_NETWORKS = ("network", "layer_norm", "gradient_clip", "weight_decay", "schedule")
+
+
+class TabularConfig(LearnerConfig):
+    name: str = "tabular"
+    step_size: Annotated[float, Field(gt=0, le=1)] = 0.5
+    table_size: Annotated[int, Field(gt=0, le=10**7)] = 50_000
+
+    @model_validator(mode="after")
+    def _check_options(self) -> Self:
+        for key in _FOR_NETWORKS:
+            if getattr(self, key) != LearnerConfig.model_fields[key].default:
+                raise ValueError(f"{key} is for networks, and tabular has none.")
+        return self
+
+
+class Tabular(Learner[TabularConfig]):
+    config_type = TabularConfig
+    discrete = True
+    gives_errors = True
+    normalized = False
+    defaults: ClassVar[dict[str, Any]] = {"exploration": {"random_actions": 0.2}}
+
+    @classmethod
+    def make_actor(cls, config: TabularConfig, networks: Networks) -> Actor:
+        return ValueActor(Table(config.table_size, networks.action_size), temperature=0)
+
+    def build(self, networks: Networks) -> None:
+        """The actor's table is all there is."""
+
+    def update(self, batch: Batch) -> dict[str, Tensor]:
+        """Each entry moves `step_size` of the way to the weighted mean of its rows' targets."""
+        table = self.actor.network
+        assert isinstance(table, Table)
+        targets = batch.targets(table(batch.next_features).amax(dim=1))
+        errors = targets - chosen(table(batch.features), batch.actions)
+        weights = torch.ones_like(errors) if batch.weights is None else batch.weights
+        own = digests(batch.features), *(row.numpy() for row in (batch.actions, errors, weights))
+        # Every rank makes every rank's changes, which is less to send than a whole table.
+        keys, actions, all_errors, all_weights = (
+            np.concatenate(column) for column in zip(*self._communicator.gather(own), strict=True)
+        )
+        places = table.rows(keys.tolist()).numpy() * table.values.shape[1] + actions
+        entries, groups = np.unique(places, return_inverse=True)
+        means = np.bincount(groups, all_errors * all_weights) / np.bincount(groups, all_weights)
+        table.values.numpy().reshape(-1)[entries] += self.config.step_size * means
+        return Fit(batch.mean(errors.square()), errors).logged()

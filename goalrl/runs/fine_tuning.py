@@ -1,0 +1,91 @@
+"""Starting a run from a saved policy. Only tensors are read, so none of that run's code is run."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from goalrl.core.errors import InputError
+from goalrl.core.state import StateDict
+from goalrl.goals.interface import Interface
+from goalrl.learners.base import Learner
+from goalrl.nn.optimizer import Optimizer
+from goalrl.nn.targets import Target
+from goalrl.rollout.policy import Policy
+from goalrl.runs.formats.checkpoint import POINTER, Checkpoint, reading
+from goalrl.storage.tables import dotted
+from goalrl.config.schema import Config
+from goalrl.runs.formats.policy_file import locate_policy, reading_policy
+
+# Weights can have the same shapes and yet mean something else.
+_ARCHITECTURE = (
+    "learner.hidden_sizes",
+    "learner.layer_norm",
+    "learner.network",
+    "learner.dueling",
+    "replay.history",
+)
+
+
+def start_from_policy(config: Config, policy: Policy) -> None:
+    path = locate_policy(str(config.init.run), best=False)
+    with reading_policy(path) as (description, weights):
+        _check_interface(path, Interface.from_description(description["interface"]), policy)
+        stored = dict(dotted(description["config"]))
+    own = dict(dotted(config.to_table()))
+    for key in _ARCHITECTURE + ("learner.support",) * (stored.get("learner.atoms", 1) > 1):
+        if (stored.get(key) or None) != (own.get(key) or None):
+            was, now = (str(table.get(key, "none")) for table in (stored, own))
+            raise InputError(f"--init: {path} has {key} = {was}, not {now}. Set that as it was.")
+    if _shapes(weights) != _shapes(policy.weights.state_dict()):
+        raise InputError(
+            f"--init: the actor of {path}, from {stored['learner.name']}, does not fit this "
+            f"{config.learner.name}. Set the learner and its options as they were."
+        )
+    policy.weights.load_state_dict(weights)
+
+
+def start_learner(config: Config, policy: Policy, learner: Learner[Any]) -> None:
+    """The policy's actor and, from a run folder, its checkpoint's critics, but no optimizer."""
+    folder = Path(str(config.init.run))
+    if (folder / POINTER).exists():
+        checkpoint = Checkpoint(folder)
+        shared = checkpoint.read("shared")
+        with reading(checkpoint.folder):
+            stored, name = shared["trainer"]["learner"], shared["config"]["learner"]["name"]
+        if name == config.learner.name and _shapes(stored) == _shapes(learner.state_dict()):
+            anew = tuple(
+                f"{part_name}."
+                for part_name, part in learner.named_modules()
+                if isinstance(part, Optimizer)
+            )
+            if not getattr(config.learner, "learn_temperature", True):
+                anew += ("log_temperature",)
+            kept = {key: value for key, value in stored.items() if not key.startswith(anew)}
+            learner.load_state_dict(kept, strict=False)
+        else:
+            warnings.warn(f"{folder} has other critics, so these start anew.", stacklevel=1)
+    learner.actor.load_state_dict(policy.actor.state_dict())
+    for part in learner.modules():
+        if isinstance(part, Target):
+            part.catch_up()
+
+
+def _shapes(tensors: StateDict) -> dict[str, Any]:
+    return {name: np.shape(tensor) for name, tensor in tensors.items()}
+
+
+def _check_interface(path: Path, learned: Interface, policy: Policy) -> None:
+    """Rewards, tolerances and dynamics may differ."""
+    own = policy.interface
+    pairs = {
+        "observations": (learned.observation_space, own.observation_space),
+        "actions": (learned.actions.space, own.actions.space),
+        "tasks": (learned.tasks.names, own.tasks.names),
+        "goal entries": (learned.tasks.entries, own.tasks.entries),
+        "observed goal entries": (learned.tasks.observed, own.tasks.observed),
+    }
+    for kind, (was, now) in pairs.items():
+        if was != now:
+            raise InputError(f"--init: {path} learned on other {kind}: {was}, not {now}.")

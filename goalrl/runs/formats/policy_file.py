@@ -1,0 +1,104 @@
+"""A policy as one safetensors file."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+
+from goalrl.core.errors import InputError
+from goalrl.core.importing import refuse_untrusted
+from goalrl.core.state import StateDict
+from goalrl.goals.interface import Interface
+from goalrl.rollout.policy import Policy
+from goalrl.storage.files import check_version, replace_file
+from goalrl.training.building import build_policy
+from goalrl.config.schema import Config
+from goalrl.config.validation import learner_modules, validate
+
+FORMAT_VERSION = 1
+
+
+def policy_path(folder: Path, *, best: bool) -> Path:
+    return folder / f"policy-{'best' if best else 'latest'}.safetensors"
+
+
+def save_policy(
+    path: Path,
+    weights: StateDict,
+    interface: Interface,
+    config: Config,
+    env_steps: int,
+    versions: dict[str, str],
+) -> None:
+    description = {
+        "format_version": FORMAT_VERSION,
+        "env_steps": env_steps,
+        "versions": versions,
+        "config": config.to_table(),
+        "interface": interface.describe(),
+    }
+    # safetensors refuses weights that are tied or transposed.
+    copies = {name: tensor.contiguous().clone() for name, tensor in weights.items()}
+    replace_file(path, safetensors.torch.save(copies, {"goalrl": json.dumps(description)}))
+
+
+def load_policy(
+    run: str | os.PathLike[str], *, best: bool = False, trust_code: bool = False
+) -> Policy:
+    """The latest policy of a run folder, or its best. `run` may also be a policy file.
+
+    Only with `trust_code` may it, or its evaluation, import the modules that the run names.
+    """
+    return read_policy(run, best, trust_code, env=None)
+
+
+def read_policy(
+    run: str | os.PathLike[str], best: bool, trust_code: bool, env: str | None
+) -> Policy:
+    """The user has named `env`, and so vouches for its module."""
+    path = locate_policy(run, best)
+    with reading_policy(path) as (description, weights):
+        if not trust_code:
+            refuse_untrusted(learner_modules(description["config"]), env)
+        config = validate(description["config"])
+        policy = build_policy(config, Interface.from_description(description["interface"]))
+        policy.versions = dict(description["versions"])
+    try:
+        policy.weights.load_state_dict(weights)
+    except RuntimeError as error:
+        raise InputError(f"{path} does not fit the network that it names: {error}") from error
+    policy.untrusted = set() if trust_code else config.env.modules
+    return policy
+
+
+def locate_policy(run: str | os.PathLike[str], best: bool) -> Path:
+    path = Path(run)
+    if not path.exists():
+        raise InputError(f"there is no run folder at {path}. Name the folder that train wrote.")
+    if best and path.is_file():
+        raise InputError(f"{path} is one policy. To choose the best, name its run folder.")
+    if path.is_dir():
+        path = policy_path(path, best=best)
+        if not path.exists():
+            raise InputError(f"{run} holds no policy. A run saves one at its first evaluation.")
+    return path
+
+
+@contextmanager
+def reading_policy(path: Path) -> Iterator[tuple[dict[str, Any], StateDict]]:
+    """Its description and weights. Whatever the block finds missing in them counts as damage."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            description = json.loads(file.metadata()["goalrl"])
+            weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        check_version(path, description["format_version"], FORMAT_VERSION)
+        yield description, weights
+    except InputError:
+        raise
+    except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged, or is not a goalrl policy: {error}") from error

@@ -1,0 +1,1 @@
+"""Gymnasium spaces: flattening observations, scaling actions, and describing both."""

@@ -1,0 +1,133 @@
+"""The runs of a sweep: their configs, their folders, and which are finished."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import quote
+
+import numpy as np
+
+from goalrl.config.reading import load_config
+from goalrl.config.schema import Config
+from goalrl.core.errors import InputError
+from goalrl.parallel.launcher import launched_as
+from goalrl.runs.stored import StoredRun, holds_run
+from goalrl.storage.outputs import FilePath
+from goalrl.storage.tables import dotted
+
+MOST_RUNS = 10_000
+_LONGEST_NAME = 120
+
+
+@dataclass
+class SweepRun:
+    folder: Path
+    config: Config = field(repr=False)
+    state: Literal["waiting", "running", "finished", "failed"] = "waiting"
+    env_steps: int = 0
+    """At its last evaluation."""
+    error: str | None = None
+
+
+def plan(
+    target: FilePath,
+    out: Path,
+    seeds: Iterable[int],
+    grid: Mapping[str, Sequence[Any]],
+    overrides: Mapping[str, Any],
+    workers: int,
+) -> list[SweepRun]:
+    """Checks every point before any run starts. All points get a seed before any gets the next."""
+    seeds = list(dict.fromkeys(_listed("seeds", seeds)))
+    grid = {key: _listed(f"the grid's {key}", values) for key, values in grid.items()}
+    _check(target, out, seeds, grid, overrides, workers)
+    configs = {}
+    for values in product(*grid.values()):
+        point = dict(zip(grid, values, strict=True))
+        try:
+            config = load_config(target, {**overrides, **point})
+        except InputError as error:
+            where = ", ".join(f"{key}={value}" for key, value in point.items())
+            raise InputError(f"with {where}: {error}" if point else str(error)) from error
+        configs[_folder_name(point)] = config.with_train(steps=config.train.budget(workers))
+    runs = [
+        SweepRun(out / name / f"seed-{seed}", config.with_train(seed=seed))
+        for seed in seeds
+        for name, config in configs.items()
+    ]
+    for run in runs:
+        if (stored := _stored(run.folder)) is None:
+            continue
+        wanted = dict(dotted(run.config.to_table())) | {"ranks": stored.settings["ranks"]}
+        # Resuming would take it for the same dataset in a new place.
+        if (learned := stored.settings.get("demos.dataset")) != wanted.get("demos.dataset"):
+            raise InputError(
+                f"{run.folder} has other demonstrations: {learned}. Choose another folder, or "
+                "compare datasets with --grid demos.dataset=A,B."
+            )
+        run.state = "finished" if stored.settings == wanted and stored.finished else "waiting"
+        run.env_steps = stored.rows[-1]["env_steps"] if stored.rows else 0
+    return runs
+
+
+def _stored(folder: Path) -> StoredRun | None:
+    # A damaged folder is for its own job to report.
+    with suppress(InputError):
+        return StoredRun.read(folder) if holds_run(folder) else None
+    return None
+
+
+def _listed(name: str, values: Any) -> list[Any]:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise InputError(f"{name} takes a list, not {values!r}.")
+    return [value.item() if isinstance(value, np.generic) else value for value in values]
+
+
+def _check(
+    target: FilePath,
+    out: Path,
+    seeds: list[int],
+    grid: Mapping[str, Sequence[Any]],
+    overrides: Mapping[str, Any],
+    workers: int,
+) -> None:
+    if not isinstance(target, str | os.PathLike):
+        raise InputError("a sweep's runs are processes, so it takes module:Id, not a factory.")
+    if launched_as()[1] > 1:
+        raise InputError("a sweep starts its own processes. Use --workers in place of mpirun.")
+    if holds_run(out):
+        raise InputError(f"{out} holds a single run. Choose another folder for the sweep.")
+    if not seeds or not all(isinstance(seed, int) and seed >= 0 for seed in seeds) or workers < 1:
+        raise InputError("a sweep needs workers from 1, and some seeds, whole numbers from 0.")
+    if "train.seed" in {*grid, *overrides}:
+        raise InputError("in place of train.seed, give --seeds.")
+    for key, values in grid.items():
+        if key in overrides:
+            raise InputError(f"{key} is both in the grid and set. Leave out one.")
+        if not values or len(set(map(_spelled, values))) < len(values):
+            raise InputError(
+                f"the grid needs a list of different values for {key}, not {values!r}."
+            )
+    if (count := len(seeds) * prod(map(len, grid.values()))) > MOST_RUNS:
+        raise InputError(f"this sweep has {count:,} runs, and the most is {MOST_RUNS:,}.")
+
+
+def _spelled(value: Any) -> str:
+    return (
+        value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)
+    )
+
+
+def _folder_name(point: Mapping[str, Any]) -> str:
+    """The same in whatever order the grid's keys come. Empty without a grid."""
+    name = ",".join(f"{key}={quote(_spelled(point[key]), safe='[],')}" for key in sorted(point))
+    if len(name) <= _LONGEST_NAME:
+        return name
+    return f"{name[:_LONGEST_NAME]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
