@@ -17,7 +17,7 @@ from goalrl.environments.config import EnvConfig
 from goalrl.environments.making import make_gymnasium
 from goalrl.environments.versions import package_versions
 from goalrl.evaluation.evaluator import evaluation_seeds
-from goalrl.imitation.demonstrating import perform
+from goalrl.imitation.demonstrating import demonstrate
 from goalrl_envs.experts import SCRIPTED_IDS, scripted_expert
 from protocol import FINAL_EPISODES
 from result_files import RESULTS, add_run, read_runs, spread
@@ -39,7 +39,7 @@ def measure_scripts():
         expert = scripted_expert(environment)
         for task in expert.tasks or [None]:
             options = task and {"task": task}
-            episodes = (perform(environment, expert.act, seed, options) for seed in seeds)
+            episodes = (demonstrate(environment, expert.act, seed, options) for seed in seeds)
             success = fmean(episode.successes[-1] for episode in episodes)
             yield {"env": name, "task": task or "", "success": success}
 
@@ -69,7 +69,10 @@ def pusher_distances(policy, seed):
     environment = make_gymnasium(policy.env_config, training=False)
     seeds = evaluation_seeds(seed, Stream.FINAL_EPISODES, FINAL_EPISODES)
     ends = np.array(
-        [perform(environment, policy, one, None).observations["observations"][-1] for one in seeds]
+        [
+            demonstrate(environment, policy, one, None).observations["observations"][-1]
+            for one in seeds
+        ]
     )
     distances = np.linalg.norm(ends[:, 17:19] - ends[:, 20:22], axis=1)
     return np.quantile(distances, [0.25, 0.5, 0.75]).round(3).tolist()

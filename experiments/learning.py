@@ -8,7 +8,7 @@ import json
 from pathlib import Path
 
 from goalrl.cli.options import parse_setting
-from goalrl.imitation.recorder import Plan
+from goalrl.imitation.recorder import RecordingPlan
 from protocol import Experiment, measure
 from result_files import RESULTS, add_run
 
@@ -17,7 +17,7 @@ NO_RELAY = {"relay.enabled": False}
 UNIFORM = {"curriculum.uniform_share": 1}
 FETCH_TASKS = {"eval.tasks": ["reach", "push", "pick-and-place"], "train.steps": 400_000}
 PICK_AND_PLACE = "FetchPickAndPlace-v4"
-NOISY_DEMOS = Plan(100, noise=0.42)
+NOISY_DEMOS = RecordingPlan(100, noise=0.42)
 TUTOR_ONLY = {"env.kwargs.tutor_only": ["key2"], "eval.tasks": ["key1", "door1", "chest1"]}
 TUTOR_BUDGET = {"train.steps": 300_000}
 SMALL_TABLE = {"learner.name": "tabular", "env.kwargs.bits": 5, "train.steps": 30_000}
@@ -88,17 +88,22 @@ EXPERIMENTS = {
     "point-maze": Experiment("point-maze"),
     "hand-reach": Experiment("hand-reach", interval=20_000, minutes=30),
     **{
-        f"demos-{count}": Experiment(PICK_AND_PLACE, {"train.steps": 15_000}, demos=Plan(count))
+        f"demos-{count}": Experiment(
+            PICK_AND_PLACE, {"train.steps": 15_000}, demos=RecordingPlan(count)
+        )
         for count in (100, 25, 10)
     },
     "trained-demos": Experiment(
-        PICK_AND_PLACE, {"train.steps": 15_000}, demos=Plan(100), expert="fetch-pick-and-place"
+        PICK_AND_PLACE,
+        {"train.steps": 15_000},
+        demos=RecordingPlan(100),
+        expert="fetch-pick-and-place",
     ),
     "noisy-demos": Experiment(PICK_AND_PLACE, {"demos.filter": True}, demos=NOISY_DEMOS),
     "noisy-demos-cloning": Experiment(
         PICK_AND_PLACE, {"demos.cloning_only": True}, demos=NOISY_DEMOS
     ),
-    "stack": Experiment("fetch-stack", demos=Plan(100, tasks=["stack"])),
+    "stack": Experiment("fetch-stack", demos=RecordingPlan(100, tasks=["stack"])),
     "tutor-only": Experiment("playroom-tutor", TUTOR_ONLY, keep_curves=True),
     "tutor": Experiment("playroom-tutor", TUTOR_BUDGET, stop_at_target=True),
     "tutor-none": Experiment(

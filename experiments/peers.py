@@ -12,10 +12,11 @@ import stable_baselines3
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
+from goalrl.core.data import Decision
 from goalrl.core.seeding import Stream
 from goalrl.environments.goal_environment import GoalEnvironment
 from goalrl.evaluation.evaluator import Evaluator, evaluation_seeds
-from protocol import FINAL_EPISODES, EnoughError, Judge
+from protocol import FINAL_EPISODES, EnoughError, TargetWatcher
 
 # SBX's DDPG takes no goal observations.
 PEERS = {
@@ -70,20 +71,22 @@ def peer_updates(name, config):
 
 
 class PeerPolicy:
-    """Lets goalrl's evaluator judge a peer, on the same episodes as its own policies."""
+    """Lets goalrl's evaluator score a peer, on the same episodes as its own policies."""
 
-    history = 1
+    history, info_keys, initial_memory = 1, (), dict
     idle_action = np.zeros(4)
 
     def __init__(self, model, config):
         self._model = model
         with closing(GoalEnvironment(gymnasium.make(config.env.id), {}, {})) as environment:
             self.interface = environment.interface
-        self.tasks = self.interface.tasks.names
+        self.tasks, self.behavior = self.interface.tasks.names, self
 
-    def act(self, states, _tasks):
+    def act(self, situation, _memory):
+        states = situation.state
         batch = dict(zip(["observation", "achieved_goal", "desired_goal"], states[:3], strict=True))
-        return self._model.predict(self._model.env.normalize_obs(batch), deterministic=True)[0]
+        actions, _ = self._model.predict(self._model.env.normalize_obs(batch), deterministic=True)
+        return Decision(actions, {}, {})
 
 
 def training_seconds(model, interval):
@@ -100,12 +103,12 @@ def training_seconds(model, interval):
 
 
 def peer_time_to_target(name, config, experiment):
-    model, judge = make_peer(name, config, normalize=True), Judge(config, experiment)
+    model, watcher = make_peer(name, config, normalize=True), TargetWatcher(config, experiment)
     policy, interval = PeerPolicy(model, config), experiment.interval
     with suppress(EnoughError):
         for seconds in islice(training_seconds(model, interval), LONGEST_REACH_RUN // interval):
-            judge.check(policy, model.num_timesteps, seconds)
-    return judge.figures
+            watcher.check(policy, model.num_timesteps, seconds)
+    return watcher.figures
 
 
 def peer_after(name, config, seconds):

@@ -3,6 +3,7 @@
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import pairwise
 from statistics import median
@@ -18,9 +19,9 @@ from goalrl.environments.making import make_gymnasium
 from goalrl.nn import mlp
 from goalrl.nn.kernels import choose_kernels
 from goalrl.nn.passes import Passes
-from goalrl.replay.sampler import BatchSource
+from goalrl.replay.sampler import TransitionSampler
 from goalrl.rollout.collector import Collector
-from goalrl.training.trainer import Trainer
+from goalrl.training.trainer import AgentTrainer
 
 COPIES = 8
 EPISODE_STEPS = 50
@@ -121,11 +122,11 @@ def profile():
     config, seconds, rates = goalrl.load_config("fetch-pick-and-place"), Counter(), []
     parts = {
         "physics": (mujoco, "mj_step"),
-        "collecting": (Collector, "step"),
-        "sampling": (BatchSource, "mixed"),
+        "collecting": (Collector, "collect"),
+        "sampling": (TransitionSampler, "batches"),
         "kernels": (Passes, "call"),
-        "learning": (Trainer, "learn"),
-        "training": (Trainer, "step"),
+        "learning": (AgentTrainer, "learn"),
+        "training": (AgentTrainer, "step"),
     }
     stack = []
 
@@ -134,6 +135,7 @@ def profile():
             stack.append(name)
             start = time.perf_counter()
             result = function(*arguments, **options)
+            result = list(result) if isinstance(result, Iterator) else result
             if stack[0] == "training":
                 seconds["/".join(stack)] += time.perf_counter() - start
             stack.pop()

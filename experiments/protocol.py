@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import goalrl
-from goalrl.config.reading import load_env_config
+from goalrl.config.reading import read_env_config
 from goalrl.core.seeding import Stream
 from goalrl.datasets.summary import summarize_dataset
 from goalrl.evaluation.evaluator import Evaluator, evaluation_seeds
-from goalrl.imitation.recorder import Plan, Recorder
+from goalrl.imitation.recorder import Recorder, RecordingPlan
 from goalrl.parallel.communicator import connect
 
 SCREENING_EPISODES = 50
@@ -38,7 +38,7 @@ class Experiment:
     minutes: float = math.inf
     """Stop after so much of one core's time, checks included."""
     keep_curves: bool = False
-    demos: Plan | None = None
+    demos: RecordingPlan | None = None
     """Recorded from the expert for each run, with the run's seed."""
     expert: str | None = None
     """A recipe to train first, in place of the scripted expert."""
@@ -48,7 +48,7 @@ class EnoughError(Exception):
     pass
 
 
-class Judge:
+class TargetWatcher:
     """Watches a run for the first policy that passes on every evaluated task."""
 
     def __init__(self, config: goalrl.Config, experiment: Experiment) -> None:
@@ -85,7 +85,7 @@ class Judge:
                 raise EnoughError
 
     def _passes(self, seeds: list[int]) -> bool:
-        """Gives up once the target is out of reach, which changes no verdict."""
+        """Gives up once the target is out of reach, which changes no result."""
         for task in list(self._tasks):
             failures = 0
             for start in range(0, len(seeds), CHUNK):
@@ -121,19 +121,19 @@ def measure(experiment: Experiment, seed: int, overrides: dict[str, Any]) -> dic
     with tempfile.TemporaryDirectory() as folder:
         if experiment.demos is not None:
             settings["demos.dataset"] = dataset = f"{folder}/demos"
-            environment = load_env_config(experiment.recipe, {}, None)
+            environment = read_env_config(experiment.recipe, {}, None)
             expert = experiment.expert and trained_expert(experiment.expert, seed)
             plan = replace(experiment.demos, seed=seed)
             list(Recorder(environment, expert, plan, dataset).record())
             notes["demos_success"] = summarize_dataset(dataset).success_rate
         config = goalrl.load_config(experiment.recipe, experiment.overrides | settings | overrides)
         budget, at_budget = config.train.budget(communicator.size), {}
-        judge = Judge(config, experiment)
+        watcher = TargetWatcher(config, experiment)
         goes_on = experiment.twice_as_long and communicator.size == 1
 
         def watch(progress):
             if not at_budget:
-                judge(progress)
+                watcher(progress)
             if goes_on and progress.report is not None and progress.env_steps == budget:
                 at_budget["final_success"] = final_success(progress.policy, config)
                 at_budget.update(steps=budget, train_seconds=round(progress.train_seconds, 1))
@@ -150,7 +150,7 @@ def measure(experiment: Experiment, seed: int, overrides: dict[str, Any]) -> dic
         "seed": seed,
         "ranks": communicator.size,
         "budget": 0 if config.demos.cloning_only else budget,
-        **judge.figures,
+        **watcher.figures,
         **notes,
         "steps": rows[-1]["env_steps"],
         "train_seconds": round(rows[-1]["train_seconds"], 1),

@@ -8,7 +8,7 @@ from pathlib import Path
 import goalrl
 from goalrl.parallel.communicator import SingleProcess
 from goalrl.parallel.launcher import find_launcher
-from goalrl.training.building import build
+from goalrl.training.building import build_trainer
 from learning import EXPERIMENTS
 from protocol import FINAL_EPISODES, measure
 from result_files import RESULTS, read_runs
@@ -56,7 +56,7 @@ def doing_nothing():
     """The success that takes no learning, on the episodes that judge the races."""
     success = {}
     for task in RACED_TASKS:
-        policy = build(goalrl.load_config(f"fetch-{task}"), SingleProcess()).policy
+        policy = build_trainer(goalrl.load_config(f"fetch-{task}"), SingleProcess()).policy
         report = goalrl.evaluate(policy, episodes=FINAL_EPISODES, task=task, do_nothing=True)
         success[task] = report.success_rate
     return {"success": success}

@@ -20,8 +20,7 @@ import torch
 import goalrl
 from goalrl.nn.kernels import choose_kernels
 from goalrl.parallel.communicator import SingleProcess, connect
-from goalrl.training.building import build
-from goalrl.training.trainer import Trainer
+from goalrl.training.building import build_trainer
 from profiling import profile, stepper
 from races import RACED_TASKS, against_peers, doing_nothing, reach, two_ranks
 from result_files import RESULTS, resident_bytes
@@ -34,7 +33,7 @@ ROUNDS = 11
 
 def warmed_up(config, communicator=None):
     communicator = communicator or SingleProcess()
-    trainer = Trainer(config, build(config, communicator), communicator)
+    trainer = build_trainer(config, communicator)
     while trainer.updates == 0:
         trainer.step()
     return trainer
@@ -91,22 +90,23 @@ def replay():
         warmed_up(goalrl.load_config("fetch-push", LARGE | FULL | {"replay.prioritized": choice}))
         for choice in (False, True)
     )
-    episodes = []
+    # Back into the warm-up, for uniform actions.
+    trainer.components.clock.env_steps, episodes = 0, []
     while len(episodes) < 40:
-        episodes += [episode for episode, _ in trainer.components.collector.step(warming_up=True)]
+        episodes += [one.steps for one in trainer.components.source.collect()]
     before = resident_bytes()
     many = [episodes[index % len(episodes)] for index in range(steps // len(episodes[0]))]
     for episode in many:
-        trainer.components.replay.add(episode)
+        trainer.components.stores.replay.add(episode)
     used = resident_bytes() - before
     for episode in many:
-        prioritized.components.replay.add(episode)
+        prioritized.components.stores.replay.add(episode)
     fields = ("observations", "achieved", "desired", "actions")
     # Each field once per step, in its stored type, and a float32 reward.
     raw = steps * (sum(getattr(episodes[0], field)[0].nbytes for field in fields) + 4)
     times = milliseconds_each(
         {
-            "sampling": trainer.batches.mixed,
+            "sampling": trainer.components.sampler.batches,
             "update with sampling": trainer.learn,
             "update with prioritized sampling": prioritized.learn,
         }

@@ -32,11 +32,8 @@ def row(name, runs):
 
 
 def longer_row(name, runs):
-    finals = (
-        ", ".join(f"{min(run[key].values()):.3f}" for run in runs)
-        for key in ("final_success", "twice_as_long")
-    )
-    return f"| `{name}` | {' | '.join(finals)} |"
+    finals = [min(run["twice_as_long"].values()) for run in runs]
+    return f"| `{name}` | {len(runs)} | {spread(finals, '.3f')} |"
 
 
 def rows():

@@ -1,4 +1,4 @@
-"""Do runs survive? python experiments/survival.py kills | memory
+"""Do runs survive? python experiments/survival.py kills | memory | writes
 
 Each writes results/survival-NAME.json.
 """
@@ -11,13 +11,19 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import cycle, takewhile
 from pathlib import Path
 
 import torch
 
 import goalrl
-from goalrl.runs.formats.checkpoint import POINTER, Checkpoint
+from goalrl.parallel.communicator import SingleProcess
+from goalrl.replay.store import EpisodeStore
+from goalrl.runs.formats.checkpoint import CHUNKS, POINTER, Checkpoint
 from goalrl.runs.formats.metrics import read_metrics
+from goalrl.runs.history import EvaluationHistory
+from goalrl.runs.run import Run
+from goalrl.training.building import build_trainer
 from result_files import RESULTS, resident_bytes
 
 KILLS = 50
@@ -26,6 +32,7 @@ INTERVAL = 200
 BUSY = {"train.checkpoint_interval": INTERVAL, "eval.interval": 100, "eval.episodes": 1}
 BUSY |= {"train.updates_per_step": 0.05}
 CAPACITY = 10_000
+CHECKPOINTS = 5
 
 
 def work(folder):
@@ -61,16 +68,18 @@ def kills():
         for _ in range(KILLS):
             reached = kill_once(killed, chance)
             checkpoint = Checkpoint(killed)
-            checkpoint.read("shared"), checkpoint.read("rank-0")
+            # Every chunk is checked against its digest.
+            (rank,) = checkpoint.read([0])["ranks"]
+            EpisodeStore(1, 1).load_state_dict(rank["stores"]["replay"]["store"])
             lost.append(max(reached - checkpoint.env_steps, 0))
-            half_written += len([*killed.glob("checkpoint-*"), *killed.glob("*.partial")]) > 1
+            half_written += len([*killed.glob("checkpoint-[0-9]*"), *killed.glob("*.partial")]) > 1
         total = checkpoint.env_steps + 5 * INTERVAL
         config = goalrl.load_config("bit-flip", BUSY | {"train.steps": total})
         ends = [goalrl.train(config, folder, resume=True) for folder in (killed, calm)]
         weights = zip(*(end.policy.weights.state_dict().values() for end in ends), strict=True)
         rows = [
-            [row | {"wall_time": 0, "train_seconds": 0} for row in read_metrics(path)]
-            for path in (killed / "metrics.jsonl", calm / "metrics.jsonl")
+            [row | {"wall_time": 0, "train_seconds": 0} for row in read_metrics(folder)]
+            for folder in (killed, calm)
         ]
     return {
         "kills": KILLS,
@@ -98,15 +107,51 @@ def memory():
     return {"capacity": CAPACITY, "resident_megabytes": megabytes}
 
 
+def written_bytes():
+    lines = Path("/proc/self/io").read_text().splitlines()
+    return int(dict(line.split(": ") for line in lines)["wchar"])
+
+
+def writes():
+    """What checkpoints write once the ring is full of FetchPush episodes, 5,000 steps apart."""
+    figures = {}
+    for prioritized in (False, True):
+        config = goalrl.load_config("fetch-push", {"replay.prioritized": prioritized})
+        trainer, episodes, sizes = build_trainer(config, SingleProcess()), [], []
+        replay = trainer.components.stores.replay
+        while len(episodes) < 40:
+            episodes += [one.steps for one in trainer.components.source.collect()]
+        for episode in takewhile(lambda _, store=replay.store: not store.oldest, cycle(episodes)):
+            replay.add(episode)
+        with tempfile.TemporaryDirectory() as folder:
+            history = EvaluationHistory(Path(folder), config, trainer.policy)
+            history.open()
+            run = Run(config, Path(folder), trainer, history, None, SingleProcess())
+            for checkpoint in range(CHECKPOINTS + 1):
+                while trainer.time < 5000 * checkpoint:
+                    trainer.step()
+                history.record(trainer.time, 0, goalrl.evaluate(trainer.policy, episodes=1), {})
+                before = written_bytes()
+                run.save()
+                sizes.append(written_bytes() - before)
+                if checkpoint == 0:
+                    whole = sum(path.stat().st_size for path in Path(folder, CHUNKS).iterdir())
+            history.close()
+        figures["prioritized" if prioritized else "uniform"] = {"replay": whole, "each": sizes[1:]}
+    return figures
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("name", choices=["kills", "memory", "work"])
+    parser.add_argument("name", choices=["kills", "memory", "writes", "work"])
     parser.add_argument("--folder", type=Path, help="for `work`, the job that `kills` starts")
     parser.add_argument("--results", type=Path, default=RESULTS)
     arguments = parser.parse_args()
     if arguments.name == "work":
         work(arguments.folder)
-    print(text := json.dumps({"kills": kills, "memory": memory}[arguments.name]()))
+    print(
+        text := json.dumps({"kills": kills, "memory": memory, "writes": writes}[arguments.name]())
+    )
     (arguments.results / f"survival-{arguments.name}.json").write_text(text + "\n")
 
 

@@ -1,37 +1,51 @@
 """Goal-conditioned and multi-task robot learning."""
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from goalrl.parallel.launcher import fail_by_signal, launched_as
+from goalrl.parallel.launcher import end_job_on_uncaught_errors
 
 if TYPE_CHECKING:
     from goalrl.analysis.comparison import compare
     from goalrl.analysis.plotting import plot
-    from goalrl.config.reading import load_config
     from goalrl.config.schema import Config
     from goalrl.core.errors import InputError, Stopped, TrainingError
     from goalrl.curriculum.base import Curriculum
-    from goalrl.environments.goal_wrapper import GoalWrapper
     from goalrl.evaluation.report import Report
     from goalrl.evaluation.scoring import evaluate
     from goalrl.exporting.onnx_file import export
+    from goalrl.goals.wrapper import GoalWrapper
     from goalrl.learners.base import Learner, LearnerConfig, Networks
+    from goalrl.learners.continuous.ddpg import D4PG, DDPG, TD3
+    from goalrl.learners.continuous.mpo import MPO
+    from goalrl.learners.continuous.sac import SAC
+    from goalrl.learners.discrete.discrete_sac import ActorCriticDQN, DiscreteSAC
+    from goalrl.learners.discrete.dqn import DQN
+    from goalrl.learners.discrete.tabular import Tabular
+    from goalrl.learners.discrete.tamer import Tamer
     from goalrl.nn.actors import Actor
     from goalrl.nn.batch import Batch
     from goalrl.rollout.policy import Policy
     from goalrl.runs.formats.policy_file import load_policy
+    from goalrl.runs.loading import load_config
     from goalrl.runs.run import Progress
     from goalrl.runs.starting import Result, resume, train
     from goalrl.sweeps.jobs import sweep
     from goalrl.sweeps.plan import SweepRun
 
 __all__ = [
+    "D4PG",
+    "DDPG",
+    "DQN",
+    "MPO",
+    "SAC",
+    "TD3",
     "Actor",
+    "ActorCriticDQN",
     "Batch",
     "Config",
     "Curriculum",
+    "DiscreteSAC",
     "GoalWrapper",
     "InputError",
     "Learner",
@@ -43,6 +57,8 @@ __all__ = [
     "Result",
     "Stopped",
     "SweepRun",
+    "Tabular",
+    "Tamer",
     "TrainingError",
     "compare",
     "evaluate",
@@ -55,28 +71,39 @@ __all__ = [
     "train",
 ]
 
-# Imported on first use, so that `goalrl --help` does not wait for torch.
+# Imported on first use, so that `goalrl --help` does not wait for torch. No package may have one
+# of these names, since importing it would hide the function.
 _MODULES = {
     "Actor": "nn.actors",
+    "ActorCriticDQN": "learners.discrete.discrete_sac",
     "Batch": "nn.batch",
     "Config": "config.schema",
     "Curriculum": "curriculum.base",
-    "GoalWrapper": "environments.goal_wrapper",
+    "D4PG": "learners.continuous.ddpg",
+    "DDPG": "learners.continuous.ddpg",
+    "DQN": "learners.discrete.dqn",
+    "DiscreteSAC": "learners.discrete.discrete_sac",
+    "GoalWrapper": "goals.wrapper",
     "InputError": "core.errors",
     "Learner": "learners.base",
     "LearnerConfig": "learners.base",
+    "MPO": "learners.continuous.mpo",
     "Networks": "learners.base",
     "Policy": "rollout.policy",
     "Progress": "runs.run",
     "Report": "evaluation.report",
     "Result": "runs.starting",
+    "SAC": "learners.continuous.sac",
     "Stopped": "core.errors",
     "SweepRun": "sweeps.plan",
+    "TD3": "learners.continuous.ddpg",
+    "Tabular": "learners.discrete.tabular",
+    "Tamer": "learners.discrete.tamer",
     "TrainingError": "core.errors",
     "compare": "analysis.comparison",
     "evaluate": "evaluation.scoring",
     "export": "exporting.onnx_file",
-    "load_config": "config.reading",
+    "load_config": "runs.loading",
     "load_policy": "runs.formats.policy_file",
     "plot": "analysis.plotting",
     "resume": "runs.starting",
@@ -84,8 +111,7 @@ _MODULES = {
     "train": "runs.starting",
 }
 
-if launched_as()[1] > 1:
-    sys.excepthook = fail_by_signal
+end_job_on_uncaught_errors()
 
 
 def __getattr__(name: str) -> Any:

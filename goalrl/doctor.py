@@ -50,7 +50,7 @@ def examine() -> Iterator[tuple[str, Finding]]:
     yield "versions", Finding("ok", f"Python {platform.python_version()}, {listed}")
     cores, memory = len(available_cores()), memory_limit() / 1e9
     yield "machine", Finding("ok", f"{platform.machine()}, {cores} cores, {memory:.0f} GB")
-    yield "combinations", judge_versions(versions)
+    yield "combinations", check_versions(versions)
     yield "CPU path", _cpu_path()
     yield "MPI", _mpi()
     works, said = _attempt([sys.executable, "-P", "-c", _RENDERING])
@@ -58,7 +58,7 @@ def examine() -> Iterator[tuple[str, Finding]]:
     yield "rendering", Finding("ok" if works else "warning", message)
 
 
-def judge_versions(versions: dict[str, str | None]) -> Finding:
+def check_versions(versions: dict[str, str | None]) -> Finding:
     def number(name: str) -> tuple[int, ...]:
         return tuple(map(int, re.findall(r"\d+", versions.get(name) or "")[:3]))
 

@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 
 import toys
-from goalrl.imitation.demonstrating import perform, with_noise
+from goalrl.imitation.demonstrating import demonstrate, with_noise
 from goalrl.spaces.actions import ActionScale
 
 
@@ -21,7 +21,7 @@ def point_expert(observation):
 def performed(name, act, count, noise=0.0, options=None, **kwargs):
     environment = gymnasium.make(name, **kwargs)
     act = with_noise(act, ActionScale(environment.action_space), noise, np.random.default_rng(0))
-    return [perform(environment, act, seed, options) for seed in range(count)]
+    return [demonstrate(environment, act, seed, options) for seed in range(count)]
 
 
 def as_arrays(episodes):

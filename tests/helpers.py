@@ -6,13 +6,14 @@ import subprocess
 import sys
 import sysconfig
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
 import goalrl
+from goalrl.core.data import Episode
 from goalrl.parallel.communicator import SingleProcess
-from goalrl.training.building import build
-from goalrl.training.trainer import Trainer
+from goalrl.training.building import build_trainer
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
@@ -39,25 +40,33 @@ def small_config(target="toys:Point-v0", *overrides):
 
 
 def make_trainer(config, communicator=None):
-    communicator = communicator or SingleProcess()
-    return Trainer(config, build(config, communicator), communicator)
+    return build_trainer(config, communicator or SingleProcess())
 
 
 def trained(config, communicator=None):
     trainer = make_trainer(config, communicator)
-    while trainer.env_steps < config.train.steps:
+    while trainer.time < config.train.steps:
         trainer.step()
     return trainer
 
 
 def success_after_training(config):
-    return goalrl.evaluate(trained(config).components.policy, episodes=50).success_rate
+    return goalrl.evaluate(trained(config).policy, episodes=50).success_rate
+
+
+class Finished(NamedTuple):
+    episode: Episode
+    self_evaluation: bool
 
 
 def collect(components, count, warming_up=True):
-    finished = []
+    """At least so many episodes, which are not stored."""
+    components.clock.env_steps, finished = 0 if warming_up else 10**9, []
     while len(finished) < count:
-        finished += components.collector.step(warming_up)
+        finished += [
+            Finished(one.steps, one.result.succeeded is not None)
+            for one in components.source.collect()
+        ]
     return finished
 
 

@@ -4,9 +4,8 @@ import numpy as np
 import torch
 
 from goalrl.learners.base import Networks
-from goalrl.learners.imitation import Imitated
 from goalrl.learners.registry import LEARNERS
-from goalrl.nn.batch import Batch
+from goalrl.nn.batch import Batch, Imitated
 from goalrl.parallel.communicator import SingleProcess
 
 ROWS, FEATURES, OBSERVED, ACTIONS = 32, 3, 2, 2

@@ -5,14 +5,13 @@ import torch
 from torch import nn
 
 import goalrl
-from goalrl.learners.continuous.ddpg import DDPG
 
 
-class Renamed(DDPG):
+class Renamed(goalrl.DDPG):
     pass
 
 
-class Quiet(DDPG):
+class Quiet(goalrl.DDPG):
     gives_errors = False
 
 

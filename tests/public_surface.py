@@ -23,7 +23,8 @@ SNAPSHOT = TESTS / "public_surface.txt"
 FIELDS = ("Progress", "Report", "Result", "SweepRun")
 MEMBERS = {
     "Actor": "__init__ sample",
-    "Batch": "features actions rewards discounts next_features targets mean",
+    "Batch": "features actions rewards discounts next_features targets mean "
+    "observations next_observations achieved_goals next_achieved_goals desired_goals tasks",
     "Curriculum": "build weights record saved",
     "GoalWrapper": "__init__",
     "Learner": "make_actor build update make_optimizer make_target config_type discrete "

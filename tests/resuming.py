@@ -10,6 +10,8 @@ import torch
 
 import goalrl
 from goalrl.parallel.communicator import connect
+from goalrl.replay.chunking import ChangeChunks
+from goalrl.replay.store import EpisodeStore
 from goalrl.runs.formats.checkpoint import Checkpoint
 from helpers import TESTS, small_config
 
@@ -74,16 +76,37 @@ def digests(tree, prefix=""):
     }
 
 
+def unchunked(replay):
+    """A replay's state, whatever checkpoints cut it into."""
+    tasks = len(chunks[0]["rows"].read()["useful"]) if (chunks := replay["store"]["chunks"]) else 0
+    store = EpisodeStore(1, tasks)
+    store.load_state_dict(replay["store"])
+    whole = replay | {"store": replay["store"] | {"chunks": None} | store.rows(0, store.end)}
+    if replay["priorities"]:
+        leaves = np.zeros((tasks, store.capacity))
+        if tasks:
+            ChangeChunks(list(leaves)).load_state_dict(replay["priorities"]["leaves"])
+        whole["priorities"] = replay["priorities"] | {"leaves": leaves}
+    return whole
+
+
+def read_state(folder):
+    checkpoint = Checkpoint(folder)
+    state = checkpoint.read(range(checkpoint.ranks))
+    for rank in state["ranks"]:
+        for name in ("replay", "demonstrations", "successes"):
+            rank["stores"][name] = unchunked(rank["stores"][name])
+    return state
+
+
 def stored_state(folder):
     """All that a run's future depends on."""
-    checkpoint = Checkpoint(folder)
-    ranks = [checkpoint.read(f"rank-{rank}") for rank in range(checkpoint.ranks)]
-    shared = checkpoint.read("shared")["trainer"]
-    for state in ranks:
-        # Each evaluation starts these tallies for the metrics afresh.
-        del state["components"]["imitation"]["imitated"]
-    del shared["logged"]
-    return digests({"shared": shared, "ranks": ranks})
+    state = read_state(folder)
+    # Each evaluation starts these tallies for the metrics afresh.
+    for rank in state["ranks"]:
+        del rank["stores"]["imitated"]
+    del state["trainer"]["statistics"]["sums"]
+    return digests({"shared": state["trainer"], "ranks": state["ranks"]})
 
 
 def whole_and_pieces(name, folder):

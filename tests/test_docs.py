@@ -1,7 +1,6 @@
 import re
 import shlex
 from importlib import import_module
-from typing import get_args
 
 import pytest
 from PIL import Image
@@ -9,9 +8,9 @@ from typer.main import get_command
 
 import goalrl
 from goalrl.cli.main import app
-from goalrl.core.settings import Settings
 from goalrl.learners.registry import LEARNERS
 from helpers import GOALRL, ROOT, metric_rows, run, run_python, small_config
+from public_surface import config_keys
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -51,6 +50,7 @@ def commands_in(block):
 
 
 @pytest.mark.parametrize("commands", [one for one in examples("console") if one.id != "tutorial"])
+@pytest.mark.slow
 def test_commands_with_the_examples_modules_run_and_learn(goalrl_command, tmp_path, commands):
     for name in filter(None, MODULES):
         (tmp_path / name).write_text(MODULES[name])
@@ -64,6 +64,7 @@ def test_commands_with_the_examples_modules_run_and_learn(goalrl_command, tmp_pa
         assert last["eval/success_rate"] >= 0.9
 
 
+@pytest.mark.slow
 def test_the_tutorial_ends_in_a_figure_and_a_policy_that_needs_no_torch(goalrl_command, tmp_path):
     smaller = {
         "train": ["--steps=800", "--set=eval.episodes=1", "--set=env.max_episode_steps=10"],
@@ -124,20 +125,12 @@ def test_example_configs_train(tmp_path, text):
     assert list(result.report.tasks) == goalrl.load_policy(result.folder).tasks
 
 
-def config_keys(model, prefix=""):
-    for name, field in model.model_fields.items():
-        kinds = get_args(field.annotation) or [field.annotation]
-        tables = [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Settings)]
-        if not tables:
-            yield prefix + name
-        for table in tables:
-            yield from config_keys(table, f"{prefix}{name}.{'NAME.' * (str in kinds)}")
-
-
 def test_every_config_key_is_documented():
     text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
-    keys = set(config_keys(goalrl.Config))
-    keys |= {key for one in LEARNERS.values() for key in config_keys(one.config_type, "learner.")}
+    keys = set(dict(config_keys(goalrl.Config)))
+    keys |= {
+        key for one in LEARNERS.values() for key, _ in config_keys(one.config_type, "learner.")
+    }
     assert {"tasks.NAME.guide", "learner.temperature", "replay.relabel.future"} <= keys
     assert {key for key in keys if f"`{key}`" not in text} == set()
 

@@ -1,6 +1,7 @@
 """Small things that several environments need."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -11,6 +12,13 @@ Observation = dict[str, Array]
 Step = tuple[Observation, float, bool, bool, dict[str, Any]]
 
 _PIXELS_PER_CELL = 16
+
+
+class Expert(NamedTuple):
+    act: Callable[[Observation], Any]
+    """The action for an observation, toward the task that the environment was last reset to."""
+    tasks: tuple[str, ...] = ()
+    """The named tasks that it can do, if the environment has any."""
 
 
 def goal_space(observation: spaces.Space[Any], goal: spaces.Space[Any]) -> spaces.Space[Any]:

@@ -1,21 +1,12 @@
-"""Scripted experts for our environments and the stock Fetch ones."""
+"""Finding an environment's scripted expert."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium
 
-from goalrl_envs.common import Observation
+from goalrl_envs.common import Expert, Observation
 from goalrl_envs.fetch import controllers
-from goalrl_envs.playroom import OBJECTS, Playroom
-from goalrl_envs.tutor import tutor_action
 
-_FETCH_TASKS = {
-    "reach": controllers.reach,
-    "push": controllers.push,
-    "pick-and-place": controllers.pick_and_place,
-    "stack": controllers.stack,
-}
 # By name, because importing the classes would load MuJoCo.
 _STOCK_FETCH = {
     "MujocoFetchReachEnv": controllers.reach,
@@ -31,22 +22,12 @@ SCRIPTED_IDS = (
 )
 
 
-class Expert(NamedTuple):
-    act: Callable[[Observation], Any]
-    """The action for an observation, toward the task that the environment was last reset to."""
-    tasks: tuple[str, ...] = ()
-    """The named tasks that it can do, if the environment has any."""
-
-
 def scripted_expert(environment: gymnasium.Env[Any, Any]) -> Expert | None:
-    """An expert for this very environment, whose tutor-only objects respond from now on."""
-    inner: Any = environment.unwrapped
-    if isinstance(inner, Playroom):
-        inner.tutor_acts = True
-        return Expert(lambda seen: tutor_action(seen["observation"], inner.task), tuple(OBJECTS))
-    kinds = [kind.__name__ for kind in type(inner).__mro__]
-    if "FetchMultiTask" in kinds:
-        return Expert(lambda seen: _multitask_action(inner.task, seen), tuple(_FETCH_TASKS))
+    """The one that this very environment publishes, or ours for a stock Fetch environment."""
+    if environment.has_wrapper_attr("scripted_expert"):
+        published: Expert = environment.get_wrapper_attr("scripted_expert")()
+        return published
+    kinds = [kind.__name__ for kind in type(environment.unwrapped).__mro__]
     controller = next((_STOCK_FETCH[kind] for kind in kinds if kind in _STOCK_FETCH), None)
     return None if controller is None else Expert(lambda seen: controller(_stock_scene(seen)))
 
@@ -57,10 +38,3 @@ def _stock_scene(observation: Observation) -> controllers.Scene:
     )
     # FetchReach has its fingers elsewhere, but does not use them.
     return controllers.Scene(state[:3], state[9:11].sum(), cube, goal)
-
-
-def _multitask_action(task: str, observation: Observation) -> Any:
-    gripper, cube = observation["achieved_goal"][:6].reshape(2, 3)
-    goal = observation["desired_goal"][:3] if task == "reach" else observation["desired_goal"][3:6]
-    opening = observation["observation"][6:8].sum()
-    return _FETCH_TASKS[task](controllers.Scene(gripper, opening, cube, goal))

@@ -1,58 +1,19 @@
 """Playroom: keys open doors, and doors lead to chests (after Fournier et al. 2019)."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from goalrl_envs.common import Array, Observation, goal_space, paint
+from goalrl_envs.common import Expert, Observation, goal_space, paint
+from goalrl_envs.playroom_map import MOVES, OBJECT_AT, OBJECTS, SIZE, TOUCH, WALLS, Cell
+from goalrl_envs.playroom_tutor import Commentator, tutor_action
 from goalrl_envs.task_env import TaskEnv
-
-Cell = tuple[int, int]
-
-
-class Thing(NamedTuple):
-    cell: Cell
-    needs: tuple[str, ...]
-
-
-SIZE = 13
-OBJECTS = {
-    "key1": Thing((0, 12), ()),
-    "door1": Thing((6, 9), ("key1",)),
-    "chest1": Thing((12, 12), ("key1", "door1")),
-    "key2": Thing((0, 0), ()),
-    "door2": Thing((6, 3), ("key2",)),
-    "chest2": Thing((12, 0), ("key2", "door2")),
-}
-OBJECT_AT = {thing.cell: name for name, thing in OBJECTS.items()}
-WALLS = ({(6, y) for y in range(SIZE)} | {(x, 6) for x in range(7, SIZE)}) - OBJECT_AT.keys()
-UP, DOWN, LEFT, RIGHT, TOUCH = range(5)
-MOVES = {UP: (0, 1), DOWN: (0, -1), LEFT: (-1, 0), RIGHT: (1, 0)}
 
 # A distractor sets itself in one of ten episodes that last the full 200 steps.
 _DISTRACTOR_RATE = 1 - 0.9 ** (1 / 200)
 _COLORS = {"key": (230, 190, 30), "door": (150, 90, 40), "chest": (190, 60, 190)}
-
-
-def read(observation: Array) -> tuple[Cell, set[str]]:
-    """The agent's cell, and the objects that are set."""
-    x, y = np.rint(observation[:2] * (SIZE - 1))
-    flags = zip(OBJECTS, observation[2:], strict=False)
-    return (int(x), int(y)), {name for name, flag in flags if flag}
-
-
-def as_text(observation: Array, task: str) -> str:
-    """The room, for a terminal."""
-    position, flags = read(observation)
-    signs = dict.fromkeys(WALLS, "##")
-    for name, thing in OBJECTS.items():
-        signs[thing.cell] = (name[0].upper() if name in flags else name[0]) + name[-1]
-    signs[position] = "@@"
-    rows = ("".join(signs.get((x, y), " .") for x in range(SIZE)) for y in reversed(range(SIZE)))
-    legend = "@@ is the agent; k, d and c are keys, doors and chests, in capitals once touched."
-    return "\n".join([*rows, legend, f"The task is to touch {task}."])
 
 
 class Playroom(TaskEnv):
@@ -60,6 +21,7 @@ class Playroom(TaskEnv):
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 8}  # noqa: RUF012
     ends_on_success = True
+    commentator = Commentator()
 
     def __init__(
         self,
@@ -90,6 +52,11 @@ class Playroom(TaskEnv):
         self._flags = np.zeros(len(names), np.float32)
         self._index = {name: index for index, name in enumerate(names)}
         self._commanded: int | None = None
+
+    def scripted_expert(self) -> Expert:
+        """From now on, the objects in `tutor_only` respond too."""
+        self.tutor_acts = True
+        return Expert(lambda seen: tutor_action(seen["observation"], self.task), tuple(OBJECTS))
 
     def is_set(self, name: str) -> bool:
         return bool(self._flags[self._index[name]])

@@ -10,7 +10,8 @@ import numpy as np
 from goalrl.analysis.groups import check_metric, metric_names, read_groups
 from goalrl.analysis.statistics import bootstrap_interval, interquartile_mean
 from goalrl.core.errors import InputError
-from goalrl.runs.stored import SUCCESS, StoredRun, meets
+from goalrl.evaluation.thresholds import SUCCESS, meets
+from goalrl.runs.stored import StoredRun
 from goalrl.storage.outputs import FilePath
 
 Row = dict[str, Any]

@@ -8,7 +8,8 @@ from goalrl.analysis.curves import BANDS, Curve, combine
 from goalrl.analysis.groups import Groups, check_metric, metric_names, read_groups
 from goalrl.core.errors import InputError, suggest
 from goalrl.core.extras import require_extra
-from goalrl.runs.stored import SUCCESS, StoredRun, task_metrics
+from goalrl.evaluation.thresholds import SUCCESS, task_metrics
+from goalrl.runs.stored import StoredRun
 from goalrl.storage.outputs import FilePath, output_file
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from goalrl.runs.formats.metrics import read_metrics
 
 def plot_returns(run: Path, title: str, threshold: float | None) -> Figure:
     """The mean return of each evaluation, with one deviation over its episodes to either side."""
-    rows = read_metrics(run / "metrics.jsonl")
+    rows = read_metrics(run)
     keys = ("env_steps", "eval/mean_return", "eval/return_deviation")
     steps, means, deviations = np.array([[row[key] for key in keys] for row in rows]).T
     figure = Figure(figsize=(6, 4), layout="constrained")

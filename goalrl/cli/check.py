@@ -18,11 +18,11 @@ def check_env(
     settings: options.Settings = None,
 ) -> None:
     """Test what hindsight relies on in an environment, and say how to mend each fault."""
-    from goalrl.config.reading import load_env_config
+    from goalrl.config.reading import read_env_config
     from goalrl.environments.checks.suite import check_fully
     from goalrl.environments.making import make_gymnasium
 
-    config = load_env_config(env, dict(map(options.parse_setting, settings or [])), None)
+    config = read_env_config(env, dict(map(options.parse_setting, settings or [])), None)
     with closing(make_gymnasium(config, training=False)) as environment:
         _report(check_fully(environment, steps))
 

@@ -42,20 +42,20 @@ def record(
     trust_code: options.TrustCode = False,
 ) -> None:
     """Record an expert's episodes as a Minari dataset."""
-    from goalrl.config.reading import load_env_config
-    from goalrl.imitation.recorder import Plan, Recorder
+    from goalrl.config.reading import read_env_config
+    from goalrl.imitation.recorder import Recorder, RecordingPlan
     from goalrl.runs.formats.policy_file import read_policy
 
     if launched_as()[1] > 1:
         raise InputError("recording is one process's job. Run it without mpirun.")
     policy = None if expert == "scripted" else read_policy(expert, best, trust_code, env)
     overrides = dict(map(options.parse_setting, settings or []))
-    config = load_env_config(env, overrides, policy.env_config if policy else None)
+    config = read_env_config(env, overrides, policy.env_config if policy else None)
     if policy is not None:
-        named = load_env_config(env, overrides, None).modules
+        named = read_env_config(env, overrides, None).modules
         refuse_untrusted(config.modules & policy.untrusted - named)
     frames = frames or frame_width is not None
-    plan = Plan(episodes, task or (), seed, noise, successful_only, frames, frame_width)
+    plan = RecordingPlan(episodes, task or (), seed, noise, successful_only, frames, frame_width)
     recorder = Recorder(config, policy, plan, out)
     with (
         stop_requests() as stop,

@@ -57,7 +57,7 @@ def training_command(*, expert: bool) -> Callable[..., None]:
             result = goalrl.train(config, out, resume=resume, on_progress=show)
         _print_result(result)
         if expert and communicator.rank == 0:
-            _judge_expert(config, result)
+            _finish_expert(config, result)
 
     return command
 
@@ -104,12 +104,12 @@ def _start_ranks(workers: int | None, dry_run: bool) -> int:
     return workers or ranks
 
 
-def _judge_expert(config: Config, result: Result) -> None:
+def _finish_expert(config: Config, result: Result) -> None:
     from goalrl.analysis.returns import plot_returns
-    from goalrl.evaluation.thresholds import describe_shortfall
+    from goalrl.evaluation.thresholds import StoppingRule
 
     figure = plot_returns(result.folder, config.env.id, config.train.until_return)
     figure.savefig(result.folder / "returns.png", dpi=150)
     if not result.reached:
-        shortfall = describe_shortfall(result.best, config.train)
+        shortfall = StoppingRule.of(config.to_table()).describe_shortfall(result.best.to_metrics())
         raise TrainingError(f"the budget ended before the threshold: {shortfall}.")

@@ -1,70 +1,60 @@
-"""Refusing options from different tables that make no sense together."""
+"""Refusing a config whose tables make no sense together, or for its problem."""
 
 import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import torch
 
 from goalrl.config.schema import Config
 from goalrl.core.errors import InputError
-from goalrl.environments.goal_environment import GoalEnvironment
+from goalrl.core.protocols import Problem
+from goalrl.core.settings import Settings
 from goalrl.goals.interface import Interface
-from goalrl.imitation.feedback import FeedbackConfig
-from goalrl.learners.continuous.actor_critic import ActorCriticConfig
-from goalrl.learners.registry import find_learner
-from goalrl_envs.playroom import Playroom
+from goalrl.imitation.feedback import COMMENTATOR, FeedbackConfig
+from goalrl.learners.needs import Inputs, Needs
+from goalrl.learners.registry import LEARNERS, find_learner
+from goalrl.replay.stores import rows_for
+from goalrl.storage.tables import dotted
 
-_OF_PRIORITIES = ("priority_exponent", "importance_exponent", "importance_updates")
-_OF_SCHEDULES = ("schedule_updates", "schedule_end")
 _OF_GUIDES = ("guide_probability", "replay_share", "fade_steps")
-_OF_NETWORKS = ("hidden_sizes", "learning_rate", "schedule_warmup")
-_OF_TARGETS = ("target_critics",)
 
 
-def check_combinations(config: Config, environment: GoalEnvironment) -> None:
-    learner, name = find_learner(config.learner.name), config.learner.name
+def check_config(config: Config, problem: Problem[Interface]) -> None:
+    interface, learner = problem.interface, find_learner(config.learner.name)
+    _check_actions(config, interface)
+    _check_capacities(config, problem.horizon)
+    _check_imitation(config, learner.needs)
     if config.replay.prioritized and not learner.gives_errors:
-        raise InputError(f"replay.prioritized needs each row's error, and {name} gives none.")
-    if name == "tabular" and config.train.device != "cpu":
-        raise InputError("tabular runs only with train.device = 'cpu'.")
-    _check_noops(config, environment.interface)
-    if isinstance(config.learner, ActorCriticConfig):
-        _check_critic(config.learner, environment.interface)
-    if learner.takes_feedback:
-        _check_feedback(config, environment)
-    elif config.feedback != FeedbackConfig():
         raise InputError(
-            f"{name} takes no feedback, and the recipe or config has a feedback table. Set "
-            "learner.name to tamer, or train one without."
+            f"replay.prioritized needs each row's error, and {config.learner.name} gives none."
         )
-    _warn_of_idle_keys(config, environment.interface)
+    config.learner.check_inputs(
+        Inputs(
+            config.replay.history * interface.observation_size,
+            has_images=bool(interface.images or interface.goal_image),
+            every_task_has_a_goal=bool(interface.tasks.masks.any(axis=1).all()),
+        )
+    )
+    _check_feedback(config, learner.needs, problem)
+    _require(config, learner.needs.required_settings, f"with {config.learner.name}")
+    for name in config.eval.tasks or ():
+        interface.tasks.index(name)
+    _check_device(config.train.device)
+    _warn_of_unused_keys(config, interface)
 
 
-def _warn_of_idle_keys(config: Config, interface: Interface) -> None:
-    """Not refused, so that a sweep can switch an option off and leave its settings."""
-    learner, name = config.learner, config.learner.name
-    unguided = all(guide is None for guide in interface.tasks.guides)
-    idle = [
-        (unguided, "without a task that has a guide", "relay", _OF_GUIDES),
-        (not config.replay.prioritized, "without replay.prioritized", "replay", _OF_PRIORITIES),
-        (learner.schedule == "constant", "with a constant schedule", "learner", _OF_SCHEDULES),
-        (name == "tabular", "in a table", "learner", _OF_NETWORKS),
-        (name in ("tabular", "tamer"), f"in {name}", "learner", ("target_rate", "target_interval")),
-        (getattr(learner, "value_network", False), "with a value network", "learner", _OF_TARGETS),
-        (getattr(learner, "critics", 1) == 1, "with one critic", "learner", _OF_TARGETS),
-        (
-            not getattr(learner, "learn_temperature", True),
-            "at a fixed temperature",
-            "learner",
-            ("entropy_share",),
-        ),
-    ]
-    for applies, reason, table_name, keys in idle:
-        table = getattr(config, table_name)
-        for key, field in type(table).model_fields.items() if applies else ():
-            if key in keys and getattr(table, key) != field.default:
-                warnings.warn(f"{table_name}.{key} does nothing {reason}.", stacklevel=1)
-
-
-def _check_noops(config: Config, interface: Interface) -> None:
+def _check_actions(config: Config, interface: Interface) -> None:
     exploration, actions = config.exploration, interface.actions
+    if find_learner(config.learner.name).discrete != actions.discrete:
+        fitting = [
+            name for name, learner in LEARNERS.items() if learner.discrete == actions.discrete
+        ]
+        raise InputError(
+            f"learner {config.learner.name!r} does not fit the "
+            f"{'discrete' if actions.discrete else 'continuous'} actions of {config.env.id}. "
+            f"Set learner.name to one of: {', '.join(fitting)}."
+        )
     if exploration.noop_starts and not actions.discrete:
         raise InputError("exploration.noop_starts needs discrete actions.")
     if exploration.noop_starts and exploration.noop_action >= actions.size:
@@ -74,27 +64,78 @@ def _check_noops(config: Config, interface: Interface) -> None:
         )
 
 
-def _check_critic(learner: ActorCriticConfig, interface: Interface) -> None:
-    if learner.critic != "plain" and (interface.images or interface.goal_image):
-        raise InputError(f"learner.critic = {learner.critic!r} takes no images.")
-    if learner.critic == "metric-residual" and not interface.tasks.masks.any(axis=1).all():
-        raise InputError("learner.critic = 'metric-residual' needs a goal for every task.")
+def _check_capacities(config: Config, horizon: int) -> None:
+    capacities = {"replay.capacity": config.replay.capacity}
+    if config.self_imitation.share:
+        capacities["self_imitation.capacity"] = config.self_imitation.capacity
+    for key, capacity in capacities.items():
+        if capacity <= horizon:
+            raise InputError(
+                f"{key} = {capacity} cannot hold one episode. Make it larger than {horizon}."
+            )
 
 
-def _check_feedback(config: Config, environment: GoalEnvironment) -> None:
-    if not isinstance(environment.gymnasium.unwrapped, Playroom):
-        raise InputError(f"{config.learner.name}'s tutors know only goalrl/Playroom-v0.")
-    replay = config.replay
-    # A label is the worth of one step, toward the goal that the tutor saw.
-    required = {
-        "learner.discount": (config.learner.discount, 0),
-        "replay.history": (replay.history, 1),
-        "replay.n_step": (replay.n_step, 1),
-        "replay.absorbing_endings": (replay.absorbing_endings, False),
-        **{f"replay.relabel.{source}": (share, 0) for source, share in replay.relabel},
-    }
+def _check_imitation(config: Config, needs: Needs) -> None:
+    demos, size = config.demos, config.learner.batch_size
+    if demos.cloning_only and not (demos.dataset and demos.cloning_updates):
+        raise InputError("demos.cloning_only needs --demos, and demos.cloning_updates above 0.")
+    demonstrated = demos.share if demos.dataset or config.tutor.kind != "none" else 0
+    imitates = demos.dataset or demonstrated or config.self_imitation.share
+    if imitates and not needs.takes_demonstrations:
+        raise InputError(f"{config.learner.name} takes no demonstrations, so it cannot imitate.")
+    if rows_for(demonstrated, size) + rows_for(config.self_imitation.share, size) >= size:
+        raise InputError(
+            f"demos.share and self_imitation.share leave none of a batch's {size} rows for the "
+            "agent's own experience. Lower one."
+        )
+
+
+def _check_feedback(config: Config, needs: Needs, problem: Problem[Interface]) -> None:
+    name = config.learner.name
+    if not needs.takes_feedback:
+        if config.feedback != FeedbackConfig():
+            takers = [name for name, learner in LEARNERS.items() if learner.needs.takes_feedback]
+            raise InputError(
+                f"{name} takes no feedback, and the recipe or config has a feedback table. Set "
+                f"learner.name to {' or '.join(takers)}, or train one without."
+            )
+        return
+    if problem.published(COMMENTATOR) is None:
+        raise InputError(
+            f"{name} learns from a tutor's feedback, and {config.env.id} publishes no "
+            f"`{COMMENTATOR}` for a tutor to follow it by. Choose another learner."
+        )
     if config.feedback.tutor == "keyboard":
-        required["train.environments"] = config.train.environments, 1
-    for key, (value, needed) in required.items():
-        if value != needed:
-            raise InputError(f"with a tutor's feedback, {key} must be {str(needed).lower()}.")
+        _require(config, {"train.environments": 1}, "with the keyboard")
+
+
+def _require(config: Config, required: Mapping[str, Any], reason: str) -> None:
+    for name, needed in required.items():
+        for key, value in dotted(config.to_table()):
+            if f"{key}.".startswith(f"{name}.") and value != needed:
+                raise InputError(f"{reason}, {key} must be {str(needed).lower()}.")
+
+
+def _check_device(name: str) -> None:
+    kind, _, index = name.partition(":")
+    if name != "cpu" and not (name == "cuda" or (kind == "cuda" and index.isdigit())):
+        raise InputError(f"unknown device {name!r}. Use cpu, cuda or cuda:N.")
+    if kind == "cuda" and int(index or 0) >= (count := torch.cuda.device_count()):
+        raise InputError(f"device {name!r} is not there: torch sees {count} GPUs. Use cpu.")
+
+
+def _warn_of_unused_keys(config: Config, interface: Interface) -> None:
+    """Not refused, so that a sweep can switch an option off and leave its settings."""
+    unused = [
+        (name, reason, keys)
+        for name, table in config
+        if isinstance(table, Settings)
+        for reason, keys in table.find_unused_keys()
+    ]
+    if all(guide is None for guide in interface.tasks.guides):
+        unused.append(("relay", "without a task that has a guide", _OF_GUIDES))
+    for name, reason, keys in unused:
+        table = getattr(config, name)
+        for key in keys:
+            if getattr(table, key) != type(table).model_fields[key].default:
+                warnings.warn(f"{name}.{key} does nothing {reason}.", stacklevel=1)

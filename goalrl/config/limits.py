@@ -30,10 +30,10 @@ def check_memory(config: Config, interface: Interface, local_ranks: int) -> None
     learner, row = config.learner, row_bytes(interface)
     seen = interface.observation_size + sum(image.size for image in interface.images)
     inputs = config.replay.history * seen + 2 * interface.tasks.goal_size + interface.actions.size
-    widths = [inputs, *learner.hidden_sizes, interface.actions.size * getattr(learner, "atoms", 1)]
-    copies = max(getattr(learner, key, 0) / 2 for key in ("critics", "averaged_targets"))
-    weights = sum(rows * columns for rows, columns in pairwise(widths)) * max(copies, 1)
-    rows = learner.batch_size * max(copies, getattr(learner, "action_samples", 0) / 6, 1)
+    footprint = learner.estimate_footprint()
+    widths = [inputs, *learner.hidden_sizes, interface.actions.size * footprint.outputs]
+    weights = sum(rows * columns for rows, columns in pairwise(widths)) * footprint.weights
+    rows = learner.batch_size * footprint.batch_rows
     trees = _BYTES_PER_PRIORITY * len(interface.tasks) * config.replay.prioritized
     own_successes = config.self_imitation.capacity * (config.self_imitation.share > 0)
     processes = config.train.environments * config.env.subprocesses

@@ -1,95 +1,54 @@
-"""From a recipe, a file or an environment id, plus overrides, to a checked config."""
+"""Reading a recipe, a file or an environment id, with overrides. No environment is made."""
 
 import os
 from collections.abc import Mapping
-from contextlib import closing
-from functools import reduce
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from goalrl.config.checks import check_fit
-from goalrl.config.defaults import (
-    DEMONSTRATION_DEFAULTS,
-    default_learner,
-    environment_defaults,
-    expert_defaults,
-)
-from goalrl.config.limits import check_memory
 from goalrl.config.recipes import recipe_files
 from goalrl.config.schema import Config
 from goalrl.config.validation import Table, merge, validate
 from goalrl.core.errors import InputError, suggest
-from goalrl.core.seeding import Streams
-from goalrl.curriculum.registry import make_curriculum
 from goalrl.datasets.reading import locate
-from goalrl.environments.checks.suite import check_quickly
 from goalrl.environments.config import EnvConfig, Factory, label
-from goalrl.environments.goal_environment import GoalEnvironment
-from goalrl.environments.making import make_gymnasium
 from goalrl.learners.registry import LEARNERS, find_learner
-from goalrl.parallel.communicator import SingleProcess
-from goalrl.replay.returns import Returns
-from goalrl.runs.fine_tuning import start_from_policy
 from goalrl.storage.tables import read_toml
-from goalrl.training.building import build_imitation, build_learner, build_policy
 
 
-def load_config(
-    target: str | os.PathLike[str] | Factory,
-    overrides: Mapping[str, Any] | None = None,
-    *,
-    expert: bool = False,
-) -> Config:
-    """`target` is a recipe, a TOML file, a Gymnasium id or a factory; `overrides` has dotted keys.
+@dataclass(frozen=True)
+class Draft:
+    """What the user has said, before the defaults that depend on the environment."""
 
-    Keys that neither sets get defaults chosen from the environment's spaces and horizon, or with
-    `expert` those of `goalrl expert`.
-    """
-    changes, factory = _nested(overrides or {}), None
+    table: Table
+    config: Config
+    """All of the table but the learner, whose keys depend on which it will be."""
+    factory: Factory | None
+    names_its_learner: bool
+    """Whether the target itself does, and so is taken to be tuned."""
+
+
+def read_draft(target: str | os.PathLike[str] | Factory, overrides: Mapping[str, Any]) -> Draft:
+    changes, factory = _nested(overrides), None
     if isinstance(target, str | os.PathLike):
         table = _read_target(os.fspath(target))
     else:
         factory, table = target, {"env": {"id": label(target), "factory": True}}
-    tuned = "name" in _learner_table(table)
+    names_its_learner = "name" in _learner_table(table)
     table = merge(_without_other_learner(table, changes), changes)
-
+    _learner_table(table)
     for key in table.keys() - Config.model_fields.keys():
         _refuse_if_misplaced(key)
-    # The learner may depend on the environment, so all else is checked first.
-    draft = validate({key: value for key, value in table.items() if key != "learner"})
-    draft = draft.with_source(factory)
-    with closing(make_gymnasium(draft.env, training=False)) as stock:
-        if draft.env.check:
-            check_quickly(stock)
-        environment = GoalEnvironment(stock, draft.parts, draft.tasks)
-        name = _learner_table(table).get("name", default_learner(environment.interface, expert))
-        layers = [environment_defaults(environment), find_learner(name).defaults]
-        if expert:
-            layers.append(expert_defaults(draft, environment, sac=name == "sac" and not tuned))
-        if draft.demos.dataset is not None:
-            layers.append(DEMONSTRATION_DEFAULTS)
-            # In full, so that a run's config.toml finds it again from any folder.
-            table = merge(table, {"demos": {"dataset": str(locate(draft.demos.dataset))}})
-        if draft.init.run is not None:
-            table = merge(table, {"init": {"run": str(Path(draft.init.run).resolve())}})
-        config = validate(reduce(merge, [*layers, {"learner": {"name": name}}, table]))
-        config = config.with_source(factory)
-        check_fit(config, environment)
-        check_memory(config, environment.interface, local_ranks=1)
-        make_curriculum(config.curriculum, environment.interface.tasks.names)
-        # These probe the reward and read the demonstrations, so that a dry run finds faults too.
-        spec = environment.make_spec()
-        build_imitation(config, environment, spec, Returns(0, absorbing=False), Streams(0, 0))
-        policy = build_policy(config, environment.interface)
-        if config.init.run is not None:
-            start_from_policy(config, policy)
-        build_learner(config.with_train(device="cpu"), policy, SingleProcess(), torch.Generator())
-    return config
+    config = validate({key: value for key, value in table.items() if key != "learner"})
+    # In full, so that a run's config.toml finds them again from any folder.
+    if config.demos.dataset is not None:
+        table = merge(table, {"demos": {"dataset": str(locate(config.demos.dataset))}})
+    if config.init.run is not None:
+        table = merge(table, {"init": {"run": str(Path(config.init.run).resolve())}})
+    return Draft(table, config.with_source(factory), factory, names_its_learner)
 
 
-def load_env_config(
+def read_env_config(
     target: str, overrides: Mapping[str, Any], known: EnvConfig | None
 ) -> EnvConfig:
     """Only a target's `env` table. If it names the `known` environment, it starts from that."""

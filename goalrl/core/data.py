@@ -1,16 +1,20 @@
 """What travels round the training loop."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from goalrl.core.state import StateDict
+
 Array = NDArray[Any]
-Info = dict[str, Array]
-"""The entries of the environment's `info` that its reward reads, one row per step."""
+Columns = dict[str, Array]
+"""Named arrays, with a row for each step or each environment."""
+Info = Columns
+"""Entries of the environment's `info`."""
 
 
 class State(NamedTuple):
@@ -36,6 +40,29 @@ class State(NamedTuple):
         return self._replace(observation=joined.observation, images=joined.images)
 
 
+def stack_states(states: Iterable[State]) -> State:
+    return State.combine(np.array, states)
+
+
+class Situation(NamedTuple):
+    """What a behavior acts on, with a row for each environment."""
+
+    state: State
+    tasks: Array
+    info: Info
+    """From the last reset or step."""
+
+
+class Decision(NamedTuple):
+    """A behavior's answer, with a row for each environment."""
+
+    actions: Array
+    memory: Columns
+    """Carried to the episode's next step."""
+    extras: Columns
+    """Stored beside the action."""
+
+
 class Image(NamedTuple):
     """How one image's pixels are laid out."""
 
@@ -49,7 +76,7 @@ class Image(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """A goal spec's verdict on a batch of steps."""
+    """What a goal spec makes of a batch of steps."""
 
     reward: Array
     success: Array
@@ -62,6 +89,18 @@ class Ending(IntEnum):
     OPEN = 0  # Cut off, or ended by reaching its goal: under another goal it would have gone on.
     FAILURE = 1
     NEUTRAL = 2  # Ended for good, in an environment that does not say whether that is bad.
+
+
+def ending_of(
+    terminated: bool, success: float, has_goals: bool, goal_met: bool | np.bool
+) -> Ending:
+    """`success` is the environment's word on the last step, or NaN."""
+    if not terminated:
+        return Ending.OPEN
+    if not has_goals:
+        return Ending.FAILURE if success == 0 else Ending.NEUTRAL
+    succeeded = goal_met if np.isnan(success) else success
+    return Ending.OPEN if succeeded else Ending.FAILURE
 
 
 @dataclass(frozen=True)
@@ -82,9 +121,73 @@ class Episode:
     terminated: bool
     ending: Ending
     images: Array | None = None
+    extras: Columns = field(default_factory=dict)
+    """What the behavior noted at each step."""
 
     def __len__(self) -> int:
         return len(self.actions)
+
+
+class Score(NamedTuple):
+    """One episode. Both successes are None if the environment never reported any."""
+
+    total_reward: float
+    success: bool | None
+    success_any_step: bool | None
+
+    @classmethod
+    def of(cls, episode: Episode) -> Self:
+        total_reward = float(episode.rewards.sum())
+        if np.isnan(episode.successes).all():
+            return cls(total_reward, None, None)
+        met = episode.successes > 0
+        return cls(total_reward, bool(met[-1]), bool(met.any()))
+
+
+class EpisodeResult(NamedTuple):
+    """How one of the agent's training episodes went."""
+
+    task: int
+    score: Score
+    succeeded: bool | None
+    """Only for a self-evaluation, which counts toward competence."""
+
+
+class Experience(NamedTuple):
+    """A finished piece of experience: steps to store, figures to log, or both."""
+
+    steps: Episode | None = None
+    tasks: Array | None = None
+    """A mask. If given, the steps teach these tasks and no others."""
+    demonstrated: bool = False
+    result: EpisodeResult | None = None
+    dropped: bool = False
+    """Whether it stands for an episode in which the simulator went unstable."""
+    metrics: Mapping[str, float] = {}
+
+
+@dataclass
+class Clock:
+    """How far training has come, which is the same on all ranks. Only the trainer moves it."""
+
+    env_steps: int = 0
+    """Over all ranks."""
+    own_steps: int = 0
+    """Of one rank."""
+    rounds: int = 0
+    updates: int = 0
+
+    def state_dict(self) -> StateDict:
+        return {
+            "env_steps": self.env_steps,
+            "own_steps": self.own_steps,
+            "rounds": self.rounds,
+            "updates": self.updates,
+        }
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self.env_steps, self.own_steps = state["env_steps"], state["own_steps"]
+        self.rounds, self.updates = state["rounds"], state["updates"]
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,19 @@
-"""The seams between packages."""
+"""The seams between packages, and the five between families of learners:
 
-from typing import Protocol, TypeVar
+Problem -> Behavior -> ExperienceSource -> store -> Sampler -> learner, driven by a Trainer.
+"""
 
-from goalrl.core.data import Array, Info, Outcome
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol, TypeVar
+
+from goalrl.core.data import Array, Columns, Decision, Episode, Experience, Info, Outcome, Situation
+from goalrl.core.state import StateDict, Stateful
 
 Item = TypeVar("Item")
+# These belong to packages further up.
+InterfaceType = TypeVar("InterfaceType", covariant=True)
+BatchType = TypeVar("BatchType", covariant=True)
+PolicyType = TypeVar("PolicyType", covariant=True)
 
 
 class GoalSpec(Protocol):
@@ -38,3 +47,105 @@ class Communicator(Protocol):
 
     def gather(self, item: Item) -> list[Item]:
         """Every rank's item, in rank order, on every rank."""
+
+
+class Problem(Protocol[InterfaceType]):
+    """What one agent is to learn. Defaults and checks read this, and never an environment."""
+
+    @property
+    def interface(self) -> InterfaceType:
+        """Its spaces and tasks."""
+
+    @property
+    def horizon(self) -> int:
+        """The most steps of an episode."""
+
+    @property
+    def spec(self) -> GoalSpec: ...
+
+    def published(self, name: str) -> Any:
+        """Something that it offers under this name, such as a tutor, or None."""
+
+
+class Behavior(Protocol):
+    """Chooses actions, in the learner's units, for several episodes at once."""
+
+    @property
+    def history(self) -> int:
+        """How many of an episode's last observations it is shown."""
+
+    @property
+    def info_keys(self) -> Sequence[str]:
+        """The entries of `info` that it is shown."""
+
+    def initial_memory(self) -> Columns:
+        """What one episode starts with, without an axis for the rows."""
+
+    def act(self, situation: Situation, memory: Columns) -> Decision: ...
+
+
+class ExperienceSource(Stateful, Protocol):
+    @property
+    def round_steps(self) -> int:
+        """The environment steps that a round takes on this rank."""
+
+    def collect(self) -> Iterator[Experience]:
+        """Go on by one round, and hand over what that finished."""
+
+    def redistribute(self, states: list[StateDict], share: slice) -> list[Episode]:
+        """Take over from other ranks. Returns its `share` of their unfinished episodes."""
+
+    def close(self) -> None: ...
+
+
+class Sampler(Stateful, Protocol[BatchType]):
+    """All ranks call it together. With another number of ranks, it gets an old rank's state."""
+
+    @property
+    def has_samples(self) -> bool:
+        """Whether this rank could give a batch."""
+
+    def updates_due(self) -> int:
+        """Asked once at the end of each cycle in which every rank has samples."""
+
+    def batches(self, most: int) -> Sequence[BatchType]:
+        """As many as are cheap to make at once, and at least one."""
+
+    def report_errors(self, errors: list[Any]) -> None:
+        """The learner's errors on each of the last batches, if it gives any."""
+
+
+class Trainer(Stateful, Protocol[PolicyType]):
+    """All that a run sees of learning. `state_dict` is this rank's own part of its state."""
+
+    @property
+    def policy(self) -> PolicyType: ...
+
+    @property
+    def time(self) -> int:
+        """In the unit of the run's budget and intervals, such as environment steps."""
+
+    @property
+    def updates(self) -> int: ...
+
+    @property
+    def pretraining(self) -> bool:
+        """Whether it is still learning from stored data, before its time starts."""
+
+    @property
+    def between_cycles(self) -> bool:
+        """Whether the ranks have just met, so that asking them something costs no wait."""
+
+    def step(self) -> None:
+        """A short piece of work, after which the run may evaluate, save or stop."""
+
+    def take_metrics(self) -> dict[str, float]:
+        """Counts, and means since the last call."""
+
+    def shared_state(self) -> StateDict:
+        """What all ranks have in common."""
+
+    def load_shared_state(self, state: StateDict) -> None: ...
+
+    def redistribute(self, states: list[StateDict], share: slice) -> None:
+        """In place of a state of its own, take a `share` of the experience of other ranks."""

@@ -20,7 +20,7 @@ class Stream(IntEnum):
     EXPLORATION = 7
     DEMONSTRATIONS = 8
     TUTOR = 9
-    DISTURBANCE = 10
+    PERTURBATIONS = 10
 
 
 # Four disjoint ranges of this size fit the 32-bit signed seeds that some simulators need.
@@ -50,8 +50,8 @@ class Streams:
         return {name: random.bit_generator.state for name, random in self._generators.items()}
 
     def load_state_dict(self, state: StateDict) -> None:
-        for name in state.keys() & self._generators.keys():
-            self._generators[name].bit_generator.state = state[name]
+        for name, random in self._generators.items():
+            random.bit_generator.state = state[name]
 
 
 def episode_seed(random: np.random.Generator, stream: Stream) -> int:

@@ -1,5 +1,6 @@
 """The base of every component's config."""
 
+from collections.abc import Iterator, Sequence
 from types import NoneType
 from typing import Annotated, Any, get_args
 
@@ -45,3 +46,7 @@ class Settings(BaseModel):
             if optional and isinstance(value, str) and value.lower() == "none":
                 cleared[key] = None
         return data | cleared
+
+    def find_unused_keys(self) -> Iterator[tuple[str, Sequence[str]]]:
+        """Keys that have no effect beside its other values, each group after the reason."""
+        yield from ()

@@ -1,38 +1,27 @@
-"""What a component hands to a checkpoint."""
+"""What a component hands to a checkpoint.
 
-from collections.abc import Mapping
-from copy import deepcopy
-from typing import Any, ClassVar
+Each component spells out its own keys, which are the stored format. Adding, renaming or dropping
+one needs a migration.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 StateDict = dict[str, Any]
+"""Numbers, text, arrays, tensors and chunks, in lists and in dictionaries with text keys."""
 
 
-class Stateful:
-    """`saved` names the attributes that change during a run.
+class Stateful(Protocol):
+    def state_dict(self) -> StateDict: ...
 
-    Each is plain data (numbers, text, arrays, and lists and dictionaries of them), or has a
-    `state_dict` of its own. The names, less a leading underscore, are part of the stored format.
-    """
+    def load_state_dict(self, state: StateDict) -> None: ...
 
-    saved: ClassVar[tuple[str, ...]] = ()
 
-    def state_dict(self) -> StateDict:
-        values = {name.lstrip("_"): getattr(self, name) for name in self._saved_names()}
-        return {
-            key: value.state_dict() if hasattr(value, "state_dict") else value
-            for key, value in values.items()
-        }
+@dataclass
+class Chunk:
+    """A large piece of a state, which is written once and shared by all later checkpoints."""
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        for name in self._saved_names():
-            present, key = getattr(self, name), name.lstrip("_")
-            # The part of an option that is off may be newer than the checkpoint.
-            stored = state.get(key) if present is None else state[key]
-            if hasattr(present, "load_state_dict"):
-                present.load_state_dict(stored)
-            else:
-                setattr(self, name, deepcopy(stored))
-
-    def _saved_names(self) -> list[str]:
-        """A subclass adds to those of its bases."""
-        return [name for kind in type(self).__mro__ for name in vars(kind).get("saved", ())]
+    read: Callable[[], StateDict]
+    digest: str | None = None
+    """Of its file, once it has one."""

@@ -2,16 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Annotated, Any
+from copy import deepcopy
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field, NonNegativeFloat
 
 from goalrl.core.data import Array
-from goalrl.core.errors import TrainingError
+from goalrl.core.errors import InputError, TrainingError
 from goalrl.core.settings import Keywords, Settings, Share
-from goalrl.core.state import Stateful
+from goalrl.core.state import StateDict
 
 
 class CurriculumConfig(Settings):
@@ -23,10 +24,11 @@ class CurriculumConfig(Settings):
     self_evaluation_share: Share = 0.1
 
 
-class Curriculum(Stateful, ABC):
+class Curriculum(ABC):
     """Chooses tasks. Every rank's copy is told the same results in the same order."""
 
-    saved = ("_histories", "competence", "progress")
+    saved: ClassVar[tuple[str, ...]] = ()
+    """A subclass's attributes that change during a run. They add to those of its bases."""
 
     def __init__(self, config: CurriculumConfig, tasks: Sequence[str]) -> None:
         self.tasks = list(tasks)
@@ -73,3 +75,33 @@ class Curriculum(Stateful, ABC):
     def metrics(self) -> dict[str, Array]:
         """Figures to log, each with one entry per task."""
         return {"competence": self.competence, "progress": self.progress}
+
+    def state_dict(self) -> StateDict:
+        return {
+            "histories": self._histories,
+            "competence": self.competence,
+            "progress": self.progress,
+            "own": {key: _state_of(getattr(self, name)) for key, name in self._saved_keys()},
+        }
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self._histories = deepcopy(state["histories"])
+        self.competence, self.progress = state["competence"].copy(), state["progress"].copy()
+        for key, name in self._saved_keys():
+            if key not in state["own"]:
+                raise InputError(
+                    f"{self._config.name} has changed since the run was saved: it now saves "
+                    f"{name!r}, which the checkpoint lacks."
+                )
+            if hasattr(part := getattr(self, name), "load_state_dict"):
+                part.load_state_dict(state["own"][key])
+            else:
+                setattr(self, name, deepcopy(state["own"][key]))
+
+    def _saved_keys(self) -> list[tuple[str, str]]:
+        names = (name for kind in type(self).__mro__ for name in vars(kind).get("saved", ()))
+        return [(name.lstrip("_"), name) for name in names]
+
+
+def _state_of(value: Any) -> Any:
+    return value.state_dict() if hasattr(value, "state_dict") else value

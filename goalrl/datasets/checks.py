@@ -69,7 +69,7 @@ def _column_fault(name: str, values: Array, lengths: list[int], steps: int) -> s
     return None
 
 
-def fit_fault(demonstration: Demonstration, wanted: Spaces) -> str | None:
+def bounds_fault(demonstration: Demonstration, wanted: Spaces) -> str | None:
     for name, space in fields(wanted.observations).items():
         if name not in demonstration.observations:
             needed = ", ".join(fields(wanted.observations))

@@ -5,15 +5,14 @@ import warnings
 import numpy as np
 from gymnasium import spaces
 
-from goalrl.core.data import Array, Episode, Info, Outcome, State
+from goalrl.core.data import Array, Episode, Outcome, State, ending_of, stack_states
 from goalrl.core.errors import InputError
 from goalrl.datasets.checks import field_out_of_bounds, info_fault
 from goalrl.datasets.demonstration import Demonstration, Spaces, assemble, fields, origin_of
 from goalrl.datasets.reading import checked_episodes, reading
 from goalrl.environments.goal_environment import GoalEnvironment
-from goalrl.goals.spec import TaskSpec
-from goalrl.rollout.episode import ending_of
-from goalrl.rollout.policy import stack_states
+from goalrl.environments.problem import EnvironmentProblem
+from goalrl.replay.usefulness import info_row, met_tasks
 
 _PROBE_STEPS = 10
 _PRECISION = 1e-6
@@ -22,9 +21,10 @@ _PRECISION = 1e-6
 class Converter:
     """Probes the environment with a few steps, so give it one that is not mid-episode."""
 
-    def __init__(self, environment: GoalEnvironment, spec: TaskSpec) -> None:
-        self._interface = interface = environment.interface
-        self._spec = spec
+    def __init__(self, problem: EnvironmentProblem) -> None:
+        environment = problem.environment
+        self._interface = interface = problem.interface
+        self._spec = problem.spec
         self._has_goals = interface.goal_space is not None
         configs = interface.tasks.configs
         own = [task for task, config in enumerate(configs) if config.parts is None]
@@ -65,7 +65,7 @@ class Converter:
         outcome = self._spec.evaluate(achieved[1:], desired[:-1], np.full(steps, task), info)
         extra_rewards = self._extra_rewards(demonstration.rewards, outcome)
         successes = demonstration.successes
-        met = met_tasks(self._spec, achieved[-1], desired[-2], _row(info, -1)) & tasks.practiced
+        met = met_tasks(self._spec, achieved[-1], desired[-2], info_row(info, -1)) & tasks.practiced
         # A dense reward cannot tell a crash, so an unexplained end is not punished as one.
         goal_met = met.any() or self._spec.dense
         return Episode(
@@ -103,25 +103,6 @@ class Converter:
         }
         steps = ({name: values[row] for name, values in columns.items()} for row in range(rows))
         return stack_states([self._interface.read(assemble(space, step)) for step in steps])
-
-
-def achieved_tasks(episode: Episode, spec: TaskSpec) -> Array:
-    """The tasks whose goal is unmet at the episode's start and met at its end."""
-    before = met_tasks(spec, episode.achieved[0], episode.desired[0], _row(episode.info, 0))
-    after = met_tasks(spec, episode.achieved[-1], episode.desired[-1], _row(episode.info, -1))
-    achieved: Array = after & ~before
-    return achieved
-
-
-def met_tasks(spec: TaskSpec, achieved: Array, desired: Array, info: Info) -> Array:
-    tasks = np.arange(len(spec.masks))
-    achieved, desired = (np.tile(goal, (len(tasks), 1)) for goal in (achieved, desired))
-    info = {key: np.stack([value] * len(tasks)) for key, value in info.items()}
-    return spec.evaluate(achieved, spec.task_goals(achieved, desired, tasks), tasks, info).success
-
-
-def _row(info: Info, row: int) -> Info:
-    return {key: values[row] for key, values in info.items()}
 
 
 def _as_in(space: spaces.Space[object], values: Array) -> Array:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from goalrl.core.errors import InputError
 from goalrl.datasets.array_files import open_arrays
-from goalrl.datasets.checks import consistency_fault, fit_fault, spaces_fault
+from goalrl.datasets.checks import bounds_fault, consistency_fault, spaces_fault
 from goalrl.datasets.demonstration import Dataset, Demonstration, Spaces
 
 
@@ -45,7 +45,7 @@ def checked_episodes(dataset: Dataset, wanted: Spaces | None = None) -> Iterator
         raise InputError(fault)
     wanted, index = wanted or dataset.spaces, None
     for index, demonstration in enumerate(dataset.episodes()):
-        fault = consistency_fault(demonstration) or (wanted and fit_fault(demonstration, wanted))
+        fault = consistency_fault(demonstration) or (wanted and bounds_fault(demonstration, wanted))
         if fault:
             raise InputError(f"episode {index}: {fault}")
         yield demonstration

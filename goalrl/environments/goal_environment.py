@@ -43,8 +43,8 @@ class GoalEnvironment:
     ) -> None:
         self.gymnasium = environment
         self.declared = parts, tasks
-        published = self._attribute("goal_tasks") or {}
-        all_parts = _amend(self._attribute("goal_parts") or {}, parts)
+        published = self.attribute("goal_tasks") or {}
+        all_parts = _amend(self.attribute("goal_parts") or {}, parts)
         all_tasks = _amend(published, tasks) or {DEFAULT_TASK: {}}
         _check_new_tasks(published, tasks)
         self.interface = Interface(
@@ -54,9 +54,9 @@ class GoalEnvironment:
             {name: TaskConfig(**task) for name, task in all_tasks.items()},
         )
         self._published = set(published)
-        self.judged = np.array([self._is_judged(name, published) for name in all_tasks])
+        self.native = np.array([self._is_native(name, published) for name in all_tasks])
         """The tasks whose reward and success come from the environment itself."""
-        self._compute_reward = self._attribute("compute_reward")
+        self._compute_reward = self.attribute("compute_reward")
         if self.interface.goal_space is not None and self._compute_reward is None:
             raise InputError(
                 "the environment has goals but no compute_reward(achieved_goal, desired_goal, "
@@ -68,7 +68,7 @@ class GoalEnvironment:
 
     @property
     def step_limit(self) -> int:
-        return int(self._attribute("_max_episode_steps"))
+        return int(self.attribute("_max_episode_steps"))
 
     def make_spec(self) -> TaskSpec:
         """Steps the environment, so call it between episodes."""
@@ -78,14 +78,14 @@ class GoalEnvironment:
             if any(task.parts is None for task in tasks.configs):
                 own_goal = OwnGoal(self.gymnasium, self.interface)
             ends_on_success = self._says_it_ends_on_success()
-        return TaskSpec(tasks, own_goal, self.judged, ends_on_success)
+        return TaskSpec(tasks, own_goal, self.native, ends_on_success)
 
-    def reset(self, seed: int, task: int) -> State:
+    def reset(self, seed: int, task: int) -> tuple[State, dict[str, Any]]:
         name = self.interface.tasks.names[task]
         options = {"task": name} if name in self._published else None
-        observation, _ = self.gymnasium.reset(seed=seed, options=options)
+        observation, info = self.gymnasium.reset(seed=seed, options=options)
         self._set_goals = self._draw_goals(seed, task)
-        return self._read(observation)
+        return self._read(observation), info
 
     def step(self, action: Array) -> Step:
         goal, native_goal = self._desired, self._native_goal
@@ -107,6 +107,11 @@ class GoalEnvironment:
         return Step(
             state, goal, reward, extra_reward, success, bool(terminated), bool(truncated), info
         )
+
+    def attribute(self, name: str) -> Any:
+        """The outermost wrapper's, or None."""
+        environment = self.gymnasium
+        return environment.get_wrapper_attr(name) if environment.has_wrapper_attr(name) else None
 
     def close(self) -> None:
         self.gymnasium.close()
@@ -140,19 +145,19 @@ class GoalEnvironment:
                         goals[entry] = value
         return goals
 
-    def _is_judged(self, name: str, published: Mapping[str, Any]) -> bool:
+    def _is_native(self, name: str, published: Mapping[str, Any]) -> bool:
         tasks = self.interface.tasks
         task = tasks.configs[tasks.index(name)]
         if task.parts is None or name not in published:
             return task.parts is None
-        original, original_parts = TaskConfig(**published[name]), self._attribute("goal_parts")
+        original, original_parts = TaskConfig(**published[name]), self.attribute("goal_parts")
         meaning = {"parts", "tolerance", "toward", "low", "high"}
         return task.model_dump(include=meaning) == original.model_dump(include=meaning) and all(
             tasks.parts[part] == PartConfig(**original_parts[part]) for part in task.parts
         )
 
     def _says_it_ends_on_success(self) -> bool:
-        compute_terminated = self._attribute("compute_terminated")
+        compute_terminated = self.attribute("compute_terminated")
         if compute_terminated is None:
             return False
         self.reset(seed=0, task=0)
@@ -163,22 +168,20 @@ class GoalEnvironment:
         except NotImplementedError:  # The abstract method of gymnasium-robotics' GoalEnv.
             return False
 
-    def _attribute(self, name: str) -> Any:
-        """The outermost wrapper's, or None."""
-        environment = self.gymnasium
-        return environment.get_wrapper_attr(name) if environment.has_wrapper_attr(name) else None
-
 
 def success_of(info: Mapping[str, Any]) -> float:
     """NaN where the environment does not say."""
-    success = np.asarray(next((info[key] for key in SUCCESS_KEYS if key in info), np.nan))
-    if success.size != 1:
-        raise InputError(f"info's success is {success}. Make it one boolean.")
-    return float(success.item())
+    for key in SUCCESS_KEYS:
+        if key in info:
+            if (success := np.asarray(info[key])).size != 1:
+                raise InputError(f"info's success is {success}. Make it one boolean.")
+            return float(success.item())
+    return math.nan
 
 
 def _finite(source: str, value: Any) -> float:
-    if not math.isfinite(number := float(np.asarray(value).item())):
+    number = float(value if isinstance(value, float) else np.asarray(value).item())
+    if not math.isfinite(number):
         raise TrainingError(f"the environment gave {number} as {source}.")
     return number
 

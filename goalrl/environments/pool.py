@@ -13,6 +13,7 @@ from goalrl.core.errors import InputError
 from goalrl.environments.config import EnvConfig
 from goalrl.environments.goal_environment import GoalEnvironment
 from goalrl.environments.making import find_spec, has_fast_twin, make_gymnasium, registered_ids
+from goalrl.environments.problem import EnvironmentProblem
 from goalrl.environments.subprocesses import Subprocess
 from goalrl.goals.declarations import PartConfig, TaskConfig
 
@@ -20,11 +21,16 @@ Member = GoalEnvironment | Subprocess
 
 
 class Pool:
-    """`first` is in this process and judges relabelled goals. If it can, it is a member too."""
+    """`first` is in this process and scores relabelled goals. If it can, it is a member too."""
 
-    def __init__(self, config: EnvConfig, first: GoalEnvironment, *, training: bool) -> None:
+    def __init__(
+        self, problem: EnvironmentProblem, info_keys: Sequence[str], *, training: bool
+    ) -> None:
+        """`info_keys` are needed of each step, beside those that the reward reads."""
+        config, first = problem.config, problem.environment
         self.first = first
-        self.spec = first.make_spec()
+        self.spec = problem.spec
+        self._info_keys = [*self.spec.info_keys, *info_keys]
         self.members: list[Member] = [] if config.subprocesses else [first]
         self._config = config
         self._batched = training and has_fast_twin(config)
@@ -34,7 +40,7 @@ class Pool:
     def grow(self, count: int) -> list[Member]:
         while len(self.members) < count:
             if self._config.subprocesses:
-                self.members.append(Subprocess(self._make, self.first, self.spec.info_keys))
+                self.members.append(Subprocess(self._make, self.first, self._info_keys))
                 continue
             self.members.append(member := self._make())
             if member.gymnasium.unwrapped is self.first.gymnasium.unwrapped:

@@ -7,7 +7,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from goalrl.core.errors import TrainingError
-from goalrl.core.state import Stateful
+from goalrl.core.state import StateDict
 
 _RECENT_EPISODES = 100
 _MOST_UNSTABLE = 20
@@ -45,10 +45,8 @@ def watch_stability(environment: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, 
     return _Watch(environment) if mujoco and isinstance(data, mujoco.MjData) else environment
 
 
-class Stability(Stateful):
+class Stability:
     """Counts the dropped episodes, and stops a run that has many."""
-
-    saved = ("_recent",)
 
     def __init__(self) -> None:
         self._recent: list[bool] = []
@@ -57,6 +55,12 @@ class Stability(Stateful):
         self._recent = [*self._recent[1 - _RECENT_EPISODES :], unstable]
         if sum(self._recent) >= _MOST_UNSTABLE:
             raise too_unstable(sum(self._recent), len(self._recent))
+
+    def state_dict(self) -> StateDict:
+        return {"recent": self._recent}
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self._recent = list(state["recent"])
 
 
 def too_unstable(dropped: int, episodes: int) -> TrainingError:

@@ -30,7 +30,7 @@ class Subprocess:
     def __init__(
         self, make: Callable[[], GoalEnvironment], like: GoalEnvironment, info_keys: Sequence[str]
     ) -> None:
-        self.interface, self.judged = like.interface, like.judged
+        self.interface, self.native = like.interface, like.native
         try:
             recipe = cloudpickle.dumps(make)
         except Exception as error:  # Any object may refuse in a way of its own.
@@ -57,10 +57,10 @@ class Subprocess:
         self._stepping = False
         self._send(recipe, list(info_keys))
 
-    def reset(self, seed: int, task: int) -> State:
+    def reset(self, seed: int, task: int) -> tuple[State, dict[str, Any]]:
         self._send("reset", seed, task)
-        state: State = self._receive()
-        return state
+        started: tuple[State, dict[str, Any]] = self._receive()
+        return started
 
     def begin_step(self, action: Array) -> None:
         self._send("step", action)
@@ -120,12 +120,15 @@ def _end_with_parent(parent: int) -> None:
 
 
 def _answer(method: Callable[..., Any], arguments: list[Any], info_keys: list[str]) -> Any:
+    def wanted(info: dict[str, Any]) -> dict[str, Any]:
+        """The rest may be large, or impossible to send."""
+        return {key: info[key] for key in info_keys if key in info}
+
     try:
         answer = method(*arguments)
         if isinstance(answer, Step):
-            # The rest of `info` may be large, or impossible to send.
-            return answer._replace(info={key: answer.info[key] for key in info_keys})
-        return answer
+            return answer._replace(info=wanted(answer.info))
+        return answer[0], wanted(answer[1])
     except (InputError, TrainingError) as error:
         return error
     except Exception:

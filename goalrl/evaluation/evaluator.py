@@ -2,25 +2,23 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
 
-import gymnasium
 import numpy as np
 
-from goalrl.core.data import Episode
-from goalrl.core.errors import InputError
+from goalrl.core.data import Episode, Score
 from goalrl.core.protocols import Communicator
 from goalrl.core.seeding import Stream, episode_seed, random_stream
 from goalrl.environments.config import EnvConfig
-from goalrl.environments.goal_environment import GoalEnvironment
-from goalrl.environments.making import make_gymnasium
 from goalrl.environments.pool import Pool
+from goalrl.environments.problem import EnvironmentProblem
 from goalrl.environments.stability import UnstableError
-from goalrl.evaluation.perturbations import UNDISTURBED, Conditions, Disturbance
-from goalrl.evaluation.report import Report, Score, summarize
+from goalrl.evaluation.perturbations import UNPERTURBED, Perturbations, Perturber
+from goalrl.evaluation.report import Report, summarize
 from goalrl.parallel.communicator import SingleProcess
-from goalrl.rollout.episode import Recording
-from goalrl.rollout.policy import Policy, stack_states
+from goalrl.rollout.acting import Context, decide
+from goalrl.rollout.episode import OngoingEpisode
+from goalrl.rollout.matching import stock_environment
+from goalrl.rollout.policy import Policy
 
 # Enough to spread the cost of a policy call, few enough for heavy simulators.
 _MOST_ENVIRONMENTS = 5
@@ -41,14 +39,15 @@ class Evaluator:
         self,
         policy: Policy,
         config: EnvConfig,
-        conditions: Conditions = UNDISTURBED,
+        perturbations: Perturbations = UNPERTURBED,
         watcher: Watcher | None = None,
     ) -> None:
-        self._conditions = conditions
+        self._perturbations = perturbations
         self._watcher = watcher
         self._policy = policy
         self._config = config
-        self._pool = Pool(config, stock_environment(policy, config), training=False)
+        problem = EnvironmentProblem(config, stock_environment(policy, config))
+        self._pool = Pool(problem, policy.behavior.info_keys, training=False)
 
     def run(self, tasks: Sequence[str], seeds: list[int]) -> Report:
         """One episode per task and seed."""
@@ -95,48 +94,27 @@ class Evaluator:
         self, task: int, seeds: list[int], stopped: Callable[[], bool]
     ) -> list[Score | None]:
         waiting, idle = seeds[::-1], list(self._pool.grow(min(len(seeds), _MOST_ENVIRONMENTS)))
-        running: dict[Recording, Disturbance] = {}
+        behavior, name = self._policy.behavior, self._policy.interface.tasks.names[task]
+        running: dict[OngoingEpisode, Perturber] = {}
         scores: list[Score | None] = []
         while (waiting or running) and not stopped():
             while waiting and idle:
-                recording = Recording(idle.pop(), self._pool.spec, task, waiting.pop())
-                running[recording] = Disturbance(self._conditions, self._policy, recording.seed)
-            states = [between.sensed(recording.state) for recording, between in running.items()]
-            chosen = self._policy.act(stack_states(states), np.full(len(running), task))
-            actions = np.array(list(map(Disturbance.done, running.values(), chosen)))
-            self._pool.begin_steps([recording.environment for recording in running], actions)
-            for recording, action in zip(list(running), actions, strict=True):
+                seed, context = waiting.pop(), Context(behavior, behavior.initial_memory())
+                perturber = Perturber(self._perturbations, self._policy, seed)
+                started = idle.pop(), self._pool.spec, task, seed, context, perturber.sensed
+                running[OngoingEpisode(*started)] = perturber
+            chosen = decide(behavior.act, [ongoing.context for ongoing in running]).actions
+            actions = np.array(list(map(Perturber.applied, running.values(), chosen)))
+            self._pool.begin_steps([ongoing.environment for ongoing in running], actions)
+            for ongoing, action in zip(list(running), actions, strict=True):
                 try:
-                    if (episode := recording.step(action)) is None:
+                    if (episode := ongoing.step(action, {})) is None:
                         continue
                 except UnstableError:
                     episode = None
                 scores.append(None if episode is None else Score.of(episode))
                 if self._watcher is not None:
-                    self._watcher(self._policy.interface.tasks.names[task], recording.seed, episode)
-                del running[recording]
-                idle.append(recording.environment)
+                    self._watcher(name, ongoing.seed, episode)
+                del running[ongoing]
+                idle.append(ongoing.environment)
         return scores
-
-
-def stock_environment(policy: Policy, config: EnvConfig) -> GoalEnvironment:
-    """Seen through the policy's tasks."""
-    stock, learned = make_gymnasium(config, training=False), policy.interface.tasks
-    check_spaces(policy, stock, config.id)
-    tasks = dict(zip(learned.names, learned.configs, strict=True))
-    environment = GoalEnvironment(stock, learned.parts, tasks)
-    _check_same(config.id, "tasks", environment.interface.tasks.names, learned.names)
-    return environment
-
-
-def check_spaces(policy: Policy, environment: gymnasium.Env[Any, Any], name: str) -> None:
-    learned = policy.interface
-    _check_same(name, "observations", environment.observation_space, learned.observation_space)
-    _check_same(name, "actions", environment.action_space, learned.actions.space)
-
-
-def _check_same(name: str, kind: str, found: object, learned: object) -> None:
-    if found != learned:
-        raise InputError(
-            f"{name} has other {kind} than the policy learned on: {found} instead of {learned}."
-        )

@@ -9,11 +9,11 @@ import numpy as np
 from goalrl.core.data import Array, State
 from goalrl.core.errors import InputError
 from goalrl.core.seeding import Stream, random_stream
-from goalrl.rollout.policy import Policy, latest
+from goalrl.rollout.policy import Policy
 
 
 @dataclass(frozen=True)
-class Conditions:
+class Perturbations:
     observation_noise: float = 0.0
     action_noise: float = 0.0
     action_delay: int = 0
@@ -27,33 +27,33 @@ class Conditions:
             raise InputError(f"the delay is a number of steps, not {self.action_delay}.")
 
 
-UNDISTURBED = Conditions()
+UNPERTURBED = Perturbations()
 
 
-class Disturbance:
+class Perturber:
     """One episode's. Its noise depends on the episode's seed alone."""
 
-    def __init__(self, conditions: Conditions, policy: Policy, seed: int) -> None:
-        self._conditions = conditions
+    def __init__(self, perturbations: Perturbations, policy: Policy, seed: int) -> None:
+        self._perturbations = perturbations
         self._policy = policy
-        self._random = random_stream(seed, Stream.DISTURBANCE)
-        self._seen: deque[State] = deque(maxlen=policy.history)
+        self._random = random_stream(seed, Stream.PERTURBATIONS)
         self._pending: deque[Array] = deque()
 
     def sensed(self, state: State) -> State:
-        """What the policy acts on, its history included. Call it once for each step."""
-        self._seen.append(self._blurred(state) if self._conditions.observation_noise else state)
-        return latest(self._seen, self._policy.history)
+        """What the policy is shown. Call it once for each step."""
+        return self._blurred(state) if self._perturbations.observation_noise else state
 
-    def done(self, chosen: Array) -> Array:
+    def applied(self, chosen: Array) -> Array:
         """The action that reaches the environment on this step."""
-        conditions, action = self._conditions, self._policy.idle_action
+        perturbations, action = self._perturbations, self._policy.idle_action
         self._pending.append(chosen)
-        if len(self._pending) > conditions.action_delay and not conditions.do_nothing:
+        if len(self._pending) > perturbations.action_delay and not perturbations.do_nothing:
             action = self._pending.popleft()
-        if not conditions.action_noise:
+        if not perturbations.action_noise:
             return action
-        return self._policy.interface.actions.noisy(action, conditions.action_noise, self._random)
+        return self._policy.interface.actions.noisy(
+            action, perturbations.action_noise, self._random
+        )
 
     def _blurred(self, state: State) -> State:
         """The desired goal is an order, not a measurement, so it stays exact."""
@@ -65,5 +65,5 @@ class Disturbance:
         return State(observation, achieved, state.desired, images)
 
     def _noisy(self, values: Array, pixels: bool) -> Array:
-        noise = self._random.normal(0, self._conditions.observation_noise, values.shape)
+        noise = self._random.normal(0, self._perturbations.observation_noise, values.shape)
         return (values + 255 * noise).clip(0, 255) if pixels else values + noise

@@ -2,28 +2,14 @@
 
 from dataclasses import asdict, dataclass, field, replace
 from statistics import NormalDist, fmean
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
-from goalrl.core.data import Episode
+from goalrl.core.data import Score
 from goalrl.environments.stability import too_unstable
 
-
-class Score(NamedTuple):
-    """One episode. Both successes are None if the environment never reported any."""
-
-    total_reward: float
-    success: bool | None
-    success_any_step: bool | None
-
-    @classmethod
-    def of(cls, episode: Episode) -> Self:
-        total_reward = float(episode.rewards.sum())
-        if np.isnan(episode.successes).all():
-            return cls(total_reward, None, None)
-        met = episode.successes > 0
-        return cls(total_reward, bool(met[-1]), bool(met.any()))
+_LOGGED = ("success_rate", "success_rate_any_step", "mean_return", "return_deviation")
 
 
 @dataclass(frozen=True)
@@ -54,6 +40,17 @@ class Report:
         for task in table["tasks"].values():
             del task["tasks"]
         return table
+
+    def to_metrics(self) -> dict[str, float | None]:
+        """Under the names of a row of metrics."""
+        reports = {"eval": self}
+        if len(self.tasks) > 1:
+            reports |= {f"eval/{name}": task for name, task in self.tasks.items()}
+        return {
+            f"{prefix}/{figure}": getattr(report, figure)
+            for prefix, report in reports.items()
+            for figure in _LOGGED
+        }
 
 
 def summarize(scores: dict[str, list[Score | None]]) -> Report:

@@ -4,16 +4,16 @@ from contextlib import ExitStack, closing
 from typing import Any
 
 from goalrl.config.schema import MOST_EPISODES
-from goalrl.core.data import Episode
+from goalrl.core.data import Episode, Score
 from goalrl.core.errors import InputError
 from goalrl.core.importing import refuse_untrusted
 from goalrl.core.seeding import Stream
 from goalrl.environments.config import Factory
 from goalrl.environments.versions import warn_of_other_versions
 from goalrl.evaluation.evaluator import Evaluator, evaluation_seeds
-from goalrl.evaluation.perturbations import Conditions
-from goalrl.evaluation.report import Report, Score
-from goalrl.evaluation.video import Filming, Showing, filming
+from goalrl.evaluation.perturbations import Perturbations
+from goalrl.evaluation.report import Report
+from goalrl.evaluation.video import Film, VideoOptions, filming
 from goalrl.rollout.policy import Policy
 from goalrl.storage.outputs import FilePath, csv_text, output_file
 
@@ -49,9 +49,9 @@ def evaluate(
             f"episodes must be from 1 to {MOST_EPISODES:,} and seed at least 0, "
             f"not {episodes}, {seed}."
         )
-    conditions = Conditions(observation_noise, action_noise, action_delay, do_nothing)
-    conditions.check(policy)
-    showing = Showing(video, video_episodes, frame_width, live, failures_only)
+    perturbations = Perturbations(observation_noise, action_noise, action_delay, do_nothing)
+    perturbations.check(policy)
+    options = VideoOptions(video, video_episodes, frame_width, live, failures_only)
     config = policy.env_config if env is None else policy.env_config.with_source(env)
     if not trust_code:
         refuse_untrusted(config.modules & policy.untrusted, env)
@@ -59,7 +59,7 @@ def evaluate(
     seeds = evaluation_seeds(seed, Stream.FINAL_EPISODES, episodes)
     tasks = policy.tasks if task is None else [task]
     rows: dict[tuple[str, int], dict[str, Any]] = {}
-    film: Filming | None = None
+    film: Film | None = None
 
     def watch(name: str, reset_seed: int, episode: Episode | None) -> None:
         if csv is not None:
@@ -69,9 +69,9 @@ def evaluate(
 
     with ExitStack() as stack:
         sheet = None if csv is None else stack.enter_context(output_file(csv, [".csv"]))
-        evaluator = stack.enter_context(closing(Evaluator(policy, config, conditions, watch)))
+        evaluator = stack.enter_context(closing(Evaluator(policy, config, perturbations, watch)))
         if video is not None or live:
-            film = stack.enter_context(filming(policy, config, showing, seeds))
+            film = stack.enter_context(filming(policy, config, options, seeds))
         report = evaluator.run(tasks, seeds)
         if sheet is not None:
             ordered = [rows[name, one] for name in tasks for one in seeds]

@@ -1,41 +1,73 @@
-"""Which evaluation is best, and which is good enough to stop at."""
+"""Which evaluation is best, and which ends a run. Runs and their analysis both ask here."""
 
-import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
 
-from goalrl.config.schema import TrainConfig
-from goalrl.evaluation.report import Report
+from goalrl.storage.tables import dotted
 
+SUCCESS = "eval/success_rate"
+RETURN = "eval/mean_return"
+_KEYS = {SUCCESS: "train.until_success", RETURN: "train.until_return"}
+_WORDS = {SUCCESS: "success rate", RETURN: "mean return"}
 
-def merit(report: Report, train: TrainConfig) -> tuple[float, ...]:
-    """Higher is better. What a threshold asks for comes first, on the weakest task."""
-    weakest = [figure for figure, _ in _against_thresholds(report, train).values()]
-    return good_enough(report, train), *weakest, report.success_rate or 0.0, report.mean_return
-
-
-def good_enough(report: Report, train: TrainConfig) -> bool:
-    """Whether there is a threshold, and every task meets every one."""
-    rates = [task.success_rate for task in report.tasks.values()]
-    if train.until_success is not None and None in rates:
-        warnings.warn("without a success rate, until_success cannot stop the run.", stacklevel=1)
-        return False
-    pairs = _against_thresholds(report, train).values()
-    return bool(pairs) and all(figure >= threshold for figure, threshold in pairs)
+Metrics = Mapping[str, Any]
+"""One evaluation's figures, by their names in metrics.jsonl."""
 
 
-def describe_shortfall(best: Report, train: TrainConfig) -> str:
-    if train.until_success is not None and best.success_rate is None:
-        return "no episode had 'is_success' or 'success' in its info. Use --until-return"
-    shortfall = " and ".join(
-        f"the best {name} was {figure:.4g}, against {threshold:g}"
-        for name, (figure, threshold) in _against_thresholds(best, train).items()
-    )
-    return f"{shortfall}. Raise --steps"
+@dataclass(frozen=True)
+class StoppingRule:
+    budget: int
+    thresholds: dict[str, float]
+    """By metric. Every task must meet every one."""
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any]) -> Self:
+        """From a run's config as tables, so that none of its code need be imported."""
+        settings = dict(dotted(config))
+        budget = 0 if settings.get("demos.cloning_only") else settings.get("train.steps", 0)
+        return cls(budget, {name: settings[key] for name, key in _KEYS.items() if key in settings})
+
+    def reached(self, metrics: Metrics) -> bool:
+        """Whether there is a threshold, and all are met."""
+        met = [meets(metrics, name, least) for name, least in self.thresholds.items()]
+        return bool(met) and all(met)
+
+    def finished(self, env_steps: int, metrics: Metrics) -> bool:
+        return env_steps >= self.budget or self.reached(metrics)
+
+    def sort_key(self, metrics: Metrics) -> tuple[float, ...]:
+        """Higher is better. What a threshold asks for comes first, on the weakest task."""
+        weakest = [_weakest(metrics, name) or 0.0 for name in self.thresholds]
+        return self.reached(metrics), *weakest, metrics[SUCCESS] or 0.0, metrics[RETURN]
+
+    def describe_shortfall(self, best: Metrics) -> str:
+        if SUCCESS in self.thresholds and best[SUCCESS] is None:
+            return "no episode had 'is_success' or 'success' in its info. Use --until-return"
+        shortfall = " and ".join(
+            f"the best {_WORDS[name]} was {_weakest(best, name):.4g}, against {least:g}"
+            for name, least in self.thresholds.items()
+        )
+        return f"{shortfall}. Raise --steps"
 
 
-def _against_thresholds(report: Report, train: TrainConfig) -> dict[str, tuple[float, float]]:
-    tasks, pairs = report.tasks.values(), {}
-    if train.until_success is not None:
-        pairs["success rate"] = min(task.success_rate or 0.0 for task in tasks), train.until_success
-    if train.until_return is not None:
-        pairs["mean return"] = min(task.mean_return for task in tasks), train.until_return
-    return pairs
+def meets(metrics: Metrics, name: str, threshold: float) -> bool:
+    """On every task."""
+    return (weakest := _weakest(metrics, name)) is not None and weakest >= threshold
+
+
+def _weakest(metrics: Metrics, name: str) -> float | None:
+    values = [metrics.get(one) for one in (name, *task_metrics(metrics, name).values())]
+    known: list[float] = [value for value in values if value is not None]
+    return min(known) if len(known) == len(values) else None
+
+
+def task_metrics(names: Iterable[str], metric: str) -> dict[str, str]:
+    """`eval/TASK/success_rate` by task, for `eval/success_rate`."""
+    kind, _, figure = metric.partition("/")
+    start, end = f"{kind}/", f"/{figure}"
+    return {
+        name[len(start) : -len(end)]: name
+        for name in names
+        if name != metric and name.startswith(start) and name.endswith(end)
+    }

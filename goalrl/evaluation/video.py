@@ -11,14 +11,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from goalrl.core.data import Array, Episode
+from goalrl.core.data import Array, Episode, Score
 from goalrl.core.errors import InputError
 from goalrl.environments.config import EnvConfig
 from goalrl.environments.goal_environment import GoalEnvironment
 from goalrl.environments.rendering import Camera
-from goalrl.evaluation.evaluator import stock_environment
-from goalrl.evaluation.report import Score
 from goalrl.evaluation.screens import Window, video_writer
+from goalrl.rollout.matching import stock_environment
 from goalrl.rollout.policy import Policy
 from goalrl.storage.outputs import FilePath, output_file
 
@@ -26,7 +25,7 @@ _USUAL_FRAME_RATE = 25
 
 
 @dataclass(frozen=True)
-class Showing:
+class VideoOptions:
     video: FilePath | None
     video_episodes: int
     frame_width: int | None
@@ -41,8 +40,8 @@ class Showing:
 
 
 @dataclass
-class Filming:
-    showing: Showing
+class Film:
+    options: VideoOptions
     environment: GoalEnvironment
     camera: Camera
     write: Callable[[Array], None] | None
@@ -53,13 +52,13 @@ class Filming:
     """Episodes by task."""
 
     def offer(self, seed: int, episode: Episode) -> None:
-        if self.showing.failures_only and Score.of(episode).success:
+        if self.options.failures_only and Score.of(episode).success:
             return
         screens: list[Callable[[Array], None]] = []
         if self.window is not None and self.window.is_open:
             screens.append(self.window.show)
-        room = self.filmed[episode.task] < self.showing.video_episodes
-        wanted = room if self.showing.failures_only else seed in self.first_seeds
+        room = self.filmed[episode.task] < self.options.video_episodes
+        wanted = room if self.options.failures_only else seed in self.first_seeds
         if self.write is not None and wanted:
             self.filmed[episode.task] += 1
             screens.append(self.write)
@@ -68,7 +67,7 @@ class Filming:
                 screen(frame)
 
     def _frames(self, seed: int, episode: Episode) -> Iterator[Array]:
-        state = self.environment.reset(seed, episode.task)
+        state, _ = self.environment.reset(seed, episode.task)
         yield self.camera.frame()
         for action in episode.actions:
             state, _, _, _, _, terminated, truncated, _ = self.environment.step(action)
@@ -85,8 +84,8 @@ class Filming:
 
 @contextmanager
 def filming(
-    policy: Policy, config: EnvConfig, showing: Showing, seeds: list[int]
-) -> Iterator[Filming]:
+    policy: Policy, config: EnvConfig, options: VideoOptions, seeds: list[int]
+) -> Iterator[Film]:
     with ExitStack() as stack:
         try:
             environment = stock_environment(policy, config.rendering())
@@ -94,29 +93,29 @@ def filming(
             raise InputError(
                 f"a video needs an environment that takes render_mode='rgb_array'. {error}"
             ) from error
-        camera = stack.enter_context(closing(Camera(environment.gymnasium, showing.frame_width)))
+        camera = stack.enter_context(closing(Camera(environment.gymnasium, options.frame_width)))
         stack.enter_context(closing(environment))
         rate = environment.gymnasium.metadata.get("render_fps") or _USUAL_FRAME_RATE
         write = window = None
-        if showing.video is not None:
-            draft = stack.enter_context(output_file(showing.video, (".mp4", ".gif")))
+        if options.video is not None:
+            draft = stack.enter_context(output_file(options.video, (".mp4", ".gif")))
             write = stack.enter_context(video_writer(draft, rate))
-        if showing.live:
+        if options.live:
             window = stack.enter_context(closing(Window(config.id, rate)))
         # What cannot render should say so before the evaluation, not after.
         environment.reset(seed=0, task=0)
         camera.frame()
         yield (
-            film := Filming(
-                showing,
+            film := Film(
+                options,
                 environment,
                 camera,
                 write,
                 window,
-                seeds[: showing.video_episodes],
+                seeds[: options.video_episodes],
                 Counter(),
             )
         )
         if write is not None and not film.filmed:
-            message = f"no episode failed, so nothing was filmed. Any {showing.video} is older."
+            message = f"no episode failed, so nothing was filmed. Any {options.video} is older."
             warnings.warn(message, stacklevel=1)

@@ -1,12 +1,13 @@
 """A whole policy as tensor operations, from the environment's observations to its actions."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from goalrl.core.data import Array, State
 from goalrl.core.errors import InputError
 from goalrl.goals.interface import GOAL_KEYS
 from goalrl.rollout.policy import Policy
@@ -35,11 +36,15 @@ class PolicyGraph(nn.Module):
     def __init__(self, policy: Policy) -> None:
         super().__init__()
         self._interface = interface = policy.interface
-        self.encoder, self.actor, self._history = policy.encoder, policy.actor, policy.history
+        self._behavior, self._history = policy.behavior, policy.behavior.history
+        # As a submodule, so that the exporter finds the behavior's networks.
+        self.weights = policy.weights
+        if carried := [*policy.behavior.initial_memory(), *policy.behavior.info_keys]:
+            raise InputError(f"the policy acts on {carried[0]!r}, for which the file has no input.")
         tasks, space = interface.tasks, interface.goal_space
         self.observed = [
             Input("/".join(map(str, path)) or "observation", path, leaf)
-            for path, leaf, _ in interface.splitter.leaves
+            for path, leaf, _ in interface.flattener.leaves
         ]
         # With nothing else to observe, the achieved goal is the observation.
         self.goals = [
@@ -66,35 +71,26 @@ class PolicyGraph(nn.Module):
         observation = torch.cat(numbers, dim=2)
         chosen = given["task"] if "task" in given else torch.zeros(rows, dtype=torch.int64)
         tasks = torch.tensor(self.tasks)[chosen]
-        goals = self._goals(given, observation[:, 0], tasks)
-        seen = [torch.cat(pixels, dim=2).flatten(1)] if pixels else []
-        values = [observation.flatten(1)]
-        (values if interface.goal_image is None else seen).extend(goals)
-        images = torch.cat(seen, dim=1) if seen else None
-        actions = self.actor(self.encoder.features(torch.cat(values, dim=1), images, tasks))
-        return _scaled(actions, interface.actions.space)
+        achieved, desired = self._goals(given, observation[:, 0], tasks)
+        images = torch.cat(pixels, dim=2).flatten(1) if pixels else None
+        state = State._make([observation.flatten(1), achieved, desired, images])
+        return _scaled(self._behavior.choose(state, cast(Array, tasks)), interface.actions.space)
 
     def _goals(self, given: dict[str, Tensor], newest: Tensor, tasks: Tensor) -> list[Tensor]:
-        """The desired goal, and its difference from the achieved one."""
+        """The achieved and the desired one, as the interface reads them, with any given goal."""
         layout, size = self._interface.tasks, self._interface.environment_goal_size
         if not layout.goal_size:
-            return []
+            return [newest[:, :0]] * 2
         own = [newest[:, layout.observed]] if layout.observed else []
         achieved, desired = (
             torch.cat([*([given[key].reshape(-1, size).float()] if size else []), *own], dim=1)
             for key in GOAL_KEYS
         )
-        for task in self.tasks:
-            if task in self.boxed:
-                source = given["goal"][:, : len(layout.entries[task])]
-            elif task in layout.toward:
-                source = achieved[:, layout.toward[task]]
-            else:
-                continue
+        for task in self.boxed:
             changed = desired.clone()
-            changed[:, layout.entries[task]] = source
+            changed[:, layout.entries[task]] = given["goal"][:, : len(layout.entries[task])]
             desired = torch.where((tasks == task).unsqueeze(1), changed, desired)
-        return [desired, desired - achieved]
+        return [achieved, desired]
 
 
 def _flattened(values: Tensor, space: spaces.Space[Any]) -> Tensor:

@@ -17,11 +17,10 @@ from goalrl.core.data import Array
 from goalrl.core.errors import InputError, TrainingError
 from goalrl.core.extras import require_extra
 from goalrl.exporting.graph import Input, PolicyGraph
-from goalrl.nn.table import Table
 from goalrl.rollout.policy import Policy
 from goalrl.storage.outputs import FilePath, output_file
 
-FORMAT_VERSION = 1
+_ONNX_FORMAT_VERSION = 1
 _OPSET = 18
 _TRIALS = 100
 # As a share of an action's range.
@@ -38,8 +37,8 @@ def export(policy: Policy, out: FilePath) -> float:
     require_extra("export", "exporting")
     if not isinstance(policy, Policy):
         raise InputError("export takes a policy from load_policy.")
-    if isinstance(policy.actor.network, Table):
-        raise InputError("a tabular policy looks up digests of its states, which ONNX cannot.")
+    if policy.export_obstacle is not None:
+        raise InputError(policy.export_obstacle)
     # The trials would otherwise disturb the history of an episode under way.
     policy = deepcopy(policy)
     graph, random = PolicyGraph(policy).eval(), np.random.default_rng(0)
@@ -73,10 +72,10 @@ def _write(policy: Policy, graph: PolicyGraph, inputs: dict[str, Array], path: P
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()
     description = {
-        "format_version": FORMAT_VERSION,
+        "format_version": _ONNX_FORMAT_VERSION,
         "env": policy.env_config.id,
         "tasks": policy.tasks,
-        "history": policy.history,
+        "history": policy.behavior.history,
     }
     program.model.metadata_props["goalrl"] = json.dumps(description)
     program.save(path, external_data=False)
@@ -109,13 +108,13 @@ def _trial(policy: Policy, graph: PolicyGraph, random: np.random.Generator) -> _
     if (low := tasks.configs[task].low) is not None:
         own_goal = goal[: len(low)]
         own_goal[:] = random.uniform(low, np.array(tasks.configs[task].high))
-    seen = [_typical_observation(policy, graph, random) for _ in range(policy.history)]
+    seen = [_typical_observation(policy, graph, random) for _ in range(policy.behavior.history)]
     policy.reset()
     actions = [policy(observation, tasks.names[task], own_goal) for observation in seen]
     inputs = {"task": np.array(number), "goal": goal}
     for one in graph.observed:
         steps = np.array([_part(observation, one) for observation in reversed(seen)])
-        inputs[one.name] = steps if policy.history > 1 else steps[0]
+        inputs[one.name] = steps if policy.behavior.history > 1 else steps[0]
     inputs |= {one.name: _part(seen[-1], one) for one in graph.goals}
     return _Trial(inputs, actions[-1])
 
@@ -142,5 +141,5 @@ def _typical_observation(policy: Policy, graph: PolicyGraph, random: np.random.G
         draw(one, start)
         start += spaces.flatdim(one.space) * (one.dtype != np.uint8)
     for one in graph.goals:
-        draw(one, policy.history * start)
+        draw(one, policy.behavior.history * start)
     return observation

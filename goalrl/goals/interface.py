@@ -12,7 +12,8 @@ from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.goals.tasks import TaskSet
 from goalrl.spaces.actions import ActionScale
 from goalrl.spaces.descriptions import build_space, describe_space
-from goalrl.spaces.images import Splitter, as_image, image_of
+from goalrl.spaces.flattening import Flattener
+from goalrl.spaces.images import as_image, image_of
 
 GOAL_KEYS = ("achieved_goal", "desired_goal")
 
@@ -53,15 +54,15 @@ class Interface:
             self.goal_image = image_of(self.goal_space)
         if self.goal_image is not None and parts:
             raise InputError(f"the goal is an image, so it has no parts, such as {min(parts)!r}.")
-        self.splitter = Splitter(state_space)
-        self.observation_size = self.splitter.size
+        self.flattener = Flattener(state_space)
+        self.observation_size = self.flattener.size
         """Without its images."""
-        self.images = self.splitter.images
+        self.images = self.flattener.images
         self.tasks = TaskSet(parts, tasks, self.observation_size, self.environment_goal_size)
 
     def read(self, observation: Any) -> State:
         """Flat copies of an observation and its goals. Observed entries get their present value."""
-        flat, images = self.splitter.numbers(observation), self.splitter.pixels(observation)
+        flat, images = self.flattener.numbers(observation), self.flattener.pixels(observation)
         observed = flat[self.tasks.observed]
         if self.goal_space is None:
             return State(flat, observed, observed.copy(), images)

@@ -8,7 +8,7 @@ import numpy as np
 
 from goalrl.core.data import Array, Info
 from goalrl.core.errors import InputError, TrainingError
-from goalrl.core.state import Stateful
+from goalrl.core.state import StateDict
 from goalrl.goals.interface import Interface
 
 _PROBE_STEPS = 7
@@ -31,14 +31,12 @@ class _WatchedInfo(dict[str, Any]):
         return self[key] if key in self else default  # noqa: SIM401 (this is `get`)
 
 
-class OwnGoal(Stateful):
+class OwnGoal:
     """Probes the environment with a few steps, so give it one that is not mid-episode.
 
     `compute_reward` does not tell success. A step counts as one if its reward falls short of the
     reward at the goal itself by no more than on steps that the environment called a success.
     """
-
-    saved = ("_largest_met_gap", "_smallest_unmet_gap")
 
     def __init__(self, environment: gymnasium.Env[Any, Any], interface: Interface) -> None:
         assert interface.goal_space is not None
@@ -77,6 +75,16 @@ class OwnGoal(Stateful):
         _, gaps = self._rewards_and_gaps(achieved, desired, info)
         self._largest_met_gap = gaps.max(where=successes == 1, initial=self._largest_met_gap)
         self._smallest_unmet_gap = gaps.min(where=successes == 0, initial=self._smallest_unmet_gap)
+
+    def state_dict(self) -> StateDict:
+        return {
+            "largest_met_gap": self._largest_met_gap,
+            "smallest_unmet_gap": self._smallest_unmet_gap,
+        }
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self._largest_met_gap = state["largest_met_gap"]
+        self._smallest_unmet_gap = state["smallest_unmet_gap"]
 
     def _rewards_and_gaps(self, achieved: Array, desired: Array, info: Info) -> tuple[Array, Array]:
         achieved, desired = self._native(achieved), self._native(desired)
@@ -121,7 +129,7 @@ class OwnGoal(Stateful):
                 environment.reset()
         achieved = self._native(np.stack([state.achieved for state in states]))
         desired = self._native(np.stack([state.desired for state in states]))
-        # Met and unmet rows side by side expose one verdict given for a whole batch.
+        # Met and unmet rows side by side expose one answer given for a whole batch.
         desired[::2] = achieved[::2]
         return achieved, desired, infos
 

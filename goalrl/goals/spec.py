@@ -6,25 +6,23 @@ import numpy as np
 
 from goalrl.core.data import Array, Ending, Episode, Info, Outcome
 from goalrl.core.errors import InputError
-from goalrl.core.state import Stateful
+from goalrl.core.state import StateDict
 from goalrl.goals.own_goal import OwnGoal
 from goalrl.goals.tasks import TaskSet, rows_by_task
 
 
-class TaskSpec(Stateful):
+class TaskSpec:
     """A task with parts earns 0 within tolerance and -1 outside; one without, the environment's.
 
-    `judged` marks the tasks that the environment knows. Only those can end an episode by success.
+    `native` marks the tasks that the environment knows. Only those can end an episode by success.
     """
 
-    saved = ("_own_goal", "_ends_on_success")
-
     def __init__(
-        self, tasks: TaskSet, own_goal: OwnGoal | None, judged: Array, ends_on_success: bool
+        self, tasks: TaskSet, own_goal: OwnGoal | None, native: Array, ends_on_success: bool
     ) -> None:
         self._tasks = tasks
         self._own_goal = own_goal
-        self._judged = judged
+        self._native = native
         self._ends_on_success = ends_on_success
         self.info_keys = own_goal.info_keys if own_goal else []
         self.dense = own_goal is not None and own_goal.dense
@@ -48,11 +46,11 @@ class TaskSpec(Stateful):
                 reward[rows], success[rows] = self._own_goal.evaluate(
                     achieved[rows], desired[rows], own_info
                 )
-        return Outcome(reward, success, success & self._judged[tasks] & self._ends_on_success)
+        return Outcome(reward, success, success & self._native[tasks] & self._ends_on_success)
 
     def calibrate(self, episode: Episode) -> None:
         """Learn from a real episode what an environment's functions do not tell."""
-        if not self._judged[episode.task]:
+        if not self._native[episode.task]:
             return
         self._ends_on_success |= episode.terminated and episode.ending is Ending.OPEN
         if self._own_goal is not None and self._tasks.configs[episode.task].parts is None:
@@ -70,6 +68,15 @@ class TaskSpec(Stateful):
                 "wrong rewards. Move that into compute_reward.",
                 stacklevel=1,
             )
+
+    def state_dict(self) -> StateDict:
+        own_goal = self._own_goal and self._own_goal.state_dict()
+        return {"own_goal": own_goal, "ends_on_success": self._ends_on_success}
+
+    def load_state_dict(self, state: StateDict) -> None:
+        if self._own_goal is not None:
+            self._own_goal.load_state_dict(state["own_goal"])
+        self._ends_on_success = state["ends_on_success"]
 
 
 def in_proportion(first: Array, second: Array) -> bool:

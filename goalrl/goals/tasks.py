@@ -42,6 +42,13 @@ class TaskSet:
             self._entries_of(task.parts) if task.parts else list(range(environment_goal_size))
             for task in self.configs
         ]
+        self.goal_sources = np.tile(np.arange(self.goal_size), (len(tasks), 1))
+        """Where each task's goal is, in the desired goal followed by the achieved one."""
+        for sources, entries, task in zip(
+            self.goal_sources, self.entries, self.configs, strict=True
+        ):
+            if task.toward is not None:
+                sources[entries] = np.add(self._entries_of(task.toward), self.goal_size)
         self.toward = {
             index: self._entries_of(task.toward)
             for index, task in enumerate(self.configs)

@@ -14,7 +14,7 @@ from goalrl.spaces.actions import ActionScale
 Act = Callable[[Any], Any]
 
 
-def perform(
+def demonstrate(
     environment: gymnasium.Env[Any, Any],
     act: Act,
     seed: int,

@@ -1,19 +1,22 @@
-"""A tutor who watches the agent play Playroom, and says + or -."""
+"""A tutor who watches the agent, and says + or -."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Protocol
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat
 
-from goalrl.core.data import Ending, Episode
+from goalrl.core.data import Array, Ending, Episode, Experience
 from goalrl.core.settings import Settings
+from goalrl.core.state import StateDict
 from goalrl.goals.tasks import TaskSet
 from goalrl.imitation.keyboard import Keyboard
-from goalrl.rollout.episode import Recording
-from goalrl_envs.playroom import OBJECTS, as_text
-from goalrl_envs.tutor import work_left
+from goalrl.rollout.collector import Collector
+from goalrl.rollout.episode import OngoingEpisode
 
+COMMENTATOR = "commentator"
+"""The name under which an environment publishes one."""
 _HELP = "Press + for good and - for bad. Ctrl-C saves and stops."
 _LAST_FRAME_STEPS = 4
 
@@ -25,18 +28,63 @@ class FeedbackConfig(Settings):
     step_seconds: NonNegativeFloat = 0.4
 
 
-class Feedback:
-    def __init__(self, config: FeedbackConfig, tasks: TaskSet, random: np.random.Generator) -> None:
+class Commentator(Protocol):
+    """What a tutor knows of an environment. It is given flat observations."""
+
+    def work_left(self, observation: Array, task: str) -> Any:
+        """Less is better. None for a task that it cannot follow."""
+
+    def as_text(self, observation: Array, task: str) -> str:
+        """The scene, for a terminal."""
+
+
+class FeedbackSource:
+    """Labelled steps take the place of a collector's episodes, and teach only their own task."""
+
+    def __init__(
+        self,
+        collector: Collector,
+        config: FeedbackConfig,
+        commentator: Commentator,
+        tasks: TaskSet,
+        random: np.random.Generator,
+    ) -> None:
+        self.collector = collector
+        self.round_steps = collector.round_steps
         self._config = config
+        self._commentator = commentator
         self._names = tasks.names
         self._random = random
         self._keyboard = Keyboard() if config.tutor == "keyboard" else None
         self._last_word = ""
 
-    def labelled(self, recording: Recording) -> Episode | None:
+    def collect(self) -> Iterator[Experience]:
+        for experience in self.collector.collect():
+            yield experience._replace(steps=None)
+        for episode in self.collector.stepped:
+            if (steps := self._labelled(episode)) is not None:
+                own_task = np.arange(len(self._names)) == steps.task
+                yield Experience(steps, own_task, metrics={"feedback": steps.rewards[0]})
+
+    def state_dict(self) -> StateDict:
+        return self.collector.state_dict()
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self.collector.load_state_dict(state)
+
+    def redistribute(self, states: list[StateDict], share: slice) -> list[Episode]:
+        """Their labelled steps are already stored."""
+        return self.collector.redistribute([], share)
+
+    def close(self) -> None:
+        self.collector.close()
+        if self._keyboard is not None:
+            self._keyboard.close()
+
+    def _labelled(self, episode: OngoingEpisode) -> Episode | None:
         """If the tutor speaks after this step, the steps that it means, with its word as reward."""
-        steps = recording.finish(self._config.window)
-        word = self._script(steps) if self._keyboard is None else self._ask(steps, recording.ended)
+        steps = episode.finish(self._config.window)
+        word = self._script(steps) if self._keyboard is None else self._ask(steps, episode.ended)
         if not word:
             return None
         # Replay adds the goal's own reward to the extra one.
@@ -44,24 +92,20 @@ class Feedback:
         rewards = np.full(len(steps), float(word))
         return replace(steps, rewards=rewards, extra_rewards=extra_rewards, ending=Ending.OPEN)
 
-    def close(self) -> None:
-        if self._keyboard is not None:
-            self._keyboard.close()
-
     def _script(self, steps: Episode) -> int:
         """Now and then, and at a success: whether these steps brought the task nearer."""
         task = self._names[steps.task]
-        if task not in OBJECTS or not (
-            self._random.random() < self._config.rate or steps.terminated
-        ):
+        before, after = (
+            self._commentator.work_left(row, task) for row in steps.observations[[0, -1]]
+        )
+        if after is None or not (self._random.random() < self._config.rate or steps.terminated):
             return 0
-        before, after = (work_left(steps.observations[row], task) for row in (0, -1))
         return 1 if after < before else -1
 
     def _ask(self, steps: Episode, ended: bool) -> int:
         assert self._keyboard is not None
-        room = as_text(steps.observations[-1], self._names[steps.task])
-        screen = f"{room}\n{_HELP}{self._last_word}"
+        scene = self._commentator.as_text(steps.observations[-1], self._names[steps.task])
+        screen = f"{scene}\n{_HELP}{self._last_word}"
         # A word that comes too late would go to the next episode.
         seconds = self._config.step_seconds * (_LAST_FRAME_STEPS if ended else 1)
         word = self._keyboard.ask(screen, seconds)

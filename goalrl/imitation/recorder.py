@@ -19,9 +19,9 @@ from goalrl.environments.config import EnvConfig
 from goalrl.environments.making import make_gymnasium
 from goalrl.environments.rendering import Camera
 from goalrl.environments.stability import Stability, UnstableError
-from goalrl.evaluation.evaluator import check_spaces
-from goalrl.imitation.demonstrating import Act, perform, with_noise
+from goalrl.imitation.demonstrating import Act, demonstrate, with_noise
 from goalrl.imitation.tutor import find_expert
+from goalrl.rollout.matching import check_same_spaces
 from goalrl.rollout.policy import Policy
 from goalrl.spaces.actions import ActionScale
 
@@ -30,7 +30,7 @@ _MOST_FAILURES = 100
 
 
 @dataclass(frozen=True)
-class Plan:
+class RecordingPlan:
     episodes: int
     tasks: Sequence[str] = ()
     """Taken in turn. By default, all that the expert can do."""
@@ -44,7 +44,9 @@ class Plan:
 class Recorder:
     """Without a policy, the environment's scripted expert performs."""
 
-    def __init__(self, config: EnvConfig, policy: Policy | None, plan: Plan, out: str) -> None:
+    def __init__(
+        self, config: EnvConfig, policy: Policy | None, plan: RecordingPlan, out: str
+    ) -> None:
         self.kept = self.attempts = 0
         self._plan = plan
         config = config.rendering() if plan.frames else config
@@ -54,7 +56,7 @@ class Recorder:
         actions.check_noise(plan.noise)
         self._policy = policy
         if policy is not None:
-            check_spaces(policy, environment, config.id)
+            check_same_spaces(policy, environment, config.id)
         skills = _scripted_skills(environment) if policy is None else _learned_skills(policy)
         self._skills = [
             (name, with_noise(act, actions, plan.noise, self._random))
@@ -80,7 +82,7 @@ class Recorder:
                     if self._policy is not None:
                         self._policy.reset()
                     try:
-                        demonstration = perform(environment, act, seed, options, render)
+                        demonstration = demonstrate(environment, act, seed, options, render)
                     except UnstableError:
                         stability.record(unstable=True)
                     else:

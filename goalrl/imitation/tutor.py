@@ -1,5 +1,6 @@
 """CLIC's tutor: it demonstrates during training, and does not say which task."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
@@ -7,16 +8,20 @@ import gymnasium
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from goalrl.core.data import Array, Episode
+from goalrl.core.data import Array, Clock, Episode, Experience
 from goalrl.core.errors import InputError, suggest
+from goalrl.core.protocols import ExperienceSource
 from goalrl.core.seeding import Stream, episode_seed
 from goalrl.core.settings import Settings
-from goalrl.core.state import Stateful
+from goalrl.core.state import StateDict
+from goalrl.curriculum.base import Curriculum
 from goalrl.datasets.conversion import Converter
+from goalrl.environments.problem import EnvironmentProblem
 from goalrl.environments.stability import UnstableError
 from goalrl.goals.tasks import TaskSet
-from goalrl.imitation.demonstrating import perform
-from goalrl_envs.experts import SCRIPTED_IDS, Expert, scripted_expert
+from goalrl.imitation.demonstrating import demonstrate
+from goalrl_envs.common import Expert
+from goalrl_envs.experts import SCRIPTED_IDS, scripted_expert
 
 # A mentor moves on from a task once competence exceeds this.
 _MASTERED = 0.9
@@ -36,27 +41,52 @@ def find_expert(environment: gymnasium.Env[Any, Any]) -> Expert:
     return expert
 
 
-class Tutor(Stateful):
-    """Has an environment of its own, so its steps are not the agent's."""
-
-    saved = ("_visits",)
+class TutoredSource:
+    """Adds demonstrations to another source. They have an environment of their own."""
 
     def __init__(
         self,
+        inner: ExperienceSource,
         config: TutorConfig,
         environment: gymnasium.Env[Any, Any],
-        tasks: TaskSet,
-        converter: Converter,
+        problem: EnvironmentProblem,
+        curriculum: Curriculum,
+        clock: Clock,
         random: np.random.Generator,
     ) -> None:
-        self.environment = environment
+        self.inner = inner
+        self.round_steps = inner.round_steps
+        self._environment = environment
         self._config = config
-        self._converter = converter
+        self._converter = Converter(problem)
+        self._curriculum = curriculum
+        self._clock = clock
         self._random = random
         self._expert = find_expert(environment)
-        self._names = tasks.names
-        self._lessons = [tasks.index(name) for name in _lesson_names(config, self._expert, tasks)]
+        self._names = problem.interface.tasks.names
+        self._lessons = choose_lessons(config, self._expert, problem.interface.tasks)
         self._visits = 0
+
+    def collect(self) -> Iterator[Experience]:
+        yield from self.inner.collect()
+        steps = self._clock.own_steps + self.round_steps
+        for episode in self.visit(steps, self._curriculum.competence):
+            yield Experience(episode, demonstrated=True)
+
+    def state_dict(self) -> StateDict:
+        return {"inner": self.inner.state_dict(), "visits": self._visits}
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self.inner.load_state_dict(state["inner"])
+        self._visits = state["visits"]
+
+    def redistribute(self, states: list[StateDict], share: slice) -> list[Episode]:
+        self._visits = states[0]["visits"]
+        return self.inner.redistribute([state["inner"] for state in states], share)
+
+    def close(self) -> None:
+        self.inner.close()
+        self._environment.close()
 
     def visit(self, steps: int, competence: Array) -> list[Episode]:
         """The demonstrations that are due once this rank has taken `steps` steps."""
@@ -74,10 +104,12 @@ class Tutor(Stateful):
     def _demonstrate(self, task: int) -> Episode:
         options = {"task": self._names[task]} if self._expert.tasks else None
         seed = episode_seed(self._random, Stream.TRAINING_EPISODES)
-        return self._converter.convert(perform(self.environment, self._expert.act, seed, options))
+        return self._converter.convert(
+            demonstrate(self._environment, self._expert.act, seed, options)
+        )
 
 
-def _lesson_names(config: TutorConfig, expert: Expert, tasks: TaskSet) -> list[str]:
+def choose_lessons(config: TutorConfig, expert: Expert, tasks: TaskSet) -> list[int]:
     own_goal = [name for name in tasks.names if tasks.configs[tasks.index(name)].parts is None]
     known = [name for name in expert.tasks or own_goal if name in tasks.practiced_names]
     if not known:
@@ -87,4 +119,4 @@ def _lesson_names(config: TutorConfig, expert: Expert, tasks: TaskSet) -> list[s
             raise InputError(
                 f"tutor.tasks: the tutor cannot teach {name!r}. {suggest(name, known)}"
             )
-    return list(config.tasks or known)
+    return [tasks.index(name) for name in config.tasks or known]

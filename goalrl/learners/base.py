@@ -1,7 +1,7 @@
 """What all learners share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Generic, Protocol, Self, TypeVar
 
@@ -10,9 +10,9 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from goalrl.core.protocols import Communicator
-from goalrl.learners.imitation import Imitated
+from goalrl.learners.needs import Footprint, Inputs, Needs
 from goalrl.nn.actors import Actor
-from goalrl.nn.batch import Batch
+from goalrl.nn.batch import Batch, Imitated
 from goalrl.nn.kernels import Precision
 from goalrl.nn.optimizer import Optimizer, OptimizerConfig
 from goalrl.nn.targets import Target
@@ -39,6 +39,23 @@ class LearnerConfig(OptimizerConfig):
         if self.layer_norm and self.network:
             raise ValueError("layer_norm is for goalrl's own networks, so leave out network.")
         return self
+
+    def check_inputs(self, inputs: Inputs) -> None:
+        """Refuses options that make no sense with them."""
+
+    def estimate_footprint(self) -> Footprint:
+        return Footprint()
+
+    def architecture_keys(self, stored: Mapping[str, Any]) -> list[str]:
+        """What fine-tuning must leave as in the `stored` learner table.
+
+        Weights can have the same shapes and yet mean something else.
+        """
+        return ["hidden_sizes", "layer_norm", "network"]
+
+    def fixed_parameters(self) -> tuple[str, ...]:
+        """Those that these settings fix, so that fine-tuning does not take them over."""
+        return ()
 
 
 class Maker(Protocol):
@@ -67,10 +84,7 @@ class Learner(nn.Module, ABC, Generic[ConfigType]):
     discrete: ClassVar[bool] = False
     gives_errors: ClassVar[bool] = False
     """Whether `update` returns "errors", which prioritized replay needs."""
-    normalized: ClassVar[bool] = True
-    """Whether its features are."""
-    takes_feedback: ClassVar[bool] = False
-    """Whether a tutor's labels stand in for rewards."""
+    needs: ClassVar[Needs] = Needs()
     defaults: ClassVar[dict[str, Any]] = {}
     """Config values outside the `learner` table that suit this algorithm."""
 
@@ -86,7 +100,7 @@ class Learner(nn.Module, ABC, Generic[ConfigType]):
         self.generator = generator
         self._communicator = communicator
         self.actor = self.make_actor(config, networks)
-        if self.imitates():
+        if type(self).needs.takes_demonstrations:
             self._cloning_optimizer = self.make_optimizer(self.actor.parameters())
         self.build(networks)
 
@@ -95,10 +109,6 @@ class Learner(nn.Module, ABC, Generic[ConfigType]):
         """Not so where the actor's network is the critic too."""
         learned = {parameter for parameter in self.parameters() if parameter.requires_grad}
         return bool(learned - set(self.actor.parameters()))
-
-    @classmethod
-    def imitates(cls) -> bool:
-        return cls.imitation_loss is not Learner.imitation_loss
 
     @classmethod
     @abstractmethod
@@ -114,7 +124,7 @@ class Learner(nn.Module, ABC, Generic[ConfigType]):
         """One gradient step on each loss. Returns scalars to log, and perhaps "errors" by row."""
 
     def imitation_loss(self, imitated: Imitated) -> Tensor:
-        """One of the terms in `imitation.py`. A learner without it takes no demonstrations."""
+        """One of the terms in `imitation.py`, in a learner that takes demonstrations."""
         raise NotImplementedError
 
     def imitation_terms(self, batch: Batch) -> dict[str, Tensor]:

@@ -1,22 +1,12 @@
 """Imitation terms that learners add to their losses."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-
-class Imitated(NamedTuple):
-    """The rows of a batch whose actions are to be imitated."""
-
-    features: Tensor
-    actions: Tensor
-    filtered: Tensor | None = None
-    """The rows that count only where their action looks better than the policy's, if any."""
-    returns: Tensor | None = None
-    """Each filtered row's return-to-go under its own goal, for discrete actions."""
+from goalrl.nn.batch import Imitated
 
 
 def cloning_loss(

@@ -1,23 +1,25 @@
 """What a critic's outputs stand for, and how they are fitted to targets.
 
-A *belief* is a value, or a distribution of returns, along the last axis.
+A *prediction* is a value, or a distribution of returns, along the last axis.
 """
 
 import warnings
-from typing import Annotated, NamedTuple, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, NamedTuple, Self
 
 import torch
 from pydantic import Field, PositiveFloat, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from goalrl.core.settings import Settings
+from goalrl.learners.base import LearnerConfig
+from goalrl.learners.needs import Footprint
 from goalrl.nn.batch import Batch
 
 Return = Annotated[float, Field(ge=-1e30, le=1e30)]
 
 
-class ValuesConfig(Settings):
+class ValuesConfig(LearnerConfig):
     huber_delta: PositiveFloat | None = None
 
     def make_values(self) -> "Values":
@@ -41,14 +43,20 @@ class DistributionConfig(ValuesConfig):
     def make_values(self) -> "Values":
         return super().make_values() if self.atoms == 1 else Distribution(self.atoms, self.support)
 
+    def estimate_footprint(self) -> Footprint:
+        return super().estimate_footprint()._replace(outputs=self.atoms)
 
-class Fit(NamedTuple):
-    loss: Tensor
+    def architecture_keys(self, stored: Mapping[str, Any]) -> list[str]:
+        return super().architecture_keys(stored) + ["support"] * (stored.get("atoms", 1) > 1)
+
+
+class CriticLoss(NamedTuple):
+    mean: Tensor
     errors: Tensor
     """One for each row, after an axis for the critics if there is one."""
 
     def logged(self) -> dict[str, Tensor]:
-        return {"critic_loss": self.loss, "errors": self.errors}
+        return {"critic_loss": self.mean, "errors": self.errors}
 
 
 class Values(nn.Module):
@@ -61,34 +69,34 @@ class Values(nn.Module):
         self._huber_delta = huber_delta
 
     def forward(self, outputs: Tensor) -> Tensor:
-        return self.mean(self.belief(outputs))
+        return self.mean(self.prediction(outputs))
 
-    def cover(self, value_range: tuple[float, float]) -> None:
+    def set_range(self, value_range: tuple[float, float]) -> None:
         """Told of the range of returns before each use."""
 
-    def belief(self, outputs: Tensor) -> Tensor:
+    def prediction(self, outputs: Tensor) -> Tensor:
         return outputs
 
-    def mean(self, beliefs: Tensor) -> Tensor:
-        return beliefs.squeeze(-1)
+    def mean(self, predictions: Tensor) -> Tensor:
+        return predictions.squeeze(-1)
 
-    def lowest(self, beliefs: Tensor) -> Tensor:
+    def lowest(self, predictions: Tensor) -> Tensor:
         """For each row, that of the critic with the lowest value."""
-        return beliefs.amin(dim=0)
+        return predictions.amin(dim=0)
 
-    def targets(self, batch: Batch, next_beliefs: Tensor) -> Tensor:
-        return batch.targets(self.mean(next_beliefs))
+    def targets(self, batch: Batch, next_predictions: Tensor) -> Tensor:
+        return batch.targets(self.mean(next_predictions))
 
-    def fit(self, batch: Batch, outputs: Tensor, targets: Tensor) -> Fit:
+    def loss(self, batch: Batch, outputs: Tensor, targets: Tensor) -> CriticLoss:
         errors, delta = self(outputs) - targets, self._huber_delta
         if delta is None:
-            return Fit(batch.mean(errors.square()), errors)
+            return CriticLoss(batch.mean(errors.square()), errors)
         # Twice the usual form, so that small errors cost what they do without it.
         losses = 2 * functional.huber_loss(errors, torch.zeros_like(errors), "none", delta)
-        return Fit(batch.mean(losses), errors)
+        return CriticLoss(batch.mean(losses), errors)
 
 
-class Shortfalls(Values):
+class OffsetValues(Values):
     """One output, which is the value less the highest possible one."""
 
     ceiling: Tensor
@@ -97,10 +105,10 @@ class Shortfalls(Values):
         super().__init__(huber_delta)
         self.register_buffer("ceiling", torch.zeros(()))
 
-    def cover(self, value_range: tuple[float, float]) -> None:
+    def set_range(self, value_range: tuple[float, float]) -> None:
         self.ceiling.fill_(value_range[1])
 
-    def belief(self, outputs: Tensor) -> Tensor:
+    def prediction(self, outputs: Tensor) -> Tensor:
         return outputs + self.ceiling
 
 
@@ -116,7 +124,7 @@ class Distribution(Values):
         low, high = fixed or (-1, 0)
         self.register_buffer("support", torch.linspace(low, high, atoms))
 
-    def cover(self, value_range: tuple[float, float]) -> None:
+    def set_range(self, value_range: tuple[float, float]) -> None:
         low, high = value_range
         if self._fixed is None and low < high:
             torch.linspace(low, high, self.size, out=self.support)
@@ -127,26 +135,30 @@ class Distribution(Values):
                 stacklevel=1,
             )
 
-    def belief(self, outputs: Tensor) -> Tensor:
+    def prediction(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(dim=-1)
 
-    def mean(self, beliefs: Tensor) -> Tensor:
-        return beliefs @ self.support
+    def mean(self, predictions: Tensor) -> Tensor:
+        return predictions @ self.support
 
-    def lowest(self, beliefs: Tensor) -> Tensor:
-        return beliefs[self.mean(beliefs).argmin(dim=0), torch.arange(beliefs.shape[1])]
+    def lowest(self, predictions: Tensor) -> Tensor:
+        return predictions[self.mean(predictions).argmin(dim=0), torch.arange(predictions.shape[1])]
 
-    def targets(self, batch: Batch, next_beliefs: Tensor) -> Tensor:
+    def targets(self, batch: Batch, next_predictions: Tensor) -> Tensor:
         """Each atom's bootstrapped return, shared between the two atoms beside it."""
         low, high, last = self.support[0], self.support[-1], self.size - 1
         returns = torch.addcmul(batch.rewards[:, None], batch.discounts[:, None], self.support)
         places = ((returns - low) * (last / (high - low))).clamp_(0, last)
         below = places.floor().clamp_max_(last - 1)
-        upward, indices = next_beliefs * (places - below), below.long()
-        targets = torch.zeros_like(next_beliefs).scatter_add_(1, indices, next_beliefs - upward)
+        upward, indices = next_predictions * (places - below), below.long()
+        targets = torch.zeros_like(next_predictions).scatter_add_(
+            1, indices, next_predictions - upward
+        )
         return targets.scatter_add_(1, indices + 1, upward)
 
-    def fit(self, batch: Batch, outputs: Tensor, targets: Tensor) -> Fit:
+    def loss(self, batch: Batch, outputs: Tensor, targets: Tensor) -> CriticLoss:
         losses = -(targets * outputs.log_softmax(dim=-1)).sum(dim=-1)
         # Less the target's own entropy, an error is zero where there is nothing left to learn.
-        return Fit(batch.mean(losses), losses.detach() - torch.special.entr(targets).sum(dim=-1))
+        return CriticLoss(
+            batch.mean(losses), losses.detach() - torch.special.entr(targets).sum(dim=-1)
+        )

@@ -1,14 +1,28 @@
 """What a learner is given for one update."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from goalrl.learners.imitation import Imitated
+from goalrl.core.data import Array, Transitions
+
+
+class Imitated(NamedTuple):
+    """The rows of a batch whose actions are to be imitated."""
+
+    features: Tensor
+    actions: Tensor
+    filtered: Tensor | None = None
+    """The rows that count only where their action looks better than the policy's, if any."""
+    returns: Tensor | None = None
+    """Each filtered row's return-to-go under its own goal, for discrete actions."""
 
 
 class Batch(NamedTuple):
+    """`features` are normalized. The properties give the same rows in the environment's units."""
+
     features: Tensor
     actions: Tensor
     rewards: Tensor
@@ -18,6 +32,32 @@ class Batch(NamedTuple):
     imitated: Imitated | None = None
     weights: Tensor | None = None
     """Importance weights, under prioritized replay."""
+    origin: tuple[Transitions, slice] | None = None
+    """Where its rows are. Few learners read them, so they become tensors only when asked for."""
+
+    @property
+    def observations(self) -> Tensor:
+        return self._raw(lambda rows: rows.state.observation)
+
+    @property
+    def next_observations(self) -> Tensor:
+        return self._raw(lambda rows: rows.next_state.observation)
+
+    @property
+    def achieved_goals(self) -> Tensor:
+        return self._raw(lambda rows: rows.state.achieved)
+
+    @property
+    def next_achieved_goals(self) -> Tensor:
+        return self._raw(lambda rows: rows.next_state.achieved)
+
+    @property
+    def desired_goals(self) -> Tensor:
+        return self._raw(lambda rows: rows.state.desired)
+
+    @property
+    def tasks(self) -> Tensor:
+        return self._raw(lambda rows: rows.tasks)
 
     def targets(self, next_values: Tensor, headroom: Tensor | float = 0.0) -> Tensor:
         """Bootstrapped returns, clipped to what the rewards allow plus `headroom` on top."""
@@ -28,3 +68,8 @@ class Batch(NamedTuple):
     def mean(self, losses: Tensor) -> Tensor:
         """Of losses whose last axis is the rows, with their importance weights."""
         return (losses if self.weights is None else losses * self.weights).mean()
+
+    def _raw(self, column: Callable[[Transitions], Array]) -> Tensor:
+        assert self.origin is not None
+        transitions, rows = self.origin
+        return torch.tensor(column(transitions)[rows], device=self.features.device)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from goalrl.core.data import Array, Image, State
 from goalrl.core.protocols import Communicator
 from goalrl.nn.normalizer import Normalizer
+from goalrl.nn.rows import difference, joined
 
 
 class Encoder(nn.Module):
@@ -38,29 +39,22 @@ class Encoder(nn.Module):
         self.size = sum(image.size for image in self.images) + self._masks.shape[1] + len(masks)
 
     def forward(self, state: State, tasks: Array) -> Tensor:
-        rows = torch.from_numpy(tasks.astype(np.int64, copy=False))
-        pixels = torch.from_numpy(self._pixels(state)) if self.images else None
-        return self.features(torch.from_numpy(self._numbers(state)), pixels, rows)
-
-    def features(self, numbers: Tensor, pixels: Tensor | None, tasks: Tensor) -> Tensor:
-        """From float32 rows, which it may change."""
+        numbers, rows = self._numbers(state), torch.as_tensor(tasks)
         values = self.normalizer(numbers) if self._normalizing else numbers
-        values *= self._mask_table.index_select(0, tasks)
-        pictured = [] if pixels is None else [pixels.div_(255)]
-        return torch.cat([*pictured, values, self._task_codes.index_select(0, tasks)], dim=1)
+        values *= self._mask_table.index_select(0, rows)
+        pictured = [self._pixels(state).div_(255)] if self.images else []
+        return torch.cat([*pictured, values, self._task_codes.index_select(0, rows)], dim=1)
 
     def update(self, state: State, tasks: Array, communicator: Communicator) -> None:
-        self.normalizer.update(self._numbers(state), self._masks[tasks], communicator)
+        self.normalizer.update(self._numbers(state).numpy(), self._masks[tasks], communicator)
 
-    def _numbers(self, state: State) -> Array:
-        goals = [] if self._pictured_goal else _goals(state)
-        return np.concatenate([state.observation, *goals], axis=1, dtype=np.float32)
+    def _numbers(self, state: State) -> Tensor:
+        return joined([state.observation, *([] if self._pictured_goal else _goals(state))])
 
-    def _pixels(self, state: State) -> Array:
+    def _pixels(self, state: State) -> Tensor:
         seen = [] if state.images is None else [state.images]
-        goals = _goals(state) if self._pictured_goal else []
-        return np.concatenate([*seen, *goals], axis=1, dtype=np.float32)
+        return joined([*seen, *(_goals(state) if self._pictured_goal else [])])
 
 
 def _goals(state: State) -> list[Array]:
-    return [state.desired, np.subtract(state.desired, state.achieved, dtype=np.float32)]
+    return [state.desired, difference(state.desired, state.achieved)]

@@ -13,7 +13,7 @@ _INITIAL_DEVIATION = 0.5
 
 
 class NoisyMLP(MLP):
-    """Has a learned deviation for every parameter. Only within `shaken` does it add noise."""
+    """Has a learned deviation for every parameter. Only within `weight_noise` does it add noise."""
 
     def __init__(
         self, sizes: Sequence[int], kernels: Kernels | None = None, layer_norm: bool = False
@@ -42,7 +42,7 @@ class NoisyMLP(MLP):
 
 
 @contextmanager
-def shaken(network: nn.Module, generator: torch.Generator) -> Iterator[None]:
+def weight_noise(network: nn.Module, generator: torch.Generator) -> Iterator[None]:
     """Every noisy part of `network` has one fresh draw of noise."""
     parts = [part for part in network.modules() if isinstance(part, NoisyMLP)]
     for part in parts:

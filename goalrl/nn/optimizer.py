@@ -1,7 +1,7 @@
 """Adam over all ranks."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Literal
 
 import torch
@@ -21,6 +21,10 @@ class OptimizerConfig(Settings):
     schedule_end: Annotated[float, Field(ge=0, le=1)] = 0.1
     schedule_warmup: NonNegativeInt = 0
 
+    def find_unused_keys(self) -> Iterator[tuple[str, Sequence[str]]]:
+        if self.schedule == "constant":
+            yield "with a constant schedule", ("schedule_updates", "schedule_end")
+
     def rate_after(self, steps: int) -> float:
         """The learning rate of an optimizer that has made so many steps."""
         if steps < self.schedule_warmup:
@@ -33,7 +37,7 @@ class OptimizerConfig(Settings):
 
 
 class Optimizer(nn.Module):
-    """Every learned value goes through `descend`, which is what keeps the ranks identical.
+    """Every learned value goes through `apply_gradients`, which is what keeps the ranks identical.
 
     It is a module only so that its learner's `state_dict` has its moments.
     """
@@ -75,9 +79,9 @@ class Optimizer(nn.Module):
         return self._pieces(flat.to(gradients[0].device))
 
     def step(self, loss: Tensor) -> None:
-        self.descend(self.gradients(loss))
+        self.apply_gradients(self.gradients(loss))
 
-    def descend(self, own: Sequence[Tensor]) -> None:
+    def apply_gradients(self, own: Sequence[Tensor]) -> None:
         """One step, from this rank's gradient for each parameter."""
         config, gradients = self._config, self.averaged(own)
         if config.gradient_clip is not None:

@@ -38,7 +38,7 @@ class Target(nn.Module):
     def set_extra_state(self, state: Tensor) -> None:
         self._calls = int(state)
 
-    def catch_up(self) -> None:
+    def copy_source(self) -> None:
         for copy in self.copies:
             for parameter, source in zip(copy.parameters(), self._sources, strict=True):
                 parameter.copy_(source)

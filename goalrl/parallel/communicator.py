@@ -8,7 +8,7 @@ from functools import cache
 from goalrl.core.data import Array
 from goalrl.core.errors import InputError, Stopped
 from goalrl.core.protocols import Communicator, Item
-from goalrl.parallel.launcher import INSTALL_HINT, launched_as
+from goalrl.parallel.launcher import INSTALL_HINT, end_job, launched_as
 
 
 class SingleProcess:
@@ -62,7 +62,7 @@ def sharing_input_errors(communicator: Communicator) -> Iterator[None]:
 
 
 @contextmanager
-def ending_together(communicator: Communicator) -> Iterator[None]:
+def aborting_on_error(communicator: Communicator) -> Iterator[None]:
     """An exception on one rank ends the job, since the others would wait for that rank forever."""
     try:
         yield
@@ -70,7 +70,5 @@ def ending_together(communicator: Communicator) -> Iterator[None]:
         raise
     except BaseException as error:
         if communicator.size > 1:
-            from goalrl.parallel.mpi import abort
-
-            abort(error)
+            end_job(error)
         raise

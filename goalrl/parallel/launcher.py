@@ -40,21 +40,22 @@ def forget_launcher() -> None:
         os.environ.pop(size, None)
 
 
-def report_failure(error: BaseException) -> None:
+def end_job(error: BaseException) -> None:
+    """Report this rank's failure, and end the others, which would wait for it forever."""
     deliberate = isinstance(error, InputError | TrainingError)
     report = f"error: {error}" if deliberate else "".join(traceback.format_exception(error))
     print(f"rank {launched_as()[0]} failed:\n{report}", file=sys.stderr, flush=True)
     # Launchers drop output that they have not yet forwarded when a job is torn down.
     time.sleep(0.5)
-
-
-def fail_by_signal(_type: object, error: BaseException, _traceback: object) -> None:
-    """An exception hook for ranks that have not started MPI yet.
-
-    MPICH's launcher ignores their exit code and leaves the others waiting. It heeds a signal.
-    """
-    report_failure(error)
+    if (mpi := sys.modules.get("mpi4py.MPI")) and mpi.Is_initialized():
+        mpi.COMM_WORLD.Abort(1)
+    # MPICH's launcher ignores the exit code of a rank that has not started MPI. It heeds a signal.
     signal.raise_signal(signal.SIGKILL)
+
+
+def end_job_on_uncaught_errors() -> None:
+    if launched_as()[1] > 1:
+        sys.excepthook = lambda _type, error, _traceback: end_job(error)
 
 
 def find_launcher() -> str | None:

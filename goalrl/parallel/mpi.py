@@ -4,7 +4,6 @@ import math
 import os
 import pickle
 import socket
-import sys
 import time
 
 import numpy as np
@@ -13,7 +12,7 @@ from mpi4py import MPI
 from goalrl.core.data import Array
 from goalrl.core.errors import InputError, TrainingError
 from goalrl.core.protocols import Item
-from goalrl.parallel.launcher import report_failure
+from goalrl.parallel.launcher import end_job_on_uncaught_errors
 
 _SHORT_WAIT_SECONDS = 0.05
 _ROLL_CALL_SECONDS = 2
@@ -34,8 +33,8 @@ class MPIWorld:
         self.patience = math.inf
         self._roll = self._world.Dup()
         self._hosts = self.gather(socket.gethostname())
-        # Otherwise a script that fails on one rank waits in MPI's exit handler for the others.
-        sys.excepthook = lambda _type, error, _traceback: abort(error)
+        # Again, since a script may have put in a hook of its own after importing goalrl.
+        end_job_on_uncaught_errors()
 
     def average(self, values: Array) -> None:
         self._wait(self._world.Iallreduce(MPI.IN_PLACE, values, MPI.SUM))
@@ -90,9 +89,3 @@ def _mismatch() -> InputError:
         "own mpirun, or srun with a fitting --mpi option. To use a cluster's MPI, run: "
         "pip uninstall mpich"
     )
-
-
-def abort(error: BaseException) -> None:
-    """Print the traceback, then end every rank."""
-    report_failure(error)
-    MPI.COMM_WORLD.Abort(1)

@@ -1,14 +1,15 @@
 """Proportional prioritized replay (Schaul et al. 2016)."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any
+from collections.abc import Iterator, Sequence
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field, PositiveInt
 
 from goalrl.core.data import Array
 from goalrl.core.settings import Settings, Share
-from goalrl.core.state import StateDict, Stateful
+from goalrl.core.state import StateDict
+from goalrl.replay.chunking import ChangeChunks
 from goalrl.replay.store import EpisodeStore
 
 # Keeps a step that was once fitted exactly from never being drawn again.
@@ -20,6 +21,11 @@ class PrioritiesConfig(Settings):
     priority_exponent: Annotated[float, Field(ge=0, le=2)] = 0.6
     importance_exponent: Share = 0.4
     importance_updates: PositiveInt = 100_000
+
+    def find_unused_keys(self) -> Iterator[tuple[str, Sequence[str]]]:
+        if not self.prioritized:
+            keys = "priority_exponent", "importance_exponent", "importance_updates"
+            yield "without replay.prioritized", keys
 
 
 class SumTree:
@@ -57,40 +63,26 @@ class SumTree:
         return rows
 
 
-class Priorities(Stateful):
+class Priorities:
     """One priority for each task and step that is useful to it, whatever the goal."""
-
-    saved = ("_highest", "_updates")
 
     def __init__(self, config: PrioritiesConfig, store: EpisodeStore, task_count: int) -> None:
         self._config = config
         self._store = store
-        self._trees = [SumTree(store.capacity) for _ in range(task_count)]
+        self._task_count = task_count
         self._highest = 1.0
         self._updates = 0
+        self._clear()
 
-    def admit(self, useful: Array) -> None:
+    def add(self, useful: Array) -> None:
         """After the store took an episode: its steps start at the highest priority so far."""
         store = self._store
         if store.capacity != len(self._trees[0].leaves):
-            self.start_afresh()
+            self._reset()
             return
         rows = np.arange(store.end - useful.shape[1] - 1, store.end) % store.capacity
-        for tree, marks in zip(self._trees, useful, strict=True):
-            tree.set(rows, np.append(marks, False) * self._highest)
-
-    def start_afresh(self) -> None:
-        """All stored steps alike."""
-        store = self._store
-        self._trees = [SumTree(store.capacity) for _ in self._trees]
-        for task, tree in enumerate(self._trees):
-            if len(steps := store.useful_steps(task)):
-                tree.set(steps % store.capacity, self._highest)
-
-    def inherit(self, state: StateDict) -> None:
-        """The annealing goes on, but steps that came from several ranks start alike."""
-        super().load_state_dict(state)
-        self.start_afresh()
+        for task, marks in enumerate(useful):
+            self._set(task, rows, np.append(marks, False) * self._highest)
 
     def draw(self, task: int, shares: Array) -> Array:
         store, rows = self._store, self._trees[task].find(shares)
@@ -114,16 +106,37 @@ class Priorities(Stateful):
         self._updates += updates
         for task in np.unique(tasks):
             own = tasks == task
-            self._trees[task].set(steps[own] % self._store.capacity, values[own])
+            self._set(task, steps[own] % self._store.capacity, values[own])
 
     def state_dict(self) -> StateDict:
-        leaves = [tree.leaves[: self._store.end] for tree in self._trees]
-        return super().state_dict() | {"leaves": leaves}
+        leaves = self._changes.state_dict(self._store.end)
+        return {"highest": self._highest, "updates": self._updates, "leaves": leaves}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: StateDict) -> None:
         """After the store's."""
-        super().load_state_dict(state)
-        self._trees = [SumTree(self._store.capacity) for _ in self._trees]
-        for tree, leaves in zip(self._trees, state["leaves"], strict=True):
-            if len(leaves):
-                tree.set(np.arange(len(leaves)), leaves)
+        self._highest, self._updates = state["highest"], state["updates"]
+        self._clear()
+        self._changes.load_state_dict(state["leaves"])
+        if len(rows := np.arange(min(self._store.end, self._store.capacity))):
+            for tree in self._trees:
+                tree.set(rows, tree.leaves[rows])
+
+    def redistribute(self, state: StateDict) -> None:
+        """The annealing goes on, but steps that came from several ranks start alike."""
+        self._highest, self._updates = state["highest"], state["updates"]
+        self._reset()
+
+    def _set(self, task: int, rows: Array, values: Array | float) -> None:
+        self._trees[task].set(rows, values)
+        self._changes.changed[task, rows] = True
+
+    def _clear(self) -> None:
+        self._trees = [SumTree(self._store.capacity) for _ in range(self._task_count)]
+        self._changes = ChangeChunks([tree.leaves for tree in self._trees])
+
+    def _reset(self) -> None:
+        """All stored steps alike."""
+        self._clear()
+        for task in range(self._task_count):
+            if len(steps := self._store.useful_steps(task)):
+                self._set(task, steps % self._store.capacity, self._highest)

@@ -3,13 +3,11 @@
 import numpy as np
 
 from goalrl.core.data import Array, Episode
-from goalrl.core.state import Stateful
+from goalrl.core.state import StateDict
 
 
-class Region(Stateful):
+class GoalRegion:
     """The box around all starts and goals so far, with half its longest side as a margin."""
-
-    saved = ("_low", "_high")
 
     def __init__(self, size: int) -> None:
         self._low, self._high = np.full(size, np.inf), np.full(size, -np.inf)
@@ -25,3 +23,9 @@ class Region(Stateful):
         margin = (high - low).max(initial=0) / 2
         inside: Array = ((points >= low - margin) & (points <= high + margin)).all(axis=1)
         return inside
+
+    def state_dict(self) -> StateDict:
+        return {"low": self._low, "high": self._high}
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self._low, self._high = state["low"].copy(), state["high"].copy()

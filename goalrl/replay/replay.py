@@ -9,14 +9,14 @@ from pydantic import Field, PositiveFloat
 from goalrl.core.data import Array, Episode, Transitions
 from goalrl.core.protocols import GoalSpec
 from goalrl.core.settings import Share
-from goalrl.core.state import StateDict, Stateful
+from goalrl.core.state import StateDict
+from goalrl.replay.n_step import NStepReturns
 from goalrl.replay.priorities import Priorities, PrioritiesConfig
-from goalrl.replay.region import Region
+from goalrl.replay.region import GoalRegion
 from goalrl.replay.relabeling import RelabelConfig, Relabeler
 from goalrl.replay.returns import Returns
 from goalrl.replay.store import EpisodeStore
 from goalrl.replay.usefulness import useful_steps
-from goalrl.replay.windows import Windows
 
 # After this many rounds of redrawing, hardly anything but met goals is on offer.
 _MOST_ROUNDS = 8
@@ -33,8 +33,8 @@ class ReplayConfig(PrioritiesConfig):
     absorbing_endings: bool = True
 
 
-class Replay(Stateful):
-    saved = ("store", "_region", "_returns", "priorities")
+class Replay:
+    """`returns` may serve several replays, so its state is for their owner to save."""
 
     def __init__(
         self, config: ReplayConfig, spec: GoalSpec, returns: Returns, random: np.random.Generator
@@ -46,16 +46,16 @@ class Replay(Stateful):
         self._history = config.history
         self._keep_met = config.keep_met
         self._keep_stray = config.keep_stray
-        self._region = Region(spec.masks.shape[1])
+        self._region = GoalRegion(spec.masks.shape[1])
         self._n_step = config.n_step
         self._spec = spec
         self._random = random
         self._relabeler = Relabeler(config.relabel, self.store, spec, random, self.priorities)
         self._returns = returns
-        self.windows = Windows(self.store, spec, self._returns)
+        self.n_step_returns = NStepReturns(self.store, spec, self._returns)
 
     @property
-    def stocked(self) -> Array:
+    def has_samples(self) -> Array:
         """Which tasks have steps to draw."""
         tasks = range(len(self._spec.masks))
         return np.array([len(self.store.useful_steps(task)) > 0 for task in tasks])
@@ -68,26 +68,14 @@ class Replay(Stateful):
             useful = np.repeat(tasks[:, None], len(episode), axis=1)
         self.store.add(episode, useful)
         if self.priorities is not None:
-            self.priorities.admit(useful)
+            self.priorities.add(useful)
         self._returns.observe(episode.rewards)
         self._region.observe(episode)
-
-    def inherit(self, states: list[StateDict], share: slice, common: int = 0) -> None:
-        """Instead of a state, take a `share` of other ranks' episodes. All have `common` first."""
-        self._region.load_state_dict(states[0]["region"])
-        self._returns.load_state_dict(states[0]["returns"])
-        for index, state in enumerate(states):
-            source = EpisodeStore(1, len(self._spec.masks))
-            source.load_state_dict(state["store"])
-            spans = source.spans()
-            self.store.copy(source, spans[: 0 if index else common] + spans[common:][share])
-        if self.priorities is not None:
-            self.priorities.inherit(states[0]["priorities"])
 
     def sample(
         self, count: int, task_probabilities: Array, *, with_returns: bool = False
     ) -> Transitions:
-        """Rows in random order, so any slice is a minibatch. Ask only for stocked tasks."""
+        """Rows in random order, so any slice is a minibatch. Ask only for tasks with samples."""
         counts = self._random.multinomial(count, task_probabilities)
         drawn = [self._draw(task, int(rows)) for task, rows in enumerate(counts) if rows]
         order = self._random.permutation(count)
@@ -97,12 +85,14 @@ class Replay(Stateful):
         tasks = np.repeat(np.arange(len(counts)), counts)[order]
         transitions = self.transitions(steps, goals, tasks)
         if with_returns:
-            return replace(transitions, returns=self.windows.returns_to_go(steps, goals, tasks))
+            return replace(
+                transitions, returns=self.n_step_returns.returns_to_go(steps, goals, tasks)
+            )
         return transitions
 
     def transitions(self, steps: Array, goals: Array, tasks: Array) -> Transitions:
         """Stored steps as they would have been under the given goals and tasks."""
-        rewards, discounts, last = self.windows.unroll(steps, goals, tasks, self._n_step)
+        rewards, discounts, last = self.n_step_returns.unroll(steps, goals, tasks, self._n_step)
         state, next_state = (
             self.store.read_state(rows, goals, self._history) for rows in (steps, last + 1)
         )
@@ -110,6 +100,30 @@ class Replay(Stateful):
         return Transitions(
             state, next_state, tasks, actions, rewards, discounts, value_range, steps=steps
         )
+
+    def state_dict(self) -> StateDict:
+        return {
+            "store": self.store.state_dict(),
+            "region": self._region.state_dict(),
+            "priorities": self.priorities and self.priorities.state_dict(),
+        }
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self.store.load_state_dict(state["store"])
+        self._region.load_state_dict(state["region"])
+        if self.priorities is not None:
+            self.priorities.load_state_dict(state["priorities"])
+
+    def redistribute(self, states: list[StateDict], share: slice, common: int = 0) -> None:
+        """Instead of a state, take a `share` of other ranks' episodes. All have `common` first."""
+        self._region.load_state_dict(states[0]["region"])
+        for index, state in enumerate(states):
+            source = EpisodeStore(1, len(self._spec.masks))
+            source.load_state_dict(state["store"])
+            spans = source.spans()
+            self.store.copy(source, spans[: 0 if index else common] + spans[common:][share])
+        if self.priorities is not None:
+            self.priorities.redistribute(states[0]["priorities"])
 
     def _draw(self, task: int, count: int) -> tuple[Array, Array]:
         """Steps and goals, with most of those that teach little drawn again."""

@@ -3,13 +3,11 @@
 import numpy as np
 
 from goalrl.core.data import Array, Ending, Outcome
-from goalrl.core.state import Stateful
+from goalrl.core.state import StateDict
 
 
-class Returns(Stateful):
+class Returns:
     """Folds endings into rewards and discounts, and knows the range that values can take."""
-
-    saved = ("_worst", "_best", "_lingering_pays", "_success_counts")
 
     def __init__(self, discount: float, absorbing: bool, clip: float | None = None) -> None:
         self._clip = clip
@@ -41,7 +39,9 @@ class Returns(Stateful):
         self._best = float(rewards.max(initial=self._best))
         return rewards
 
-    def settle(self, outcome: Outcome, extra_rewards: Array, endings: Array) -> tuple[Array, Array]:
+    def apply_endings(
+        self, outcome: Outcome, extra_rewards: Array, endings: Array
+    ) -> tuple[Array, Array]:
         """Rewards and discounts under which neither crashing nor dawdling pays."""
         rewards = self.observe(outcome.reward + extra_rewards)
         self._lingering_pays |= bool(np.any(rewards > 0, where=~outcome.success))
@@ -55,3 +55,16 @@ class Returns(Stateful):
         ended = outcome.terminated | (endings != Ending.OPEN)
         discounts = np.where(ended, 0, self.discount)
         return rewards.astype(np.float32), discounts.astype(np.float32)
+
+    def state_dict(self) -> StateDict:
+        return {
+            "worst": self._worst,
+            "best": self._best,
+            "lingering_pays": self._lingering_pays,
+            "success_counts": self._success_counts,
+        }
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self._worst, self._best = state["worst"], state["best"]
+        self._lingering_pays = state["lingering_pays"]
+        self._success_counts = state["success_counts"]

@@ -1,19 +1,19 @@
 """From the stores to a learner's minibatches."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from goalrl.config.schema import Config
-from goalrl.core.data import Array, State, Transitions
+from goalrl.core.data import Array, Clock, State, Transitions
 from goalrl.core.protocols import Communicator
-from goalrl.learners.imitation import Imitated
-from goalrl.nn.batch import Batch
-from goalrl.replay.stores import Draw
-from goalrl.training.building import Components
+from goalrl.core.state import StateDict
+from goalrl.nn.batch import Batch, Imitated
+from goalrl.nn.encoder import Encoder
+from goalrl.replay.stores import ImitationRows, Stores
 
 _NORMALIZER_ROWS = 1024
 # Sampling pays its Python overhead once per call; beyond these sizes it only spills the cache.
@@ -21,28 +21,57 @@ _MOST_ROWS_AT_ONCE = 16_384
 _MOST_FEATURES_AT_ONCE = 2**22
 
 
-class BatchSource:
-    """Selects, relabels and normalizes many minibatches in one go. All ranks call it together."""
+@dataclass(frozen=True)
+class SamplerSetup:
+    """What any sampler is made from."""
 
-    def __init__(self, config: Config, components: Components, communicator: Communicator) -> None:
-        self._size = config.learner.batch_size
-        self._device = config.train.device
-        self._components = components
-        self._communicator = communicator
-        self._practiced = components.policy.interface.tasks.practiced
-        rows = min(_MOST_ROWS_AT_ONCE, _MOST_FEATURES_AT_ONCE // components.policy.encoder.size)
-        self.most_at_once = max(rows // self._size, 1)
+    stores: Stores
+    encoder: Encoder
+    clock: Clock
+    communicator: Communicator
+    task_shares: Callable[[Array], Array]
+    """The curriculum's probabilities among the tasks of a mask."""
+    with_guides: Callable[[Array, Array], Array]
+    """Passes some of those on to the guides that have samples."""
+    batch_size: int
+    device: str
+    discrete: bool
+    warmup_steps: int
+    updates_per_cycle: float
 
-    def mixed(self, count: int) -> list[Batch]:
+
+class TransitionSampler:
+    """Selects, relabels and normalizes many minibatches in one go."""
+
+    def __init__(self, setup: SamplerSetup) -> None:
+        self.setup = setup
+        self._stores = setup.stores
+        self._size = setup.batch_size
+        self._device = setup.device
+        rows = min(_MOST_ROWS_AT_ONCE, _MOST_FEATURES_AT_ONCE // setup.encoder.size)
+        self._most_at_once = max(rows // self._size, 1)
+        self._updates_owed = 0.0
+
+    @property
+    def has_samples(self) -> bool:
+        return bool((self._stores.replay.has_samples & self._stores.practiced).any())
+
+    def updates_due(self) -> int:
+        if self.setup.clock.env_steps < self.setup.warmup_steps:
+            return 0
+        self._updates_owed += self.setup.updates_per_cycle
+        count = int(self._updates_owed)
+        self._updates_owed -= count
+        return count
+
+    def batches(self, most: int) -> list[Batch]:
         """The agent's experience first in each, and then the rows to imitate."""
-        components = self._components
-        draws = components.imitation.draw(
-            count, self._size, components.curriculum, with_returns=components.learner.discrete
-        )
+        count, stores, setup = min(most, self._most_at_once), self._stores, self.setup
+        draws = stores.rows_to_imitate(count, self._size, setup.task_shares, setup.discrete)
         rows = count * self._size - sum(len(draw.transitions.tasks) for draw in draws)
-        self._own = own = components.replay.sample(rows, self._probabilities())
-        batches = self._batches(count, [own], draws)
-        if (priorities := components.replay.priorities) is None:
+        self._own = own = stores.replay.sample(rows, self._probabilities())
+        batches = self._encoded(count, [own], draws)
+        if (priorities := stores.replay.priorities) is None:
             return batches
         assert own.steps is not None
         weights = np.ones((count, self._size), np.float32)
@@ -50,33 +79,35 @@ class BatchSource:
         pairs = zip(batches, torch.from_numpy(weights).to(self._device), strict=True)
         return [batch._replace(weights=row) for batch, row in pairs]
 
-    def report(self, errors: list[Tensor]) -> None:
-        """The learner's errors on the last `mixed` batches become their steps' priorities."""
-        if (priorities := self._components.replay.priorities) is not None and errors:
+    def report_errors(self, errors: list[Tensor]) -> None:
+        """They become their steps' priorities."""
+        if (priorities := self._stores.replay.priorities) is not None and errors:
             own, count = self._own, len(errors)
             assert own.steps is not None
             sizes = torch.stack(errors).abs().view(count, -1, self._size).mean(dim=1)
             rows = sizes[:, : len(own.steps) // count].cpu().numpy().ravel()
             priorities.update(own.steps, own.tasks, rows, count)
 
-    def demonstrated(self, count: int) -> list[Batch]:
-        """Nothing but demonstrations, unfiltered."""
-        store = self._components.imitation.demonstrations
-        chosen = self._components.curriculum.probabilities(store.stocked)
-        return self._batches(count, [], [Draw(store.sample(count * self._size, chosen), False)])
+    def state_dict(self) -> StateDict:
+        return {"updates_owed": self._updates_owed}
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self._updates_owed = state["updates_owed"]
 
     def _probabilities(self) -> Array:
-        stocked = self._components.replay.stocked
-        chosen = self._components.curriculum.probabilities(stocked & self._practiced)
+        available = self._stores.replay.has_samples
+        chosen = self.setup.task_shares(available & self._stores.practiced)
         # Rounding must not leave a probability just below zero.
-        return np.maximum(self._components.relay.replay_probabilities(chosen, stocked), 0)
+        return np.maximum(self.setup.with_guides(chosen, available), 0)
 
-    def _batches(self, count: int, own: list[Transitions], draws: list[Draw]) -> list[Batch]:
+    def _encoded(
+        self, count: int, own: list[Transitions], draws: list[ImitationRows]
+    ) -> list[Batch]:
         sampled = _merge([*own, *(draw.transitions for draw in draws)], count)
-        encoder = self._components.policy.encoder
+        encoder, communicator = self.setup.encoder, self.setup.communicator
         # Fed from samples, the statistics cover relabelled goals too.
         first_rows = State.combine(lambda only: only[0][:_NORMALIZER_ROWS], [sampled.state])
-        encoder.update(first_rows, sampled.tasks[:_NORMALIZER_ROWS], self._communicator)
+        encoder.update(first_rows, sampled.tasks[:_NORMALIZER_ROWS], communicator)
         columns = (
             encoder(sampled.state, sampled.tasks),
             torch.from_numpy(sampled.actions),
@@ -86,11 +117,15 @@ class BatchSource:
         )
         pieces = (column.to(self._device).split(self._size) for column in columns)
         # A categorical critic's support follows the range, so the ranks must agree on it.
-        span = _widest(self._communicator.gather(sampled.value_range))
-        batches = [Batch._make((*batch, span, None, None)) for batch in zip(*pieces, strict=True)]
+        span = _widest(communicator.gather(sampled.value_range))
+        starts = range(0, count * self._size, self._size)
+        batches = [
+            Batch._make((*batch, span, None, None, (sampled, slice(start, start + self._size))))
+            for start, *batch in zip(starts, *pieces, strict=True)
+        ]
         return self._with_imitated(batches, draws) if draws else batches
 
-    def _with_imitated(self, batches: list[Batch], draws: list[Draw]) -> list[Batch]:
+    def _with_imitated(self, batches: list[Batch], draws: list[ImitationRows]) -> list[Batch]:
         count, parts = len(batches), [draw.transitions for draw in draws]
         sizes = [len(part.tasks) // count for part in parts]
         filtered = None
@@ -109,6 +144,15 @@ class BatchSource:
             )
             for batch, own in zip(batches, returns, strict=True)
         ]
+
+
+class DemonstrationSampler(TransitionSampler):
+    """Nothing but demonstrations, unfiltered, for cloning."""
+
+    def batches(self, most: int) -> list[Batch]:
+        count, store = min(most, self._most_at_once), self._stores.demonstrations
+        rows = store.sample(count * self._size, self.setup.task_shares(store.has_samples))
+        return self._encoded(count, [], [ImitationRows(rows, filtered=False)])
 
 
 def _merge(parts: list[Transitions], count: int) -> Transitions:

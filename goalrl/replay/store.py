@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from goalrl.core.data import Array, Episode, Info, State
+from goalrl.core.data import Array, Columns, Episode, Info, State
 from goalrl.core.state import StateDict
+from goalrl.replay.chunking import RowChunks
 from goalrl.replay.frames import pack, to_frames, to_pixels, unpack
 
 _FEWEST_PIXELS = 25
@@ -44,6 +45,7 @@ class EpisodeStore:
         self._columns: dict[str, Array] = {}
         self._info: Info = {}
         self._useful = [_StepList() for _ in range(task_count)]
+        self._chunks = RowChunks(self.rows)
         self.end = 0
 
     @property
@@ -67,6 +69,7 @@ class EpisodeStore:
             "extra_reward": episode.extra_rewards.astype(np.float32),
             "ending": np.where(is_last, episode.ending, 0).astype(np.int8),
         }
+        columns |= {f"extras/{name}": values for name, values in episode.extras.items()}
         if episode.images is not None:
             columns["images"] = episode.images
         self._append(columns, episode.info, useful)
@@ -84,9 +87,7 @@ class EpisodeStore:
     def copy(self, source: "EpisodeStore", spans: list[range]) -> None:
         """Add another store's episodes. The ring grows to fit them."""
         self.make_room(sum(len(span) + 1 for span in spans))
-        useful = np.zeros((len(self._useful), source.end - source.oldest), bool)
-        for marks, step_list in zip(useful, source._useful, strict=True):
-            marks[step_list.steps - source.oldest] = True
+        useful = source._useful_marks(source.oldest, source.end)
         for span in spans:
             rows = np.arange(span.start, span.stop + 1)
             # The last row holds only a state.
@@ -105,7 +106,7 @@ class EpisodeStore:
                     stored[name] = _padded(values, self.capacity)
 
     def read(self, column: str, steps: Array) -> Array:
-        """Copies of one column's rows."""
+        """Copies of one column's rows. A behavior's extra NAME is the column `extras/NAME`."""
         values = self._columns[column].take(steps % self.capacity, axis=0)
         return to_pixels(values) if values.dtype == object else values
 
@@ -129,28 +130,42 @@ class EpisodeStore:
     def read_info(self, steps: Array) -> Info:
         return {key: values[steps % self.capacity] for key, values in self._info.items()}
 
-    def state_dict(self) -> StateDict:
-        """Views of the rows in use, so that saving takes no memory, except for images."""
-        columns = {name: values[: self.end] for name, values in self._columns.items()}
+    def rows(self, first: int, end: int) -> StateDict:
+        """All that it still has of these step numbers."""
+        first = max(first, self.oldest)
+        places = np.arange(first, end) % self.capacity
+        columns = {name: values[places] for name, values in self._columns.items()}
         pictured = {name: values for name, values in columns.items() if values.dtype == object}
         return {
-            "capacity": self.capacity,
-            "end": self.end,
             "columns": {name: values for name, values in columns.items() if name not in pictured},
-            "info": {name: values[: self.end] for name, values in self._info.items()},
-            "useful": [step_list.steps for step_list in self._useful],
-        } | ({"frames": pack(pictured)} if pictured else {})
+            "frames": pack(pictured),
+            "info": self.read_info(places),
+            "useful": self._useful_marks(first, end),
+        }
+
+    def state_dict(self) -> StateDict:
+        chunks = self._chunks.covering(self.oldest, self.end, self.capacity)
+        return {"capacity": self.capacity, "end": self.end, "chunks": chunks}
 
     def load_state_dict(self, state: StateDict) -> None:
         self.capacity, self.end = state["capacity"], state["end"]
-        columns = state["columns"] | (unpack(state["frames"]) if "frames" in state else {})
-        self._columns, self._info = (
-            {name: _padded(values, self.capacity) for name, values in stored.items()}
-            for stored in (columns, state["info"])
-        )
+        self._columns, self._info = {}, {}
         self._useful = [_StepList() for _ in self._useful]
-        for step_list, steps in zip(self._useful, state["useful"], strict=True):
-            step_list.extend(steps, self.oldest)
+        # Oldest first, so that rows are overwritten as they were in the run.
+        for chunk in state["chunks"]:
+            rows = chunk["rows"].read()
+            steps = np.arange(chunk["end"] - rows["useful"].shape[1], chunk["end"])
+            self._write(steps, rows["columns"] | unpack(rows["frames"]), rows["info"])
+            for step_list, marks in zip(self._useful, rows["useful"], strict=True):
+                step_list.extend(steps[marks & (steps >= self.oldest)], self.oldest)
+        self._chunks.continue_from(state["chunks"])
+
+    def _useful_marks(self, first: int, end: int) -> Array:
+        marks = np.zeros((len(self._useful), end - first), bool)
+        for own, step_list in zip(marks, self._useful, strict=True):
+            within = slice(*np.searchsorted(step_list.steps, [first, end]))
+            own[step_list.steps[within] - first] = True
+        return marks
 
     def _images(self, steps: Array) -> Array | None:
         return self.read("images", steps) if "images" in self._columns else None
@@ -165,20 +180,21 @@ class EpisodeStore:
             if values.dtype == np.uint8 and values[0].size >= _FEWEST_PIXELS:
                 columns[name] = to_frames(values, known)
         steps = self.end + np.arange(length + 1)
+        self._write(steps, columns, info)
+        self.end += length + 1
+        for step_list, mask in zip(self._useful, useful, strict=True):
+            step_list.extend(steps[:-1][mask], self.oldest)
+
+    def _write(self, steps: Array, columns: Columns, info: Info) -> None:
         for stored, added in ((self._columns, columns), (self._info, info)):
             for name, values in added.items():
                 if name not in stored:
                     stored[name] = _padded(values[:0], self.capacity)
                 stored[name][steps[: len(values)] % self.capacity] = values
-        self.end += length + 1
-        for step_list, mask in zip(self._useful, useful, strict=True):
-            step_list.extend(steps[:-1][mask], self.oldest)
 
 
 def _padded(values: Array, rows: int) -> Array:
     """Untouched zeros take no memory."""
-    if len(values) == rows:
-        return values
     padded = np.zeros((rows, *values.shape[1:]), values.dtype)
     padded[: len(values)] = values
     return padded

@@ -1,21 +1,21 @@
-"""The episodes to imitate: demonstrations, and the agent's own successes."""
+"""All stored experience: the agent's own, demonstrations, and its successes to imitate."""
 
 import warnings
+from collections.abc import Callable
 from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from goalrl.core.data import Episode, Transitions
+from goalrl.core.data import Array, Episode, Experience, Transitions
+from goalrl.core.protocols import GoalSpec
+from goalrl.core.seeding import Stream, Streams
 from goalrl.core.settings import Settings, Share
-from goalrl.core.state import StateDict, Stateful
-from goalrl.curriculum.base import Curriculum
-from goalrl.datasets.conversion import achieved_tasks
-from goalrl.goals.spec import TaskSpec
-from goalrl.goals.tasks import TaskSet
+from goalrl.core.state import StateDict
 from goalrl.replay.relabeling import RelabelConfig
 from goalrl.replay.replay import Replay, ReplayConfig
 from goalrl.replay.returns import Returns
+from goalrl.replay.usefulness import achieved_tasks
 
 BatchShare = Annotated[float, Field(ge=0, lt=1)]
 
@@ -38,7 +38,7 @@ class SelfImitationConfig(Settings):
     capacity: PositiveInt = 50_000
 
 
-class Draw(NamedTuple):
+class ImitationRows(NamedTuple):
     """Rows to imitate, for many minibatches."""
 
     transitions: Transitions
@@ -49,48 +49,104 @@ def rows_for(share: float, batch_size: int) -> int:
     return int(np.ceil(share * batch_size))
 
 
-class ImitationStores(Stateful):
-    """An episode counts for each practiced task that it happens to achieve."""
-
-    saved = ("demonstrations", "successes", "imitated", "_from_dataset")
+class Stores:
+    """An episode to imitate counts for each practiced task that it happens to achieve."""
 
     def __init__(
         self,
-        demos: DemosConfig,
-        own: SelfImitationConfig,
         replay: ReplayConfig,
-        spec: TaskSpec,
-        tasks: TaskSet,
-        returns: Returns,
-        random: np.random.Generator,
+        demos: DemosConfig,
+        self_imitation: SelfImitationConfig,
+        discount: float,
+        spec: GoalSpec,
+        practiced: Array,
+        one_task: bool,
+        streams: Streams,
     ) -> None:
         self._demos = demos
-        self._own = own
+        self._self_imitation = self_imitation
         self._spec = spec
-        self._practiced = tasks.practiced
-        self._one_task = sum(task.toward is None for task in tasks.configs) <= 1
-        replay = replay.model_copy(update={"prioritized": False})
-        growing = replay.model_copy(update={"relabel": demos.relabel, "capacity": 1})
+        self.practiced = practiced
+        self._one_task = one_task
+        self._returns = returns = Returns(discount, replay.absorbing_endings, replay.reward_clip)
+        self.replay = Replay(replay, spec, returns, streams[Stream.REPLAY])
+        random = streams[Stream.DEMONSTRATIONS]
+        uniform = replay.model_copy(update={"prioritized": False})
+        growing = uniform.model_copy(update={"relabel": demos.relabel, "capacity": 1})
         self.demonstrations = Replay(growing, spec, returns, random)
-        ring = replay.model_copy(update={"capacity": own.capacity})
+        ring = uniform.model_copy(update={"capacity": self_imitation.capacity})
         self.successes = Replay(ring, spec, returns, random)
-        self.imitated = np.zeros(len(tasks), int)
-        """How many rows of demonstrations each task has had."""
+        self._imitated = np.zeros(len(practiced), int)
         self._from_dataset = 0
+
+    def add(self, experience: Experience) -> None:
+        if (steps := experience.steps) is None:
+            return
+        if experience.demonstrated:
+            self._add_demonstration(steps)
+            return
+        self.replay.add(steps, experience.tasks)
+        if self._self_imitation.share:
+            self._add_if_successful(steps)
 
     def add_dataset(self, episodes: list[Episode]) -> None:
         """Before any other demonstration, and the same on every rank."""
         for episode in episodes:
-            self.add_demonstration(episode)
+            self._add_demonstration(episode)
         self._from_dataset = len(self.demonstrations.store.spans())
 
-    def inherit(self, states: list[StateDict], share: slice) -> None:
-        self._from_dataset = common = states[0]["from_dataset"]
-        self.demonstrations.inherit([state["demonstrations"] for state in states], share, common)
-        self.successes.inherit([state["successes"] for state in states], share)
+    def rows_to_imitate(
+        self, count: int, size: int, task_shares: Callable[[Array], Array], with_returns: bool
+    ) -> list[ImitationRows]:
+        """Each store's share of `count` minibatches of `size` rows. An empty store gives none."""
+        drawn = []
+        for store, share, filtered in (
+            (self.demonstrations, self._demos.share, self._demos.filter),
+            (self.successes, self._self_imitation.share, True),
+        ):
+            if share and (available := store.has_samples).any():
+                rows, chosen = count * rows_for(share, size), task_shares(available)
+                transitions = store.sample(rows, chosen, with_returns=with_returns and filtered)
+                drawn.append(ImitationRows(transitions, filtered))
+                if store is self.demonstrations:
+                    self._imitated += np.bincount(transitions.tasks, minlength=len(available))
+        return drawn
 
-    def add_demonstration(self, episode: Episode) -> None:
-        tasks = self._practiced
+    def take_metrics(self) -> dict[str, Array]:
+        """Each task's share of the demonstration rows since the last call."""
+        counts, self._imitated = self._imitated, np.zeros_like(self._imitated)
+        return {"imitated": counts / counts.sum()} if counts.any() else {}
+
+    def state_dict(self) -> StateDict:
+        return {
+            "replay": self.replay.state_dict(),
+            "demonstrations": self.demonstrations.state_dict(),
+            "successes": self.successes.state_dict(),
+            "returns": self._returns.state_dict(),
+            "imitated": self._imitated,
+            "from_dataset": self._from_dataset,
+        }
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self.replay.load_state_dict(state["replay"])
+        self.demonstrations.load_state_dict(state["demonstrations"])
+        self.successes.load_state_dict(state["successes"])
+        self._returns.load_state_dict(state["returns"])
+        self._imitated, self._from_dataset = state["imitated"].copy(), state["from_dataset"]
+
+    def redistribute(self, states: list[StateDict], share: slice, begun: list[Episode]) -> None:
+        """Take a `share` of other ranks' episodes, and those that they had `begun`."""
+        self._returns.load_state_dict(states[0]["returns"])
+        self._from_dataset = common = states[0]["from_dataset"]
+        self.demonstrations.redistribute([one["demonstrations"] for one in states], share, common)
+        self.successes.redistribute([one["successes"] for one in states], share)
+        self.replay.redistribute([one["replay"] for one in states], share)
+        for episode in begun:
+            self.replay.store.make_room(len(episode) + 1)
+            self.replay.add(episode)
+
+    def _add_demonstration(self, episode: Episode) -> None:
+        tasks = self.practiced
         # With one task the intention is plain, and failures teach too. So do they without a goal.
         if not self._one_task:
             tasks = tasks & (achieved_tasks(episode, self._spec) | ~self._spec.masks.any(axis=1))
@@ -98,28 +154,12 @@ class ImitationStores(Stateful):
             self.demonstrations.store.make_room(len(episode) + 1, doubling=True)
             self.demonstrations.add(episode, tasks)
 
-    def add_own(self, episode: Episode) -> None:
-        if self._own.share:
-            if not self._spec.masks.any() and np.isnan(episode.successes).all():
-                warnings.warn(
-                    "self-imitation needs goals or a success key, and finds neither.", stacklevel=1
-                )
-            tasks = achieved_tasks(episode, self._spec)
-            tasks[episode.task] |= episode.successes[-1] > 0
-            if (tasks := tasks & self._practiced).any():
-                self.successes.add(episode, tasks)
-
-    def draw(self, count: int, size: int, curriculum: Curriculum, with_returns: bool) -> list[Draw]:
-        """Each store's share of `count` minibatches of `size` rows. An empty store gives none."""
-        draws = []
-        for store, share, filtered in (
-            (self.demonstrations, self._demos.share, self._demos.filter),
-            (self.successes, self._own.share, True),
-        ):
-            if share and (stocked := store.stocked).any():
-                rows, chosen = count * rows_for(share, size), curriculum.probabilities(stocked)
-                transitions = store.sample(rows, chosen, with_returns=with_returns and filtered)
-                draws.append(Draw(transitions, filtered))
-                if store is self.demonstrations:
-                    self.imitated += np.bincount(transitions.tasks, minlength=len(stocked))
-        return draws
+    def _add_if_successful(self, episode: Episode) -> None:
+        if not self._spec.masks.any() and np.isnan(episode.successes).all():
+            warnings.warn(
+                "self-imitation needs goals or a success key, and finds neither.", stacklevel=1
+            )
+        tasks = achieved_tasks(episode, self._spec)
+        tasks[episode.task] |= episode.successes[-1] > 0
+        if (tasks := tasks & self.practiced).any():
+            self.successes.add(episode, tasks)

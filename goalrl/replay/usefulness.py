@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from goalrl.core.data import Array, Episode
+from goalrl.core.data import Array, Episode, Info
 from goalrl.core.protocols import GoalSpec
 
 # Comparing every state with every later one is quadratic, so long episodes are thinned to this.
@@ -31,3 +31,22 @@ def useful_steps(episode: Episode, spec: GoalSpec) -> Array:
         ).success
         useful[task, steps[~stayed]] = True
     return useful
+
+
+def achieved_tasks(episode: Episode, spec: GoalSpec) -> Array:
+    """The tasks whose goal is unmet at the episode's start and met at its end."""
+    before = met_tasks(spec, episode.achieved[0], episode.desired[0], info_row(episode.info, 0))
+    after = met_tasks(spec, episode.achieved[-1], episode.desired[-1], info_row(episode.info, -1))
+    achieved: Array = after & ~before
+    return achieved
+
+
+def met_tasks(spec: GoalSpec, achieved: Array, desired: Array, info: Info) -> Array:
+    tasks = np.arange(len(spec.masks))
+    achieved, desired = (np.tile(goal, (len(tasks), 1)) for goal in (achieved, desired))
+    info = {key: np.stack([value] * len(tasks)) for key, value in info.items()}
+    return spec.evaluate(achieved, spec.task_goals(achieved, desired, tasks), tasks, info).success
+
+
+def info_row(info: Info, row: int) -> Info:
+    return {key: values[row] for key, values in info.items()}

@@ -1,78 +1,103 @@
 """One episode while it happens."""
 
 import zlib
+from collections.abc import Callable, Iterator
 from typing import Self
 
 import numpy as np
 
-from goalrl.core.data import Array, Ending, Episode, State
+from goalrl.core.data import Array, Columns, Episode, State, ending_of, stack_states
+from goalrl.core.protocols import Behavior
 from goalrl.core.state import StateDict
 from goalrl.environments.goal_environment import Step
 from goalrl.environments.pool import Member
 from goalrl.environments.stability import UnstableError
 from goalrl.goals.spec import TaskSpec
-from goalrl.rollout.policy import latest, stack_states
+from goalrl.rollout.acting import Context, stack_rows
 
 
-class Recording:
-    """Resets an environment and steps it. Nothing else does, so no step spans two episodes."""
+class OngoingEpisode:
+    """Resets an environment and steps it. Nothing else does, so no step spans two episodes.
 
-    def __init__(self, environment: Member, spec: TaskSpec, task: int, seed: int) -> None:
+    Its `context` is shown every state, as `sense` gives it.
+    """
+
+    def __init__(
+        self,
+        environment: Member,
+        spec: TaskSpec,
+        task: int,
+        seed: int,
+        context: Context,
+        sense: Callable[[State], State] = lambda state: state,
+    ) -> None:
         self.environment = environment
         self.task = task
-        self.state = environment.reset(seed, task)
         self.seed = seed
+        self.context = context
         self._spec = spec
-        self._states = [self.state]
+        self._sense = sense
+        state, info = environment.reset(seed, task)
+        context.observe(sense(state), task, info)
+        self._states = [state]
         self._actions: list[Array] = []
+        self._extras: list[Columns] = []
         self._steps: list[Step] = []
 
     def state_dict(self) -> StateDict:
         """A simulator's state cannot be stored, but how it came about can."""
-        actions = np.array(self._actions)
-        return {"task": self.task, "seed": self.seed, "actions": actions, "digest": self._digest()}
+        return {
+            "task": self.task,
+            "seed": self.seed,
+            "actions": np.array(self._actions),
+            "extras": stack_rows(self._extras or [{}]),
+            "memory": {name: np.asarray(row) for name, row in self.context.memory.items()},
+            "digest": self._digest(),
+        }
 
     @classmethod
-    def rebuilt(cls, environment: Member, spec: TaskSpec, state: StateDict) -> Self | None:
+    def rebuilt(
+        cls, environment: Member, spec: TaskSpec, behavior: Behavior, state: StateDict
+    ) -> Self | None:
         """None if the environment does not repeat itself."""
-        recording = cls(environment, spec, state["task"], state["seed"])
+        context = Context(behavior, dict(state["memory"]))
+        episode = cls(environment, spec, state["task"], state["seed"], context)
+        steps = with_extras(state["actions"], state["extras"])
         try:
-            ended = any(recording.step(action) is not None for action in state["actions"])
+            ended = any(episode.step(*step) is not None for step in steps)
         except UnstableError:
             return None
-        return None if ended or recording._digest() != state["digest"] else recording
+        return None if ended or episode._digest() != state["digest"] else episode
 
     @property
-    def starts_met(self) -> bool:
-        """False if the reward needs `info`, which only a step gives."""
-        if (
-            self._spec.info_keys
-            and self.environment.interface.tasks.configs[self.task].parts is None
-        ):
+    def goal_met(self) -> bool:
+        """By the goal spec. False at the start if the reward needs a step's `info`."""
+        own_goal = self.environment.interface.tasks.configs[self.task].parts is None
+        if own_goal and self._spec.info_keys and not self._steps:
             return False
-        _, achieved, desired, _ = stack_states(self._states[:1])
-        tasks = np.array([self.task])
+        _, achieved, desired, _ = stack_states(self._states[-1:])
+        tasks, info = np.array([self.task]), {}
+        if self._steps:
+            desired, info = self._steps[-1].goal[None], stack_rows([self._steps[-1].info])
         goals = self._spec.task_goals(achieved, desired, tasks)
-        return bool(self._spec.evaluate(achieved, goals, tasks, {}).success[0])
+        return bool(self._spec.evaluate(achieved, goals, tasks, info).success[0])
 
     @property
     def ended(self) -> bool:
         return self._steps[-1].terminated or self._steps[-1].truncated
 
-    def seen(self, history: int) -> State:
-        return latest(self._states, history)
-
-    def step(self, action: Array, limit: int | None = None) -> Episode | None:
+    def step(self, action: Array, extras: Columns, limit: int | None = None) -> Episode | None:
         """The episode, if this step finished it or reached the `limit`."""
         step = self.environment.step(action)
         if limit is not None and len(self._steps) + 1 >= limit:
             step = step._replace(truncated=True)
+        self.context.observe(self._sense(step.state), self.task, step.info)
         # Copies, because an environment may reuse its arrays.
         info = {key: np.array(step.info[key], np.float64) for key in self._spec.info_keys}
-        self.state = step.state
         self._states.append(step.state)
         self._actions.append(action)
-        self._steps.append(step._replace(info=info))
+        self._extras.append(extras)
+        self._steps.append(Step(*step[:-1], info))
         return self.finish() if self.ended else None
 
     def finish(self, most: int | None = None) -> Episode:
@@ -81,7 +106,7 @@ class Recording:
         steps, last = self._steps[first:], self._steps[-1]
         observations, achieved, _, images = stack_states(self._states[first:])
         desired = np.array([step.goal for step in steps])
-        info = {key: np.array([step.info[key] for step in steps]) for key in self._spec.info_keys}
+        info = stack_rows([step.info for step in steps])
         rewards, extra_rewards, successes = np.array(
             [(step.reward, step.extra_reward, step.success) for step in steps]
         ).T
@@ -89,7 +114,7 @@ class Recording:
         goals = self._spec.task_goals(achieved[:-1], desired, tasks)
         outcome = self._spec.evaluate(achieved[1:], goals, tasks, info)
         has_goals = self.environment.interface.goal_space is not None
-        if not self.environment.judged[self.task]:
+        if not self.environment.native[self.task]:
             # Without goals of its own, all of an environment's reward is for some other purpose.
             extra_rewards = extra_rewards * has_goals
             rewards, successes = outcome.reward + extra_rewards, outcome.success.astype(float)
@@ -106,6 +131,7 @@ class Recording:
             terminated=last.terminated,
             ending=ending_of(last.terminated, last.success, has_goals, outcome.success[-1]),
             images=images,
+            extras=stack_rows(self._extras[first:]),
         )
 
     def _digest(self) -> int:
@@ -114,13 +140,7 @@ class Recording:
         return zlib.crc32(b"".join(part.tobytes() for part in parts if part is not None))
 
 
-def ending_of(
-    terminated: bool, success: float, has_goals: bool, goal_met: bool | np.bool
-) -> Ending:
-    """`success` is the environment's word on the last step, or NaN."""
-    if not terminated:
-        return Ending.OPEN
-    if not has_goals:
-        return Ending.FAILURE if success == 0 else Ending.NEUTRAL
-    succeeded = goal_met if np.isnan(success) else success
-    return Ending.OPEN if succeeded else Ending.FAILURE
+def with_extras(actions: Array, extras: Columns) -> Iterator[tuple[Array, Columns]]:
+    """Each row's action, and what the behavior noted beside it."""
+    for row, action in enumerate(actions):
+        yield action, extras and {name: values[row] for name, values in extras.items()}

@@ -5,9 +5,10 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from goalrl.core.data import Array
+from goalrl.core.data import Clock, Columns, Decision, Situation
+from goalrl.core.protocols import Behavior
 from goalrl.core.settings import Settings, Share
-from goalrl.core.state import Stateful
+from goalrl.rollout.acting import BehaviorWrapper
 from goalrl.spaces.actions import ActionScale
 
 
@@ -21,42 +22,45 @@ class ExplorationConfig(Settings):
     noop_action: NonNegativeInt = 0
 
 
-class Exploration(Stateful):
-    """Keeps one noise process per environment. Both kinds have the deviation `noise`."""
-
-    saved = ("_noise", "_noops_left")
+class NoisyBehavior(BehaviorWrapper):
+    """Both kinds of noise have the deviation `noise`. Before `uniform_until`, all is uniform."""
 
     def __init__(
         self,
+        inner: Behavior,
         config: ExplorationConfig,
         actions: ActionScale,
-        environment_count: int,
         random: np.random.Generator,
+        clock: Clock,
+        uniform_until: int,
     ) -> None:
-        self.max_episode_steps = config.max_episode_steps
+        super().__init__(inner)
         self._config = config
         self._actions = actions
         self._random = random
+        self._clock = clock
+        self._uniform_until = uniform_until
         # Gaussian noise is the process that forgets everything at each step.
-        self._memory = 0.0 if config.noise_kind == "gaussian" else 1 - config.noise_reversion
-        self._noise = np.zeros((environment_count, actions.size))
-        self._noops_left = np.zeros(environment_count, int) if config.noop_starts else None
+        self._kept = 0.0 if config.noise_kind == "gaussian" else 1 - config.noise_reversion
 
-    def restart(self, environment: int) -> None:
-        self._noise[environment] = self._random.standard_normal(self._actions.size)
-        if self._noops_left is not None:
-            self._noops_left[environment] = self._random.integers(self._config.noop_starts + 1)
+    def initial_memory(self) -> Columns:
+        own = {"noise": self._random.standard_normal(self._actions.size)}
+        if most := self._config.noop_starts:
+            own["noops_left"] = np.array(self._random.integers(most + 1))
+        return self.inner.initial_memory() | own
 
-    def perturb(self, actions: Array, warming_up: bool) -> Array:
-        if self._config.noise and not self._actions.discrete:
-            fresh = self._random.standard_normal(self._noise.shape)
-            self._noise = self._memory * self._noise + (1 - self._memory**2) ** 0.5 * fresh
-            actions = (actions + self._config.noise * self._noise).clip(-1, 1).astype(np.float32)
-        share = 1.0 if warming_up else self._config.random_actions
+    def act(self, situation: Situation, memory: Columns) -> Decision:
+        actions, carried, extras = self.inner.act(situation, memory)
+        config, carried = self._config, dict(carried)
+        if config.noise and not self._actions.discrete:
+            fresh = self._random.standard_normal(actions.shape)
+            carried["noise"] = self._kept * memory["noise"] + (1 - self._kept**2) ** 0.5 * fresh
+            actions = (actions + config.noise * carried["noise"]).clip(-1, 1).astype(np.float32)
+        share = 1.0 if self._clock.env_steps < self._uniform_until else config.random_actions
         replaced = self._random.random(len(actions)) < share
         actions = actions.copy()
         actions[replaced] = self._actions.uniform(self._random, int(replaced.sum()))
-        if self._noops_left is not None:
-            actions[self._noops_left > 0] = self._config.noop_action
-            self._noops_left -= 1
-        return actions
+        if config.noop_starts:
+            actions[memory["noops_left"] > 0] = config.noop_action
+            carried["noops_left"] = memory["noops_left"] - 1
+        return Decision(actions, carried, extras)

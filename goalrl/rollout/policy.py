@@ -1,7 +1,6 @@
 """A trained actor with all it needs to drive the environment."""
 
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,12 +8,13 @@ import torch
 from numpy.typing import ArrayLike
 from torch import nn
 
-from goalrl.core.data import Array, State
+from goalrl.core.data import State
 from goalrl.core.errors import InputError
 from goalrl.environments.config import EnvConfig
 from goalrl.goals.interface import Interface
 from goalrl.nn.actors import Actor
-from goalrl.nn.encoder import Encoder
+from goalrl.nn.behavior import ActorBehavior
+from goalrl.rollout.acting import Context, decide
 
 
 class Policy:
@@ -24,24 +24,22 @@ class Policy:
         self,
         env_config: EnvConfig,
         interface: Interface,
-        encoder: Encoder,
-        actor: Actor,
-        history: int = 1,
+        behavior: ActorBehavior,
         noop_action: int = 0,
+        export_obstacle: str | None = None,
     ) -> None:
         self.env_config = env_config
         self.interface = interface
-        self.encoder = encoder
-        self.actor = actor
-        self.history = history
-        """How many of an episode's last observations it acts on."""
+        self.behavior = behavior
+        self.encoder, self.actor = behavior.encoder, behavior.actor
+        self.weights = nn.ModuleDict({"encoder": self.encoder, "actor": self.actor})
         self.idle_action = interface.actions.idle(noop_action)
-        self._seen: deque[State] = deque(maxlen=history)
+        self.export_obstacle = export_obstacle
         self.untrusted: set[str] = set()
         """Modules that only a stored run vouches for."""
         self.versions: dict[str, str] = {}
         """Those that a stored policy learned with."""
-        self.weights = nn.ModuleDict({"encoder": encoder, "actor": actor})
+        self.reset()
 
     @property
     def tasks(self) -> list[str]:
@@ -50,12 +48,20 @@ class Policy:
 
     def reset(self) -> None:
         """Call it as an episode starts, so that a policy with a history forgets the last one."""
-        self._seen.clear()
+        self._context = Context(self.behavior, self.behavior.initial_memory())
 
     def __call__(
-        self, observation: Any, task: str | None = None, goal: ArrayLike | None = None
+        self,
+        observation: Any,
+        task: str | None = None,
+        goal: ArrayLike | None = None,
+        *,
+        info: Mapping[str, Any] | None = None,
     ) -> Any:
-        """`goal` replaces the environment's goal for the task's parts, in their declared order."""
+        """`goal` replaces the environment's goal for the task's parts, in their declared order.
+
+        `info` is that of the last reset or step, for a policy that acts on some of it.
+        """
         if task is None and len(self.tasks) > 1:
             raise InputError(
                 f"this policy has several tasks. Name one of: {', '.join(self.tasks)}."
@@ -71,20 +77,11 @@ class Policy:
             state.desired[entries] = np.ravel(goal)
         elif self.interface.tasks.configs[index].low is not None:
             raise InputError("the environment sets no goal for this task. Pass goal=[...].")
-        self._seen.append(state)
-        action = self.act(stack_states([latest(self._seen, self.history)]), np.array([index]))[0]
+        self._context.observe(state, index, info or {})
+        (action,) = decide(self.behavior.act, [self._context]).actions
         return self.interface.actions.to_environment(action)
 
-    def act(self, states: State, tasks: Array, generator: torch.Generator | None = None) -> Array:
-        """Actions in the learner's units for a batch, sampled if a generator is given."""
-        goals = self.interface.tasks.task_goals(states.achieved, states.desired, tasks)
-        with torch.inference_mode():
-            features = self.encoder(states._replace(desired=goals), tasks)
-            if generator is None:
-                return np.asarray(self.actor(features))
-            return np.asarray(self.actor.sample(features, generator))
-
-    def follow(self, actor: Actor, rate: float) -> None:
+    def move_toward(self, actor: Actor, rate: float) -> None:
         """Move the weights `rate` of the way to those of a learner's actor."""
         with torch.no_grad():
             for own, source in zip(self.actor.parameters(), actor.parameters(), strict=True):
@@ -105,14 +102,3 @@ class Policy:
                 f"the policy takes one observation from {interface.observation_space}."
             )
         return state
-
-
-def stack_states(states: list[State]) -> State:
-    return State.combine(np.array, states)
-
-
-def latest(states: Sequence[State], history: int) -> State:
-    """An episode's last state with those before it. The first stands in for missing ones."""
-    return states[-1].with_past(
-        [states[max(len(states) - 1 - age, 0)] for age in range(1, history)]
-    )

@@ -3,9 +3,11 @@
 import numpy as np
 from pydantic import PositiveInt
 
-from goalrl.core.data import Array, State
+from goalrl.core.data import Array, Clock, Columns, Decision, Situation, State
+from goalrl.core.protocols import Behavior
 from goalrl.core.settings import Settings, Share
 from goalrl.goals.tasks import TaskSet, rows_by_task
+from goalrl.rollout.acting import BehaviorWrapper
 
 
 class RelayConfig(Settings):
@@ -48,13 +50,13 @@ class Relay:
                 acting[rows] = np.where(needy, guide, acting[rows])
         return acting
 
-    def replay_probabilities(self, probabilities: Array, stocked: Array) -> Array:
+    def replay_probabilities(self, probabilities: Array, has_samples: Array) -> Array:
         """Pass a share of each task's replay on to its guide."""
         shared = probabilities.copy()
         for task in self._guides:
             giver, amount = task, probabilities[task]
             for guide in self._chain(task):
-                amount *= self._config.replay_share * self._strength * stocked[guide]
+                amount *= self._config.replay_share * self._strength * has_samples[guide]
                 shared[giver] -= amount
                 shared[guide] += amount
                 giver = guide
@@ -64,3 +66,18 @@ class Relay:
         return (
             [self._guides[task], *self._chain(self._guides[task])] if task in self._guides else []
         )
+
+
+class GuidedBehavior(BehaviorWrapper):
+    """Pursues a guide's task wherever the relay says so."""
+
+    def __init__(self, inner: Behavior, relay: Relay, clock: Clock) -> None:
+        super().__init__(inner)
+        self._relay = relay
+        self._clock = clock
+
+    def act(self, situation: Situation, memory: Columns) -> Decision:
+        # Counted over all ranks, the guide would be gone before many ranks had learned much.
+        self._relay.fade(self._clock.own_steps)
+        tasks = self._relay.acting_tasks(situation.state, situation.tasks)
+        return self.inner.act(Situation(situation.state, tasks, situation.info), memory)

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from goalrl.config.schema import Config
+from goalrl.config.validation import Table
 from goalrl.core.errors import InputError
 from goalrl.core.state import StateDict
 from goalrl.goals.interface import Interface
@@ -14,33 +16,21 @@ from goalrl.nn.optimizer import Optimizer
 from goalrl.nn.targets import Target
 from goalrl.rollout.policy import Policy
 from goalrl.runs.formats.checkpoint import POINTER, Checkpoint, reading
-from goalrl.storage.tables import dotted
-from goalrl.config.schema import Config
 from goalrl.runs.formats.policy_file import locate_policy, reading_policy
-
-# Weights can have the same shapes and yet mean something else.
-_ARCHITECTURE = (
-    "learner.hidden_sizes",
-    "learner.layer_norm",
-    "learner.network",
-    "learner.dueling",
-    "replay.history",
-)
 
 
 def start_from_policy(config: Config, policy: Policy) -> None:
     path = locate_policy(str(config.init.run), best=False)
     with reading_policy(path) as (description, weights):
         _check_interface(path, Interface.from_description(description["interface"]), policy)
-        stored = dict(dotted(description["config"]))
-    own = dict(dotted(config.to_table()))
-    for key in _ARCHITECTURE + ("learner.support",) * (stored.get("learner.atoms", 1) > 1):
-        if (stored.get(key) or None) != (own.get(key) or None):
-            was, now = (str(table.get(key, "none")) for table in (stored, own))
-            raise InputError(f"--init: {path} has {key} = {was}, not {now}. Set that as it was.")
+        stored = description["config"]
+        learner_name = stored["learner"]["name"]
+        keys = config.learner.architecture_keys(stored["learner"])
+        _check_same(path, "learner", config, stored, keys)
+        _check_same(path, "replay", config, stored, ["history"])
     if _shapes(weights) != _shapes(policy.weights.state_dict()):
         raise InputError(
-            f"--init: the actor of {path}, from {stored['learner.name']}, does not fit this "
+            f"--init: the actor of {path}, from {learner_name}, does not fit this "
             f"{config.learner.name}. Set the learner and its options as they were."
         )
     policy.weights.load_state_dict(weights)
@@ -51,7 +41,7 @@ def start_learner(config: Config, policy: Policy, learner: Learner[Any]) -> None
     folder = Path(str(config.init.run))
     if (folder / POINTER).exists():
         checkpoint = Checkpoint(folder)
-        shared = checkpoint.read("shared")
+        shared = checkpoint.read()
         with reading(checkpoint.folder):
             stored, name = shared["trainer"]["learner"], shared["config"]["learner"]["name"]
         if name == config.learner.name and _shapes(stored) == _shapes(learner.state_dict()):
@@ -60,8 +50,7 @@ def start_learner(config: Config, policy: Policy, learner: Learner[Any]) -> None
                 for part_name, part in learner.named_modules()
                 if isinstance(part, Optimizer)
             )
-            if not getattr(config.learner, "learn_temperature", True):
-                anew += ("log_temperature",)
+            anew += config.learner.fixed_parameters()
             kept = {key: value for key, value in stored.items() if not key.startswith(anew)}
             learner.load_state_dict(kept, strict=False)
         else:
@@ -69,7 +58,19 @@ def start_learner(config: Config, policy: Policy, learner: Learner[Any]) -> None
     learner.actor.load_state_dict(policy.actor.state_dict())
     for part in learner.modules():
         if isinstance(part, Target):
-            part.catch_up()
+            part.copy_source()
+
+
+def _check_same(path: Path, name: str, config: Config, stored: Table, keys: list[str]) -> None:
+    own, fields = config.to_table()[name], type(getattr(config, name)).model_fields
+    for key in keys:
+        # A run from before a key existed had its default.
+        was, now = stored[name].get(key, fields[key].default), own.get(key)
+        if was != now:
+            was, now = ("none" if value is None else value for value in (was, now))
+            raise InputError(
+                f"--init: {path} has {name}.{key} = {was}, not {now}. Set that as it was."
+            )
 
 
 def _shapes(tensors: StateDict) -> dict[str, Any]:

@@ -1,6 +1,5 @@
-"""A run's folder: claiming it, and all that it holds beside the checkpoint."""
+"""A run's folder: claiming it, and the config and jobs that it records."""
 
-import json
 import re
 import secrets
 import time
@@ -9,25 +8,25 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from goalrl.config.schema import Config
+from goalrl.config.validation import learner_modules, merge, validate
 from goalrl.core.errors import InputError
 from goalrl.core.importing import module_of, refuse_untrusted
-from goalrl.core.state import StateDict
 from goalrl.environments.config import Factory
-from goalrl.goals.interface import Interface
-from goalrl.runs.formats.checkpoint import POINTER
-from goalrl.storage.files import replace_file, writing_into
-from goalrl.storage.lock import locked
-from goalrl.runs.stored import FORMAT_VERSION, holds_run, read_description
-from goalrl.storage.tables import read_toml
-from goalrl.config.schema import Config
-from goalrl.runs.formats.tensorboard import MetricsWriter, evaluation_metrics
-from goalrl.training.networks import learner_kernels
-from goalrl.runs.formats.policy_file import policy_path, save_policy
-from goalrl.runs.history import Standing
-from goalrl.config.validation import learner_modules, merge, validate
 from goalrl.environments.versions import package_versions, warn_of_other_versions
+from goalrl.runs.formats.checkpoint import POINTER
+from goalrl.runs.formats.description import (
+    holds_run,
+    read_config_table,
+    read_description,
+    write_description,
+)
+from goalrl.runs.formats.metrics import METRICS
+from goalrl.storage.files import writing_into
+from goalrl.storage.lock import locked
+from goalrl.training.networks import learner_kernels
 
-_RESULTS = ("metrics.jsonl", "policy-*.safetensors")
+_RESULTS = (METRICS, "policy-*.safetensors")
 
 
 def default_folder(config: Config) -> Path:
@@ -78,9 +77,8 @@ def stored_config(
     """A run's own config, with `changes` to its train table where they are not None."""
     if not holds_run(path):
         raise InputError(f"{path} holds no run to resume. Name the folder that train wrote.")
-    read_description(path)
     given = {key: value for key, value in changes.items() if value is not None}
-    table = merge(read_toml(path / "config.toml"), {"train": given})
+    table = merge(read_config_table(path), {"train": given})
     if not trust_code:
         refuse_untrusted(learner_modules(table), env)
     config = validate(table).with_source(env)
@@ -89,45 +87,15 @@ def stored_config(
     return config
 
 
-class RunFolder:
-    def __init__(self, path: Path, config: Config, interface: Interface) -> None:
-        self._path = path
-        self._config = config
-        self._interface = interface
-        self._versions = package_versions(config.env)
-        self._metrics = MetricsWriter(path)
-
-    def begin(self, ranks: int, since: int | None, standing: Standing) -> None:
-        """Describe this job, and take back what the last one wrote after its checkpoint."""
-        kernels = learner_kernels(self._config)
-        products = kernels.name if kernels else "plain autograd"
-        job = {"ranks": ranks, "products": products, "versions": self._versions}
-        description: dict[str, Any] = {"format_version": FORMAT_VERSION, **job, "resumed": []}
-        if since is not None:
-            description = read_description(self._path)
-            warn_of_other_versions(description["versions"])
-            description["resumed"].append({"env_steps": since, **job})
-        with writing_into(self._path):
-            replace_file(self._path / "run.json", json.dumps(description, indent=2).encode())
-            replace_file(self._path / "config.toml", self._config.to_toml().encode())
-            self._metrics.begin(standing.evaluated_at)
-            if standing.best is None:
-                for best in (False, True):
-                    policy_path(self._path, best=best).unlink(missing_ok=True)
-            else:
-                self.save_policy(standing.best.env_steps, standing.best.weights, best=True)
-
-    def record(self, standing: Standing, metrics: dict[str, float]) -> None:
-        """Save the policy, then its row, so that every row has had its policy on disk."""
-        last = standing.last
-        assert last is not None
-        for best in {False, standing.best is last}:
-            self.save_policy(last.env_steps, last.weights, best=best)
-        row = {"train_seconds": standing.train_seconds, **evaluation_metrics(last.report)}
-        with writing_into(self._path):
-            self._metrics.write(last.env_steps, row | metrics)
-
-    def save_policy(self, env_steps: int, weights: StateDict, *, best: bool) -> None:
-        path = policy_path(self._path, best=best)
-        with writing_into(self._path):
-            save_policy(path, weights, self._interface, self._config, env_steps, self._versions)
+def describe_job(path: Path, config: Config, ranks: int, since: int | None) -> None:
+    """`since` is the step at which it resumes, if it does."""
+    kernels = learner_kernels(config)
+    products = kernels.name if kernels else "plain autograd"
+    job = {"ranks": ranks, "products": products, "versions": package_versions(config.env)}
+    description: dict[str, Any] = {**job, "resumed": []}
+    if since is not None:
+        description = read_description(path)
+        warn_of_other_versions(description["versions"])
+        description["resumed"].append({"env_steps": since, **job})
+    with writing_into(path):
+        write_description(path, description, config.to_toml())

@@ -1,15 +1,22 @@
-"""How far a run has come: its clock, and its last and best evaluations."""
+"""A run's evaluations. Nothing else writes their rows, their events or their policies."""
 
-from collections.abc import Mapping
+import time
+import warnings
 from copy import deepcopy
 from dataclasses import asdict, dataclass
-from typing import Any
+from pathlib import Path
+from typing import Self
 
+from goalrl.config.schema import Config
 from goalrl.core.state import StateDict
-from goalrl.rollout.policy import Policy
-from goalrl.config.schema import TrainConfig
+from goalrl.environments.versions import package_versions
 from goalrl.evaluation.report import Report
-from goalrl.evaluation.thresholds import merit
+from goalrl.evaluation.thresholds import SUCCESS, StoppingRule
+from goalrl.rollout.policy import Policy
+from goalrl.runs.formats.metrics import append_metrics, rewind_metrics
+from goalrl.runs.formats.policy_file import policy_path, save_policy
+from goalrl.runs.formats.tensorboard import TensorBoardMirror
+from goalrl.storage.files import writing_into
 
 
 @dataclass(frozen=True)
@@ -18,29 +25,82 @@ class Evaluation:
     report: Report
     weights: StateDict
 
+    def state_dict(self) -> StateDict:
+        return {"env_steps": self.env_steps, "report": asdict(self.report), "weights": self.weights}
 
-class Standing:
-    def __init__(self) -> None:
-        self.train_seconds = 0.0
+    @classmethod
+    def from_state(cls, state: StateDict) -> Self:
+        return cls(state["env_steps"], Report.from_dict(state["report"]), state["weights"])
+
+
+class EvaluationHistory:
+    """Every rank knows the last and the best. The one that calls `open` also writes the files."""
+
+    def __init__(self, folder: Path, config: Config, policy: Policy) -> None:
+        self.rule = StoppingRule.of(config.to_table())
         self.last: Evaluation | None = None
         self.best: Evaluation | None = None
+        self._folder = folder
+        self._config = config
+        self._policy = policy
+        self._mirror: TensorBoardMirror | None = None
 
     @property
     def evaluated_at(self) -> int:
         return -1 if self.last is None else self.last.env_steps
 
-    def record(self, env_steps: int, report: Report, policy: Policy, train: TrainConfig) -> None:
-        self.last = Evaluation(env_steps, report, deepcopy(policy.weights.state_dict()))
-        if self.best is None or merit(report, train) >= merit(self.best.report, train):
+    def open(self) -> None:
+        """Take back what the last job wrote after its checkpoint."""
+        self._versions = package_versions(self._config.env)
+        with writing_into(self._folder):
+            rows = rewind_metrics(self._folder, self.evaluated_at)
+            self._mirror = TensorBoardMirror(self._folder, rows)
+            if self.best is None:
+                for best in (False, True):
+                    policy_path(self._folder, best=best).unlink(missing_ok=True)
+            else:
+                self._save_policy(self.best.env_steps, self.best.weights, best=True)
+
+    def record(
+        self, env_steps: int, train_seconds: float, report: Report, training: dict[str, float]
+    ) -> None:
+        """`training` has the trainer's metrics since the last evaluation."""
+        self.last = Evaluation(env_steps, report, deepcopy(self._policy.weights.state_dict()))
+        metrics, key = report.to_metrics(), self.rule.sort_key
+        if self.best is None or key(metrics) >= key(self.best.report.to_metrics()):
             self.best = self.last
+        if SUCCESS in self.rule.thresholds and report.success_rate is None:
+            warnings.warn(
+                "without a success rate, until_success cannot stop the run.", stacklevel=1
+            )
+        if self._mirror is None:
+            return
+        # The policy before its row, so that every row has had its policy on disk.
+        for best in {False, self.best is self.last}:
+            self._save_policy(env_steps, self.last.weights, best=best)
+        times = {"wall_time": round(time.time(), 3), "train_seconds": train_seconds}
+        row = {"env_steps": env_steps, **times, **metrics, **training}
+        with writing_into(self._folder):
+            append_metrics(self._folder, row)
+            self._mirror.write(row)
+
+    def save_latest_policy(self, env_steps: int) -> None:
+        if self._mirror is not None:
+            self._save_policy(env_steps, self._policy.weights.state_dict(), best=False)
 
     def state_dict(self) -> StateDict:
-        last, best = (one and asdict(one) for one in (self.last, self.best))
-        return {"train_seconds": self.train_seconds, "last": last, "best": best}
+        last, best = (one and one.state_dict() for one in (self.last, self.best))
+        return {"last": last, "best": best}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.train_seconds = state["train_seconds"]
-        self.last, self.best = (
-            one and Evaluation(one["env_steps"], Report.from_dict(one["report"]), one["weights"])
-            for one in (state["last"], state["best"])
-        )
+    def load_state_dict(self, state: StateDict) -> None:
+        stored = state["last"], state["best"]
+        self.last, self.best = (one and Evaluation.from_state(one) for one in stored)
+
+    def close(self) -> None:
+        if self._mirror is not None:
+            self._mirror.close()
+
+    def _save_policy(self, env_steps: int, weights: StateDict, *, best: bool) -> None:
+        path, interface = policy_path(self._folder, best=best), self._policy.interface
+        with writing_into(self._folder):
+            save_policy(path, weights, interface, self._config, env_steps, self._versions)

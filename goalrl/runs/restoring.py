@@ -1,18 +1,18 @@
-"""From a checkpoint back to a trainer, if the two are the same run."""
+"""Whether a checkpoint belongs to this run, and which rank takes which part of it."""
 
 import json
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from goalrl.config.schema import Config
+from goalrl.config.validation import Table, validate
 from goalrl.core.errors import InputError
 from goalrl.core.protocols import Communicator
 from goalrl.core.state import StateDict
-from goalrl.runs.formats.checkpoint import Checkpoint, reading
+from goalrl.goals.interface import Interface
+from goalrl.runs.formats.checkpoint import Checkpoint
 from goalrl.storage.tables import dotted
-from goalrl.config.schema import Config
-from goalrl.training.trainer import Trainer
-from goalrl.config.validation import validate
 
 # What says how long a run goes on, or where and how it is watched, but not what it learns.
 FREE_KEYS = frozenset(
@@ -33,9 +33,9 @@ FREE_KEYS = frozenset(
 )
 
 
-def continuing(config: Config, checkpoint: Checkpoint, shared: StateDict) -> Config:
+def resumed_config(config: Config, checkpoint: Checkpoint, table: Table) -> Config:
     """`config`, with the stored budget if it has none. Refuses one that is another run's."""
-    table, run = shared["config"], checkpoint.folder.parent
+    run = checkpoint.run
     # Validating imports the learner, so only one that the user's config names too.
     if table["learner"]["name"] == config.learner.name:
         table = validate(table).to_table()
@@ -61,30 +61,24 @@ def continuing(config: Config, checkpoint: Checkpoint, shared: StateDict) -> Con
     return config.with_train(steps=steps)
 
 
-def restore(
-    trainer: Trainer, checkpoint: Checkpoint, shared: StateDict, communicator: Communicator
-) -> None:
-    found = json.loads(json.dumps(trainer.components.policy.interface.describe()))
-    for key, stored in shared["interface"].items():
-        if found[key] != stored:
+def check_same_interface(description: StateDict, interface: Interface) -> None:
+    # Read as today's declarations first, so that a key added since then has its default.
+    stored, found = Interface.from_description(description).describe(), interface.describe()
+    for key in stored:
+        if found[key] != stored[key]:
             raise InputError(
                 f"the environment has changed: the run has other {key.replace('_', ' ')} "
                 "settings. Restore the environment, or train in a new folder."
             )
-    try:
-        with reading(checkpoint.folder):
-            trainer.load_shared_state(shared["trainer"])
-    except RuntimeError as error:
-        raise InputError(f"the learner has changed since the run was saved: {error}") from error
+
+
+def share_of_ranks(old_ranks: int, communicator: Communicator) -> tuple[range, slice | None]:
+    """The old ranks that this one reads and, if their number differs, its share of the episodes."""
     rank, size = communicator.rank, communicator.size
-    if checkpoint.ranks == size:
-        trainer.load_state_dict(checkpoint.read(f"rank-{rank}"))
-        return
     # Fewer ranks each take several old ones' experience. More ranks share one's among them.
-    groups = min(checkpoint.ranks, size)
-    sources = range(rank % groups, checkpoint.ranks, groups)
+    groups = min(old_ranks, size)
     share = slice(rank // groups, None, len(range(rank % groups, size, groups)))
-    trainer.inherit([checkpoint.read(f"rank-{source}") for source in sources], share)
+    return range(rank % groups, old_ranks, groups), None if old_ranks == size else share
 
 
 def _identity(table: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,19 +5,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from goalrl.core.errors import Stopped
-from goalrl.core.protocols import Communicator
+from goalrl.config.schema import Config
+from goalrl.core.errors import InputError, Stopped
+from goalrl.core.protocols import Communicator, Trainer
 from goalrl.core.seeding import Stream
 from goalrl.core.signals import StopRequest
-from goalrl.rollout.policy import Policy
-from goalrl.runs.formats.checkpoint import save_checkpoint
-from goalrl.config.schema import Config
+from goalrl.core.state import StateDict
 from goalrl.evaluation.evaluator import Evaluator, evaluation_seeds
 from goalrl.evaluation.report import Report
-from goalrl.runs.folder import RunFolder
-from goalrl.runs.history import Standing
-from goalrl.evaluation.thresholds import good_enough
-from goalrl.training.trainer import Trainer
+from goalrl.rollout.policy import Policy
+from goalrl.runs.formats.checkpoint import Checkpoint, reading, save_checkpoint
+from goalrl.runs.history import EvaluationHistory
+from goalrl.runs.restoring import check_same_interface
 
 
 @dataclass(frozen=True)
@@ -37,80 +36,86 @@ class Run:
 
     config: Config
     path: Path
-    trainer: Trainer
-    standing: Standing
+    trainer: Trainer[Policy]
+    history: EvaluationHistory
     evaluator: Evaluator
     communicator: Communicator
-    folder: RunFolder | None
-    """Rank 0's."""
+    train_seconds: float = 0.0
 
     def finish(self, stop: StopRequest, on_progress: Callable[[Progress], None] | None) -> None:
         trainer, interval = self.trainer, self.config.train.checkpoint_interval
         while not self._finished:
-            steps_before, was_cloning, report = trainer.env_steps, trainer.cloning, None
+            time_before, was_pretraining, report = trainer.time, trainer.pretraining, None
             if not self._evaluation_due:
                 start = time.perf_counter()
                 trainer.step()
-                self.standing.train_seconds += time.perf_counter() - start
+                self.train_seconds += time.perf_counter() - start
             if self._evaluation_due:
                 report = self._evaluate(stop)
             if on_progress is not None and self.communicator.rank == 0:
-                seconds, policy = self.standing.train_seconds, trainer.components.policy
-                on_progress(Progress(trainer.env_steps, self._budget, seconds, policy, report))
+                budget, seconds = self.history.rule.budget, self.train_seconds
+                on_progress(Progress(trainer.time, budget, seconds, trainer.policy, report))
             # Ranks ask each other only where they wait anyway: after updates or an evaluation.
             together = trainer.between_cycles or report is not None or self._evaluation_due
             stopping = together and any(self.communicator.gather(stop.is_set()))
-            crossed = trainer.env_steps // interval > steps_before // interval
-            if stopping or crossed or was_cloning != trainer.cloning or self._finished:
+            crossed = trainer.time // interval > time_before // interval
+            if stopping or crossed or was_pretraining != trainer.pretraining or self._finished:
                 self.save()
             if stopping and not self._finished:
-                raise Stopped(self.path, trainer.env_steps)
+                raise Stopped(self.path, trainer.time)
 
     def save(self) -> None:
-        trainer, policy = self.trainer, self.trainer.components.policy
+        trainer = self.trainer
         shared = {
             "config": self.config.to_table(),
-            "interface": policy.interface.describe(),
+            "interface": trainer.policy.interface.describe(),
+            "train_seconds": self.train_seconds,
+            "evaluations": self.history.state_dict(),
             "trainer": trainer.shared_state(),
-            "standing": self.standing.state_dict(),
         }
-        save_checkpoint(
-            self.path, trainer.env_steps, shared, trainer.state_dict(), self.communicator
-        )
-        if self.folder is not None and trainer.updates:
-            self.folder.save_policy(trainer.env_steps, policy.weights.state_dict(), best=False)
+        save_checkpoint(self.path, trainer.time, shared, trainer.state_dict(), self.communicator)
+        if trainer.updates:
+            self.history.save_latest_policy(trainer.time)
 
-    @property
-    def _budget(self) -> int:
-        demos, train = self.config.demos, self.config.train
-        return 0 if demos.cloning_only else train.budget(self.communicator.size)
+    def restore(self, checkpoint: Checkpoint, state: StateDict, share: slice | None) -> None:
+        """`share` is this rank's, of the experience of another number of ranks."""
+        with reading(checkpoint.folder):
+            check_same_interface(state["interface"], self.trainer.policy.interface)
+            self.train_seconds = state["train_seconds"]
+            self.history.load_state_dict(state["evaluations"])
+            try:
+                self.trainer.load_shared_state(state["trainer"])
+            except RuntimeError as error:
+                message = f"the learner has changed since the run was saved: {error}"
+                raise InputError(message) from error
+            if share is None:
+                self.trainer.load_state_dict(*state["ranks"])
+            else:
+                self.trainer.redistribute(state["ranks"], share)
 
     @property
     def _finished(self) -> bool:
-        last, steps = self.standing.last, self.trainer.env_steps
-        if last is None or last.env_steps < steps:
+        last = self.history.last
+        if last is None or last.env_steps < self.trainer.time:
             return False
-        return steps >= self._budget or good_enough(last.report, self.config.train)
+        return self.history.rule.finished(last.env_steps, last.report.to_metrics())
 
     @property
     def _evaluation_due(self) -> bool:
-        steps, evaluated_at = self.trainer.env_steps, self.standing.evaluated_at
-        if self.trainer.cloning or steps == evaluated_at:
+        now, evaluated_at = self.trainer.time, self.history.evaluated_at
+        if self.trainer.pretraining or now == evaluated_at:
             return False
         interval = self.config.eval.interval
-        head_start = steps == 0 and (self.trainer.updates > 0 or self.config.init.run is not None)
-        crossed = steps // interval > max(evaluated_at, 0) // interval
-        return crossed or head_start or steps >= self._budget
+        head_start = now == 0 and (self.trainer.updates > 0 or self.config.init.run is not None)
+        crossed = now // interval > max(evaluated_at, 0) // interval
+        return crossed or head_start or now >= self.history.rule.budget
 
     def _evaluate(self, stop: StopRequest) -> Report | None:
         """None if a signal cut it short, and then it is still due on resuming."""
-        config, policy = self.config, self.trainer.components.policy
+        config, trainer = self.config, self.trainer
         seeds = evaluation_seeds(config.train.seed, Stream.SELECTION_EPISODES, config.eval.episodes)
-        tasks = config.eval.tasks or policy.tasks
+        tasks = config.eval.tasks or trainer.policy.tasks
         report = self.evaluator.run_unless(stop.is_set, tasks, seeds, self.communicator)
         if report is not None:
-            self.standing.record(self.trainer.env_steps, report, policy, config.train)
-            metrics = self.trainer.take_metrics()
-            if self.folder is not None:
-                self.folder.record(self.standing, metrics)
+            self.history.record(trainer.time, self.train_seconds, report, trainer.take_metrics())
         return report

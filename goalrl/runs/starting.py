@@ -9,26 +9,26 @@ from pathlib import Path
 
 import torch
 
+from goalrl.config.limits import check_memory
+from goalrl.config.schema import Config
 from goalrl.core.errors import InputError
 from goalrl.core.protocols import Communicator
 from goalrl.core.signals import stop_requests
 from goalrl.environments.config import Factory
-from goalrl.parallel.communicator import connect, ending_together, sharing_input_errors
+from goalrl.evaluation.evaluator import Evaluator
+from goalrl.evaluation.report import Report
+from goalrl.parallel.communicator import aborting_on_error, connect, sharing_input_errors
 from goalrl.parallel.cores import share_machine
 from goalrl.rollout.policy import Policy
-from goalrl.runs.formats.checkpoint import POINTER, Checkpoint, remove_other_checkpoints
-from goalrl.training.building import build
-from goalrl.config.schema import Config
-from goalrl.evaluation.evaluator import Evaluator
 from goalrl.runs.fine_tuning import start_from_policy, start_learner
-from goalrl.evaluation.report import Report
-from goalrl.runs.restoring import continuing, restore
+from goalrl.runs.folder import claim, default_folder, describe_job, stored_config
+from goalrl.runs.formats.checkpoint import POINTER, Checkpoint
+from goalrl.runs.formats.description import read_description
+from goalrl.runs.formats.migrations import FORMAT_VERSION
+from goalrl.runs.history import EvaluationHistory
+from goalrl.runs.restoring import resumed_config, share_of_ranks
 from goalrl.runs.run import Progress, Run
-from goalrl.runs.folder import RunFolder, claim, default_folder, stored_config
-from goalrl.config.limits import check_memory
-from goalrl.runs.history import Standing
-from goalrl.evaluation.thresholds import good_enough
-from goalrl.training.trainer import Trainer
+from goalrl.training.building import build_trainer
 
 
 @dataclass(frozen=True)
@@ -62,22 +62,22 @@ def train(
         raise InputError("--resume needs --out, so that the next job finds the same folder.")
     communicator = connect()
     communicator.patience = config.train.stall_seconds
-    with ending_together(communicator), ExitStack() as stack:
+    with aborting_on_error(communicator), ExitStack() as stack:
         stop = stack.enter_context(stop_requests())
         path = communicator.gather(default_folder(config) if out is None else Path(out))[0]
         run = _prepare(config, path, resume, communicator, stack)
         run.finish(stop, on_progress)
-    trainer, standing = run.trainer, run.standing
-    if trainer.updates == trainer.cloning_updates and trainer.env_steps and communicator.rank == 0:
+    trainer, last, best = run.trainer, run.history.last, run.history.best
+    cloning_updates = config.demos.cloning_updates * (config.demos.dataset is not None)
+    if trainer.updates == cloning_updates and trainer.time and communicator.rank == 0:
         warnings.warn(
             "the run made no update: it ended within train.warmup_steps or its first episodes.",
             stacklevel=2,
         )
-    assert standing.last is not None
-    assert standing.best is not None
-    last, best, policy = standing.last.report, standing.best.report, trainer.components.policy
-    reached = good_enough(last, config.train)
-    return Result(path, trainer.env_steps, standing.train_seconds, policy, last, best, reached)
+    assert last is not None
+    assert best is not None
+    reached, seconds = run.history.rule.reached(last.report.to_metrics()), run.train_seconds
+    return Result(path, trainer.time, seconds, trainer.policy, last.report, best.report, reached)
 
 
 def resume(
@@ -103,43 +103,47 @@ def _prepare(
     config: Config, path: Path, resume: bool, communicator: Communicator, stack: ExitStack
 ) -> Run:
     """Changes nothing in the folder until every rank has accepted all of its input."""
-    leading, standing = communicator.rank == 0, Standing()
+    leading = communicator.rank == 0
     with sharing_input_errors(communicator):
         if leading:
             stack.enter_context(claim(path, resume))
-    checkpoint, shared = None, {}
+    checkpoint, state, share = None, {}, None
     # Rank 0's view, in case another machine's is stale.
     if communicator.gather((path / POINTER).exists())[0]:
         with sharing_input_errors(communicator):
+            read_description(path)
             checkpoint = Checkpoint(path)
-            config = continuing(config, checkpoint, shared := checkpoint.read("shared"))
+            old_ranks, share = share_of_ranks(checkpoint.ranks, communicator)
+            state = checkpoint.read(old_ranks)
+            config = resumed_config(config, checkpoint, state["config"])
     config = config.with_train(steps=config.train.budget(communicator.size))
     cores, local_ranks = share_machine(communicator)
     stack.enter_context(_torch_threads(min(config.train.threads, cores)))
     with sharing_input_errors(communicator):
         since = None if checkpoint is None else checkpoint.env_steps
-        components = stack.enter_context(closing(build(config, communicator, since)))
-        check_memory(config, components.policy.interface, local_ranks)
-        evaluator = stack.enter_context(closing(Evaluator(components.policy, config.env)))
-        trainer = Trainer(config, components, communicator)
+        trainer = stack.enter_context(closing(build_trainer(config, communicator, since)))
+        check_memory(config, trainer.policy.interface, local_ranks)
+        evaluator = stack.enter_context(closing(Evaluator(trainer.policy, config.env)))
+        history = stack.enter_context(closing(EvaluationHistory(path, config, trainer.policy)))
+        run = Run(config, path, trainer, history, evaluator, communicator)
         if checkpoint is not None:
-            restore(trainer, checkpoint, shared, communicator)
-            standing.load_state_dict(shared["standing"])
+            run.restore(checkpoint, state, share)
         elif config.init.run is not None:
-            start_from_policy(config, components.policy)
-            start_learner(config, components.policy, components.learner)
-    folder = None
+            start_from_policy(config, trainer.policy)
+            start_learner(config, trainer.policy, trainer.components.learner)
+    if checkpoint is not None and checkpoint.version < FORMAT_VERSION:
+        # Until the migrated state is safely stored, the older goalrl can still open the folder.
+        run.save()
     with sharing_input_errors(communicator):
         if leading:
-            folder = RunFolder(path, config, components.policy.interface)
             if checkpoint is not None:
-                remove_other_checkpoints(checkpoint.folder)
-            folder.begin(communicator.size, since, standing)
-    run = Run(config, path, trainer, standing, evaluator, communicator, folder)
+                Checkpoint(path).remove_others()
+            describe_job(path, config, communicator.size, since)
+            history.open()
     if checkpoint is None:
         run.save()
-    elif folder is not None and (trainer.updates or standing.last):
-        folder.save_policy(trainer.env_steps, components.policy.weights.state_dict(), best=False)
+    elif trainer.updates or history.last:
+        history.save_latest_policy(trainer.time)
     return run
 
 

@@ -1,6 +1,5 @@
 """Which parts of an observation are images."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -37,40 +36,3 @@ def as_image(value: Any, space: spaces.Space[Any]) -> Array:
             f"{image.dtype} in {image.shape}."
         )
     return image.astype(np.uint8, copy=False)
-
-
-class Splitter:
-    """Reads a nested observation as one vector of numbers and one of pixels."""
-
-    def __init__(self, space: spaces.Space[Any]) -> None:
-        self.leaves = leaves = [(path, leaf, image_of(leaf)) for path, leaf in _leaves(space, ())]
-        self._numbers = [(path, leaf) for path, leaf, image in leaves if image is None]
-        self._pictured = [(path, leaf) for path, leaf, image in leaves if image is not None]
-        self.images = [image for *_, image in leaves if image is not None]
-        self.size = sum(spaces.flatdim(leaf) for _, leaf in self._numbers)
-
-    def numbers(self, observation: Any) -> Array:
-        pieces: list[Any] = [
-            spaces.flatten(leaf, _at(observation, path)) for path, leaf in self._numbers
-        ]
-        return np.concatenate(pieces or [[]], dtype=np.float32)
-
-    def pixels(self, observation: Any) -> Array | None:
-        pieces = [as_image(_at(observation, path), leaf).ravel() for path, leaf in self._pictured]
-        return np.concatenate(pieces) if pieces else None
-
-
-def _leaves(
-    space: spaces.Space[Any], path: tuple[Any, ...]
-) -> Iterator[tuple[tuple[Any, ...], spaces.Space[Any]]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, item in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _leaves(item, (*path, key))
-    else:
-        yield path, space
-
-
-def _at(observation: Any, path: tuple[Any, ...]) -> Any:
-    for key in path:
-        observation = observation[key]
-    return observation

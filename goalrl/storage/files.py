@@ -7,7 +7,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError
 
-from goalrl.core.errors import InputError, TrainingError
+from goalrl.core.errors import TrainingError
 
 
 def replace_file(path: Path, content: bytes) -> None:
@@ -41,12 +41,3 @@ def writing_into(folder: Path) -> Iterator[None]:
             f"cannot write in {folder}: {getattr(error, 'strerror', None) or error}. Any earlier "
             "checkpoint is intact, so mend this and resume."
         ) from error
-
-
-def check_version(path: Path, version: object, newest: int) -> None:
-    if not isinstance(version, int):
-        raise InputError(f"{path} is damaged: its format_version is {version!r}.")
-    if version > newest:
-        raise InputError(
-            f"{path} has format {version}, and this goalrl reads up to {newest}. Upgrade goalrl."
-        )

@@ -1,7 +1,8 @@
 """Nested plain data, arrays and tensors as one safetensors file."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +13,29 @@ import torch
 
 from goalrl.core.data import Array
 from goalrl.core.errors import InputError
+from goalrl.core.state import Chunk
 
 
-def save_tree(path: Path, tree: Mapping[str, Any]) -> None:
-    """The metadata holds the tree as JSON, with each array's name in its place."""
+def save_tree(path: Path, tree: Mapping[str, Any], save_chunk: Callable[[Chunk], str]) -> None:
+    """The metadata holds the tree as JSON, with each array's or chunk's name in its place."""
     arrays: dict[str, Array] = {}
+    names: dict[tuple[Any, ...], str] = {}
+
+    def stored_as(values: Array, name: str) -> str:
+        """Equal arrays, such as the weights of the last and the best policy, are stored once."""
+        values = np.asarray(values, order="C")
+        name = names.setdefault((values.dtype, values.shape, sha256(values.data).digest()), name)
+        arrays[name] = values
+        return name
 
     def encode(value: Any, name: str) -> Any:
         match value:
             case torch.Tensor():
-                arrays[name] = np.asarray(value.numpy(force=True), order="C")
-                return {"$tensor": name}
+                return {"$tensor": stored_as(value.numpy(force=True), name)}
             case np.ndarray():
-                arrays[name] = np.asarray(value, order="C")
-                return {"$array": name}
+                return {"$array": stored_as(value, name)}
+            case Chunk():
+                return {"$chunk": save_chunk(value)}
             case np.generic():
                 return value.item()
             case Mapping() if all(isinstance(key, str) for key in value):
@@ -43,7 +53,7 @@ def save_tree(path: Path, tree: Mapping[str, Any]) -> None:
     safetensors.numpy.save_file(arrays, path, {"goalrl": description})
 
 
-def load_tree(path: Path) -> dict[str, Any]:
+def load_tree(path: Path, open_chunk: Callable[[str], Chunk]) -> dict[str, Any]:
     with safetensors.safe_open(path, "np") as file:
 
         def decode(value: dict[str, Any]) -> Any:
@@ -52,6 +62,8 @@ def load_tree(path: Path) -> dict[str, Any]:
                     return file.get_tensor(name)
                 case {"$tensor": name}:
                     return torch.from_numpy(file.get_tensor(name))
+                case {"$chunk": name}:
+                    return open_chunk(name)
             return value
 
         tree: dict[str, Any] = json.loads(file.metadata()["goalrl"], object_hook=decode)

@@ -119,7 +119,7 @@ class _Jobs:
 def _update_steps(run: SweepRun) -> None:
     # A damaged file is for its own job to report.
     with suppress(InputError):
-        rows = read_metrics(run.folder / "metrics.jsonl")
+        rows = read_metrics(run.folder)
         run.env_steps = rows[-1]["env_steps"] if rows else 0
 
 

@@ -14,11 +14,12 @@ from urllib.parse import quote
 
 import numpy as np
 
-from goalrl.config.reading import load_config
 from goalrl.config.schema import Config
 from goalrl.core.errors import InputError
 from goalrl.parallel.launcher import launched_as
-from goalrl.runs.stored import StoredRun, holds_run
+from goalrl.runs.formats.description import holds_run
+from goalrl.runs.loading import load_config
+from goalrl.runs.stored import StoredRun
 from goalrl.storage.outputs import FilePath
 from goalrl.storage.tables import dotted
 

@@ -1,181 +1,156 @@
 """The one place that wires components together."""
 
-from dataclasses import dataclass
-from typing import Any
-
+import numpy as np
 import torch
 
-from goalrl.config.checks import check_fit
+from goalrl.config.combinations import check_config
 from goalrl.config.schema import Config
+from goalrl.core.data import Clock
 from goalrl.core.errors import InputError
-from goalrl.core.protocols import Communicator
-from goalrl.core.seeding import Stream, Streams, draw_seed, random_stream
-from goalrl.core.state import Stateful
+from goalrl.core.protocols import Behavior, Communicator, ExperienceSource, Problem
+from goalrl.core.seeding import Stream, Streams, draw_seed
 from goalrl.curriculum.base import Curriculum
 from goalrl.curriculum.registry import make_curriculum
 from goalrl.datasets.conversion import Converter
 from goalrl.environments.goal_environment import GoalEnvironment
 from goalrl.environments.making import make_gymnasium
 from goalrl.environments.pool import Pool
+from goalrl.environments.problem import EnvironmentProblem
 from goalrl.goals.interface import Interface
-from goalrl.goals.spec import TaskSpec
-from goalrl.imitation.feedback import Feedback
-from goalrl.imitation.tutor import Tutor
-from goalrl.learners.base import Learner
+from goalrl.imitation.feedback import COMMENTATOR, FeedbackSource
+from goalrl.imitation.tutor import TutoredSource
 from goalrl.learners.registry import find_learner
-from goalrl.learners.values import Values
-from goalrl.nn.encoder import Encoder
 from goalrl.nn.generator import SavedGenerator
-from goalrl.replay.replay import Replay
-from goalrl.replay.returns import Returns
-from goalrl.replay.stores import ImitationStores
+from goalrl.replay.sampler import DemonstrationSampler, SamplerSetup
+from goalrl.replay.stores import Stores
 from goalrl.rollout.collector import Collector
-from goalrl.rollout.exploration import Exploration
-from goalrl.rollout.policy import Policy
-from goalrl.rollout.relay import Relay
-from goalrl.training.networks import learner_kernels, make_networks
+from goalrl.rollout.exploration import NoisyBehavior
+from goalrl.rollout.relay import GuidedBehavior, Relay
+from goalrl.training.components import Components
+from goalrl.training.networks import build_learner, build_policy
+from goalrl.training.trainer import AgentTrainer, Pretraining
 
 
-@dataclass
-class Components(Stateful):
-    """Its state is what differs between ranks."""
-
-    saved = ("streams", "learner_noise", "spec", "replay", "imitation", "tutor", "collector")
-
-    pool: Pool
-    streams: Streams
-    learner_noise: SavedGenerator
-    spec: TaskSpec
-    policy: Policy
-    learner: Learner[Any]
-    replay: Replay
-    curriculum: Curriculum
-    relay: Relay
-    collector: Collector
-    imitation: ImitationStores
-    tutor: Tutor | None
-    feedback: Feedback | None
-
-    def close(self) -> None:
-        self.pool.close()
-        if self.tutor is not None:
-            self.tutor.environment.close()
-        if self.feedback is not None:
-            self.feedback.close()
-
-
-def build(config: Config, communicator: Communicator, since: int | None = None) -> Components:
-    """`since` is the step of the checkpoint that will be loaded into them, if one will."""
-    streams = Streams(config.train.seed, communicator.rank, since or 0)
+def build_trainer(
+    config: Config, communicator: Communicator, since: int | None = None
+) -> AgentTrainer:
+    """`since` is the step of the checkpoint that will be loaded into it, if one will."""
+    streams, clock = Streams(config.train.seed, communicator.rank, since or 0), Clock()
     first = GoalEnvironment(make_gymnasium(config.env, training=True), config.parts, config.tasks)
-    check_fit(config, first)
-    pool = Pool(config.env, first, training=True)
-    interface, spec, environments = first.interface, pool.spec, pool.grow(config.train.environments)
-    policy = build_policy(config, interface)
-    noise = torch.Generator(config.train.device).manual_seed(draw_seed(streams[Stream.LEARNER]))
-    learner = build_learner(config, policy, communicator, noise)
+    problem = EnvironmentProblem(config.env, first)
+    check_config(config, problem)
+    tasks, stores = problem.interface.tasks, build_stores(config, problem, streams)
+    if config.demos.dataset is not None and since is None:
+        add_dataset(config, problem, stores)
+    policy = build_policy(config, problem.interface)
+    learner_noise = _generator(config.train.device, streams[Stream.LEARNER])
+    learner = build_learner(config, policy, communicator, learner_noise.generator)
     policy.actor.load_state_dict(learner.actor.state_dict())
-    returns = Returns(
-        config.learner.discount, config.replay.absorbing_endings, config.replay.reward_clip
+    curriculum = make_curriculum(config.curriculum, tasks.names)
+    relay = Relay(config.relay, tasks, streams[Stream.EXPLORATION])
+    actor_noise = _generator("cpu", streams[Stream.TRAINING_EPISODES])
+    exploring = NoisyBehavior(
+        GuidedBehavior(policy.behavior.sampling(actor_noise.generator), relay, clock),
+        config.exploration,
+        problem.interface.actions,
+        streams[Stream.EXPLORATION],
+        clock,
+        # A policy that is fine-tuned explores better than uniform actions do.
+        uniform_until=config.train.warmup_steps * (config.init.run is None),
     )
-    replay = Replay(config.replay, spec, returns, streams[Stream.REPLAY])
-    imitation, tutor = build_imitation(config, first, spec, returns, streams, since is None)
-    curriculum = make_curriculum(config.curriculum, interface.tasks.names)
-    random = streams[Stream.EXPLORATION]
-    relay = Relay(config.relay, interface.tasks, random)
-    exploration = Exploration(config.exploration, interface.actions, len(environments), random)
+    if config.feedback.tutor == "keyboard" and communicator.size > 1:
+        raise InputError('feedback.tutor = "keyboard" needs a run with one rank.')
+    source = _build_source(config, problem, exploring, policy.behavior, curriculum, clock, streams)
+    train = config.train
+    setup = SamplerSetup(
+        stores=stores,
+        encoder=policy.encoder,
+        clock=clock,
+        communicator=communicator,
+        task_shares=curriculum.probabilities,
+        with_guides=relay.replay_probabilities,
+        batch_size=config.learner.batch_size,
+        device=train.device,
+        discrete=learner.discrete,
+        warmup_steps=train.warmup_steps,
+        updates_per_cycle=train.updates_per_step * train.environments * train.cycle_length,
+    )
+    pretraining = None
+    if config.demos.dataset is not None:
+        sampler, updates = DemonstrationSampler(setup), config.demos.cloning_updates
+        pretraining = Pretraining(sampler, learner.clone, updates)
+    components = Components(
+        clock=clock,
+        streams=streams,
+        learner_noise=learner_noise,
+        actor_noise=actor_noise,
+        spec=problem.spec,
+        source=source,
+        stores=stores,
+        sampler=type(learner).needs.sampler(setup),
+        learner=learner,
+        policy=policy,
+        curriculum=curriculum,
+    )
+    return AgentTrainer(config, components, communicator, pretraining)
+
+
+def build_stores(config: Config, problem: Problem[Interface], streams: Streams) -> Stores:
+    tasks = problem.interface.tasks
+    return Stores(
+        config.replay,
+        config.demos,
+        config.self_imitation,
+        config.learner.discount,
+        problem.spec,
+        tasks.practiced,
+        one_task=sum(task.toward is None for task in tasks.configs) <= 1,
+        streams=streams,
+    )
+
+
+def add_dataset(config: Config, problem: EnvironmentProblem, stores: Stores) -> None:
+    """Every rank holds all of it."""
+    name, needs_rewards = str(config.demos.dataset), not config.demos.cloning_only
+    stores.add_dataset(Converter(problem).read(name, needs_rewards))
+    if not stores.demonstrations.has_samples.any():
+        raise InputError(
+            f"{name}: no episode achieves any of the tasks "
+            f"{', '.join(problem.interface.tasks.practiced_names)}, so there is nothing to imitate."
+        )
+
+
+def _build_source(
+    config: Config,
+    problem: EnvironmentProblem,
+    exploring: Behavior,
+    noise_free: Behavior,
+    curriculum: Curriculum,
+    clock: Clock,
+    streams: Streams,
+) -> ExperienceSource:
+    tasks, pool = problem.interface.tasks, Pool(problem, exploring.info_keys, training=True)
+    pool.grow(config.train.environments)
     # With one task there is nothing to choose, so only a mentor makes it worth any episodes.
-    needs_competence = interface.tasks.practiced.sum() > 1 or config.tutor.kind == "mentor"
+    needs_competence = tasks.practiced.sum() > 1 or config.tutor.kind == "mentor"
     collector = Collector(
         pool,
-        policy,
+        exploring,
+        noise_free,
         curriculum,
-        exploration,
-        relay,
         config.curriculum.self_evaluation_share if needs_competence else 0,
+        config.exploration.max_episode_steps,
         streams[Stream.TRAINING_EPISODES],
     )
-    feedback = None
-    if learner.takes_feedback:
-        if config.feedback.tutor == "keyboard" and communicator.size > 1:
-            raise InputError('feedback.tutor = "keyboard" needs a run with one rank.')
-        feedback = Feedback(config.feedback, interface.tasks, streams[Stream.TUTOR])
-    return Components(
-        pool,
-        streams,
-        SavedGenerator(noise),
-        spec,
-        policy,
-        learner,
-        replay,
-        curriculum,
-        relay,
-        collector,
-        imitation,
-        tutor,
-        feedback,
-    )
+    source: ExperienceSource = collector
+    if find_learner(config.learner.name).needs.takes_feedback:
+        commentator, random = problem.published(COMMENTATOR), streams[Stream.TUTOR]
+        source = FeedbackSource(collector, config.feedback, commentator, tasks, random)
+    if config.tutor.kind != "none":
+        own, random = make_gymnasium(config.env, training=True), streams[Stream.TUTOR]
+        source = TutoredSource(source, config.tutor, own, problem, curriculum, clock, random)
+    return source
 
 
-def build_imitation(
-    config: Config,
-    environment: GoalEnvironment,
-    spec: TaskSpec,
-    returns: Returns,
-    streams: Streams,
-    read_dataset: bool = True,
-) -> tuple[ImitationStores, Tutor | None]:
-    """Every rank holds the whole dataset, and has a tutor of its own."""
-    demos, tasks = config.demos, environment.interface.tasks
-    random = streams[Stream.DEMONSTRATIONS]
-    stores = ImitationStores(
-        demos, config.self_imitation, config.replay, spec, tasks, returns, random
-    )
-    if demos.dataset is not None and read_dataset:
-        converter = Converter(environment, spec)
-        stores.add_dataset(converter.read(demos.dataset, needs_rewards=not demos.cloning_only))
-        if not stores.demonstrations.stocked.any():
-            raise InputError(
-                f"{demos.dataset}: no episode achieves any of the tasks "
-                f"{', '.join(tasks.practiced_names)}, so there is nothing to imitate."
-            )
-    if config.tutor.kind == "none":
-        return stores, None
-    own = make_gymnasium(config.env, training=True)
-    random = streams[Stream.TUTOR]
-    return stores, Tutor(config.tutor, own, tasks, Converter(environment, spec), random)
-
-
-def build_policy(config: Config, interface: Interface) -> Policy:
-    """With its own plain float32 actor, so that it acts alike wherever it was trained."""
-    learner, history = find_learner(config.learner.name), config.replay.history
-    encoder = Encoder(
-        history * interface.observation_size,
-        interface.tasks.masks,
-        history * interface.images,
-        interface.goal_image,
-        learner.normalized,
-    )
-    networks = make_networks(config.learner, encoder, interface.actions.size)
-    # The caller's own torch stream stays as it was.
-    with torch.random.fork_rng(devices=[]):
-        actor = learner.make_actor(config.learner, networks)
-    return Policy(config.env, interface, encoder, actor, history, config.exploration.noop_action)
-
-
-def build_learner(
-    config: Config, policy: Policy, communicator: Communicator, noise: torch.Generator
-) -> Learner[Any]:
-    actions, device = policy.interface.actions.size, config.train.device
-    networks = make_networks(
-        config.learner, policy.encoder, actions, learner_kernels(config), device
-    )
-    with torch.random.fork_rng(devices=[]):
-        # No rank in this stream: all ranks start from the same weights.
-        random = random_stream(config.train.seed, Stream.WEIGHTS)
-        torch.default_generator.manual_seed(draw_seed(random))
-        learner = find_learner(config.learner.name)(config.learner, networks, communicator, noise)
-    for part in learner.modules():
-        if isinstance(part, Values):
-            part.to(device)
-    return learner
+def _generator(device: str, random: np.random.Generator) -> SavedGenerator:
+    return SavedGenerator(torch.Generator(device).manual_seed(draw_seed(random)))

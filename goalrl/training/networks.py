@@ -1,7 +1,8 @@
-"""The networks that a learner is given: goalrl's own, or the user's."""
+"""Building a policy and a learner, on goalrl's own networks or the user's."""
 
 from collections.abc import Sequence
 from copy import deepcopy
+from typing import Any
 
 import torch
 from torch import nn
@@ -9,12 +10,55 @@ from torch import nn
 from goalrl.config.schema import Config
 from goalrl.core.errors import InputError
 from goalrl.core.importing import import_named
-from goalrl.learners.base import LearnerConfig, Networks
+from goalrl.core.protocols import Communicator
+from goalrl.core.seeding import Stream, draw_seed, random_stream
+from goalrl.goals.interface import Interface
+from goalrl.learners.base import Learner, LearnerConfig, Networks
+from goalrl.learners.registry import find_learner
+from goalrl.learners.values import Values
 from goalrl.nn.convolution import Convolutional
 from goalrl.nn.encoder import Encoder
 from goalrl.nn.kernels import Kernels, choose_kernels
 from goalrl.nn.mlp import MLP
 from goalrl.nn.noisy import NoisyMLP
+from goalrl.rollout.policy import Policy
+
+
+def build_policy(config: Config, interface: Interface) -> Policy:
+    """With its own plain float32 actor, so that it acts alike wherever it was trained."""
+    learner, history = find_learner(config.learner.name), config.replay.history
+    encoder = Encoder(
+        history * interface.observation_size,
+        interface.tasks.masks,
+        history * interface.images,
+        interface.goal_image,
+        learner.needs.normalized_features,
+    )
+    networks = _make_networks(config.learner, encoder, interface.actions.size)
+    # The caller's own torch stream stays as it was.
+    with torch.random.fork_rng(devices=[]):
+        actor = learner.make_actor(config.learner, networks)
+    behavior = learner.needs.behavior(encoder, actor, interface.tasks.goal_sources, history)
+    noop_action, obstacle = config.exploration.noop_action, learner.needs.export_obstacle
+    return Policy(config.env, interface, behavior, noop_action, obstacle)
+
+
+def build_learner(
+    config: Config, policy: Policy, communicator: Communicator, noise: torch.Generator
+) -> Learner[Any]:
+    actions, device = policy.interface.actions.size, config.train.device
+    networks = _make_networks(
+        config.learner, policy.encoder, actions, learner_kernels(config), device
+    )
+    with torch.random.fork_rng(devices=[]):
+        # No rank in this stream: all ranks start from the same weights.
+        random = random_stream(config.train.seed, Stream.WEIGHTS)
+        torch.default_generator.manual_seed(draw_seed(random))
+        learner = find_learner(config.learner.name)(config.learner, networks, communicator, noise)
+    for part in learner.modules():
+        if isinstance(part, Values):
+            part.to(device)
+    return learner
 
 
 def learner_kernels(config: Config) -> Kernels | None:
@@ -25,7 +69,7 @@ def learner_kernels(config: Config) -> Kernels | None:
     )
 
 
-def make_networks(
+def _make_networks(
     config: LearnerConfig,
     encoder: Encoder,
     action_size: int,

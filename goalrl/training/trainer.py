@@ -1,245 +1,161 @@
 """Collect, store, sample, update: the cycle that every learner shares."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from goalrl.config.schema import Config
-from goalrl.core.data import Episode
 from goalrl.core.errors import TrainingError
-from goalrl.core.protocols import Communicator
-from goalrl.core.state import StateDict, Stateful
-from goalrl.evaluation.report import Score
-from goalrl.imitation.feedback import Feedback
+from goalrl.core.protocols import Communicator, Sampler
+from goalrl.core.state import StateDict
 from goalrl.learners.continuous.direct import Update, fastest_update
-from goalrl.nn.batch import Batch
 from goalrl.nn.kernels import flushed_denormals
-from goalrl.replay.sampler import BatchSource
-from goalrl.training.building import Components
-
-_SHARED_COUNTERS = (
-    "env_steps",
-    "updates",
-    "episodes",
-    "dropped_episodes",
-    "_rounds",
-    "_updates_owed",
-    "_logged",
-)
+from goalrl.training.components import Components
+from goalrl.training.statistics import TrainingStatistics
 
 
-class Trainer(Stateful):
-    """Ranks take equally many steps, whatever their episodes' lengths, so they stay in time.
+class Pretraining(NamedTuple):
+    """Updates on stored data alone, before the first step."""
 
-    `state_dict` is what is this rank's own, and `shared_state` what all ranks have in common.
-    """
+    sampler: Sampler[Any]
+    update: Update
+    updates: int
 
-    saved = ("components", "_unshared")
 
-    def __init__(self, config: Config, components: Components, communicator: Communicator) -> None:
+class AgentTrainer:
+    """Ranks take equally many steps, whatever their episodes' lengths, so they stay in time."""
+
+    def __init__(
+        self,
+        config: Config,
+        components: Components,
+        communicator: Communicator,
+        pretraining: Pretraining | None,
+    ) -> None:
         self.components = components
-        self.env_steps = 0
-        self.updates = 0
-        self.episodes = 0
-        self.dropped_episodes = 0
-        self.cloning_updates = 0 if config.demos.dataset is None else config.demos.cloning_updates
-        held = config.init.run is not None and components.learner.learns_beside_actor
-        self._held_until = self.cloning_updates + config.init.hold_updates if held else -1
-        self.batches = BatchSource(config, components, communicator)
-        self._learner_update = fastest_update(components.learner)
-        self._config = config
+        self.policy = components.policy
+        self._clock = components.clock
+        self._train = config.train
         self._communicator = communicator
-        self._tasks = components.policy.interface.tasks
-        self._rounds = 0
-        self._updates_owed = 0.0
-        self._unshared: list[tuple[int, Score, bool | None]] = []
-        self._logged: dict[str, list[float]] = {}
-        """Each figure's sum and count."""
+        self._pretraining = pretraining
+        self._pretraining_updates = pretraining.updates if pretraining else 0
+        held = config.init.run is not None and components.learner.learns_beside_actor
+        self._held_until = self._pretraining_updates + config.init.hold_updates if held else -1
+        self._learner_update = fastest_update(components.learner)
+        self._statistics = TrainingStatistics()
 
     @property
-    def cloning(self) -> bool:
-        """Whether the actor is still being fitted to the demonstrations, before the first step."""
-        return self.updates < self.cloning_updates
+    def time(self) -> int:
+        return self._clock.env_steps
+
+    @property
+    def updates(self) -> int:
+        return self._clock.updates
+
+    @property
+    def pretraining(self) -> bool:
+        return self.updates < self._pretraining_updates
 
     @property
     def between_cycles(self) -> bool:
-        return self._rounds % self._config.train.cycle_length == 0
+        return self._clock.rounds % self._train.cycle_length == 0
 
     def step(self) -> None:
-        """One step in every environment and, at the end of a cycle, the updates that it earned.
-
-        While `cloning`, a short piece of that instead.
-        """
-        train, components = self._config.train, self.components
-        if self.cloning:
-            self.clone(min(self.batches.most_at_once, self.cloning_updates - self.updates))
+        """One round of the source and, at the end of a cycle, the updates that are due."""
+        components, clock = self.components, self._clock
+        if self._pretraining is not None and self.pretraining:
+            sampler, update, total = self._pretraining
+            self._update(sampler, update, total - clock.updates)
+            self.policy.move_toward(components.learner.actor, 1)
             return
-        # Counted over all ranks, the guide would be gone before many ranks had learned much.
-        components.relay.fade(self._rounds * train.environments)
-        uniform = self._warming_up and self._config.init.run is None
-        for episode, self_evaluation in components.collector.step(uniform):
-            components.spec.calibrate(episode)
-            if components.feedback is None:
-                components.replay.add(episode)
-            components.imitation.add_own(episode)
-            score = Score.of(episode)
-            verdict = self._verdict(episode, score) if self_evaluation else None
-            self._unshared.append((episode.task, score, verdict))
-        if components.feedback is not None:
-            self._take_feedback(components.feedback)
-        self.env_steps += train.environments * self._communicator.size
-        self._rounds += 1
-        if components.tutor is not None:
-            own_steps = self._rounds * train.environments
-            for episode in components.tutor.visit(own_steps, components.curriculum.competence):
-                components.imitation.add_demonstration(episode)
+        for experience in components.source.collect():
+            components.stores.add(experience)
+            self._statistics.add(experience)
+        clock.rounds += 1
+        clock.own_steps += components.source.round_steps
+        clock.env_steps += components.source.round_steps * self._communicator.size
         if self.between_cycles:
-            all_stocked = self._share_results()
-            if all_stocked and not self._warming_up:
-                self._updates_owed += (
-                    train.updates_per_step * train.environments * train.cycle_length
-                )
-                count = int(self._updates_owed)
-                self._updates_owed -= count
-                self.learn(count)
+            self._end_cycle()
 
     def learn(self, count: int) -> None:
-        learner = self.components.learner
-        self._update(count, self.batches.mixed, self._learner_update)
+        learner, last = self.components.learner, self.updates + count
+        while self.updates < last:
+            self._update(self.components.sampler, self._learner_update, last - self.updates)
         if self.updates <= self._held_until:
             # Critics that do not know this actor and these data yet would lead it astray.
-            learner.actor.load_state_dict(self.components.policy.actor.state_dict())
+            learner.actor.load_state_dict(self.policy.actor.state_dict())
             return
         # A running mean of the actor's weights is steadier than any one of them.
-        kept = (1 - 1 / self._config.train.policy_averaging) ** count
-        self.components.policy.follow(learner.actor, 1 - kept)
-
-    def clone(self, count: int) -> None:
-        """Fit the actor to the demonstrations alone."""
-        learner = self.components.learner
-        self._update(count, self.batches.demonstrated, learner.clone)
-        self.components.policy.follow(learner.actor, 1)
+        kept = (1 - 1 / self._train.policy_averaging) ** count
+        self.policy.move_toward(learner.actor, 1 - kept)
 
     def take_metrics(self) -> dict[str, float]:
-        """Counts, means since the last call, and the curriculum's present state."""
-        metrics: dict[str, float] = {"updates": self.updates, "episodes": self.episodes}
-        metrics["dropped_episodes"] = self.dropped_episodes
-        metrics.update({name: total / count for name, (total, count) in self._logged.items()})
-        self._logged.clear()
-        if len(names := self._tasks.practiced_names) > 1:
-            curriculum = self.components.curriculum
-            probabilities = curriculum.probabilities(self._tasks.practiced)
-            for kind, values in {**curriculum.metrics(), "probability": probabilities}.items():
-                for name in names:
-                    metrics[f"{kind}/{name}"] = float(values[self._tasks.index(name)])
-            imitated = self.components.imitation.imitated
-            for name in names if imitated.any() else ():
-                metrics[f"imitated/{name}"] = imitated[self._tasks.index(name)] / imitated.sum()
-            imitated[:] = 0
+        metrics = {"updates": self.updates, **self._statistics.take_metrics()}
+        curriculum, tasks = self.components.curriculum, self.policy.interface.tasks
+        if len(names := tasks.practiced_names) > 1:
+            by_task = {
+                **curriculum.metrics(),
+                "probability": curriculum.probabilities(tasks.practiced),
+                **self.components.stores.take_metrics(),
+            }
+            for kind, values in by_task.items():
+                metrics |= {f"{kind}/{name}": float(values[tasks.index(name)]) for name in names}
         return metrics
 
+    def state_dict(self) -> StateDict:
+        return self.components.state_dict() | {"unshared": self._statistics.unshared_state()}
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self.components.load_state_dict(state)
+        self._statistics.load_unshared_states([state["unshared"]])
+
     def shared_state(self) -> StateDict:
-        counters = {name.lstrip("_"): getattr(self, name) for name in _SHARED_COUNTERS}
-        return counters | {name: part.state_dict() for name, part in self._shared_parts.items()}
+        return self.components.shared_state() | {"statistics": self._statistics.shared_state()}
 
     def load_shared_state(self, state: StateDict) -> None:
-        for name in _SHARED_COUNTERS:
-            setattr(self, name, state[name.lstrip("_")])
-        for name, part in self._shared_parts.items():
-            part.load_state_dict(state[name])
+        self.components.load_shared_state(state)
+        self._statistics.load_shared_state(state["statistics"])
 
-    def inherit(self, states: list[StateDict], share: slice) -> None:
-        """In place of a state of its own, take a `share` of the experience of other ranks."""
-        components, owns = self.components, [state["components"] for state in states]
-        components.spec.load_state_dict(owns[0]["spec"])
-        if components.tutor is not None:
-            components.tutor.load_state_dict(owns[0]["tutor"])
-        components.imitation.inherit([own["imitation"] for own in owns], share)
-        components.replay.inherit([own["replay"] for own in owns], share)
+    def redistribute(self, states: list[StateDict], share: slice) -> None:
+        self.components.redistribute(states, share)
         if share.start == 0:
-            self._unshared = [result for state in states for result in state["unshared"]]
-            begun = components.collector.cut_short([own["collector"] for own in owns])
-            for episode in begun if components.feedback is None else ():
-                components.replay.store.make_room(len(episode) + 1)
-                components.replay.add(episode)
+            self._statistics.load_unshared_states([state["unshared"] for state in states])
 
-    @property
-    def _shared_parts(self) -> dict[str, Any]:
-        own = self.components
-        return {"learner": own.learner, "policy": own.policy.weights, "curriculum": own.curriculum}
+    def close(self) -> None:
+        self.components.source.close()
 
-    def _take_feedback(self, feedback: Feedback) -> None:
-        """Labelled steps take the place of whole episodes, and teach only their own task."""
-        for recording in self.components.collector.stepped:
-            if (steps := feedback.labelled(recording)) is not None:
-                self.components.replay.add(steps, np.arange(len(self._tasks)) == steps.task)
-                self._log("feedback", steps.rewards[0])
+    def _end_cycle(self) -> None:
+        sampler = self.components.sampler
+        results, all_have_samples = self._statistics.share(self._communicator, sampler.has_samples)
+        for result in results:
+            if result.succeeded is not None:
+                self.components.curriculum.record(result.task, result.succeeded)
+        if all_have_samples and (count := sampler.updates_due()):
+            self.learn(count)
 
-    def _log(self, name: str, value: float) -> None:
-        total, count = self._logged.get(f"train/{name}", (0, 0))
-        self._logged[f"train/{name}"] = [total + value, count + 1]
-
-    def _update(
-        self,
-        count: int,
-        sample: Callable[[int], list[Batch]],
-        update: Update,
-    ) -> None:
-        at_once = self.batches.most_at_once
-        for done in range(0, count, at_once):
-            batches = sample(min(at_once, count - done))
-            losses: dict[str, Any] = {}
-            errors = []
-            with flushed_denormals():
-                for batch in batches:
-                    losses.update(update(batch))
-                    if (own := losses.pop("errors", None)) is not None:
-                        errors.append(own.detach())
-            self.updates += len(batches)
-            for name, loss in losses.items():
-                if not math.isfinite(value := torch.as_tensor(loss).item()):
-                    raise self._diverged(name, value)
-                self._log(name, value)
-            self.batches.report(errors)
+    def _update(self, sampler: Sampler[Any], update: Update, most: int) -> None:
+        """On as many batches as the sampler gives at once."""
+        batches = sampler.batches(most)
+        losses: dict[str, Any] = {}
+        errors = []
+        with flushed_denormals():
+            for batch in batches:
+                losses.update(update(batch))
+                if (own := losses.pop("errors", None)) is not None:
+                    errors.append(own.detach())
+        self._clock.updates += len(batches)
+        for name, loss in losses.items():
+            self._statistics.log(name, self._finite(name, torch.as_tensor(loss).item()))
+        sampler.report_errors(errors)
         # A loss is computed before its step, so the last step may have done the harm.
         for name, weights in self.components.learner.named_parameters():
-            if not math.isfinite(value := weights.detach().sum().item()):
-                raise self._diverged(f"the weights {name}", value)
+            self._finite(f"the weights {name}", weights.detach().sum().item())
 
-    def _diverged(self, source: str, value: float) -> TrainingError:
-        return TrainingError(
-            f"{source} became {value} at step {self.env_steps:,}. The last checkpoint is from "
-            "before that. A lower learner.learning_rate, or smaller rewards, may prevent it."
-        )
-
-    @property
-    def _warming_up(self) -> bool:
-        return self.env_steps < self._config.train.warmup_steps
-
-    def _verdict(self, episode: Episode, score: Score) -> bool:
-        """The environment's word on a self-evaluation or, where it has none, the goal spec's."""
-        if score.success is not None:
-            return score.success
-        info = {key: values[-1:] for key, values in episode.info.items()}
-        last = episode.achieved[-1:], episode.desired[-1:], np.array([episode.task])
-        return bool(self.components.spec.evaluate(*last, info).success[0])
-
-    def _share_results(self) -> bool:
-        """Tell every rank of all finished episodes. Returns whether every rank has data."""
-        stocked = bool((self.components.replay.stocked & self._tasks.practiced).any())
-        collector = self.components.collector
-        shares = self._communicator.gather((self._unshared, collector.dropped, stocked))
-        self._unshared, collector.dropped = [], 0
-        for results, dropped, _ in shares:
-            self.dropped_episodes += dropped
-            for task, (total_reward, success, _), verdict in results:
-                self.episodes += 1
-                self._log("mean_return", total_reward)
-                if success is not None:
-                    self._log("success_rate", success)
-                if verdict is not None:
-                    self.components.curriculum.record(task, verdict)
-        return all(stocked for *_, stocked in shares)
+    def _finite(self, source: str, value: float) -> float:
+        if not math.isfinite(value):
+            raise TrainingError(
+                f"{source} became {value} at step {self.time:,}. The last checkpoint is from "
+                "before that. A lower learner.learning_rate, or smaller rewards, may prevent it."
+            )
+        return value

@@ -121,6 +121,7 @@ def test_a_folder_that_holds_a_run_is_left_untouched(goalrl_command, point_run):
     assert "already holds a run" in err
 
 
+@pytest.mark.slow
 def test_the_example_script_learns_fetch_reach_on_two_ranks(tmp_path):
     shorter = {"train.steps": 2000, "eval.interval": 2000}
     (tmp_path / "reach.toml").write_text(goalrl.load_config("fetch-reach", shorter).to_toml())

@@ -79,6 +79,7 @@ def test_a_run_is_recorded_with_its_own_options_and_then_cloned(goalrl_command, 
     assert goalrl.load_config("clone/config.toml").demos.dataset == str(tmp_path / "shown")
 
 
+@pytest.mark.slow
 def test_mujoco_frames_are_recorded_without_a_display(tmp_path, monkeypatch):
     for name in ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL"):
         monkeypatch.delenv(name, raising=False)
@@ -100,6 +101,7 @@ def test_recording_never_overwrites(goalrl_command):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_an_interrupted_recording_keeps_its_finished_episodes(tmp_path, number):
     command = [GOALRL, *PLAYROOM, "--episodes", "100000", "--out", tmp_path / "cut"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:

@@ -39,6 +39,7 @@ def test_a_missed_threshold_exits_1_with_the_best_figure_and_keeps_that_policy(
 
 @pytest.mark.xdist_group("ranks")
 @pytest.mark.parametrize(("threshold", "code"), [(-15, 0), (1, 1)])
+@pytest.mark.slow
 def test_two_ranks_give_the_same_exit_codes(tmp_path, threshold, code):
     done = run(GOALRL, *POINT, "--until-return", threshold, ranks=2, cwd=tmp_path)
     assert done.returncode == code, done.stderr

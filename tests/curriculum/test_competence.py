@@ -44,6 +44,7 @@ def test_choice_is_uniform_without_interest_and_in_the_control():
     assert after("01", "00", "", uniform_share=1).probabilities(ALL) == pytest.approx([1 / 3] * 3)
 
 
+@pytest.mark.slow
 def test_a_task_whose_dynamics_change_gets_attention_and_recovers(monkeypatch):
     settings = {
         "curriculum.self_evaluation_share": 0.3,

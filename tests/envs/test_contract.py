@@ -39,7 +39,7 @@ def test_gymnasiums_checker_passes_and_batched_functions_agree_with_step(name, o
         assert not environment.compute_reward(desired, desired, info).any()
 
 
-def test_each_row_is_judged_by_the_task_in_its_info():
+def test_each_row_is_native_by_the_task_in_its_info():
     environment = gymnasium.make("goalrl/Playroom-v0").unwrapped
     achieved, infos = np.float32([[1, 0, 0, 0, 0, 0]] * 2), [{"task": "key1"}, {"task": "key2"}]
     assert environment.compute_reward(achieved, np.ones((2, 6)), infos).tolist() == [0, -1]

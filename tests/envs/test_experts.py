@@ -4,9 +4,9 @@ import pytest
 
 from goalrl.environments.config import EnvConfig
 from goalrl.environments.making import make_gymnasium
-from goalrl.imitation.demonstrating import perform
+from goalrl.imitation.demonstrating import demonstrate
 from goalrl_envs.experts import scripted_expert
-from goalrl_envs.playroom import OBJECTS
+from goalrl_envs.playroom_map import OBJECTS
 
 SCENE = "goalrl/FetchMultiTask-v0"
 
@@ -14,7 +14,7 @@ SCENE = "goalrl/FetchMultiTask-v0"
 def success_rate(environment, task, episodes):
     act, options = scripted_expert(environment).act, task and {"task": task}
     return np.mean(
-        [perform(environment, act, seed, options).successes[-1] for seed in range(episodes)]
+        [demonstrate(environment, act, seed, options).successes[-1] for seed in range(episodes)]
     )
 
 
@@ -33,7 +33,7 @@ def test_scripted_experts_succeed(name, task):
 
 def test_the_tutor_walks_shortest_paths_through_the_needs():
     environment = gymnasium.make("goalrl/Playroom-v0", repeat_probability=0)
-    episode = perform(environment, scripted_expert(environment).act, 0, {"task": "chest1"})
+    episode = demonstrate(environment, scripted_expert(environment).act, 0, {"task": "chest1"})
     x, y = (12 * episode.observations["observation"][0, :2]).round()
     # To the key at (0, 12), the door at (6, 9) and the chest at (12, 12), with a touch at each.
     assert len(episode) == (x + 12 - y) + 9 + 9 + 3
@@ -41,7 +41,7 @@ def test_the_tutor_walks_shortest_paths_through_the_needs():
 
 def test_tutor_only_objects_respond_in_the_tutors_environment_alone():
     own, other = (gymnasium.make("goalrl/Playroom-v0", tutor_only=["key1"]) for _ in range(2))
-    shown = perform(own, scripted_expert(own).act, 0, {"task": "key1"})
+    shown = demonstrate(own, scripted_expert(own).act, 0, {"task": "key1"})
     other.reset(seed=0, options={"task": "key1"})
     assert shown.terminated
     assert not any(other.step(action)[2] for action in shown.actions)

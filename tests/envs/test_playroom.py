@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from goalrl_envs.playroom import DOWN, LEFT, RIGHT, TOUCH, UP, Playroom
+from goalrl_envs.playroom import Playroom
+from goalrl_envs.playroom_map import DOWN, LEFT, RIGHT, TOUCH, UP
 
 
 def room_at(position, **options):

@@ -64,7 +64,7 @@ def test_training_steps_in_fast_batches_unless_there_is_a_wrapper(monkeypatch, w
 
     monkeypatch.setattr(FastFetchReach, "step_together", staticmethod(counted))
     trainer.step()
-    assert sizes == ([] if wrapped else [trainer.env_steps])
+    assert sizes == ([] if wrapped else [trainer.time])
 
 
 def test_the_scene_lets_a_cube_be_grasped_and_stacked():

@@ -45,3 +45,8 @@ def test_bad_arguments_are_refused(keywords, message):
         goalrl.GoalWrapper(
             gymnasium.make("CartPole-v1"), **{"entries": [0], "tolerance": 0.1} | keywords
         )
+
+
+def test_the_name_that_recorded_datasets_hold_for_it_still_leads_to_it():
+    wrapped = goalrl.GoalWrapper(gymnasium.make("Pendulum-v1"), [0], 0.1)
+    assert wrapped.spec.additional_wrappers[-1].entry_point == "goalrl.goals.wrapper:GoalWrapper"

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import goalrl
-from goalrl.imitation.feedback import Feedback
-from goalrl.runs.formats.checkpoint import Checkpoint
-from goalrl_envs.playroom import as_text
+from goalrl.imitation.feedback import FeedbackSource
+from goalrl_envs.playroom import Playroom
 from helpers import GOALRL, make_trainer, small_config, success_after_training, trained
+from resuming import read_state
 
 SCRIPTED = {
     "feedback.tutor": "scripted",
@@ -24,24 +24,28 @@ SCRIPTED = {
 }
 
 
+@pytest.mark.slow
 def test_the_tutors_word_teaches_and_its_opposite_does_not(monkeypatch):
-    config, script = small_config("playroom-feedback", SCRIPTED), Feedback._script
+    config, script = small_config("playroom-feedback", SCRIPTED), FeedbackSource._script
     trainer = trained(short := config.with_train(steps=3000))
-    early = goalrl.evaluate(trainer.components.policy, episodes=20).success_rate
-    while trainer.env_steps < config.train.steps:
+    early = goalrl.evaluate(trainer.policy, episodes=20).success_rate
+    while trainer.time < config.train.steps:
         trainer.step()
-    assert goalrl.evaluate(trainer.components.policy, episodes=50).success_rate >= 0.9
-    monkeypatch.setattr(Feedback, "_script", lambda *arguments: -script(*arguments))
+    assert goalrl.evaluate(trainer.policy, episodes=50).success_rate >= 0.9
+    monkeypatch.setattr(FeedbackSource, "_script", lambda *arguments: -script(*arguments))
     assert success_after_training(short) == 0 < early
 
 
 def test_a_word_labels_the_last_nine_steps_of_its_episode(monkeypatch):
     words = iter([0, 0, 1] + [0] * 10 + [-1])
-    monkeypatch.setattr(Feedback, "_script", lambda *_: next(words))
+    monkeypatch.setattr(FeedbackSource, "_script", lambda *_: next(words))
     trainer = make_trainer(small_config("playroom-feedback", SCRIPTED, {"train.environments": 1}))
     for _ in range(14):
         trainer.step()
-    replay, played = trainer.components.replay, trainer.components.collector.stepped[0].finish()
+    replay, played = (
+        trainer.components.stores.replay,
+        trainer.components.source.collector.stepped[0].finish(),
+    )
     steps = replay.store.useful_steps(0)
     rows = replay.transitions(steps, replay.store.read("desired", steps), 0 * steps)
     assert rows.rewards.tolist() == [1] * 3 + [-1] * 9
@@ -50,7 +54,9 @@ def test_a_word_labels_the_last_nine_steps_of_its_episode(monkeypatch):
 
 
 def test_the_room_is_drawn_with_up_at_the_top():
-    lines = as_text(np.array([1 / 12, 1, 1, 0, 0, 0, 0, 0]), "door1").splitlines()
+    lines = Playroom.commentator.as_text(
+        np.array([1 / 12, 1, 1, 0, 0, 0, 0, 0]), "door1"
+    ).splitlines()
     assert lines[0] == "K1@@ . . . .## . . . . .c1"
     assert lines[-1] == "The task is to touch door1."
 
@@ -76,7 +82,7 @@ def test_keys_pressed_at_a_terminal_become_labels(tmp_path):
         wait_for(b"stopped and saved")
     assert job.returncode == 75
     assert termios.tcgetattr(terminal) == before
-    store = Checkpoint(tmp_path / "run").read("rank-0")["components"]["replay"]["store"]
+    store = read_state(tmp_path / "run")["ranks"][0]["stores"]["replay"]["store"]
     # Short of the goal, the environment's own reward is -1.
     assert set(store["columns"]["extra_reward"][store["useful"][0]] - 1) == {1, -1}
 

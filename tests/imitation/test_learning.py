@@ -16,6 +16,7 @@ def magnet(tmp_path_factory):
 
 
 @pytest.mark.parametrize("learner", ["ddpg", "sac"])
+@pytest.mark.slow
 def test_the_cloning_loss_teaches_what_replaying_demonstrations_does_not(magnet, learner):
     def success(weight):
         settings = {"learner.name": learner, "learner.imitation_weight": weight}
@@ -60,22 +61,24 @@ def test_the_advantage_filter_lets_dqn_overcome_a_bad_demonstrator(tmp_path):
         settings = {"demos.filter": filtered, "learner.imitation_weight": 10, "train.steps": 1000}
         settings["demos.cloning_updates"] = 300
         config = small_config("toys:Counter-v0", dataset, settings, {"env.kwargs.longest": 1})
-        return goalrl.evaluate(trained(config).components.policy, episodes=20).mean_return
+        return goalrl.evaluate(trained(config).policy, episodes=20).mean_return
 
     assert (success(True), success(False)) == (1, 0)
 
 
+@pytest.mark.slow
 def test_a_tutor_teaches_through_the_margin_loss():
     def success(weight):
         settings = {"tutor.interval": 100, "tutor.tasks": ["door1"], "demos.share": 0.5}
         settings |= {"learner.imitation_weight": weight, "train.steps": 16_000}
-        policy = trained(small_config("playroom-tutor", settings)).components.policy
+        policy = trained(small_config("playroom-tutor", settings)).policy
         return goalrl.evaluate(policy, episodes=20, task="door1").success_rate
 
     assert success(20) >= 0.8
     assert success(0) <= 0.2
 
 
+@pytest.mark.slow
 def test_self_imitation_makes_more_of_rare_successes():
     def success(share):
         settings = {"env.kwargs.bits": 9, "learner.hidden_sizes": [128], "train.steps": 8000}

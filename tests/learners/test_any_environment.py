@@ -5,7 +5,7 @@ import pytest
 
 import goalrl
 from goalrl.environments.making import make_gymnasium
-from goalrl.imitation.demonstrating import perform
+from goalrl.imitation.demonstrating import demonstrate
 from helpers import small_config, success_after_training, trained
 
 
@@ -21,6 +21,7 @@ from helpers import small_config, success_after_training, trained
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_the_defaults_learn(habits):
     config = goalrl.load_config("toys:Point-v0", {"env.kwargs": habits, "train.steps": 3000})
     assert success_after_training(config) >= 0.9
@@ -28,9 +29,9 @@ def test_the_defaults_learn(habits):
 
 def episodes_after_training(habits, settings):
     config = small_config("toys:Point-v0", {"env.kwargs": habits, "train.steps": 4000}, settings)
-    policy = trained(config).components.policy
+    policy = trained(config).policy
     environment = make_gymnasium(config.env, training=False)
-    return [perform(environment, policy, seed, None) for seed in range(50)]
+    return [demonstrate(environment, policy, seed, None) for seed in range(50)]
 
 
 def test_the_learner_does_not_crash_to_end_its_costs():
@@ -62,7 +63,7 @@ def test_a_task_on_a_quaternion_trains_on_the_shadow_hand(tmp_path):
         "train.steps": 200,
     }
     trainer = trained(small_config("HandManipulateBlockRotateZ-v1", settings))
-    replay, spec = trainer.components.replay, trainer.components.spec
+    replay, spec = trainer.components.stores.replay, trainer.components.spec
     sample = replay.sample(500, np.array([1.0, 0]))
     state = sample.next_state
     declared = spec.evaluate(state.achieved, state.desired, np.ones(500, int), {})

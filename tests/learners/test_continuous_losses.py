@@ -30,7 +30,7 @@ def test_ddpg_losses():
     errors = values(learner.critic, batch.features, batch.actions) - clipped_targets(
         batch, next_values
     )
-    assert learner.critic_fit(batch).loss.item() == pytest.approx(np.mean(errors**2), rel=1e-5)
+    assert learner.critic_loss(batch).mean.item() == pytest.approx(np.mean(errors**2), rel=1e-5)
     actions = np.tanh(linear(learner.actor.network, batch.features))
     expected = 0.7 * np.mean(actions**2) - values(learner.critic, batch.features, actions).mean()
     assert learner.actor_loss(batch).item() == pytest.approx(expected, rel=1e-5)
@@ -65,7 +65,7 @@ def test_sac_critic_loss(soft):
     targets = clipped_targets(batch, next_values, HIGH + soft * 0.1 * ACTIONS * np.log(2))
     targets -= soft * 0.1 * batch.discounts.numpy() * log_density
     expected = np.mean((values(learner.critic, batch.features, batch.actions) - targets) ** 2)
-    assert learner.critic_fit(batch).loss.item() == pytest.approx(expected, rel=1e-4)
+    assert learner.critic_loss(batch).mean.item() == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.parametrize(("critics", "combine"), [(2, np.min), (5, np.mean)])
@@ -94,7 +94,7 @@ def test_td3_smooths_its_target_action_and_follows_the_first_critic():
     actions = (actions + (0.4 * next_noise(learner, ROWS, ACTIONS)).clip(-1, 1)).clip(-1, 1)
     ahead = values(learner.target_critic.network, batch.next_features, actions).min(0)
     errors = values(learner.critic, batch.features, batch.actions) - clipped_targets(batch, ahead)
-    np.testing.assert_allclose(learner.critic_fit(batch).errors.detach(), errors, atol=1e-5)
+    np.testing.assert_allclose(learner.critic_loss(batch).errors.detach(), errors, atol=1e-5)
     own = np.tanh(linear(learner.actor.network, batch.features))
     expected = -values(learner.critic, batch.features, own)[0].mean()
     assert learner.actor_loss(batch).item() == pytest.approx(expected, rel=1e-5)
@@ -112,7 +112,7 @@ def test_an_ensembles_target_is_the_lowest_of_a_fresh_pair():
     pairs = {(one, other): every[[one, other]].min(0) for one in range(4) for other in range(one)}
     seen = set()
     for _ in range(60):
-        lowest = learner.target_beliefs(batch.features, batch.actions)[:, 0]
+        lowest = learner.target_predictions(batch.features, batch.actions)[:, 0]
         matching = {pair for pair, low in pairs.items() if np.allclose(lowest, low, atol=1e-5)}
         assert matching
         seen |= matching
@@ -127,10 +127,10 @@ def test_d4pg_projects_its_target_and_follows_the_mean(support, critics):
     ahead = softmax(outputs(learner.target_critic.network, batch.next_features, actions))
     targets = projected(batch, ahead[(ahead @ atoms).argmin(0), range(ROWS)], atoms)
     chances = softmax(outputs(learner.critic, batch.features, batch.actions))
-    fit = learner.critic_fit(batch)
-    assert fit.loss.item() == pytest.approx(-(targets * np.log(chances)).sum(2).mean(), rel=1e-5)
+    loss = learner.critic_loss(batch)
+    assert loss.mean.item() == pytest.approx(-(targets * np.log(chances)).sum(2).mean(), rel=1e-5)
     divergences = (targets * np.log(targets.clip(1e-30) / chances)).sum(2)
-    np.testing.assert_allclose(fit.errors, divergences, atol=1e-5)
+    np.testing.assert_allclose(loss.errors, divergences, atol=1e-5)
     own = np.tanh(linear(learner.actor.network, batch.features))
     expected = -(softmax(outputs(learner.critic, batch.features, own))[0] @ atoms).mean()
     assert learner.actor_loss(batch).item() == pytest.approx(expected, rel=1e-5)
@@ -154,7 +154,7 @@ def test_the_decomposed_critic_mixes_one_value_for_each_group():
         linear(part, features[:, [index]], features[:, OBSERVED:], batch.actions)
         for part, index in zip(critic.parts, [1, 0], strict=True)
     )
-    found = learner.judge(features, batch.actions)[0]
+    found = learner.q_values(features, batch.actions)[0]
     np.testing.assert_allclose(found, linear(critic.mixer, first, second)[:, 0], atol=1e-5)
 
 
@@ -164,8 +164,10 @@ def test_the_metric_residual_critic_is_the_best_return_less_two_distances():
     here = linear(critic.here, batch.features[:, :OBSERVED], batch.actions)
     gaps = here - linear(critic.there, batch.features)
     expected = HIGH - (gaps[:, :16] ** 2).mean(1) - gaps[:, 16:].max(1).clip(0)
-    learner.critic_fit(batch)
-    np.testing.assert_allclose(learner.judge(batch.features, batch.actions)[0], expected, atol=1e-5)
+    learner.critic_loss(batch)
+    np.testing.assert_allclose(
+        learner.q_values(batch.features, batch.actions)[0], expected, atol=1e-5
+    )
 
 
 def gaussian(layer, features):
@@ -210,8 +212,8 @@ def test_mpos_target_actor_loss_and_dual_gradients():
 
 def test_the_huber_loss_is_square_near_the_target_and_straight_beyond():
     learner, batch = make("ddpg", huber_delta=0.6)
-    fit = learner.critic_fit(batch)
-    sizes = fit.errors.detach().abs().numpy()
+    loss = learner.critic_loss(batch)
+    sizes = loss.errors.detach().abs().numpy()
     assert 0.2 < (sizes > 0.6).mean() < 0.8
     expected = np.where(sizes > 0.6, 1.2 * sizes - 0.36, sizes**2).mean()
-    assert fit.loss.item() == pytest.approx(expected, rel=1e-5)
+    assert loss.mean.item() == pytest.approx(expected, rel=1e-5)

@@ -4,11 +4,11 @@ import pytest
 import torch
 
 from goalrl.learners.base import Networks
+from goalrl.learners.continuous.actor_critic import ActorCritic
 from goalrl.learners.continuous.ddpg import DDPG
 from goalrl.learners.continuous.direct import fastest_update
-from goalrl.learners.imitation import Imitated
 from goalrl.learners.registry import LEARNERS
-from goalrl.nn.batch import Batch
+from goalrl.nn.batch import Batch, Imitated
 from goalrl.nn.kernels import choose_kernels
 from goalrl.nn.mlp import MLP
 from goalrl.parallel.communicator import SingleProcess
@@ -88,6 +88,27 @@ def test_any_other_learner_keeps_its_own_update(kind, settings):
     assert fastest_update(learner) == learner.update
 
 
-def test_training_with_a_usual_learner_needs_no_autograd(monkeypatch):
-    monkeypatch.setattr(DDPG, "update", lambda *_: pytest.fail("updated through autograd"))
-    assert trained(small_config()).updates > 0
+@pytest.mark.parametrize("name", ["ddpg", "sac"])
+def test_a_new_option_rules_them_out_even_at_its_default(monkeypatch, name):
+    class Extended(LEARNERS[name].config_type):
+        spectral_norm: bool = True
+
+    monkeypatch.setattr(LEARNERS[name], "config_type", Extended)
+    learner = make(LEARNERS[name])
+    assert fastest_update(learner) == learner.update
+
+
+def test_so_does_a_new_default(monkeypatch):
+    class Smoothed(DDPG.config_type):
+        target_noise: float = 0.1
+
+    monkeypatch.setattr(DDPG, "config_type", Smoothed)
+    learner = make(DDPG)
+    assert fastest_update(learner) == learner.update
+
+
+@pytest.mark.parametrize("recipe", ["fetch-reach", "fetch-push", "fetch-pick-and-place", "hopper"])
+def test_training_with_a_usual_recipe_needs_no_autograd(monkeypatch, recipe):
+    monkeypatch.setattr(ActorCritic, "update", lambda *_: pytest.fail("updated through autograd"))
+    short = {"env.max_episode_steps": 5, "train.environments": 2, "train.steps": 120}
+    assert trained(small_config(recipe, short)).updates > 0

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+import goalrl
 from helpers import small_config, trained
 from losses import (
     ACTIONS,
@@ -33,7 +34,7 @@ def test_dqn_chooses_with_the_online_network_and_values_with_the_target(widening
     present = linear(target, batch.features)
     targets -= widening * (present.max(1) - present[rows, batch.actions])
     expected = np.mean((linear(online, batch.features)[rows, batch.actions] - targets) ** 2)
-    assert learner.critic_fit(batch).loss.item() == pytest.approx(expected, rel=1e-5)
+    assert learner.critic_loss(batch).mean.item() == pytest.approx(expected, rel=1e-5)
 
 
 def test_dqn_explores_by_softmax():
@@ -49,7 +50,7 @@ def test_without_double_dqn_takes_the_highest_mean_of_its_last_targets():
     ahead = np.mean([linear(one, batch.next_features) for one in learner.target_values.copies], 0)
     own = linear(learner.actor.network, batch.features)[range(ROWS), batch.actions]
     errors = own - clipped_targets(batch, ahead.max(1))
-    np.testing.assert_allclose(learner.critic_fit(batch).errors.detach(), errors, atol=1e-5)
+    np.testing.assert_allclose(learner.critic_loss(batch).errors.detach(), errors, atol=1e-5)
 
 
 def test_hard_targets_are_the_network_as_it_was_at_the_last_intervals():
@@ -81,7 +82,7 @@ def test_categorical_dqn_projects_the_distribution_of_the_best_mean():
     ahead = chances(learner.target_values.network, batch.next_features)[rows, choices]
     own = chances(learner.actor.network, batch.features)[rows, batch.actions]
     expected = -(projected(batch, ahead, atoms) * np.log(own)).sum(1).mean()
-    assert learner.critic_fit(batch).loss.item() == pytest.approx(expected, rel=1e-5)
+    assert learner.critic_loss(batch).mean.item() == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize(("name", "temperature"), [("discrete-sac", 0.1), ("actor-critic-dqn", 0)])
@@ -96,7 +97,7 @@ def test_discrete_sac_sums_over_actions(name, temperature):
     ahead = soft_values(learner.target_critic.network, batch.next_features)
     targets = clipped_targets(batch, ahead, HIGH + temperature * np.log(ACTIONS))
     errors = outputs(learner.critic, batch.features)[:, range(ROWS), batch.actions] - targets
-    assert learner.critic_fit(batch).loss.item() == pytest.approx(np.mean(errors**2), rel=1e-5)
+    assert learner.critic_loss(batch).mean.item() == pytest.approx(np.mean(errors**2), rel=1e-5)
     loss, entropy = learner.actor_loss(batch)
     assert loss.item() == pytest.approx(-soft_values(learner.critic, batch.features).mean(), 1e-5)
     chances = softmax(linear(learner.actor.network, batch.features))
@@ -106,13 +107,13 @@ def test_discrete_sac_sums_over_actions(name, temperature):
 
 
 def test_the_table_moves_halfway_to_the_weighted_mean_of_its_targets():
-    learner, batch = make("tabular")
+    learner, _ = make("tabular")
     here, there = torch.eye(FEATURES)[:2]
 
     def step(features, actions, rewards, following, weights=None):
         columns = torch.stack(features), torch.tensor(actions), torch.tensor(rewards)
         ahead = torch.full([len(actions)], 0.5), torch.stack(following)
-        learner.update(batch._make((*columns, *ahead, (-99, 99), None, weights)))
+        learner.update(goalrl.Batch(*columns, *ahead, (-99, 99), weights=weights))
 
     step([there, there], [0, 1], [-8.0, -4.0], [here, here])
     step([here, here], [1, 1], [-1.0, -5.0], [there, -there], torch.tensor([3.0, 1.0]))
@@ -129,7 +130,7 @@ def test_tamer_regresses_on_the_labels_alone():
 
 def test_noisy_dqn_explores_by_its_noise_and_learns_how_much():
     trainer = trained(small_config("toys:Counter-v0", {"learner.noisy": True, "train.steps": 100}))
-    learner, (batch,) = trainer.components.learner, trainer.batches.mixed(1)
+    learner, (batch,) = trainer.components.learner, trainer.components.sampler.batches(1)
     choices = {int(learner.actor.sample(batch.features[:1], learner.generator)) for _ in range(50)}
     assert len(choices) > 1
     before = learner.actor.network.deviations.clone()

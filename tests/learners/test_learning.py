@@ -3,63 +3,64 @@ import torch
 
 import goalrl
 import toys
-from goalrl.imitation.demonstrating import perform
+from goalrl.imitation.demonstrating import demonstrate
 from helpers import small_config, success_after_training, trained
+from option_toys import BRISK
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-POINT = {"train.steps": 1200}
-METRIC_RESIDUAL = {"learner.critic": "metric-residual", "train.steps": 2000}
+
+# Options that go together share a run. test_options.py holds each to a run without it.
+INVERTED = {"learner.inverted_gradients": True, "exploration.noise_kind": "ornstein-uhlenbeck"}
+CLIPPED = {"learner.gradient_clip": 0.1, "learner.weight_decay": 0.01}
+SCHEDULED = {"learner.schedule": "cosine", "learner.schedule_updates": 200}
+HARD_TARGETS = {"learner.target_rate": 1, "learner.target_interval": 50}
+DECOMPOSED = {"learner.critic": "decomposed", "learner.critic_groups": [[0], [1]]}
+ENSEMBLE = {"learner.critics": 4, "train.updates_per_step": 2, "train.steps": 400}
+METRIC_RESIDUAL = {"learner.critic": "metric-residual", "train.steps": 1300}
+AVERAGED = {"learner.averaged_targets": 3, "learner.target_rate": 1, "learner.target_interval": 10}
+ATARI = {"replay.reward_clip": 0.5, "exploration.noop_starts": 3, "exploration.noop_action": 4}
 
 
 @pytest.mark.parametrize(
     "settings",
     [
         {"learner.name": "ddpg"},
-        {"learner.inverted_gradients": True, "exploration.noise_kind": "ornstein-uhlenbeck"},
-        {"learner.tuned": False},
-        {"learner.precision": "bfloat16"},
+        {"learner.precision": "bfloat16", "replay.prioritized": True} | CLIPPED | SCHEDULED,
+        {"learner.tuned": False} | INVERTED | HARD_TARGETS,
         {"learner.name": "sac"},
         {"learner.name": "sac", "learner.entropy_in_target": False},
         {"learner.name": "sac", "learner.value_network": True},
-        {"learner.name": "td3"},
+        {"learner.name": "td3", "learner.layer_norm": True, "train.steps": 900},
         {"learner.name": "d4pg"},
-        {"learner.name": "mpo"},
-        {"learner.critic": "decomposed", "learner.critic_groups": [[0], [1]]},
+        {"learner.name": "mpo", "train.steps": 900},
+        DECOMPOSED,
         METRIC_RESIDUAL,
         METRIC_RESIDUAL | {"env.kwargs.reward": "zero-one"},
-        {"learner.layer_norm": True},
-        {"learner.critics": 4, "train.updates_per_step": 2, "train.steps": 600},
-        {"learner.target_rate": 1, "learner.target_interval": 50},
-        {"learner.gradient_clip": 0.1, "learner.weight_decay": 0.01},
-        {"learner.schedule": "cosine", "learner.schedule_updates": 500},
-        {"replay.prioritized": True},
+        ENSEMBLE,
         pytest.param({"learner.name": "ddpg", "train.device": "cuda"}, marks=needs_cuda),
         pytest.param({"learner.name": "sac", "train.device": "cuda"}, marks=needs_cuda),
     ],
     ids=str,
 )
 def test_continuous_learners_reach_goals(settings):
-    assert success_after_training(small_config("toys:Point-v0", POINT, settings)) >= 0.9
+    assert success_after_training(small_config("toys:Point-v0", BRISK, settings)) >= 0.9
 
 
 @pytest.mark.parametrize(
     "settings",
     [
-        {"learner.double": False},
-        {"learner.dueling": True},
+        {"learner.double": False, "learner.huber_delta": 0.5} | ATARI,
+        {"learner.dueling": True} | AVERAGED,
         {"learner.noisy": True, "exploration.random_actions": 0},
         {"learner.atoms": 21},
-        {"learner.averaged_targets": 3, "learner.target_rate": 1, "learner.target_interval": 10},
-        {"learner.huber_delta": 0.5},
-        {"replay.reward_clip": 0.5, "exploration.noop_starts": 3, "exploration.noop_action": 4},
         {"learner.name": "discrete-sac"},
-        {"learner.name": "actor-critic-dqn", "train.steps": 3000},
+        {"learner.name": "actor-critic-dqn", "train.steps": 1600},
     ],
     ids=str,
 )
 def test_discrete_learners_reach_goals(settings):
-    habits = {"env.kwargs": {"discrete": True, "ends_on_success": True}, "train.steps": 1600}
-    assert success_after_training(small_config("toys:Point-v0", habits, settings)) >= 0.9
+    habits = {"env.kwargs": {"discrete": True, "ends_on_success": True}, "train.steps": 1000}
+    assert success_after_training(small_config("toys:Point-v0", BRISK, habits, settings)) >= 0.9
 
 
 def test_a_table_learns_to_flip_bits_and_says_when_it_is_full():
@@ -89,7 +90,7 @@ def test_a_history_recalls_a_cue_that_one_observation_lacks(tmp_path):
         returns = []
         for seed in range(40):
             policy.reset()
-            returns.append(perform(environment, policy, seed, None).rewards.sum())
+            returns.append(demonstrate(environment, policy, seed, None).rewards.sum())
         return sum(returns) / 40, goalrl.evaluate(policy, trust_code=True).mean_return
 
     assert recalled(3) == (1, 1)
@@ -111,7 +112,7 @@ def test_dqn_flips_bits_with_hindsight_and_not_without(device):
 
 def test_an_environment_without_goals_learns_from_its_own_reward():
     config = small_config("toys:Counter-v0", {"env.kwargs.longest": 1})
-    assert goalrl.evaluate(trained(config).components.policy, episodes=20).mean_return == 1
+    assert goalrl.evaluate(trained(config).policy, episodes=20).mean_return == 1
 
 
 @pytest.mark.parametrize(("widening", "gap"), [(0, 1), (0.75, 4)])
@@ -119,7 +120,7 @@ def test_advantage_learning_widens_the_gap_to_the_best_action(widening, gap):
     settings = {"env.kwargs.longest": 1, "learner.advantage_learning": widening}
     settings |= {"learner.target_rate": 0.5, "train.steps": 1000}
     trainer = trained(small_config("toys:Counter-v0", settings))
-    values = trainer.components.learner.actor.network(trainer.batches.mixed(1)[0].features).mean(
-        dim=0
-    )
+    values = trainer.components.learner.actor.network(
+        trainer.components.sampler.batches(1)[0].features
+    ).mean(dim=0)
     assert (values[2] - values[:2]).tolist() == pytest.approx([gap, gap], rel=0.1)

@@ -7,7 +7,7 @@ from goalrl.core.data import Image
 from goalrl.nn.convolution import Convolutional
 from goalrl.nn.kernels import choose_kernels
 from goalrl.nn.mlp import MLP
-from goalrl.nn.noisy import NoisyMLP, shaken
+from goalrl.nn.noisy import NoisyMLP, weight_noise
 
 
 @pytest.fixture(autouse=True)
@@ -36,7 +36,7 @@ def test_weight_noise_is_factorized_learned_and_off_outside_its_block(kernels):
         hidden = expected if expected is inputs else expected.relu()
         expected = hidden @ (weight + deviation * rows[:, None] * columns) + bias
         expected += deviation * columns
-    with shaken(network, generator):
+    with weight_noise(network, generator):
         noisy = network(inputs)
     torch.testing.assert_close(noisy, expected)
     assert torch.autograd.grad(noisy.sum(), network.deviations)[0].abs().sum() > 0

@@ -75,6 +75,7 @@ def test_ranks_on_other_machines_do_not_share_this_ones_cores():
     assert share_machine(TwoMachines()) == (len(os.sched_getaffinity(0)), 1)
 
 
+@pytest.mark.slow
 def test_workers_start_ranks_that_write_one_run_and_warn_if_cores_are_short(tmp_path):
     one_core = ["taskset", "-c", min(os.sched_getaffinity(0))]
     arguments = ["train", "toys:Point-v0", "--workers", 2, "--out", tmp_path, *set_flags(SMALL)]
@@ -116,6 +117,7 @@ SCRIPTS = {
 
 
 @pytest.mark.parametrize("source", ["command", *SCRIPTS])
+@pytest.mark.slow
 def test_an_exception_on_one_rank_ends_the_job_with_its_traceback(tmp_path, source):
     (tmp_path / "faulty.py").write_text(FAULTY_ROBOT)
     if source == "command":

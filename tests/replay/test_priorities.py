@@ -9,6 +9,7 @@ from goalrl.replay.replay import Replay, ReplayConfig
 from goalrl.replay.returns import Returns
 from helpers import small_config, trained
 from replays import episode, make_spec
+from resuming import unchunked
 
 ERRORS = np.array([0.0, -1, 4, 9])
 
@@ -58,7 +59,7 @@ def test_only_a_tasks_own_living_steps_are_drawn(episodes):
     replay = prioritized([(0,), (1,)], capacity=23)
     for number, (length, task) in enumerate(episodes):
         replay.add(episode(number, length), np.arange(2) == task)
-    for task in np.flatnonzero(replay.stocked):
+    for task in np.flatnonzero(replay.has_samples):
         drawn = replay.sample(600, np.eye(2)[task]).steps
         assert set(drawn) == set(replay.store.useful_steps(task))
 
@@ -66,16 +67,18 @@ def test_only_a_tasks_own_living_steps_are_drawn(episodes):
 def test_each_rows_error_reaches_its_own_step_beside_rows_to_imitate():
     settings = {"replay.prioritized": True, "replay.priority_exponent": 1}
     trainer = trained(small_config("toys:Point-v0", settings, {"self_imitation.share": 0.25}))
-    batches = trainer.batches.mixed(3)
+    batches = trainer.components.sampler.batches(3)
     assert len(batches[0].imitated.actions) == 16
     assert (batches[0].weights[48:] == 1).all()
     assert batches[0].weights[:48].std() > 0.05
     # An error that depends only on the stored step, from two critics.
-    trainer.batches.report([batch.actions[:, 0] * torch.tensor([[1], [-3]]) for batch in batches])
-    replay = trainer.components.replay
+    trainer.components.sampler.report_errors(
+        [batch.actions[:, 0] * torch.tensor([[1], [-3]]) for batch in batches]
+    )
+    replay = trainer.components.stores.replay
     stored = replay.store.read("action", steps := replay.store.useful_steps(0))[:, 0]
     drawn = np.isin(stored, torch.cat([batch.actions[:48, 0] for batch in batches]))
     drawn &= np.abs(stored) < 1
-    priorities = replay.priorities.state_dict()["leaves"][0][steps[drawn]]
+    priorities = unchunked(replay.state_dict())["priorities"]["leaves"][0][steps[drawn]]
     np.testing.assert_allclose(priorities, 2 * np.abs(stored[drawn]) + 1e-3, rtol=1e-5)
     assert drawn.sum() > 50

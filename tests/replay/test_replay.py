@@ -116,7 +116,7 @@ def test_a_step_is_useful_if_the_tasks_part_later_moves_beyond_its_tolerance(pat
 def test_replay_for_a_task_draws_its_useful_steps_from_other_tasks_episodes():
     replay = make_replay(make_spec((0,), (1,)))
     replay.add(replace(episode(0, 5), achieved=np.zeros((6, 2), int)))
-    assert replay.stocked.tolist() == [True, False]
+    assert replay.has_samples.tolist() == [True, False]
     replay.add(episode(1, 5))
     sample = replay.sample(4000, np.array([0.25, 0.75]))
     assert sample.tasks.mean() == pytest.approx(0.75, abs=0.03)

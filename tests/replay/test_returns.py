@@ -11,7 +11,9 @@ from toys import Point
 def settle(rewards, successes, endings, absorbing=True):
     returns, successes = Returns(0.9, absorbing), np.array(successes, bool)
     outcome = Outcome(np.array(rewards, float), successes, successes)
-    return *returns.settle(outcome, np.zeros(len(rewards)), np.array(endings)), returns.value_range
+    return *returns.apply_endings(
+        outcome, np.zeros(len(rewards)), np.array(endings)
+    ), returns.value_range
 
 
 @pytest.mark.parametrize(
@@ -60,12 +62,11 @@ def test_the_original_goal_gives_back_the_stored_reward_and_termination(habits):
     components = make_trainer(small_config("toys:Point-v0", settings)).components
     episodes = [finished.episode for finished in collect(components, 80)]
     for episode in episodes:
-        components.spec.calibrate(episode)
-        components.replay.add(episode)
-    store = components.replay.store
+        components.stores.replay.add(episode)
+    store = components.stores.replay.store
     steps = store.useful_steps(0)
     goals = store.read("desired", steps)
-    found = components.replay.transitions(steps, goals, np.zeros(len(steps), int))
+    found = components.stores.replay.transitions(steps, goals, np.zeros(len(steps), int))
 
     ends = [[False] * (len(episode) - 1) + [episode.terminated] for episode in episodes]
     rewards = np.concatenate([episode.rewards for episode in episodes])
@@ -82,7 +83,7 @@ def test_under_a_new_goal_a_crash_stays_and_success_is_recomputed():
     trainer = make_trainer(small_config("toys:Point-v0", settings, {"train.warmup_steps": 9999}))
     for _ in range(300):
         trainer.step()
-    replay = trainer.components.replay
+    replay = trainer.components.stores.replay
     steps = replay.store.useful_steps(0)
     tasks, reached = np.zeros(len(steps), int), replay.store.read("achieved", steps + 1)
     assert not replay.transitions(steps, reached, tasks).discounts.any()
@@ -99,7 +100,7 @@ def test_a_declared_task_takes_neither_the_reward_nor_the_harmless_end_of_a_goal
         "learner.discount": 0.9,
         "train.warmup_steps": 9999,
     }
-    replay = trained(small_config("toys:Counter-v0", settings)).components.replay
+    replay = trained(small_config("toys:Counter-v0", settings)).components.stores.replay
     steps = replay.store.useful_steps(0)
     goals = replay.store.read("desired", steps)
     own, wait = (replay.transitions(steps, goals, np.full(len(steps), task)) for task in (0, 1))
@@ -126,6 +127,6 @@ def test_a_reward_scaled_outside_compute_reward_warns(monkeypatch):
 def test_rewards_are_clipped_with_their_extra_terms_and_so_is_the_range():
     returns, never = Returns(0.9, absorbing=False, clip=1), np.zeros(3, bool)
     outcome = Outcome(np.array([-0.5, -0.5, 0]), never, never)
-    rewards, _ = returns.settle(outcome, np.array([0, -7, 30]), np.zeros(3))
+    rewards, _ = returns.apply_endings(outcome, np.array([0, -7, 30]), np.zeros(3))
     assert rewards.tolist() == [-0.5, -1, 1]
     assert returns.value_range == pytest.approx((-10, 10))

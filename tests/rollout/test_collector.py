@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from goalrl.core.data import Ending, State
+from goalrl.core.data import Ending, Situation, State
 from helpers import collect, make_trainer, small_config
 
 
@@ -44,7 +44,8 @@ def test_only_exploring_episodes_are_cut_short_and_they_still_bootstrap():
 
 def is_greedy(policy, episode):
     states = State(episode.observations[:-1], episode.achieved[:-1], episode.desired)
-    return np.array_equal(policy.act(states, np.full(len(episode), episode.task)), episode.actions)
+    situation = Situation(states, np.full(len(episode), episode.task), {})
+    return np.array_equal(policy.behavior.act(situation, {}).actions, episode.actions)
 
 
 def test_a_task_that_starts_met_is_not_chosen():
@@ -58,5 +59,7 @@ def test_replay_follows_the_curriculum_too():
         trainer.step()
     trainer.components.curriculum.record(1, False)
     trainer.components.curriculum.record(1, True)
-    codes = np.concatenate([batch.features[:, -3:] for batch in trainer.batches.mixed(50)])
+    codes = np.concatenate(
+        [batch.features[:, -3:] for batch in trainer.components.sampler.batches(50)]
+    )
     assert codes.mean(axis=0) == pytest.approx([0.4 / 3, 0.4 / 3 + 0.6, 0.4 / 3], abs=0.03)

@@ -2,14 +2,33 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from goalrl.rollout.exploration import Exploration, ExplorationConfig
+from goalrl.core.data import Clock, Decision, State
+from goalrl.rollout.acting import Context, decide
+from goalrl.rollout.exploration import ExplorationConfig, NoisyBehavior
 from goalrl.spaces.actions import ActionScale
 
 
+class Constant:
+    history, info_keys, initial_memory = 1, (), dict
+
+    def __init__(self, actions):
+        self.act = lambda *_: Decision(actions, {}, {})
+
+
+def noisy(space, actions, warming_up=False, **settings):
+    config, random = ExplorationConfig(**settings), np.random.default_rng(0)
+    return NoisyBehavior(Constant(actions), config, ActionScale(space), random, Clock(), warming_up)
+
+
+def play(behavior, episodes, steps):
+    contexts = [Context(behavior, behavior.initial_memory()) for _ in range(episodes)]
+    for context in contexts:
+        context.observe(State(*np.zeros((3, 1))), 0, {})
+    return np.array([decide(behavior.act, contexts).actions for _ in range(steps)])
+
+
 def explore(space, action, warming_up=False, **settings):
-    random = np.random.default_rng(0)
-    exploration = Exploration(ExplorationConfig(**settings), ActionScale(space), 2, random)
-    return np.array([exploration.perturb(action, warming_up) for _ in range(6000)])
+    return play(noisy(space, action, warming_up, **settings), 2, 6000)
 
 
 @pytest.mark.parametrize(("kind", "memory"), [("gaussian", 0), ("ornstein-uhlenbeck", 0.85)])
@@ -28,10 +47,6 @@ def test_a_share_of_actions_is_uniform(warming_up, changed):
 
 
 def test_an_episode_starts_with_up_to_so_many_noops():
-    config = ExplorationConfig(noop_starts=3, noop_action=2)
-    exploration = Exploration(config, ActionScale(spaces.Discrete(4)), 1, np.random.default_rng(0))
-    starts = set()
-    for _ in range(40):
-        exploration.restart(0)
-        starts.add("".join(str(*exploration.perturb(np.zeros(1, int), False)) for _ in range(5)))
+    behavior = noisy(spaces.Discrete(4), np.zeros(1, int), noop_starts=3, noop_action=2)
+    starts = {"".join(map(str, play(behavior, 1, 5).ravel())) for _ in range(40)}
     assert starts == {"00000", "20000", "22000", "22200"}

@@ -31,7 +31,7 @@ def test_a_declared_task_drives_the_stock_environment_to_a_given_goal():
         "tasks.lift": {"parts": ["y"], "low": [-0.8], "high": [0.8]},
         "train.steps": 1500,
     }
-    policy = trained(small_config("toys:Point-v0", settings)).components.policy
+    policy = trained(small_config("toys:Point-v0", settings)).policy
     environment = gymnasium.make("toys:Point-v0")
     for goal in (-0.5, 0.5):
         observation, _ = environment.reset(seed=0)

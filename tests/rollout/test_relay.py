@@ -6,8 +6,7 @@ from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.goals.tasks import TaskSet
 from goalrl.parallel.communicator import SingleProcess
 from goalrl.rollout.relay import Relay, RelayConfig
-from goalrl.training.building import build
-from goalrl.training.trainer import Trainer
+from goalrl.training.building import build_trainer
 from helpers import small_config, success_after_training
 
 STACK, CARRY, APPROACH = range(3)
@@ -50,10 +49,14 @@ def test_a_guide_acts_until_its_hand_over(task, cube, hand, shares):
 
 
 def test_guides_get_their_share_of_replay_once_they_have_steps():
-    chosen, stocked = np.array([1.0, 0, 0]), np.ones(3, bool)
-    assert make_relay().replay_probabilities(chosen, stocked) == pytest.approx([0.8, 0.16, 0.04])
+    chosen, has_samples = np.array([1.0, 0, 0]), np.ones(3, bool)
+    assert make_relay().replay_probabilities(chosen, has_samples) == pytest.approx(
+        [0.8, 0.16, 0.04]
+    )
     assert make_relay().replay_probabilities(chosen, chosen > 0) == pytest.approx(chosen)
-    assert make_relay(enabled=False).replay_probabilities(chosen, stocked) == pytest.approx(chosen)
+    assert make_relay(enabled=False).replay_probabilities(chosen, has_samples) == pytest.approx(
+        chosen
+    )
 
 
 @pytest.mark.parametrize(("steps", "left"), [(0, 1), (750, 0.25), (1000, 0), (5000, 0)])
@@ -72,15 +75,16 @@ def test_a_fading_guide_acts_and_is_replayed_ever_less(steps, left):
 def test_training_fades_the_relay_by_a_ranks_own_steps(fade_steps, ranks, share):
     config = small_config("toys:Magnet-v0", MAGNET, {"relay.fade_steps": fade_steps})
     communicator = SingleProcess()
-    trainer = Trainer(config, build(config, communicator), communicator)
+    trainer = build_trainer(config, communicator)
     communicator.size = ranks
     # The last of these begins after 100 steps.
     for _ in range(100 // config.train.environments + 1):
         trainer.step()
-    shares = trainer.components.relay.replay_probabilities(np.array([1.0, 0]), np.ones(2, bool))
+    shares = trainer.components.sampler.setup.with_guides(np.array([1.0, 0]), np.ones(2, bool))
     assert shares[1] == pytest.approx(share)
 
 
+@pytest.mark.slow
 def test_relay_finds_an_object_that_plain_exploration_misses():
     settings = MAGNET | {
         "relay.guide_probability": 0.9,

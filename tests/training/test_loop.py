@@ -48,7 +48,7 @@ def test_updates_follow_the_ratio_once_the_warm_up_is_over():
     trainer, updates = make_trainer(small_config("toys:Point-v0", settings)), {}
     for _ in range(120):
         trainer.step()
-        updates[trainer.env_steps] = trainer.updates
+        updates[trainer.time] = trainer.updates
     # A cycle is 40 steps and earns 1.25 updates.
     assert [updates[steps] for steps in (196, 200, 240, 320, 480)] == [0, 1, 2, 5, 10]
 
@@ -105,7 +105,7 @@ def test_the_wrong_kind_of_argument_is_explained(point_run):
 @pytest.mark.parametrize("horizon", [1, 50])
 def test_the_policy_is_a_running_mean_of_the_actor(horizon):
     trainer = trained(small_config("toys:Point-v0", {"train.policy_averaging": horizon}))
-    policy, learner = trainer.components.policy, trainer.components.learner
+    policy, learner = trainer.policy, trainer.components.learner
     before = policy.actor.network.flat.detach().clone()
     trainer.learn(10)
     kept = (1 - 1 / horizon) ** 10

@@ -64,14 +64,14 @@ def test_a_continuous_learner_takes_a_camera_and_its_saved_policy_too(tmp_path):
 def test_each_frame_is_stored_once_as_bytes_whatever_the_history():
     components = make_trainer(small_config("pixel-grid", GRID, {"replay.history": 4})).components
     episode = max((one for one, _ in collect(components, 5)), key=len)
-    components.replay.add(episode)
+    components.stores.replay.add(episode)
     distinct = np.unique(np.vstack([episode.images, episode.desired]), axis=0)
-    stored = components.replay.store.state_dict()["frames"]["pixels"]
+    stored = components.stores.replay.store.rows(0, len(episode) + 1)["frames"]["pixels"]
     assert (stored.dtype, stored.size) == (np.uint8, distinct.size)
-    columns = components.replay.store._columns
+    columns = components.stores.replay.store._columns
     held = {id(frame) for name in ("images", "achieved") for frame in columns[name][: len(episode)]}
     assert 1 < len(held) <= len(distinct)
-    sample = components.replay.sample(50, np.ones(1))
+    sample = components.stores.replay.sample(50, np.ones(1))
     ages = (sample.steps[:, None] - np.arange(4)).clip(0)
     np.testing.assert_equal(sample.state.images, episode.images[ages].reshape(50, -1))
     assert sample.state.images.dtype == sample.state.desired.dtype == np.uint8

@@ -7,7 +7,8 @@ import mujoco
 import numpy as np
 from gymnasium import spaces
 
-from goalrl_envs.common import Array, Observation, goal_space, unbounded
+from goalrl_envs.common import Array, Expert, Observation, goal_space, unbounded
+from goalrl_envs.fetch import controllers
 from goalrl_envs.fetch.arm import Arm, difference
 from goalrl_envs.fetch.scene import CUBE_SIZE, CUBES, DISTRACTOR_CENTER, build_model
 from goalrl_envs.mujoco_env import MujocoTaskEnv
@@ -23,6 +24,12 @@ _STACK_TOLERANCE = 0.03
 _RESTING_HEIGHT = 0.425
 _DISTRACTOR_STEP = 0.01
 _OUT_OF_SIGHT = -1.0
+_CONTROLLERS = {
+    "reach": controllers.reach,
+    "push": controllers.push,
+    "pick-and-place": controllers.pick_and_place,
+    "stack": controllers.stack,
+}
 
 
 class FetchMultiTask(MujocoTaskEnv):
@@ -124,6 +131,15 @@ class FetchMultiTask(MujocoTaskEnv):
             self.data.site(f"{name}:goal").xpos[:] = (
                 self.goal[part["goal"]] if shown else _OUT_OF_SIGHT
             )
+
+    def scripted_expert(self) -> Expert:
+        return Expert(self._expert_action, tuple(_CONTROLLERS))
+
+    def _expert_action(self, observation: Observation) -> Any:
+        gripper, cube = observation["achieved_goal"][:6].reshape(2, 3)
+        goals, opening = observation["desired_goal"], observation["observation"][6:8].sum()
+        goal = goals[:3] if self.task == "reach" else goals[3:6]
+        return _CONTROLLERS[self.task](controllers.Scene(gripper, opening, cube, goal))
 
     def _near(self, center: Any, height: float) -> Array:
         return np.append(center[:2] + self.np_random.uniform(-_RANGE, _RANGE, 2), height)

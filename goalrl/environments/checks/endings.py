@@ -5,15 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from goalrl.environments.checks.observations import has_goals
-from goalrl.environments.checks.trial import Environment, Finding, Moment, reward_of
+from goalrl.environments.checks.trial import Environment, Finding, TrialStep, reward_of
 from goalrl.goals.interface import GOAL_KEYS
 
 
-def check_termination(environment: Environment, episodes: list[list[Moment]]) -> Iterator[Finding]:
+def check_termination(
+    environment: Environment, episodes: list[list[TrialStep]]
+) -> Iterator[Finding]:
     lasts = [episode[-1] for episode in episodes]
     won = sum(last.terminated and last.success == 1 for last in lasts)
     lost = [len(one) for one in episodes if one[-1].terminated and one[-1].success != 1]
-    went_on = any(moment.success == 1 for episode in episodes for moment in episode[:-1])
+    went_on = any(step.success == 1 for episode in episodes for step in episode[:-1])
     if len(lost) >= 3 and len(set(lost)) == 1 and lost[0] > 1 and len(lost) + won >= len(lasts) - 1:
         yield Finding(
             "fault",
@@ -33,9 +35,9 @@ def check_termination(environment: Environment, episodes: list[list[Moment]]) ->
     )
 
 
-def check_success(environment: Environment, episodes: list[list[Moment]]) -> Iterator[Finding]:
-    moments = [moment for episode in episodes for moment in episode]
-    successes = np.array([moment.success for moment in moments])
+def check_success(environment: Environment, episodes: list[list[TrialStep]]) -> Iterator[Finding]:
+    steps = [step for episode in episodes for step in episode]
+    successes = np.array([step.success for step in steps])
     if np.isnan(successes).all():
         yield Finding(
             "fault" if has_goals(environment) else "warning",
@@ -46,13 +48,13 @@ def check_success(environment: Environment, episodes: list[list[Moment]]) -> Ite
         yield Finding("fault", "info's success is not always 0 or 1. Make it a boolean.")
     elif has_goals(environment):
         # Where the goal moved, either one may have been judged.
-        moments = [one for one in moments if np.array_equal(one.goals[1], one.before[GOAL_KEYS[1]])]
-        successes = np.array([moment.success for moment in moments])
+        steps = [one for one in steps if np.array_equal(one.goals[1], one.before[GOAL_KEYS[1]])]
+        successes = np.array([step.success for step in steps])
         gaps = np.array(
             [
                 reward_of(environment, one.goals[1], one.goals[1], one.info)
                 - reward_of(environment, *one.goals, one.info)
-                for one in moments
+                for one in steps
             ]
         )
         if gaps.max(where=successes == 1, initial=0) >= gaps.min(

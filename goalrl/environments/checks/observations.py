@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.utils.env_checker import data_equivalence
 
-from goalrl.environments.checks.trial import Environment, Finding, Moment, play
+from goalrl.environments.checks.trial import Environment, Finding, TrialStep, play
 from goalrl.goals.declarations import TaskConfig
 from goalrl.goals.interface import GOAL_KEYS, Interface
 
@@ -19,12 +19,12 @@ def has_goals(environment: Environment) -> bool:
     return isinstance(space, spaces.Dict) and set(GOAL_KEYS) <= {*space}
 
 
-def check_spaces(environment: Environment, episodes: list[list[Moment]]) -> Iterator[Finding]:
+def check_spaces(environment: Environment, episodes: list[list[TrialStep]]) -> Iterator[Finding]:
     space = environment.observation_space
     # This raises for spaces that goalrl cannot take.
     Interface(space, environment.action_space, {}, {"main": TaskConfig()})
-    for moment in (moment for episode in episodes for moment in episode):
-        for observation in (moment.before, moment.after):
+    for step in (step for episode in episodes for step in episode):
+        for observation in (step.before, step.after):
             yield from _against_space(space, observation, "observation")
     if has_goals(environment):
         yield Finding("ok", "observations match their space, and have goals.")
@@ -60,9 +60,9 @@ def _against_space(space: spaces.Space[Any], value: Any, name: str) -> Iterator[
             yield Finding("warning", f"{name} leaves its space's bounds. Widen them.")
 
 
-def check_seeding(environment: Environment, _: list[list[Moment]]) -> Iterator[Finding]:
+def check_seeding(environment: Environment, _: list[list[TrialStep]]) -> Iterator[Finding]:
     first, other, again = (
-        [moment[:3] for moment in play(environment, seed, _REPEATED_STEPS)] for seed in (1, 2, 1)
+        [step[:3] for step in play(environment, seed, _REPEATED_STEPS)] for seed in (1, 2, 1)
     )
     if not data_equivalence(first, again, exact=True):
         yield Finding(

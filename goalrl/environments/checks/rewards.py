@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from goalrl.environments.checks.trial import Environment, Finding, Moment, reward_of
+from goalrl.environments.checks.trial import Environment, Finding, TrialStep, reward_of
 from goalrl.environments.making import layers_of
 from goalrl.goals.declarations import TaskConfig
 from goalrl.goals.interface import GOAL_KEYS, Interface
@@ -17,25 +17,24 @@ _PRECISION = 1e-5
 _SAMPLES = 10
 
 
-def check_purity(environment: Environment, episodes: list[list[Moment]]) -> Iterator[Finding]:
+def check_purity(environment: Environment, episodes: list[list[TrialStep]]) -> Iterator[Finding]:
     if not environment.has_wrapper_attr("compute_reward"):
         yield Finding("fault", "add compute_reward(achieved_goal, desired_goal, info).")
         return
-    moments = [moment for episode in episodes for moment in episode]
-    moments = moments[:: max(len(moments) // _SAMPLES, 1)]
+    steps = [step for episode in episodes for step in episode]
+    steps = steps[:: max(len(steps) // _SAMPLES, 1)]
 
     def rewards() -> list[list[float]]:
         return [
-            [reward_of(environment, *pair, moment.info) for pair in _pairs(moment)]
-            for moment in moments
+            [reward_of(environment, *pair, step.info) for pair in _pairs(step)] for step in steps
         ]
 
     state = _attributes(environment)
     first = []
-    for moment in moments:
-        for pair in _pairs(moment):
+    for step in steps:
+        for pair in _pairs(step):
             given = _plain(pair)
-            first.append(reward_of(environment, *pair, moment.info))
+            first.append(reward_of(environment, *pair, step.info))
             if _plain(pair) != given:
                 yield Finding("fault", "compute_reward changes its arguments. Work on copies.")
             now = _attributes(environment)
@@ -67,15 +66,15 @@ def check_purity(environment: Environment, episodes: list[list[Moment]]) -> Iter
         yield Finding(
             "fault",
             "compute_reward pays the same whether or not the goals match. Compute it from "
-            "achieved_goal and desired_goal, not from the environment's state or info's verdict.",
+            "achieved_goal and desired_goal, not from the environment's state or info's success.",
         )
     yield Finding("ok", "compute_reward depends on its arguments alone.")
 
 
-def _pairs(moment: Moment) -> list[tuple[Any, Any]]:
+def _pairs(step: TrialStep) -> list[tuple[Any, Any]]:
     """Goals as they were, met, and far apart."""
-    pairs = [moment.goals, (moment.goals[1], moment.goals[1])]
-    if not isinstance(goal := moment.goals[1], Mapping):
+    pairs = [step.goals, (step.goals[1], step.goals[1])]
+    if not isinstance(goal := step.goals[1], Mapping):
         goal = np.asarray(goal)
         whole = goal.dtype.kind != "f"
         far = (goal == 0) if whole else goal + np.linspace(7, 11, goal.size).reshape(goal.shape)
@@ -107,7 +106,7 @@ def _plain(value: Any, depth: int = 3) -> Any:
     return None
 
 
-def check_batches(environment: Environment, _: list[list[Moment]]) -> Iterator[Finding]:
+def check_batches(environment: Environment, _: list[list[TrialStep]]) -> Iterator[Finding]:
     spaces = environment.observation_space, environment.action_space
     with warnings.catch_warnings(action="ignore"):
         own_goal = OwnGoal(environment, Interface(*spaces, {}, {"main": TaskConfig()}))
@@ -121,24 +120,24 @@ def check_batches(environment: Environment, _: list[list[Moment]]) -> Iterator[F
     yield Finding("ok", "compute_reward takes batches.")
 
 
-def check_agreement(environment: Environment, episodes: list[list[Moment]]) -> Iterator[Finding]:
-    moments = [moment for episode in episodes for moment in episode]
-    paid = np.array([moment.reward for moment in moments])
+def check_agreement(environment: Environment, episodes: list[list[TrialStep]]) -> Iterator[Finding]:
+    steps = [step for episode in episodes for step in episode]
+    paid = np.array([step.reward for step in steps])
     # Some environments move the goal before they pay, and some after.
     candidates = np.array(
         [
             [
-                reward_of(environment, moment.goals[0], observation[GOAL_KEYS[1]], moment.info)
-                for observation in (moment.before, moment.after)
+                reward_of(environment, step.goals[0], observation[GOAL_KEYS[1]], step.info)
+                for observation in (step.before, step.after)
             ]
-            for moment in moments
+            for step in steps
         ]
     )
     nearest = np.abs(candidates - paid[:, None]).argmin(axis=1)
     computed = candidates[np.arange(len(paid)), nearest]
     extra = paid - computed
     differs = np.abs(extra) > _PRECISION
-    distances = np.array([np.linalg.norm(np.subtract(*one.goals, dtype=float)) for one in moments])
+    distances = np.array([np.linalg.norm(np.subtract(*one.goals, dtype=float)) for one in steps])
     if differs.any():
         row = differs.argmax()
         example = f"step() paid {paid[row]:.4g} where compute_reward gives {computed[row]:.4g}"

@@ -8,14 +8,14 @@ from goalrl.core.errors import InputError, TrainingError
 from goalrl.environments.checks.endings import check_success, check_termination
 from goalrl.environments.checks.observations import check_seeding, check_spaces, has_goals
 from goalrl.environments.checks.rewards import check_agreement, check_batches, check_purity
-from goalrl.environments.checks.trial import Environment, Finding, Moment, trial
+from goalrl.environments.checks.trial import Environment, Finding, TrialStep, trial
 
 _QUICK_STEPS = 10
 
 
 class Check(NamedTuple):
     name: str
-    run: Callable[[Environment, list[list[Moment]]], Iterator[Finding]]
+    run: Callable[[Environment, list[list[TrialStep]]], Iterator[Finding]]
     needs_goals: bool = False
 
 
@@ -51,7 +51,7 @@ def check_quickly(environment: Environment) -> None:
 
 
 def _findings(
-    checks: tuple[Check, ...], environment: Environment, episodes: list[list[Moment]]
+    checks: tuple[Check, ...], environment: Environment, episodes: list[list[TrialStep]]
 ) -> list[tuple[str, Finding]]:
     findings = []
     for check in checks:

@@ -20,7 +20,7 @@ class Finding(NamedTuple):
     message: str
 
 
-class Moment(NamedTuple):
+class TrialStep(NamedTuple):
     """One step, with the observations before and after it."""
 
     before: Any
@@ -40,7 +40,7 @@ class Moment(NamedTuple):
         return deepcopy(self.after[GOAL_KEYS[0]]), deepcopy(self.after[GOAL_KEYS[1]])
 
 
-def play(environment: Environment, seed: int, most_steps: int) -> Iterator[Moment]:
+def play(environment: Environment, seed: int, most_steps: int) -> Iterator[TrialStep]:
     actions, random = ActionScale(environment.action_space), np.random.default_rng(seed)
     started = environment.reset(seed=seed)
     if not (isinstance(started, tuple) and len(started) == 2):
@@ -52,15 +52,15 @@ def play(environment: Environment, seed: int, most_steps: int) -> Iterator[Momen
         )
         after = deepcopy(after)
         reward = float(np.asarray(reward).item())
-        yield Moment(before, after, reward, bool(terminated), bool(truncated), dict(info))
+        yield TrialStep(before, after, reward, bool(terminated), bool(truncated), dict(info))
         if terminated or truncated:
             return
         before = after
 
 
-def trial(environment: Environment, steps: int) -> list[list[Moment]]:
+def trial(environment: Environment, steps: int) -> list[list[TrialStep]]:
     """At least two episodes, with about `steps` steps in all."""
-    episodes: list[list[Moment]] = []
+    episodes: list[list[TrialStep]] = []
     while sum(map(len, episodes)) < steps:
         episodes.append(list(play(environment, len(episodes), steps // 2)))
     return episodes

@@ -1,6 +1,7 @@
 """What the learners for continuous actions share: their critics, and the order of an update."""
 
 from abc import abstractmethod
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal, Self, TypeVar
 
 import torch
@@ -8,17 +9,18 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from goalrl.core.errors import InputError
-from goalrl.learners.base import Learner, LearnerConfig, Networks
+from goalrl.learners.base import Learner, Networks
 from goalrl.learners.critics import Critic, Decomposed, MetricResidual
-from goalrl.learners.imitation import Imitated, cloning_loss
-from goalrl.learners.values import Fit, Shortfalls, Values, ValuesConfig
-from goalrl.nn.batch import Batch
+from goalrl.learners.imitation import cloning_loss
+from goalrl.learners.needs import Footprint, Inputs, Needs
+from goalrl.learners.values import CriticLoss, OffsetValues, Values, ValuesConfig
+from goalrl.nn.batch import Batch, Imitated
 from goalrl.nn.targets import frozen
 
 Group = Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)]
 
 
-class ActorCriticConfig(ValuesConfig, LearnerConfig):
+class ActorCriticConfig(ValuesConfig):
     critic: Literal["plain", "decomposed", "metric-residual"] = "plain"
     critic_groups: tuple[Group, ...] = ()
     critics: Annotated[int, Field(gt=0, le=100)] = 1
@@ -37,17 +39,37 @@ class ActorCriticConfig(ValuesConfig, LearnerConfig):
             raise ValueError('critic = "metric-residual" gives one distance, so atoms must be 1.')
         return self
 
+    def find_unused_keys(self) -> Iterator[tuple[str, Sequence[str]]]:
+        yield from super().find_unused_keys()
+        if self.critics == 1:
+            yield "with one critic", ["target_critics"]
+
+    def check_inputs(self, inputs: Inputs) -> None:
+        if self.critic != "plain" and inputs.has_images:
+            raise InputError(f"learner.critic = {self.critic!r} takes no images.")
+        if self.critic == "metric-residual" and not inputs.every_task_has_a_goal:
+            raise InputError("learner.critic = 'metric-residual' needs a goal for every task.")
+        if (last := max(map(max, self.critic_groups), default=-1)) >= inputs.observation_size:
+            raise InputError(
+                f"learner.critic_groups has the index {last}, but the observation has "
+                f"{inputs.observation_size} entries."
+            )
+
+    def estimate_footprint(self) -> Footprint:
+        return super().estimate_footprint().with_networks(self.critics)
+
 
 ConfigType = TypeVar("ConfigType", bound=ActorCriticConfig)
 
 
 class ActorCritic(Learner[ConfigType]):
     gives_errors = True
+    needs = Needs(takes_demonstrations=True)
 
     def build(self, networks: Networks) -> None:
         config = self.config
         metric = config.critic == "metric-residual"
-        self.values: Values = Shortfalls(config.huber_delta) if metric else config.make_values()
+        self.values: Values = OffsetValues(config.huber_delta) if metric else config.make_values()
         self.critic = Critic(self._make_critic(networks) for _ in range(config.critics))
         self.target_critic = self.make_target(self.critic)
         self.critic_optimizer = self.make_optimizer(self.critic.parameters())
@@ -57,43 +79,45 @@ class ActorCritic(Learner[ConfigType]):
         """Runs without gradients."""
 
     @abstractmethod
-    def improve(self, batch: Batch) -> dict[str, Tensor]:
+    def update_actor(self, batch: Batch) -> dict[str, Tensor]:
         """One step for the actor."""
 
-    def follow(self) -> None:
+    def update_targets(self) -> None:
         self.target_critic.follow()
 
     def update(self, batch: Batch) -> dict[str, Tensor]:
-        fit, interval = self.critic_fit(batch), self.config.actor_interval
-        self.critic_optimizer.step(fit.loss)
+        loss, interval = self.critic_loss(batch), self.config.actor_interval
+        self.critic_optimizer.step(loss.mean)
         due = interval == 1 or int(self.critic_optimizer.count) % interval == 0
-        figures = self.improve(batch) if due else {}
-        self.follow()
-        return fit.logged() | figures
+        figures = self.update_actor(batch) if due else {}
+        self.update_targets()
+        return loss.logged() | figures
 
-    def critic_fit(self, batch: Batch) -> Fit:
-        self.values.cover(batch.value_range)
+    def critic_loss(self, batch: Batch) -> CriticLoss:
+        self.values.set_range(batch.value_range)
         with torch.no_grad():
             targets = self.critic_targets(batch)
-        return self.values.fit(batch, self.critic(batch.features, batch.actions), targets)
+        return self.values.loss(batch, self.critic(batch.features, batch.actions), targets)
 
-    def target_beliefs(self, features: Tensor, actions: Tensor) -> Tensor:
+    def target_predictions(self, features: Tensor, actions: Tensor) -> Tensor:
         """The lowest among `target_critics` of the targets, drawn afresh (Chen et al. 2021)."""
         count, chosen = self.config.critics, None
         if count > self.config.target_critics:
             order = torch.randperm(count, generator=self.generator, device=features.device)
             chosen = order[: self.config.target_critics].tolist()
-        beliefs = self.values.belief(self.target_critic(features, actions, chosen=chosen))
-        return beliefs[0] if count == 1 else self.values.lowest(beliefs)
+        predictions = self.values.prediction(self.target_critic(features, actions, chosen=chosen))
+        return predictions[0] if count == 1 else self.values.lowest(predictions)
 
-    def judge(self, features: Tensor, actions: Tensor, chosen: list[int] | None = None) -> Tensor:
+    def q_values(
+        self, features: Tensor, actions: Tensor, chosen: list[int] | None = None
+    ) -> Tensor:
         """The critics' values as [members, rows], with gradients for the actions alone."""
         with frozen(self.critic):
             values: Tensor = self.values(self.critic(features, actions, chosen=chosen))
         return values
 
     def imitation_loss(self, imitated: Imitated) -> Tensor:
-        return cloning_loss(imitated, self.actor(imitated.features), self.judge)
+        return cloning_loss(imitated, self.actor(imitated.features), self.q_values)
 
     def _make_critic(self, networks: Networks) -> nn.Module:
         config, outputs = self.config, self.values.size
@@ -101,9 +125,4 @@ class ActorCritic(Learner[ConfigType]):
             return networks.make(networks.feature_size + networks.action_size, outputs)
         if config.critic == "metric-residual":
             return MetricResidual(networks)
-        if (last := max(map(max, config.critic_groups))) >= networks.observation_size:
-            raise InputError(
-                f"learner.critic_groups has the index {last}, but the observation has "
-                f"{networks.observation_size} entries."
-            )
         return Decomposed(networks, config.critic_groups, config.hidden_sizes, outputs)

@@ -54,22 +54,22 @@ class DDPG(ActorCritic[DDPGConfig]):
             noise = torch.randn(actions.shape, generator=self.generator, device=actions.device)
             noise.clamp_(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
             actions = actions.add_(noise, alpha=self.config.target_noise).clamp_(-1, 1)
-        return self.values.targets(batch, self.target_beliefs(batch.next_features, actions))
+        return self.values.targets(batch, self.target_predictions(batch.next_features, actions))
 
     def actor_loss(self, batch: Batch) -> Tensor:
         actions = self.actor(batch.features)
-        judged = _with_inverted_gradient(actions) if self.config.inverted_gradients else actions
+        scored = _with_inverted_gradient(actions) if self.config.inverted_gradients else actions
         # The first of twins, as in TD3, or the mean of an ensemble.
-        values = self.judge(batch.features, judged, [0] if self.config.critics == 2 else None)
+        values = self.q_values(batch.features, scored, [0] if self.config.critics == 2 else None)
         return torch.sub(self.config.action_l2 * actions.square().mean(), values.mean())
 
-    def improve(self, batch: Batch) -> dict[str, Tensor]:
+    def update_actor(self, batch: Batch) -> dict[str, Tensor]:
         loss, imitation = self.actor_loss(batch), self.imitation_terms(batch)
         self.actor_optimizer.step(sum(imitation.values(), loss))
         return {"actor_loss": loss, **imitation}
 
-    def follow(self) -> None:
-        super().follow()
+    def update_targets(self) -> None:
+        super().update_targets()
         self.target_actor.follow()
 
 

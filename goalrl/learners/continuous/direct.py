@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from goalrl.core.data import Array
-from goalrl.learners.base import Learner, LearnerConfig
+from goalrl.learners.base import Learner
 from goalrl.learners.continuous.actor_critic import ActorCritic
 from goalrl.learners.continuous.ddpg import DDPG
 from goalrl.learners.continuous.sac import SAC
@@ -26,16 +26,45 @@ from goalrl.nn.passes import DirectPass
 Update = Callable[[Batch], Mapping[str, Any]]
 Kind = TypeVar("Kind", bound=ActorCritic[Any])
 
-# With any other key off its default, the learner's own update runs.
-_COVERED = {*LearnerConfig.model_fields, "action_l2", "temperature"}
+# The keys that these updates are known to honor, with any value.
+_COVERED = frozenset(
+    {
+        *("name", "network", "hidden_sizes", "layer_norm", "image_channels", "tuned", "precision"),
+        *("learning_rate", "gradient_clip", "weight_decay", "batch_size", "discount"),
+        *("schedule", "schedule_updates", "schedule_end", "schedule_warmup"),
+        *("target_rate", "target_interval", "imitation_weight", "action_l2", "temperature"),
+    }
+)
+# The keys that they honor with one value. Any key that is in neither place rules them out.
+_PLAIN_CRITIC = {
+    "critic": "plain",
+    "critic_groups": (),
+    "huber_delta": None,
+    "target_critics": 2,
+    "actor_interval": 1,
+}
+_PLAIN_DDPG = _PLAIN_CRITIC | {
+    "critics": 1,
+    "atoms": 1,
+    "support": None,
+    "inverted_gradients": False,
+    "target_noise": 0,
+}
+_PLAIN_SAC = _PLAIN_CRITIC | {
+    "critics": 2,
+    "learn_temperature": True,
+    "entropy_in_target": True,
+    "value_network": False,
+}
 
 
 def fastest_update(learner: Learner[Any]) -> Update:
     """`learner.update`, or one that does the same in less time."""
-    kind = _DIRECT.get(type(learner))
-    changed = learner.config.model_dump(exclude_defaults=True, exclude=_COVERED)
-    network = learner.actor.network
-    if kind is None or changed or not isinstance(network, MLP) or network.kernels is None:
+    if type(learner) not in _DIRECT:
+        return learner.update
+    (kind, plain), network = _DIRECT[type(learner)], learner.actor.network
+    others = {key: value for key, value in learner.config if key not in _COVERED}
+    if others != plain or not isinstance(network, MLP) or network.kernels is None:
         return learner.update
     return kind(learner)
 
@@ -71,17 +100,20 @@ class _Direct(ABC, Generic[Kind]):
                 np.subtract(critic(features, actions)[:, 0], targets, out=own)
                 slopes = own * (weights * (2 / errors.size))
                 gradients.append(critic.parameter_gradient(slopes[:, None]))
-            self._learner.critic_optimizer.descend(gradients)
+            self._learner.critic_optimizer.apply_gradients(gradients)
             # The critic's comes first, since a divergence is blamed on the first bad loss.
-            figures = {"critic_loss": _mean(errors * errors * weights), **self._improve(features)}
-        self._learner.follow()
+            figures = {
+                "critic_loss": _mean(errors * errors * weights),
+                **self._update_actor(features),
+            }
+        self._learner.update_targets()
         return figures | {"errors": torch.from_numpy(errors)}
 
     @abstractmethod
     def _targets(self, batch: Batch) -> Array: ...
 
     @abstractmethod
-    def _improve(self, features: Array) -> dict[str, Any]: ...
+    def _update_actor(self, features: Array) -> dict[str, Any]: ...
 
     def _pass(self, network: object, memory: Tensor) -> DirectPass:
         assert isinstance(network, MLP)
@@ -103,13 +135,13 @@ class _DirectDDPG(_Direct[DDPG]):
     def _targets(self, batch: Batch) -> Array:
         return self._bootstrapped(batch, np.tanh(self._target_actor(batch.next_features.numpy())))
 
-    def _improve(self, features: Array) -> dict[str, Any]:
+    def _update_actor(self, features: Array) -> dict[str, Any]:
         (critic,), action_l2 = self._critics, self._learner.config.action_l2
         actions = np.tanh(self._actor(features))
         value, squares = _mean(critic(features, actions)), actions * actions
         slopes = critic.input_gradient(-1 / self._rows)[:, features.shape[1] :]
         slopes = (slopes + actions * (2 * action_l2 / actions.size)) * (1 - squares)
-        self._learner.actor_optimizer.descend([self._actor.parameter_gradient(slopes)])
+        self._learner.actor_optimizer.apply_gradients([self._actor.parameter_gradient(slopes)])
         return {"actor_loss": action_l2 * _mean(squares) - value}
 
 
@@ -127,7 +159,7 @@ class _DirectSAC(_Direct[SAC]):
         targets -= batch.discounts.numpy() * temperature * log_density
         return targets
 
-    def _improve(self, features: Array) -> dict[str, Any]:
+    def _update_actor(self, features: Array) -> dict[str, Any]:
         temperature, rows = float(np.exp(self._log_temperature)), self._rows
         actions, log_density, offsets, unclamped = self._sample(features)
         first, second = (critic(features, actions) for critic in self._critics)
@@ -142,7 +174,7 @@ class _DirectSAC(_Direct[SAC]):
         gradient = self._actor.parameter_gradient(np.hstack([for_means, for_log_deviations]))
         entropy = -_mean(log_density)
         surplus = torch.tensor(entropy - self._learner.target_entropy, dtype=torch.float32)
-        self._learner.actor_optimizer.descend([gradient, surplus])
+        self._learner.actor_optimizer.apply_gradients([gradient, surplus])
         loss = -temperature * entropy - _mean(np.minimum(first, second))
         return {"actor_loss": loss, "entropy": entropy, "temperature": temperature}
 
@@ -166,4 +198,7 @@ def _mean(values: Array) -> float:
 
 
 # By exact type: a subclass may have other losses.
-_DIRECT: dict[type, Callable[[Any], Update]] = {DDPG: _DirectDDPG, SAC: _DirectSAC}
+_DIRECT: dict[type, tuple[Callable[[Any], Update], Mapping[str, Any]]] = {
+    DDPG: (_DirectDDPG, _PLAIN_DDPG),
+    SAC: (_DirectSAC, _PLAIN_SAC),
+}

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from goalrl.learners.base import Networks
 from goalrl.learners.continuous.actor_critic import ActorCritic, ActorCriticConfig
+from goalrl.learners.needs import Footprint
 from goalrl.nn.actors import Actor, GaussianActor
 from goalrl.nn.batch import Batch
 from goalrl.nn.optimizer import Optimizer, OptimizerConfig
@@ -25,6 +26,11 @@ class MPOConfig(ActorCriticConfig):
     mean_bound: PositiveFloat = 0.1
     deviation_bound: PositiveFloat = 1e-3
     dual_learning_rate: PositiveFloat = 0.01
+
+    def estimate_footprint(self) -> Footprint:
+        footprint = super().estimate_footprint()
+        # The samples pass through one network, and only forward.
+        return footprint._replace(batch_rows=max(footprint.batch_rows, self.action_samples / 6))
 
 
 class Proposals(NamedTuple):
@@ -60,10 +66,10 @@ class MPO(ActorCritic[MPOConfig]):
         mean, log_deviation = GaussianActor.split(self.target_actor(batch.next_features))
         noise = torch.randn((count, *mean.shape), generator=self.generator, device=mean.device)
         raw = torch.addcmul(mean, log_deviation.exp(), noise)
-        beliefs = self.target_beliefs(
+        predictions = self.target_predictions(
             batch.next_features.repeat(count, 1), raw.tanh().flatten(0, 1)
         )
-        values = self.values.mean(beliefs).view(count, -1)
+        values = self.values.mean(predictions).view(count, -1)
         self.proposals = Proposals(mean, log_deviation, raw, values)
         return batch.targets(values.mean(dim=0))
 
@@ -85,20 +91,20 @@ class MPO(ActorCritic[MPOConfig]):
         divergences = torch.stack([moved, reshaped]).sum(dim=2).mean(dim=1)
         slack = duals.new_tensor([config.mean_bound, config.deviation_bound]) - divergences.detach()
         excess = (mean.abs() - _LARGEST_FREE_MEAN).relu().square()
-        fit = ((weights * surprise).sum(dim=0) + excess).sum(dim=1).mean()
+        likelihood_loss = ((weights * surprise).sum(dim=0) + excess).sum(dim=1).mean()
         return {
-            "actor_loss": fit + multipliers.detach() @ divergences,
+            "actor_loss": likelihood_loss + multipliers.detach() @ divergences,
             "dual_loss": temperature * (config.weights_bound + log_means) + multipliers @ slack,
             "temperature": temperature.detach(),
         }
 
-    def improve(self, batch: Batch) -> dict[str, Tensor]:
+    def update_actor(self, batch: Batch) -> dict[str, Tensor]:
         losses, imitation = self.losses(batch), self.imitation_terms(batch)
         self.actor_optimizer.step(sum(imitation.values(), losses["actor_loss"]))
         self.dual_optimizer.step(losses["dual_loss"])
         self.log_duals.detach().clamp_(*_LOG_DUAL_RANGE)
         return losses | imitation
 
-    def follow(self) -> None:
-        super().follow()
+    def update_targets(self) -> None:
+        super().update_targets()
         self.target_actor.follow()

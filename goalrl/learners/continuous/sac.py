@@ -1,6 +1,7 @@
 """Soft actor-critic, with twin critics and a learned temperature."""
 
 import math
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Self
 
 import torch
@@ -10,8 +11,19 @@ from torch.nn import functional
 
 from goalrl.learners.base import Networks
 from goalrl.learners.continuous.actor_critic import ActorCritic, ActorCriticConfig
+from goalrl.learners.needs import Needs
 from goalrl.nn.actors import Actor, GaussianActor
 from goalrl.nn.batch import Batch
+
+_AS_AN_EXPERT = {
+    "learner": {
+        "hidden_sizes": [256, 256],
+        "learning_rate": 3e-4,
+        "target_rate": 0.005,
+        "target_interval": 1,
+    },
+    "train": {"base_steps": 1_000_000, "updates_per_step": 1.0},
+}
 
 
 class SACConfig(ActorCriticConfig):
@@ -31,9 +43,18 @@ class SACConfig(ActorCriticConfig):
             )
         return self
 
+    def find_unused_keys(self) -> Iterator[tuple[str, Sequence[str]]]:
+        yield from super().find_unused_keys()
+        if self.value_network:
+            yield "with a value network", ["target_critics"]
+
+    def fixed_parameters(self) -> tuple[str, ...]:
+        return () if self.learn_temperature else ("log_temperature",)
+
 
 class SAC(ActorCritic[SACConfig]):
     config_type = SACConfig
+    needs = Needs(takes_demonstrations=True, expert_defaults=_AS_AN_EXPERT)
     actor: GaussianActor
 
     @classmethod
@@ -65,15 +86,15 @@ class SAC(ActorCritic[SACConfig]):
         actions, log_density = self.actor.sample_with_log_density(
             batch.next_features, self.generator
         )
-        next_values = self.values.mean(self.target_beliefs(batch.next_features, actions))
+        next_values = self.values.mean(self.target_predictions(batch.next_features, actions))
         # One sample of the entropy may lie anywhere, so it is added after the clip.
         return batch.targets(next_values, headroom) - batch.discounts * bonus * log_density
 
     def actor_terms(self, batch: Batch) -> dict[str, Tensor]:
         temperature = self.log_temperature.detach().exp()
         actions, log_density = self.actor.sample_with_log_density(batch.features, self.generator)
-        judged = self.judge(batch.features, actions)
-        values = judged.min(dim=0).values if len(judged) == 2 else judged.mean(dim=0)
+        by_critic = self.q_values(batch.features, actions)
+        values = by_critic.min(dim=0).values if len(by_critic) == 2 else by_critic.mean(dim=0)
         entropy = -log_density.mean()
         terms = {
             "actor_loss": -(temperature * entropy + values.mean()),
@@ -89,11 +110,11 @@ class SAC(ActorCritic[SACConfig]):
     def temperature_loss(self, entropy: Tensor) -> Tensor:
         return self.log_temperature * (entropy - self.target_entropy)
 
-    def improve(self, batch: Batch) -> dict[str, Tensor]:
+    def update_actor(self, batch: Batch) -> dict[str, Tensor]:
         terms = self.actor_terms(batch) | self.imitation_terms(batch)
         losses = (value for name, value in terms.items() if name.endswith("_loss"))
         self.actor_optimizer.step(sum(losses, self.temperature_loss(terms["entropy"])))
         return terms
 
-    def follow(self) -> None:
+    def update_targets(self) -> None:
         (self.target_state_value if self.config.value_network else self.target_critic).follow()

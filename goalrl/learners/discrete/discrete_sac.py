@@ -1,6 +1,7 @@
 """SAC for discrete actions (Christodoulou 2019). At zero temperature it is actor-critic DQN-GM."""
 
 import math
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, ClassVar, Self
 
 import torch
@@ -8,18 +9,19 @@ from pydantic import Field, NonNegativeFloat, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from goalrl.learners.base import Learner, LearnerConfig, Networks
+from goalrl.learners.base import Learner, Networks
 from goalrl.learners.critics import Critic
-from goalrl.learners.imitation import Imitated, advantage_filtered
-from goalrl.learners.values import Fit, ValuesConfig
+from goalrl.learners.imitation import advantage_filtered
+from goalrl.learners.needs import Needs
+from goalrl.learners.values import CriticLoss, ValuesConfig
 from goalrl.nn.actors import Actor, ValueActor
-from goalrl.nn.batch import Batch
+from goalrl.nn.batch import Batch, Imitated
 
 # A softmax that has saturated has no gradient left to change its mind with.
 _LARGEST_FREE_LOGIT = 3.0
 
 
-class DiscreteSACConfig(ValuesConfig, LearnerConfig):
+class DiscreteSACConfig(ValuesConfig):
     name: str = "discrete-sac"
     critics: Annotated[int, Field(gt=0, le=2)] = 2
     temperature: NonNegativeFloat = 0.1
@@ -31,6 +33,14 @@ class DiscreteSACConfig(ValuesConfig, LearnerConfig):
         if self.learn_temperature and not self.temperature:
             raise ValueError("learn_temperature needs a temperature above 0 to start from.")
         return self
+
+    def find_unused_keys(self) -> Iterator[tuple[str, Sequence[str]]]:
+        yield from super().find_unused_keys()
+        if not self.learn_temperature:
+            yield "at a fixed temperature", ["entropy_share"]
+
+    def fixed_parameters(self) -> tuple[str, ...]:
+        return () if self.learn_temperature else ("log_factor",)
 
 
 class ActorCriticDQNConfig(DiscreteSACConfig):
@@ -46,6 +56,7 @@ class DiscreteSAC(Learner[DiscreteSACConfig]):
     config_type = DiscreteSACConfig
     discrete = True
     gives_errors = True
+    needs = Needs(takes_demonstrations=True)
 
     @classmethod
     def make_actor(cls, config: DiscreteSACConfig, networks: Networks) -> Actor:
@@ -67,7 +78,7 @@ class DiscreteSAC(Learner[DiscreteSACConfig]):
     def temperature(self) -> Tensor:
         return self.config.temperature * self.log_factor.detach().exp()
 
-    def critic_fit(self, batch: Batch) -> Fit:
+    def critic_loss(self, batch: Batch) -> CriticLoss:
         with torch.no_grad():
             logits = self.actor.network(batch.next_features)
             soft, _ = self._soft_values(logits, self.target_critic(batch.next_features))
@@ -75,7 +86,7 @@ class DiscreteSAC(Learner[DiscreteSACConfig]):
             headroom = self.temperature * self._most_entropy * discount / (1 - discount)
             targets = batch.targets(soft, headroom)
         outputs = self.critic(batch.features).take_along_dim(batch.actions.view(1, -1, 1), dim=2)
-        return self.values.fit(batch, outputs, targets)
+        return self.values.loss(batch, outputs, targets)
 
     def actor_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The loss, and the policy's entropy."""
@@ -95,13 +106,13 @@ class DiscreteSAC(Learner[DiscreteSACConfig]):
         return advantage_filtered(losses, imitated, lambda: self.critic(imitated.features).amin(0))
 
     def update(self, batch: Batch) -> dict[str, Tensor]:
-        fit = self.critic_fit(batch)
-        self.critic_optimizer.step(fit.loss)
+        critic_loss = self.critic_loss(batch)
+        self.critic_optimizer.step(critic_loss.mean)
         (loss, entropy), imitation = self.actor_loss(batch), self.imitation_terms(batch)
         self.actor_optimizer.step(sum(imitation.values(), loss + self.temperature_loss(entropy)))
         self.target_critic.follow()
         figures = {"actor_loss": loss, "entropy": entropy, "temperature": self.temperature}
-        return fit.logged() | figures | imitation
+        return critic_loss.logged() | figures | imitation
 
     def _soft_values(self, logits: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's value under the policy, with its entropy's worth; and that entropy."""

@@ -1,5 +1,6 @@
 """DQN-G: Q-learning on goal-conditioned features. With several tasks it is DQN-GM."""
 
+from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Annotated, Any, ClassVar, Self
 
@@ -7,16 +8,17 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from torch import Tensor, nn
 
-from goalrl.learners.base import Learner, LearnerConfig, Networks
-from goalrl.learners.imitation import Imitated, margin_loss
-from goalrl.learners.values import DistributionConfig, Fit
+from goalrl.learners.base import Learner, Networks
+from goalrl.learners.imitation import margin_loss
+from goalrl.learners.needs import Footprint, Needs
+from goalrl.learners.values import CriticLoss, DistributionConfig
 from goalrl.nn.actors import Actor, ValueActor
-from goalrl.nn.batch import Batch
-from goalrl.nn.noisy import shaken
+from goalrl.nn.batch import Batch, Imitated
+from goalrl.nn.noisy import weight_noise
 from goalrl.nn.targets import Target
 
 
-class DQNConfig(DistributionConfig, LearnerConfig):
+class DQNConfig(DistributionConfig):
     name: str = "dqn"
     double: bool = True
     dueling: bool = False
@@ -33,6 +35,12 @@ class DQNConfig(DistributionConfig, LearnerConfig):
         if self.noisy and self.network:
             raise ValueError("noisy needs goalrl's own networks, so leave out network.")
         return self
+
+    def estimate_footprint(self) -> Footprint:
+        return super().estimate_footprint().with_networks(self.averaged_targets)
+
+    def architecture_keys(self, stored: Mapping[str, Any]) -> list[str]:
+        return [*super().architecture_keys(stored), "dueling"]
 
 
 class QActor(ValueActor):
@@ -61,13 +69,14 @@ class QActor(ValueActor):
             return super().sample(features, generator)
 
     def noise(self, networks: nn.Module, generator: torch.Generator) -> Any:
-        return shaken(networks, generator) if self._noisy else nullcontext()
+        return weight_noise(networks, generator) if self._noisy else nullcontext()
 
 
 class DQN(Learner[DQNConfig]):
     config_type = DQNConfig
     discrete = True
     gives_errors = True
+    needs = Needs(takes_demonstrations=True)
     defaults: ClassVar[dict[str, Any]] = {"exploration": {"random_actions": 0.2}}
     actor: QActor
 
@@ -82,40 +91,40 @@ class DQN(Learner[DQNConfig]):
         )
         self.optimizer = self.make_optimizer(self.actor.parameters())
 
-    def critic_fit(self, batch: Batch) -> Fit:
+    def critic_loss(self, batch: Batch) -> CriticLoss:
         values = self.actor.values
-        values.cover(batch.value_range)
+        values.set_range(batch.value_range)
         with torch.no_grad():
-            ahead = self._target_beliefs(batch.next_features)
+            ahead = self._target_predictions(batch.next_features)
             double = self.config.double
             choices = self.actor(batch.next_features) if double else values.mean(ahead).argmax(1)
             targets = values.targets(batch, chosen(ahead, choices))
             if self.config.advantage_learning:
                 # Lowers all but the best action, so that small errors no longer change the choice.
-                present = values.mean(self._target_beliefs(batch.features))
+                present = values.mean(self._target_predictions(batch.features))
                 shortfall = present.amax(dim=1) - chosen(present, batch.actions)
                 targets -= self.config.advantage_learning * shortfall
         outputs = self.actor.arrange(self.actor.network(batch.features))
-        return values.fit(batch, chosen(outputs, batch.actions), targets)
+        return values.loss(batch, chosen(outputs, batch.actions), targets)
 
     def imitation_loss(self, imitated: Imitated) -> Tensor:
         values = self.actor.action_values(imitated.features)
         return margin_loss(imitated, values, self.config.imitation_margin)
 
     def clone(self, batch: Batch) -> dict[str, Tensor]:
-        self.actor.values.cover(batch.value_range)
+        self.actor.values.set_range(batch.value_range)
         return super().clone(batch)
 
     def update(self, batch: Batch) -> dict[str, Tensor]:
         with self.actor.noise(self, self.generator):
-            fit, imitation = self.critic_fit(batch), self.imitation_terms(batch)
-        self.optimizer.step(sum(imitation.values(), fit.loss))
+            loss, imitation = self.critic_loss(batch), self.imitation_terms(batch)
+        self.optimizer.step(sum(imitation.values(), loss.mean))
         self.target_values.follow()
-        return fit.logged() | imitation
+        return loss.logged() | imitation
 
-    def _target_beliefs(self, features: Tensor) -> Tensor:
+    def _target_predictions(self, features: Tensor) -> Tensor:
         first, *older = (
-            self.actor.values.belief(self.actor.arrange(network(features)))
+            self.actor.values.prediction(self.actor.arrange(network(features)))
             for network in self.target_values.copies
         )
         return sum(older, first) / (len(older) + 1) if older else first

@@ -1,5 +1,6 @@
 """Q-learning from replay, in a table."""
 
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -9,7 +10,8 @@ from torch import Tensor
 
 from goalrl.learners.base import Learner, LearnerConfig, Networks
 from goalrl.learners.discrete.dqn import chosen
-from goalrl.learners.values import Fit
+from goalrl.learners.needs import Needs
+from goalrl.learners.values import CriticLoss
 from goalrl.nn.actors import Actor, ValueActor
 from goalrl.nn.batch import Batch
 from goalrl.nn.table import Table, digests
@@ -29,12 +31,21 @@ class TabularConfig(LearnerConfig):
                 raise ValueError(f"{key} is for networks, and tabular has none.")
         return self
 
+    def find_unused_keys(self) -> Iterator[tuple[str, Sequence[str]]]:
+        yield from super().find_unused_keys()
+        yield "in a table", ("hidden_sizes", "learning_rate", "schedule_warmup")
+        yield "in a table", ("target_rate", "target_interval")
+
 
 class Tabular(Learner[TabularConfig]):
     config_type = TabularConfig
     discrete = True
     gives_errors = True
-    normalized = False
+    needs = Needs(
+        normalized_features=False,
+        required_settings={"train.device": "cpu"},
+        export_obstacle="a tabular policy looks up digests of its states, which ONNX cannot.",
+    )
     defaults: ClassVar[dict[str, Any]] = {"exploration": {"random_actions": 0.2}}
 
     @classmethod
@@ -60,4 +71,4 @@ class Tabular(Learner[TabularConfig]):
         entries, groups = np.unique(places, return_inverse=True)
         means = np.bincount(groups, all_errors * all_weights) / np.bincount(groups, all_weights)
         table.values.numpy().reshape(-1)[entries] += self.config.step_size * means
-        return Fit(batch.mean(errors.square()), errors).logged()
+        return CriticLoss(batch.mean(errors.square()), errors).logged()

@@ -1,20 +1,35 @@
 """Learning from a tutor's + and -, after TAMER (Knox and Stone 2009)."""
 
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 from torch import Tensor
 
-from goalrl.learners.base import Learner, LearnerConfig, Networks
+from goalrl.learners.base import Learner, Networks
 from goalrl.learners.discrete.dqn import chosen
+from goalrl.learners.needs import Needs
 from goalrl.learners.values import ValuesConfig
 from goalrl.nn.actors import Actor, ValueActor
 from goalrl.nn.batch import Batch
 
+# A label is the worth of one step, toward the goal that the tutor saw.
+_ONE_STEP = {
+    "learner.discount": 0,
+    "replay.history": 1,
+    "replay.n_step": 1,
+    "replay.absorbing_endings": False,
+    "replay.relabel": 0,
+}
 
-class TamerConfig(ValuesConfig, LearnerConfig):
+
+class TamerConfig(ValuesConfig):
     name: str = "tamer"
     discount: Annotated[float, Field(ge=0, lt=1)] = 0.0
+
+    def find_unused_keys(self) -> Iterator[tuple[str, Sequence[str]]]:
+        yield from super().find_unused_keys()
+        yield "without a target network", ("target_rate", "target_interval")
 
 
 class Tamer(Learner[TamerConfig]):
@@ -23,7 +38,7 @@ class Tamer(Learner[TamerConfig]):
     config_type = TamerConfig
     discrete = True
     gives_errors = True
-    takes_feedback = True
+    needs = Needs(takes_feedback=True, required_settings=_ONE_STEP)
     defaults: ClassVar[dict[str, Any]] = {
         "learner": {"discount": 0.0},
         "replay": {"relabel": {"future": 0.0}, "keep_met": 1.0, "absorbing_endings": False},
@@ -40,6 +55,6 @@ class Tamer(Learner[TamerConfig]):
 
     def update(self, batch: Batch) -> dict[str, Tensor]:
         predicted = chosen(self.actor.network(batch.features).unsqueeze(2), batch.actions)
-        fit = self.values.fit(batch, predicted, batch.rewards)
-        self.optimizer.step(fit.loss)
-        return fit.logged()
+        loss = self.values.loss(batch, predicted, batch.rewards)
+        self.optimizer.step(loss.mean)
+        return loss.logged()

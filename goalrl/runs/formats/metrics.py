@@ -1,14 +1,19 @@
-"""Reading metrics.jsonl."""
+"""metrics.jsonl, the record of a run's evaluations."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from goalrl.core.errors import InputError
+from goalrl.storage.files import flush, replace_file
+
+METRICS = "metrics.jsonl"
 
 
-def read_metrics(path: Path) -> list[dict[str, Any]]:
+def read_metrics(folder: Path) -> list[dict[str, Any]]:
     """Without a last line that a kill has cut off, or that is still being written."""
+    path = folder / METRICS
     lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
     rows = []
     for number, line in enumerate(lines, start=1):
@@ -18,6 +23,24 @@ def read_metrics(path: Path) -> list[dict[str, Any]]:
             if line.endswith(b"\n"):
                 raise InputError(f"line {number} of {path} is damaged. Remove it.") from error
     return rows
+
+
+def append_metrics(folder: Path, row: Mapping[str, Any]) -> None:
+    with (folder / METRICS).open("ab") as file:
+        file.write(_line(row))
+    flush(folder / METRICS)
+
+
+def rewind_metrics(folder: Path, last_step: int) -> list[dict[str, Any]]:
+    """Keeps the rows up to `last_step`, and returns them."""
+    rows = [row for row in read_metrics(folder) if row["env_steps"] <= last_step]
+    if (folder / METRICS).exists():
+        replace_file(folder / METRICS, b"".join(map(_line, rows)))
+    return rows
+
+
+def _line(row: Mapping[str, Any]) -> bytes:
+    return f"{json.dumps(row)}\n".encode()
 
 
 def _row(line: bytes) -> dict[str, Any]:

@@ -10,17 +10,16 @@ from typing import Any
 import safetensors
 import safetensors.torch
 
+from goalrl.config.schema import Config
+from goalrl.config.validation import learner_modules, validate
 from goalrl.core.errors import InputError
 from goalrl.core.importing import refuse_untrusted
 from goalrl.core.state import StateDict
 from goalrl.goals.interface import Interface
 from goalrl.rollout.policy import Policy
-from goalrl.storage.files import check_version, replace_file
-from goalrl.training.building import build_policy
-from goalrl.config.schema import Config
-from goalrl.config.validation import learner_modules, validate
-
-FORMAT_VERSION = 1
+from goalrl.runs.formats.migrations import FORMAT_VERSION, check_version, migrate
+from goalrl.storage.files import replace_file
+from goalrl.training.networks import build_policy
 
 
 def policy_path(folder: Path, *, best: bool) -> Path:
@@ -96,8 +95,9 @@ def reading_policy(path: Path) -> Iterator[tuple[dict[str, Any], StateDict]]:
         with safetensors.safe_open(path, "pt") as file:
             description = json.loads(file.metadata()["goalrl"])
             weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        check_version(path, description["format_version"], FORMAT_VERSION)
-        yield description, weights
+        version = check_version(path, description["format_version"])
+        description = migrate("policy", description | {"weights": weights}, version)
+        yield description, description["weights"]
     except InputError:
         raise
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:

@@ -1,0 +1,49 @@
+"""What a learner declares about itself. Checks, sizes and wiring read this, never its name."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from goalrl.core.protocols import Sampler
+from goalrl.nn.behavior import ActorBehavior
+from goalrl.replay.sampler import SamplerSetup, TransitionSampler
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a learner needs and allows, whatever its options."""
+
+    sampler: Callable[[SamplerSetup], Sampler[Any]] = TransitionSampler
+    behavior: type[ActorBehavior] = ActorBehavior
+    normalized_features: bool = True
+    takes_demonstrations: bool = False
+    """If so, it has an `imitation_loss`."""
+    takes_feedback: bool = False
+    """Whether a tutor's labels stand in for rewards."""
+    required_settings: Mapping[str, Any] = field(default_factory=dict)
+    """The only values, by dotted key, with which it has a meaning. A table stands for its keys."""
+    export_obstacle: str | None = None
+    """Why its policy cannot become an ONNX file, if it cannot."""
+    expert_defaults: Mapping[str, Any] = field(default_factory=dict)
+    """Config tables with which `goalrl expert` is known to train it steadily."""
+
+
+class Footprint(NamedTuple):
+    """A learner's memory, as multiples of that of an actor with twin critics."""
+
+    weights: float = 1
+    batch_rows: float = 1
+    outputs: int = 1
+
+    def with_networks(self, count: int) -> "Footprint":
+        """With `count` networks in place of the twins."""
+        return self._replace(weights=max(count / 2, 1), batch_rows=max(count / 2, 1))
+
+
+class Inputs(NamedTuple):
+    """What a problem gives a learner's networks."""
+
+    observation_size: int
+    """With its history, and without images."""
+    has_images: bool
+    every_task_has_a_goal: bool

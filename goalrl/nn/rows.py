@@ -1,0 +1,34 @@
+"""Batches of rows on their way into a network: arrays when acting or learning, tensors in export.
+
+NumPy converts while it copies, and costs less for a few rows. Only torch can be traced.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from goalrl.core.data import Array
+
+
+def joined(parts: Sequence[Any]) -> Tensor:
+    """Side by side, as a new float32 tensor."""
+    if isinstance(parts[0], Tensor):
+        return torch.cat([part.float() for part in parts], dim=1)
+    return torch.from_numpy(np.concatenate(parts, axis=1, dtype=np.float32))
+
+
+def difference(first: Any, second: Any) -> Any:
+    """In float32."""
+    if isinstance(first, Tensor):
+        return first.float() - second.float()
+    return np.subtract(first, second, dtype=np.float32)
+
+
+def picked(parts: Sequence[Any], columns: Array, choices: Any) -> Any:
+    """From the parts side by side, each row's entries `columns[choice]`."""
+    if isinstance(choices, Tensor):
+        return torch.cat(list(parts), dim=1).gather(1, torch.from_numpy(columns)[choices])
+    return np.concatenate(parts, axis=1)[np.arange(len(choices))[:, None], columns[choices]]

@@ -1,0 +1,68 @@
+"""What runs of stored steps would have earned under other goals."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from goalrl.core.data import Array, Ending
+from goalrl.core.protocols import GoalSpec
+from goalrl.replay.returns import Returns
+from goalrl.replay.store import EpisodeStore
+
+# A return-to-go follows its episode until the discount has fallen to this.
+_NEGLIGIBLE_WEIGHT = 0.01
+
+
+class Window(NamedTuple):
+    """Consecutive steps of one episode, under one goal throughout."""
+
+    rewards: Array
+    """Their discounted sum."""
+    discounts: Array
+    last_steps: Array
+
+
+class NStepReturns:
+    def __init__(self, store: EpisodeStore, spec: GoalSpec, returns: Returns) -> None:
+        self._store = store
+        self._spec = spec
+        self._returns = returns
+        self._has_goal = np.array([mask.any() for mask in spec.masks])
+
+    def unroll(self, steps: Array, goals: Array, tasks: Array, length: int) -> Window:
+        """From each step, `length` steps or as many as its episode has left."""
+        if length == 1:
+            return Window(*self._one_step(steps, goals, tasks), steps)
+        lengths = np.minimum(self._store.read("steps_left", steps), length)
+        inside = np.arange(lengths.max()) < lengths[:, None]
+        rows, offsets = np.nonzero(inside)
+        rewards, discounts = np.zeros(inside.shape, np.float32), np.ones(inside.shape, np.float32)
+        rewards[inside], discounts[inside] = self._one_step(
+            steps[rows] + offsets, goals.take(rows, axis=0), tasks[rows]
+        )
+        weights = discounts.cumprod(axis=1)
+        total = rewards[:, 0] + (rewards[:, 1:] * weights[:, :-1]).sum(axis=1)
+        return Window(total, weights[:, -1], steps + lengths - 1)
+
+    def returns_to_go(self, steps: Array, goals: Array, tasks: Array) -> Array:
+        """Where an episode was cut off, its last reward is taken to go on for ever."""
+        discount = self._returns.discount
+        horizon = math.ceil(math.log(_NEGLIGIBLE_WEIGHT, max(discount, _NEGLIGIBLE_WEIGHT)))
+        window = self.unroll(steps, goals, tasks, horizon)
+        last_rewards, _ = self._one_step(window.last_steps, goals, tasks)
+        returns: Array = window.rewards + window.discounts * last_rewards / (1 - discount)
+        return returns
+
+    def _one_step(self, steps: Array, goals: Array, tasks: Array) -> tuple[Array, Array]:
+        read = self._store.read
+        outcome = self._spec.evaluate(
+            read("achieved", steps + 1), goals, tasks, self._store.read_info(steps)
+        )
+        extra_rewards, endings = read("extra_reward", steps), read("ending", steps)
+        # An end that is neutral for the environment still cuts a declared goal's pursuit short.
+        endings[(endings == Ending.NEUTRAL) & self._has_goal[tasks]] = Ending.FAILURE
+        if not self._has_goal.all():
+            # The extra term is then the whole reward of the task without a goal.
+            extra_rewards[self._has_goal[tasks]] = 0
+        return self._returns.apply_endings(outcome, extra_rewards, endings)

@@ -1,0 +1,1 @@
+"""A run's life: its folder, its evaluations, and starting, saving and resuming it."""

@@ -1,0 +1,1 @@
+"""What a run stores, and the migrations from earlier versions of it."""

@@ -1,0 +1,38 @@
+"""run.json and config.toml. Imports neither torch nor the run's code."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from goalrl.core.errors import InputError
+from goalrl.runs.formats.migrations import FORMAT_VERSION, check_version, migrate
+from goalrl.storage.files import replace_file
+from goalrl.storage.tables import read_toml
+
+
+def holds_run(folder: Path) -> bool:
+    return (folder / "run.json").is_file() and (folder / "config.toml").is_file()
+
+
+def read_description(folder: Path) -> dict[str, Any]:
+    path = folder / "run.json"
+    try:
+        description: dict[str, Any] = json.loads(path.read_bytes())
+        version = description["format_version"]
+    except (OSError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged, or is not goalrl's: {error}") from error
+    check_version(path, version)
+    if missing := {"ranks", "versions", "resumed"} - description.keys():
+        raise InputError(f"{path} is damaged: it lacks {min(missing)!r}.")
+    return description
+
+
+def read_config_table(folder: Path) -> dict[str, Any]:
+    version = read_description(folder)["format_version"]
+    return migrate("config", read_toml(folder / "config.toml"), version)
+
+
+def write_description(folder: Path, description: dict[str, Any], config_text: str) -> None:
+    stamped = description | {"format_version": FORMAT_VERSION}
+    replace_file(folder / "run.json", json.dumps(stamped, indent=2).encode())
+    replace_file(folder / "config.toml", config_text.encode())

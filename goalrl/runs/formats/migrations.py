@@ -1,0 +1,56 @@
+"""The one chain from every stored format to the present one. It works in memory, not on files.
+
+`run.json`, `checkpoint.json` and each policy file carry the version that wrote them, and
+`config.toml` has that of `run.json`.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from goalrl.core.errors import InputError
+from goalrl.runs.formats import version_1
+
+Content = dict[str, Any]
+Step = Callable[[Content], Content]
+
+
+def _unchanged(content: Content) -> Content:
+    return content
+
+
+class Migration(NamedTuple):
+    """From one version to the next. A step may change what it is given."""
+
+    config: Step = _unchanged
+    """A config's tables, wherever they are stored."""
+    policy: Step = _unchanged
+    """A policy file's description, with its `weights`."""
+    checkpoint: Step = _unchanged
+    """The shared state, with a list of the `ranks` that are being read."""
+
+
+# By the version that each starts from.
+MIGRATIONS = {1: Migration(checkpoint=version_1.migrate_checkpoint)}
+FORMAT_VERSION = max(MIGRATIONS) + 1
+
+
+def check_version(path: Path, version: object) -> int:
+    if type(version) is not int or version < 1:
+        raise InputError(f"{path} is damaged: its format_version is {version!r}.")
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format {version}, and this goalrl reads up to {FORMAT_VERSION}. "
+            "Upgrade goalrl."
+        )
+    return version
+
+
+def migrate(
+    kind: Literal["config", "policy", "checkpoint"], content: Content, version: int
+) -> Content:
+    for migration in (MIGRATIONS[old] for old in range(version, FORMAT_VERSION)):
+        if kind != "config":
+            content["config"] = migration.config(content["config"])
+        content = getattr(migration, kind)(content)
+    return content

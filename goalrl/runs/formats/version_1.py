@@ -1,0 +1,116 @@
+"""From version 1, whose checkpoints were named after attributes and held each replay whole.
+
+The earliest of them lack the keys of options that came later, which `get` reads as off.
+"""
+
+import numpy as np
+
+from goalrl.core.data import Array, Columns
+from goalrl.core.state import Chunk, StateDict
+
+
+def migrate_checkpoint(old: StateDict) -> StateDict:
+    trainer, standing = old["trainer"], old["standing"]
+    curriculum = trainer["curriculum"]
+    common = {key: curriculum.pop(key) for key in ("histories", "competence", "progress")}
+    return {
+        "config": old["config"],
+        "interface": old["interface"],
+        "train_seconds": standing["train_seconds"],
+        "evaluations": {"last": standing["last"], "best": standing["best"]},
+        "trainer": {
+            "clock": {
+                "env_steps": trainer["env_steps"],
+                "own_steps": trainer["rounds"] * old["config"]["train"]["environments"],
+                "rounds": trainer["rounds"],
+                "updates": trainer["updates"],
+            },
+            "learner": trainer["learner"],
+            "policy": trainer["policy"],
+            "curriculum": common | {"own": curriculum},
+            "statistics": {
+                "episodes": trainer["episodes"],
+                "dropped_episodes": trainer["dropped_episodes"],
+                "sums": trainer["logged"],
+            },
+        },
+        "ranks": [_rank(rank, trainer["updates_owed"]) for rank in old["ranks"]],
+    }
+
+
+def _rank(old: StateDict, updates_owed: float) -> StateDict:
+    parts = old["components"]
+    collector, imitation = parts["collector"], parts["imitation"]
+    source = _collector(collector)
+    if parts["tutor"] is not None:
+        source = {"inner": source, "visits": parts["tutor"]["visits"]}
+    return {
+        "streams": parts["streams"],
+        "learner_noise": parts["learner_noise"],
+        "actor_noise": collector["sampling"],
+        "spec": parts["spec"],
+        "stores": {
+            "replay": _replay(parts["replay"]),
+            "demonstrations": _replay(imitation["demonstrations"]),
+            "successes": _replay(imitation["successes"]),
+            # Each replay had a copy of the same.
+            "returns": parts["replay"]["returns"],
+            "imitated": imitation["imitated"],
+            "from_dataset": imitation["from_dataset"],
+        },
+        "sampler": {"updates_owed": updates_owed},
+        "source": source,
+        "unshared": {"results": old["unshared"], "dropped": collector["dropped"]},
+    }
+
+
+def _collector(old: StateDict) -> StateDict:
+    carried = {name: rows for name, rows in old["exploration"].items() if rows is not None}
+    unfinished = [
+        episode
+        | {"extras": {}, "memory": {name: np.array(rows[index]) for name, rows in carried.items()}}
+        for index, episode in enumerate(old["unfinished"])
+    ]
+    return {
+        "evaluating": old["evaluating"],
+        "stability": old["stability"],
+        "unfinished": unfinished,
+    }
+
+
+def _replay(old: StateDict) -> StateDict:
+    priorities = old.get("priorities")
+    return {
+        "store": _store(old["store"]),
+        "region": old["region"],
+        "priorities": priorities and priorities | {"leaves": _leaves(priorities["leaves"])},
+    }
+
+
+def _store(old: StateDict) -> StateDict:
+    capacity, end = old["capacity"], old["end"]
+    first = max(end - capacity, 0)
+
+    def in_order(columns: Columns) -> Columns:
+        return {name: values[np.arange(first, end) % capacity] for name, values in columns.items()}
+
+    def read() -> StateDict:
+        useful = np.zeros((len(old["useful"]), end - first), bool)
+        for marks, steps in zip(useful, old["useful"], strict=True):
+            marks[steps - first] = True
+        frames = old.get("frames", {"rows": {}, "pixels": np.zeros(0), "sizes": np.zeros(0, int)})
+        return {
+            "columns": in_order(old["columns"]),
+            "frames": frames | {"rows": in_order(frames["rows"])},
+            "info": in_order(old["info"]),
+            "useful": useful,
+        }
+
+    chunks = [{"first": first, "end": end, "rows": Chunk(read)}] if end else []
+    return {"capacity": capacity, "end": end, "chunks": chunks}
+
+
+def _leaves(leaves: list[Array]) -> StateDict:
+    marks = np.ones((len(leaves), len(leaves[0])), bool)
+    content = {"rows": marks.shape[1], "marks": np.packbits(marks, axis=1), "values": leaves}
+    return {"generation": 0, "chunks": [Chunk(lambda: content)]}

@@ -1,0 +1,68 @@
+"""From a target to a config that has been checked against its environment."""
+
+import os
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Any
+
+import torch
+
+from goalrl.config.combinations import check_config
+from goalrl.config.defaults import with_defaults
+from goalrl.config.limits import check_memory
+from goalrl.config.reading import read_draft
+from goalrl.config.schema import Config
+from goalrl.core.seeding import Streams
+from goalrl.curriculum.registry import make_curriculum
+from goalrl.environments.checks.suite import check_quickly
+from goalrl.environments.config import Factory
+from goalrl.environments.goal_environment import GoalEnvironment
+from goalrl.environments.making import make_gymnasium
+from goalrl.environments.problem import EnvironmentProblem
+from goalrl.imitation.tutor import choose_lessons, find_expert
+from goalrl.learners.registry import LEARNERS
+from goalrl.parallel.communicator import SingleProcess
+from goalrl.runs.fine_tuning import start_from_policy
+from goalrl.training.building import add_dataset, build_stores
+from goalrl.training.networks import build_learner, build_policy, learner_kernels
+
+
+def load_config(
+    target: str | os.PathLike[str] | Factory,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    expert: bool = False,
+) -> Config:
+    """`target` is a recipe, a TOML file, a Gymnasium id or a factory; `overrides` has dotted keys.
+
+    Keys that neither sets get defaults chosen from the environment's spaces and horizon, or with
+    `expert` those of `goalrl expert`.
+    """
+    draft = read_draft(target, overrides or {})
+    env = draft.config.env
+    with closing(make_gymnasium(env, training=False)) as stock:
+        if env.check:
+            check_quickly(stock)
+        environment = GoalEnvironment(stock, draft.config.parts, draft.config.tasks)
+        problem = EnvironmentProblem(env, environment)
+        config = with_defaults(draft, problem, expert)
+        check_config(config, problem)
+        check_memory(config, problem.interface, local_ranks=1)
+        _try_what_it_names(config, problem)
+    return config
+
+
+def _try_what_it_names(config: Config, problem: EnvironmentProblem) -> None:
+    """Only using the user's files and code shows their faults, which a dry run should find too."""
+    tasks, _ = problem.interface.tasks, problem.spec
+    learner_kernels(config.with_train(device="cpu"))
+    make_curriculum(config.curriculum, tasks.names)
+    if config.demos.dataset is not None:
+        add_dataset(config, problem, build_stores(config, problem, Streams(0, 0)))
+    if config.tutor.kind != "none":
+        choose_lessons(config.tutor, find_expert(problem.environment.gymnasium), tasks)
+    if config.init.run is not None:
+        start_from_policy(config, build_policy(config, problem.interface))
+    if config.learner.network is not None or config.learner.name not in LEARNERS:
+        policy = build_policy(config, problem.interface)
+        build_learner(config.with_train(device="cpu"), policy, SingleProcess(), torch.Generator())

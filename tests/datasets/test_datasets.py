@@ -1,0 +1,225 @@
+import json
+import re
+import shutil
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import goalrl
+from demos import as_arrays, performed, point_expert, saved
+from goalrl.datasets.demonstration import Demonstration, Spaces
+from goalrl.datasets.minari_files import MinariWriter
+from goalrl.datasets.reading import checked_episodes, reading
+from goalrl.datasets.summary import summarize_dataset
+from helpers import TESTS, make_trainer, small_config
+
+COLLECTED = TESTS / "fixtures" / "collected-v0"
+
+
+def stored(config, column):
+    store = make_trainer(config).components.stores.demonstrations.store
+    return store.read(column, store.useful_steps(0))
+
+
+def written(folder, episodes, name="toys:Point-v0"):
+    environment = gymnasium.make(name)
+    own = Spaces(environment.observation_space, environment.action_space)
+    writer = MinariWriter(str(folder), own, None, "")
+    for seed, episode in enumerate(episodes):
+        writer.add(episode, seed, None)
+    return {"demos.dataset": str(folder)}
+
+
+def test_arrays_and_minari_give_the_same_steps_with_actions_in_the_learners_units(tmp_path):
+    episodes = performed("toys:Point-v0", point_expert, 3)
+    first, second = (
+        small_config("toys:Point-v0", dataset)
+        for dataset in (saved(tmp_path, episodes), written(tmp_path / "minari", episodes))
+    )
+    for column in ("observation", "achieved", "desired", "action", "ending"):
+        np.testing.assert_equal(stored(first, column), stored(second, column))
+    pushes = np.clip(5 * (stored(first, "desired") - stored(first, "achieved")), -1, 1)
+    np.testing.assert_allclose(stored(first, "action"), pushes, atol=1e-6)
+
+
+def test_a_dataset_from_minaris_collector_opens_by_id_without_its_environment(
+    minari_root, monkeypatch
+):
+    shutil.copytree(COLLECTED, minari_root / "collected-v0")
+    with monkeypatch.context() as patch:
+        patch.delattr(gymnasium, "make")
+        summary = summarize_dataset("collected-v0")
+    assert (summary.episodes, summary.steps, summary.success_rate) == (2, 10, None)
+    config = small_config("Pendulum-v1", {"demos.dataset": "collected-v0"})
+    assert stored(config, "extra_reward").sum() == pytest.approx(2 * summary.mean_return)
+
+
+def test_images_and_nested_observations_come_back_exactly(tmp_path):
+    space = spaces.Dict(
+        camera=spaces.Box(0, 255, (32, 32, 3), np.uint8),
+        arm=spaces.Tuple([spaces.Discrete(3), spaces.Dict(angle=spaces.Box(-1, 1, (2,)))]),
+    )
+    random = np.random.default_rng(0)
+    observations = {
+        "camera": random.integers(256, size=(3, 32, 32, 3), dtype=np.uint8),
+        "arm/0": np.array([0, 2, 1]),
+        "arm/1/angle": random.random((3, 2), np.float32),
+    }
+    writer = MinariWriter(str(tmp_path), Spaces(space, spaces.Discrete(2)), None, "")
+    writer.add(Demonstration(observations, np.array([0, 1]), np.zeros(2), False, {}), 0, None)
+    with reading(str(tmp_path)) as dataset:
+        (episode,) = checked_episodes(dataset)
+    np.testing.assert_equal(episode.observations, observations)
+
+
+def with_value(name, row, value):
+    def spoil(arrays):
+        arrays[name][row] = value
+
+    return spoil
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (with_value("observation", 18, np.nan), "episode 1: 'observation' has NaN.* step 2"),
+        (with_value("rewards", 0, np.inf), "episode 0: 'rewards' has NaN or infinity"),
+        (with_value("actions", 16, 0), "episode 1: 'actions' is out of bounds at step 1"),
+        (with_value("terminations", 3, True), "episode 0: 'terminations' is true before"),
+        (with_value("episode_lengths", 0, 14), "has 32 rows, and 'episode_lengths' calls for 31"),
+        (with_value("episode_lengths", 0, 0), "one positive whole number"),
+        (lambda a: a.update(episode_lengths=[]), "no episodes"),
+        (lambda a: a.pop("episode_lengths"), "'episode_lengths' is missing"),
+        (lambda a: a.pop("desired_goal"), "episode 0: 'desired_goal' is missing"),
+        (
+            lambda a: a.update(observation=a["observation"][:30]),
+            "episode 0: 'observation' has 15 rows for 15 actions.* after the last action",
+        ),
+        (lambda a: a.update(actions=a["actions"][:, :1]), r"'actions' has shape \(1,\)"),
+        (lambda a: a.update(actions=a["actions"].astype(str)), "'actions' must hold numbers"),
+        (lambda a: a.update(actions=a["actions"].astype(object)), "'actions' .* pickled"),
+    ],
+)
+def test_faulty_arrays_are_refused_by_episode_and_field(tmp_path, spoil, message):
+    arrays = as_arrays(performed("toys:Point-v0", point_expert, 2))
+    spoil(arrays)
+    np.savez(tmp_path / "log.npz", **arrays)
+    with pytest.raises(goalrl.InputError, match=f"log.npz: .*{message}"):
+        small_config("toys:Point-v0", {"demos.dataset": str(tmp_path / "log.npz")})
+
+
+@pytest.mark.parametrize(
+    "name", ["demos.npz", "minari/data/main_data.hdf5", "minari/data/metadata.json"]
+)
+def test_a_cut_off_file_is_refused(tmp_path, name):
+    episodes = performed("toys:Point-v0", point_expert, 2)
+    saved(tmp_path, episodes)
+    written(tmp_path / "minari", episodes)
+    content = (tmp_path / name).read_bytes()
+    (tmp_path / name).write_bytes(content[: len(content) // 2])
+    with pytest.raises(goalrl.InputError, match="cut off"):
+        summarize_dataset(str(tmp_path / name.split("/")[0]))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda metadata: metadata.pop("action_space"), "stores no action_space"),
+        (lambda metadata: metadata.update(total_episodes=0), "no episodes"),
+        (lambda metadata: metadata.update(total_episodes=3), "episode 2 is cut off"),
+    ],
+)
+def test_faulty_minari_metadata_is_refused(tmp_path, change, message):
+    path = shutil.copytree(COLLECTED, tmp_path / "copy") / "data" / "metadata.json"
+    metadata = json.loads(path.read_text())
+    change(metadata)
+    path.write_text(json.dumps(metadata))
+    with pytest.raises(goalrl.InputError, match=message):
+        summarize_dataset(str(tmp_path / "copy"))
+
+
+def test_other_spaces_are_refused_by_field(tmp_path):
+    dataset = written(tmp_path, performed("toys:Point-v0", point_expert, 1))
+    with pytest.raises(goalrl.InputError, match=re.escape("space for 'observation' is Box(-1.0")):
+        small_config("toys:Magnet-v0", dataset)
+
+
+@pytest.mark.parametrize("action", [4, 8, 5.5])
+def test_a_discrete_action_must_be_one_of_the_choices(tmp_path, action):
+    arrays = {"observations": np.zeros((2, 2)), "rewards": [0], "episode_lengths": [1]}
+    np.savez(tmp_path / "log.npz", actions=[action], **arrays)
+    with pytest.raises(goalrl.InputError, match="'actions' is out of bounds"):
+        small_config("toys:Counter-v0", {"demos.dataset": str(tmp_path / "log.npz")})
+
+
+def test_without_goals_only_cloning_can_do_without_rewards(tmp_path):
+    np.savez(tmp_path / "log.npz", observations=np.zeros((2, 2)), actions=[7], episode_lengths=[1])
+    dataset = {"demos.dataset": str(tmp_path / "log.npz")}
+    with pytest.raises(goalrl.InputError, match="'rewards' is missing"):
+        small_config("toys:Counter-v0", dataset)
+    config = small_config("toys:Counter-v0", dataset, {"demos.cloning_only": True})
+    assert stored(config, "action").tolist() == [2]
+
+
+def test_logged_rewards_count_only_for_what_the_environment_pays_beyond_its_goal(tmp_path):
+    dataset = saved(tmp_path, performed("toys:Point-v0", point_expert, 2, reward="dense"))
+    assert not stored(small_config("toys:Point-v0", dataset), "extra_reward").any()
+
+    dataset = saved(tmp_path, performed("toys:Point-v0", point_expert, 2, effort_cost=0.5))
+    config = small_config("toys:Point-v0", dataset, {"env.kwargs.effort_cost": 0.5})
+    efforts = np.square(stored(config, "action")).sum(axis=1)
+    np.testing.assert_allclose(stored(config, "extra_reward"), -0.5 * efforts, atol=1e-5)
+
+
+def test_info_that_the_reward_reads_must_be_logged(tmp_path):
+    arrays = as_arrays(performed("toys:Point-v0", point_expert, 1))
+    del arrays["infos/effort"]
+    np.savez(tmp_path / "log.npz", **arrays)
+    settings = {"demos.dataset": str(tmp_path / "log.npz"), "env.kwargs.reward": "reads info"}
+    with pytest.raises(goalrl.InputError, match="episode 0: 'infos/effort' is missing"):
+        small_config("toys:Point-v0", settings)
+
+
+def test_a_name_that_is_both_a_folder_and_an_id_is_refused(minari_root, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for root in (minari_root, tmp_path):
+        shutil.copytree(COLLECTED, root / "collected-v0")
+    with pytest.raises(goalrl.InputError, match="could be"):
+        summarize_dataset("collected-v0")
+    assert summarize_dataset("./collected-v0").episodes == 2
+
+
+def test_arrays_that_the_environment_does_not_observe_are_ignored(tmp_path):
+    arrays = as_arrays(performed("toys:Point-v0", point_expert, 2))
+    extras = {"stamps": np.zeros(30, "datetime64[s]"), "dones": np.zeros(30), "joints": ["a", "b"]}
+    np.savez(tmp_path / "log.npz", rate=50, **arrays, **extras)
+    assert summarize_dataset(str(tmp_path / "log.npz")).steps == 30
+    np.savez(tmp_path / "log.npz", force=np.full(32, np.nan), **arrays, **extras)
+    config = small_config("toys:Point-v0", {"demos.dataset": str(tmp_path / "log.npz")})
+    assert len(stored(config, "action")) == 30
+
+
+def test_a_rare_penalty_in_a_log_is_kept(tmp_path):
+    episodes = performed("toys:Point-v0", point_expert, 1)
+    episodes[0].rewards[9] -= 5
+    extra = stored(small_config("toys:Point-v0", saved(tmp_path, episodes)), "extra_reward")
+    assert extra.tolist() == [0] * 9 + [-5] + [0] * 5
+
+
+def test_an_unexplained_end_under_a_dense_reward_is_no_crash(tmp_path):
+    habits = {"reward": "dense", "ends_on_success": True}
+    episodes = performed("toys:Point-v0", point_expert, 5, success_key="", **habits)
+    assert all(episode.terminated for episode in episodes)
+    config = small_config("toys:Point-v0", saved(tmp_path, episodes), {"env.kwargs": habits})
+    assert not stored(config, "ending").any()
+
+
+def test_other_units_and_other_options_warn(tmp_path):
+    episodes = performed("toys:Point-v0", point_expert, 1)
+    episodes[0].observations["observation"] *= 1000
+    with pytest.warns(UserWarning, match="'observation' leaves the environment's bounds"):
+        small_config("toys:Point-v0", saved(tmp_path, episodes))
+    with pytest.warns(UserWarning, match='recorded on Pendulum-v1 with {}, .* {"g": 2}'):
+        small_config("Pendulum-v1", {"demos.dataset": str(COLLECTED), "env.kwargs.g": 2})

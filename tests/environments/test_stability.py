@@ -1,0 +1,50 @@
+import gymnasium
+import numpy as np
+import pytest
+
+import goalrl
+from helpers import metric_rows, small_config, trained
+
+MARK = 0.123
+
+
+class Explosive(gymnasium.Wrapper):
+    """In one episode of `period`, gives MuJoCo a speed that it cannot integrate."""
+
+    def __init__(self, period):
+        super().__init__(gymnasium.make("Reacher-v5", max_episode_steps=6))
+        self.period = period
+
+    def reset(self, *, seed=None, options=None):
+        self.doomed, self.steps = (seed or 0) > 100 and seed % self.period == 0, 0
+        return super().reset(seed=seed, options=options)
+
+    def step(self, action):
+        self.steps += 1
+        if self.doomed and self.steps == 3:
+            self.unwrapped.data.qvel[0] = 1e30
+        observation, *rest = super().step(action)
+        assert np.isfinite(observation).all()
+        return np.full_like(observation, MARK) if self.doomed else observation, *rest
+
+
+@pytest.fixture(autouse=True)
+def away_from_mujocos_log(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:MuJoCo went unstable")
+def test_an_unstable_episode_is_dropped_and_counted(tmp_path):
+    config = small_config(Explosive, {"env.kwargs.period": 11, "train.steps": 600})
+    store = trained(config).components.stores.replay.store
+    assert not (store.read("observation", store.useful_steps(0)) == np.float32(MARK)).any()
+    result = goalrl.train(config, tmp_path / "run")
+    assert 0 < metric_rows(result.folder)[-1]["dropped_episodes"] < 20
+    with pytest.warns(UserWarning, match="evaluation episodes"):
+        report = goalrl.evaluate(result.policy, episodes=60)
+    assert report.episodes + report.dropped_episodes == 60 > report.episodes
+
+
+def test_many_stop_the_run():
+    with pytest.raises(goalrl.TrainingError, match="unstable in 20 of the last 20 episodes"):
+        trained(small_config(Explosive, {"env.kwargs.period": 1}))

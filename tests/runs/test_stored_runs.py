@@ -1,0 +1,239 @@
+"""What was stored in every format so far still opens, whole."""
+
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import goalrl
+from goalrl.environments.making import make_gymnasium
+from goalrl.goals.declarations import TaskConfig
+from goalrl.learners.registry import LEARNERS
+from goalrl.replay.frames import unpack
+from goalrl.replay.returns import Returns
+from goalrl.runs.formats import migrations
+from goalrl.runs.formats.checkpoint import Checkpoint
+from goalrl.runs.stored import find_runs
+from helpers import GOALRL, TESTS, metric_rows, run
+from resuming import digests, read_state, stored_state
+
+FIXTURES = TESTS / "fixtures"
+STORED = sorted(path.parent for path in FIXTURES.glob("runs-*/**/run.json"))
+# Whether their unfinished episodes repeat depends on the CPU's and the simulator's rounding.
+ROUNDED = ("PlanarReacher", "Pendulum", "Fetch")
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+every_run = pytest.mark.parametrize(
+    "stored", STORED, ids=lambda path: str(path.relative_to(FIXTURES))
+)
+
+
+@pytest.fixture(autouse=True)
+def beside_their_dataset(monkeypatch):
+    monkeypatch.chdir(FIXTURES)
+
+
+def copied(stored, tmp_path):
+    return shutil.copytree(stored, tmp_path / "run")
+
+
+def resumed_as_it_is(stored, tmp_path):
+    """A finished run takes no step, so the new checkpoint holds just what was restored."""
+    folder, ranks = copied(stored, tmp_path), Checkpoint(stored).ranks
+    if ranks == 1:
+        goalrl.resume(folder, trust_code=True)
+    else:
+        done = run(GOALRL, "resume", folder, "--trust-code", ranks=ranks)
+        assert done.returncode == 0, done.stderr
+    assert Checkpoint(folder).version == migrations.FORMAT_VERSION
+    return folder
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != "lock")
+    return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+def test_they_cover_every_learner():
+    runs = find_runs(FIXTURES / "runs-1")
+    assert {one.settings["learner.name"] for one in runs} == LEARNERS.keys()
+
+
+@every_run
+def test_the_policy_acts_as_it_did_and_is_evaluated(stored):
+    policy = goalrl.load_policy(stored, trust_code=True)
+    observation, _ = make_gymnasium(policy.env_config, training=False).reset(seed=0)
+    expected = json.loads((stored / "action.json").read_text())
+    np.testing.assert_allclose(policy(observation, policy.tasks[0]), expected, atol=1e-5)
+    best = goalrl.load_policy(stored, best=True, trust_code=True)
+    assert list(goalrl.evaluate(best, episodes=1).tasks) == policy.tasks
+
+
+@pytest.mark.slow
+@every_run
+def test_the_policy_is_exported(stored, tmp_path):
+    policy = goalrl.load_policy(stored, trust_code=True)
+    if "tabular" in stored.name:
+        with pytest.raises(goalrl.InputError, match="digests of its states"):
+            goalrl.export(policy, tmp_path / "policy.onnx")
+    else:
+        assert goalrl.export(policy, tmp_path / "policy.onnx") < 1e-3
+
+
+@every_run
+def test_fine_tuning_starts_from_its_actor_and_critics(stored, tmp_path):
+    settings = {"init.run": str(stored), "train.steps": 1, "demos.cloning_updates": 0}
+    goalrl.train(goalrl.load_config(stored / "config.toml", settings), tmp_path)
+    old, new = (Checkpoint(folder).read()["trainer"] for folder in (stored, tmp_path))
+    critics = [key for key in old["learner"] if key.startswith("critic.")]
+    assert digests(new["policy"]) == digests(old["policy"])
+    assert all(new["learner"][key].equal(old["learner"][key]) for key in critics)
+
+
+def arrays_in(tree):
+    if isinstance(tree, dict | list):
+        for item in tree.values() if isinstance(tree, dict) else tree:
+            yield from arrays_in(item)
+    elif hasattr(tree, "shape"):
+        yield np.asarray(tree)
+
+
+def as_in_version_1(rank):
+    """The arrays that it laid out otherwise, by their names there."""
+    arrays, source = {}, rank["source"].get("inner", rank["source"])
+    for key in source["unfinished"][0]["memory"]:
+        rows = [episode["memory"][key] for episode in source["unfinished"]]
+        arrays[f"collector/exploration/{key}"] = np.array(rows)
+    for name in ("replay", "imitation/demonstrations", "imitation/successes"):
+        replay = rank["stores"][name.split("/")[-1]]
+        store = replay["store"]
+        steps = np.arange(store["end"])[-store["capacity"] :]
+        ring = np.argsort(steps % store["capacity"])
+        for kind in ("columns", "info"):
+            arrays |= {f"{name}/store/{kind}/{key}": own[ring] for key, own in store[kind].items()}
+        for key, frames in unpack(store["frames"]).items():
+            arrays[f"{name}/store/frames/rows/{key}"] = frames[ring]
+        for task, marks in enumerate(store["useful"]):
+            arrays[f"{name}/store/useful/{task}"] = steps[marks]
+        for task, leaves in enumerate(
+            replay["priorities"]["leaves"] if replay["priorities"] else ()
+        ):
+            arrays[f"{name}/priorities/leaves/{task}"] = leaves[: store["end"]]
+    return {f"/components/{name}": values for name, values in arrays.items()}
+
+
+def raw_arrays(path):
+    """Read without goalrl. Frames stand in the place of their numbers."""
+    arrays = safetensors.numpy.load_file(path)
+    for name in [name for name in arrays if name.endswith("/frames/pixels")]:
+        prefix = name.removesuffix("pixels")
+        frames = np.split(arrays.pop(name), arrays.pop(f"{prefix}sizes").cumsum())
+        for key in [key for key in arrays if key.startswith(prefix)]:
+            arrays[key] = np.array([frames[number].tobytes() for number in arrays[key]], object)
+    return arrays
+
+
+@every_run
+def test_every_stored_array_and_number_is_restored(stored, tmp_path):
+    old, new = read_state(stored), read_state(resumed_as_it_is(stored, tmp_path))
+    rounded = any(name in old["config"]["env"]["id"] for name in ROUNDED)
+    parts = {f"rank-{number}": rank for number, rank in enumerate(new["ranks"])}
+    for name, state in (parts | {"shared": new}).items():
+        moved = {} if name == "shared" else as_in_version_1(state)
+        present = {(values.dtype, values.tobytes()) for values in arrays_in(state)}
+        for key, values in raw_arrays(Checkpoint(stored).folder / f"{name}.safetensors").items():
+            if rounded and "/collector/" in key:
+                continue
+            if key in moved:
+                np.testing.assert_array_equal(moved[key], values, key, strict=True)
+            else:
+                assert not values.size or (values.dtype, values.tobytes()) in present, key
+
+    # No key that the migration gave is dropped, and none is saved that it did not give.
+    for state in (old, new):
+        del state["config"], state["interface"]
+        for rank in state["ranks"] if rounded else ():
+            del rank["source"], rank["streams"]
+    assert digests(new) == digests(old)
+
+
+@every_run
+def test_the_run_goes_on(stored, tmp_path):
+    folder, old_rows = copied(stored, tmp_path), metric_rows(stored)
+    goalrl.resume(folder, steps=old_rows[-1]["env_steps"] + 70, trust_code=True)
+    rows = metric_rows(folder)
+    assert rows[: len(old_rows)] == old_rows
+    assert rows[-1]["updates"] > old_rows[-1]["updates"] > 0
+
+
+def test_a_sweep_is_compared_and_known_to_be_finished(tmp_path):
+    folder = copied(FIXTURES / "runs-1" / "sweep", tmp_path)
+    rows, before = goalrl.compare(folder), contents(folder)
+    assert [(row["group"], row["unfinished"]) for row in rows] == [
+        (f"replay.n_step={steps}", 0) for steps in (1, 2)
+    ]
+    config, grid = folder / "replay.n_step=1" / "seed-0" / "config.toml", {"replay.n_step": [1, 2]}
+    assert [one.state for one in goalrl.sweep(config, folder, seeds=[0], grid=grid)] == [
+        "finished"
+    ] * 2
+    assert contents(folder) == before
+
+
+def test_the_old_files_stay_until_the_migrated_checkpoint_counts(tmp_path, monkeypatch):
+    """Each copy is the folder as a kill at that moment would leave it."""
+    stored, copies, sync = FIXTURES / "runs-1" / "dqn-images", [], os.fsync
+    folder = copied(stored, tmp_path)
+
+    def copy_and_sync(descriptor):
+        copies.append(shutil.copytree(folder, tmp_path / str(len(copies))))
+        sync(descriptor)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", copy_and_sync)
+        goalrl.resume(folder)
+    old = [copy for copy in copies if Checkpoint(copy).version == 1]
+    assert 3 < len(old) < len(copies)
+    assert all(contents(stored).items() <= contents(copy).items() for copy in old)
+    for copy in copies:
+        goalrl.resume(copy)
+        assert stored_state(copy) == stored_state(stored)
+
+
+def test_a_later_migration_reaches_every_file_through_the_earlier_ones(tmp_path, monkeypatch):
+    def later_warmup(config):
+        config["train"]["warmup_steps"] += 1
+        return config
+
+    def timed(checkpoint):
+        return checkpoint | {"train_seconds": checkpoint["trainer"]["clock"]["env_steps"]}
+
+    def silenced(policy):
+        return policy | {"weights": {key: 0 * own for key, own in policy["weights"].items()}}
+
+    version, stored = migrations.FORMAT_VERSION, FIXTURES / "runs-1" / "mpo-n-step"
+    monkeypatch.setitem(
+        migrations.MIGRATIONS, version, migrations.Migration(later_warmup, silenced, timed)
+    )
+    monkeypatch.setattr(migrations, "FORMAT_VERSION", version + 1)
+    assert find_runs(stored)[0].settings["train.warmup_steps"] == 21
+    assert not goalrl.load_policy(stored).actor.network.flat.any()
+    assert goalrl.resume(copied(stored, tmp_path), trust_code=True).train_seconds == 90
+
+
+def test_a_new_key_of_tasks_does_not_make_old_runs_strangers(tmp_path, monkeypatch):
+    class Extended(TaskConfig):
+        patience: int = 3
+
+    for module in ("goals.interface", "environments.goal_environment"):
+        monkeypatch.setattr(f"goalrl.{module}.TaskConfig", Extended)
+    folder = copied(FIXTURES / "runs-1" / "tamer-feedback", tmp_path)
+    assert goalrl.resume(folder, steps=100).policy.interface.tasks.configs[0].patience == 3
+
+
+def test_a_key_that_a_checkpoint_lacks_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(Returns, "load_state_dict", lambda _, state: state["newer"])
+    with pytest.raises(goalrl.InputError, match="it lacks 'newer'"):
+        goalrl.resume(copied(FIXTURES / "runs-1" / "dqn", tmp_path))
