@@ -4,7 +4,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 from statistics import median
 from unittest.mock import patch
@@ -16,11 +16,14 @@ import torch
 import goalrl
 from goalrl.environments.config import EnvConfig
 from goalrl.environments.making import make_gymnasium
+from goalrl.goals.own_goal import OwnGoal
+from goalrl.goals.spec import TaskSpec
 from goalrl.nn import mlp
 from goalrl.nn.kernels import choose_kernels
 from goalrl.nn.passes import Passes
 from goalrl.replay.sampler import TransitionSampler
 from goalrl.rollout.collector import Collector
+from goalrl.training.components import Components
 from goalrl.training.trainer import AgentTrainer
 
 COPIES = 8
@@ -117,18 +120,10 @@ def update_operations(config, policy):
     return 2 * config.learner.batch_size * (4 * actor + 6 * critic - unneeded)
 
 
-def profile():
-    """Where the seconds of a whole fetch-pick-and-place run go, evaluations aside."""
-    config, seconds, rates = goalrl.load_config("fetch-pick-and-place"), Counter(), []
-    parts = {
-        "physics": (mujoco, "mj_step"),
-        "collecting": (Collector, "collect"),
-        "sampling": (TransitionSampler, "batches"),
-        "kernels": (Passes, "call"),
-        "learning": (AgentTrainer, "learn"),
-        "training": (AgentTrainer, "step"),
-    }
-    stack = []
+@contextmanager
+def timing(parts):
+    """Gives the seconds in each part during the first, named by the parts that it was within."""
+    seconds, stack = Counter(), []
 
     def timed(name, function):
         def call(*arguments, **options):
@@ -136,20 +131,53 @@ def profile():
             start = time.perf_counter()
             result = function(*arguments, **options)
             result = list(result) if isinstance(result, Iterator) else result
-            if stack[0] == "training":
+            if stack[0] == next(iter(parts)):
                 seconds["/".join(stack)] += time.perf_counter() - start
             stack.pop()
             return result
 
         return call
 
+    with ExitStack() as patches:
+        for name, (owner, method) in parts.items():
+            patches.enter_context(patch.object(owner, method, timed(name, getattr(owner, method))))
+        yield seconds
+
+
+def audit():
+    """The share of a whole fetch-push run's training that goes into checking its rewards."""
+    parts = {
+        "training": (AgentTrainer, "step"),
+        "noting": (TaskSpec, "audit"),
+        "judging": (Components, "agree"),
+        "row by row": (OwnGoal, "_row_by_row"),
+    }
+    with timing(parts) as seconds, tempfile.TemporaryDirectory() as folder:
+        goalrl.train(goalrl.load_config("fetch-push", {"eval.episodes": 1}), folder)
+    auditing = sum(value for name, value in seconds.items() if name.count("/") == 1)
+    return {
+        "seconds": {name: round(value, 2) for name, value in sorted(seconds.items())},
+        "share": round(auditing / seconds["training"], 4),
+    }
+
+
+def profile():
+    """Where the seconds of a whole fetch-pick-and-place run go, evaluations aside."""
+    config, rates = goalrl.load_config("fetch-pick-and-place"), []
+    parts = {
+        "training": (AgentTrainer, "step"),
+        "physics": (mujoco, "mj_step"),
+        "collecting": (Collector, "collect"),
+        "sampling": (TransitionSampler, "batches"),
+        "kernels": (Passes, "call"),
+        "learning": (AgentTrainer, "learn"),
+    }
+
     def watch(progress):
         if progress.report is not None:
             rates.append(product_rate())
 
-    with ExitStack() as patches, tempfile.TemporaryDirectory() as folder:
-        for name, (owner, method) in parts.items():
-            patches.enter_context(patch.object(owner, method, timed(name, getattr(owner, method))))
+    with timing(parts) as seconds, tempfile.TemporaryDirectory() as folder:
         result = goalrl.train(config, folder, on_progress=watch)
     updates = (result.env_steps - config.train.warmup_steps) * config.train.updates_per_step
     arithmetic = updates * update_operations(config, result.policy) / median(rates)

@@ -21,7 +21,7 @@ import goalrl
 from goalrl.nn.kernels import choose_kernels
 from goalrl.parallel.communicator import SingleProcess, connect
 from goalrl.training.building import build_trainer
-from profiling import profile, stepper
+from profiling import audit, profile, stepper
 from races import RACED_TASKS, against_peers, doing_nothing, reach, two_ranks
 from result_files import RESULTS, resident_bytes
 
@@ -150,10 +150,10 @@ def ranks():
 
 
 def main():
-    benchmarks = {
-        benchmark.__name__.replace("_", "-"): benchmark
-        for benchmark in (updates, reach, replay, ranks, stepper, profile, doing_nothing, two_ranks)
-    } | {task: partial(against_peers, task) for task in RACED_TASKS}
+    named = (updates, reach, replay, ranks, stepper, profile, audit, doing_nothing, two_ranks)
+    benchmarks = {benchmark.__name__.replace("_", "-"): benchmark for benchmark in named} | {
+        task: partial(against_peers, task) for task in RACED_TASKS
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=benchmarks)
     name, rank = parser.parse_args().name, connect().rank

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from goalrl.environments.checks.trial import Finding
+from goalrl.environments.checks.finding import Finding
 from goalrl.environments.versions import installed_version
 from goalrl.parallel.cores import available_cores
 from goalrl.parallel.launcher import INSTALL_HINT, find_launcher

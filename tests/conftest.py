@@ -3,12 +3,14 @@ import os
 import sys
 
 import hypothesis
+import numpy as np
 import pytest
 import torch
 
 import goalrl
 from goalrl.cli.main import main
 from helpers import small_config
+from twins import Paying, Robot, Stateful
 
 torch.set_num_threads(1)
 gc.set_threshold(100_000)
@@ -56,6 +58,13 @@ def goalrl_command(monkeypatch, capsys, tmp_path):
         return stop.value.code, *capsys.readouterr()
 
     return call
+
+
+@pytest.fixture(autouse=True)
+def same_world():
+    """So that no test depends on those before it."""
+    Robot.world = np.random.default_rng(0)
+    Paying.taken = Stateful.taken = 0
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import sysconfig
@@ -81,6 +82,11 @@ def metric_rows(folder):
 
 def set_flags(settings):
     return [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
+
+
+def heed_ctrl_c():
+    """As in a terminal, even if the tests were started in the background."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def run(*command, ranks=None, cwd=None, **variables):

@@ -4,6 +4,7 @@ import hashlib
 import json
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from goalrl.parallel.communicator import connect
 from goalrl.replay.chunking import ChangeChunks
 from goalrl.replay.store import EpisodeStore
 from goalrl.runs.formats.checkpoint import Checkpoint
+from goalrl.runs.run import Run
 from helpers import TESTS, small_config
 
 UNEVEN = {"env.kwargs": {"ends_on_success": True, "crash_beyond": 0.6, "reward": "reads info"}}
@@ -107,6 +109,12 @@ def stored_state(folder):
         del rank["stores"]["imitated"]
     del state["trainer"]["statistics"]["sums"]
     return digests({"shared": state["trainer"], "ranks": state["ranks"]})
+
+
+def convert(folder):
+    """Resumes it with steps left to take, and takes none."""
+    with patch.object(Run, "finish"):
+        goalrl.resume(folder, steps=10**6, trust_code=True)
 
 
 def whole_and_pieces(name, folder):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from goalrl.analysis.counting import counts_as_failed, failure_value
 from goalrl.analysis.groups import check_metric, metric_names, read_groups
 from goalrl.analysis.statistics import bootstrap_interval, interquartile_mean
 from goalrl.core.errors import InputError
@@ -36,23 +37,28 @@ def compare(
         raise InputError(f"the threshold cannot be {threshold}.")
     groups = read_groups(runs, by)
     check_metric(metric, metric_names(groups))
+    failure = failure_value((run for members in groups.values() for run in members), metric)
     return [
         {
             "group": label,
             "runs": len(members),
             "unfinished": sum(not run.finished for run in members),
+            "crashed": sum(run.crashed for run in members),
             "metric": metric,
-            **_final(members, metric),
+            **_final(members, metric, failure),
             **({} if threshold is None else _reaching(members, metric, threshold)),
+            "environment": "; ".join(dict.fromkeys(run.environment for run in members)),
         }
         for label, members in groups.items()
     ]
 
 
-def _final(runs: list[StoredRun], metric: str) -> Row:
+def _final(runs: list[StoredRun], metric: str, failure: float | None) -> Row:
     lasts = []
     for run in runs:
         values = [row[metric] for row in run.rows if row.get(metric) is not None]
+        if failure is not None and counts_as_failed(run):
+            values = [failure]
         lasts += values[-1:]
         if not values:
             warnings.warn(f"{run.folder} has no {metric} to count as final.", stacklevel=1)

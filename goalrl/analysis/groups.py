@@ -2,28 +2,21 @@
 
 import json
 import warnings
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from goalrl.analysis.counting import NO_DIFFERENCE, with_silence_as_failure, without_copies
 from goalrl.core.errors import InputError, suggest
 from goalrl.runs.stored import StoredRun, find_runs
 from goalrl.storage.outputs import FilePath
 
 Groups = dict[str, list[StoredRun]]
 
-_NO_DIFFERENCE = frozenset(
-    {
-        "env.check",
-        "env.subprocesses",
-        "train.base_steps",
-        "train.checkpoint_interval",
-        "train.seed",
-        "train.stall_seconds",
-    }
-)
-# Training some seeds for longer makes no new experiment.
-_LENGTHS = ("train.steps", "eval.interval")
+# Runs that differ in these are never pooled: a longer one has more chances.
+_BUDGETS = ("train.steps", "train.until_success", "train.until_return")
+# This splits only runs that share a seed.
+_WEAK = ("eval.interval",)
 # Many defaults follow from these, and need no mention beside them.
 _LEADING = ("env.id", "learner.name", "ranks", "demos.dataset", "init.run")
 _NOT_SIMULATORS = ("goalrl", "torch", "numpy")
@@ -31,16 +24,18 @@ _NOT_SIMULATORS = ("goalrl", "torch", "numpy")
 
 def read_groups(paths: FilePath | Iterable[FilePath], by: Sequence[str] = ()) -> Groups:
     """By the keys `by`, or else by all that differ. A label has the keys that tell groups apart."""
-    runs = find_runs(paths)
+    runs = with_silence_as_failure(without_copies(find_runs(paths)))
     by = [by] if isinstance(by, str) else by
     known = list(dict.fromkeys([*_LEADING, *(key for run in runs for key in run.settings)]))
     for key in by:
         if key not in known:
             raise InputError(f"no run has the key {key!r}. {suggest(key, known)}")
-    keys = sorted(set(known) - _NO_DIFFERENCE, key=lambda key: (key in _LENGTHS, known.index(key)))
-    groups = _split(runs, by or keys, (), () if by else _LENGTHS)
-    if not by:
-        _warn_of_mixtures(groups)
+    keys = sorted(
+        set(known) - {*NO_DIFFERENCE, "train.seed"},
+        key=lambda key: (key in (*_BUDGETS, *_WEAK), known.index(key)),
+    )
+    chosen = list(dict.fromkeys([*by, *_BUDGETS])) if by else keys
+    groups = _split(runs, chosen, (), () if by else _WEAK)
     _warn_of_versions(runs)
     return groups
 
@@ -100,18 +95,6 @@ def _natural_order(value: str) -> tuple[float, str]:
         return float(value), value
     except ValueError:
         return float("inf"), value
-
-
-def _warn_of_mixtures(groups: Groups) -> None:
-    for label, runs in groups.items():
-        if len(budgets := _parts(runs, "train.steps")) > 1:
-            warnings.warn(f"{label} has budgets of {' and '.join(budgets)} steps.", stacklevel=1)
-        seed, count = Counter(run.settings.get("train.seed") for run in runs).most_common(1)[0]
-        if count > 1:
-            warnings.warn(
-                f"{label} has {count} runs of seed {seed}, which makes its intervals too narrow.",
-                stacklevel=1,
-            )
 
 
 def _warn_of_versions(runs: list[StoredRun]) -> None:

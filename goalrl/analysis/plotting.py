@@ -2,8 +2,10 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
+from goalrl.analysis.counting import failure_value, unfinished_notes
 from goalrl.analysis.curves import BANDS, Curve, combine
 from goalrl.analysis.groups import Groups, check_metric, metric_names, read_groups
 from goalrl.core.errors import InputError, suggest
@@ -64,7 +66,8 @@ def plot(
     for request in requests:
         curves: dict[str, Curve] = {}
         for label, (members, metric) in request.series.items():
-            if curve := combine(members, across, metric, band):
+            failure = failure_value(chain.from_iterable(groups.values()), metric)
+            if curve := combine(members, across, metric, band, failure):
                 curves[label] = curve
             else:
                 warnings.warn(f"{label} has no {metric} to draw.", stacklevel=1)
@@ -101,8 +104,6 @@ def _choices(groups: Groups) -> list[_Request]:
 
 
 def _counted(label: str, runs: list[StoredRun]) -> str:
-    unfinished = sum(not run.finished for run in runs)
-    notes = [f"{len(runs)} runs"] * (len(runs) > 1) + [f"{unfinished} unfinished"] * (
-        unfinished > 0
-    )
+    unfinished, crashed = sum(not run.finished for run in runs), sum(run.crashed for run in runs)
+    notes = [f"{len(runs)} runs"] * (len(runs) > 1) + unfinished_notes(unfinished, crashed)
     return f"{label} ({', '.join(notes)})" if notes else label

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 
 from goalrl.analysis.comparison import Row
+from goalrl.analysis.counting import unfinished_notes
 from goalrl.storage.outputs import csv_text
 
 
@@ -20,10 +21,10 @@ def _line(row: Row) -> list[str]:
         return _ranged([row[f"{name}_{end}"] for end in ("median", "min", "max")], style, absent)
 
     style = ".3f" if "success" in row["metric"] else ",.5g"
-    unfinished = f" ({row['unfinished']} unfinished)" if row["unfinished"] else ""
+    notes = unfinished_notes(row["unfinished"], row["crashed"])
     cells = [
         " ".join(row["group"].splitlines()),
-        f"{row['runs']}{unfinished}",
+        f"{row['runs']} ({', '.join(notes)})" if notes else str(row["runs"]),
         spread("final", style, "none"),
         _ranged([row["iqm"], row["iqm_low"], row["iqm_high"]], style, "none"),
     ]
@@ -38,19 +39,27 @@ def _ranged(values: list[float | None], style: str, absent: str) -> str:
     return middle if low == high else f"{middle} ({low} to {high})"
 
 
+def _scored(rows: list[Row]) -> str:
+    return " ".join(
+        f"On {'; '.join(dict.fromkeys(row['environment'] for row in rows))}.".splitlines()
+    )
+
+
 def _aligned(rows: list[Row]) -> str:
     lines = _cells(rows)
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "".join("  ".join(map(str.ljust, line, widths)).rstrip() + "\n" for line in lines)
+    table = "".join("  ".join(map(str.ljust, line, widths)).rstrip() + "\n" for line in lines)
+    return f"{table}\n{_scored(rows)}\n"
 
 
 def _markdown(rows: list[Row]) -> str:
     # An underscore within a word means nothing to Markdown.
     marks = re.compile(r"[\\`*\[\]<>|$~&]|(?<![^\W_])_|_(?![^\W_])")
     heading, *lines = ([marks.sub(r"\\\g<0>", cell) for cell in line] for line in _cells(rows))
-    return "".join(
+    table = "".join(
         f"| {' | '.join(line)} |\n" for line in (heading, ["---"] * len(heading), *lines)
     )
+    return table + "\n" + marks.sub(r"\\\g<0>", _scored(rows)) + "\n"
 
 
 FORMATS: dict[str, Callable[[list[Row]], str]] = {

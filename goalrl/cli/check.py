@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option
 from goalrl.cli import options
 
 if TYPE_CHECKING:
-    from goalrl.environments.checks.trial import Finding
+    from goalrl.environments.checks.finding import Finding
 
 
 def check_env(

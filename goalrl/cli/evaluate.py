@@ -3,13 +3,13 @@
 import json
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 import goalrl
 from goalrl.cli import options
-from goalrl.cli.output import describe_report
+from goalrl.cli.output import describe_report, describe_scored
 
 
 def evaluate(
@@ -17,9 +17,10 @@ def evaluate(
     episodes: Annotated[int, Option(min=1, help="Episodes for each task.")] = 100,
     seed: Annotated[int, Option(min=0, help="Chooses the episodes; training sees none.")] = 0,
     env: Annotated[
-        str | None, Option(metavar="ID", help="Another environment with the same spaces.")
+        str | None, Option(metavar="ID", help="Another environment, set up as the run's.")
     ] = None,
     task: Annotated[str | None, Option(metavar="NAME", help="Only this task.")] = None,
+    settings: options.Settings = None,
     best: options.Best = False,
     floor: Annotated[bool, Option("--floor", help="Also what doing nothing scores.")] = False,
     observation_noise: Annotated[
@@ -46,7 +47,14 @@ def evaluate(
     from goalrl.runs.formats.policy_file import read_policy
 
     policy = read_policy(run, best, trust_code, env)
-    evaluation = partial(goalrl.evaluate, policy, env, episodes=episodes, seed=seed, task=task)
+    overrides = dict(map(options.parse_setting, settings or []))
+    chosen: dict[str, Any] = {
+        "episodes": episodes,
+        "seed": seed,
+        "task": task,
+        "overrides": overrides,
+    }
+    evaluation = partial(goalrl.evaluate, policy, env, **chosen)
     report = evaluation(
         observation_noise=observation_noise,
         action_noise=action_noise,
@@ -62,7 +70,7 @@ def evaluate(
     if floor:
         idle = evaluation(do_nothing=True)
         figures["floor"], text = idle.to_dict(), f"{text}\ndoing nothing: {describe_report(idle)}"
-    print(json.dumps(figures) if as_json else text)
+    print(json.dumps(figures) if as_json else f"{text}\n{describe_scored(report)}")
 
 
 def export(

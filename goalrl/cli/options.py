@@ -1,12 +1,22 @@
 """The arguments that several commands share."""
 
+import ast
+import json
+import re
+import shlex
 import tomllib
+import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from goalrl.core.errors import InputError
+
+_NO_PLAIN_WORD = re.compile(
+    r"none|null|nil|yes|no|on|off|[-+\u2212(]?[.,]?\d[\d.,/ %)-]*|", re.IGNORECASE
+)
 
 Target = Annotated[str, Argument(help="A recipe, a TOML file, or a Gymnasium id.")]
 Out = Annotated[
@@ -68,18 +78,36 @@ def overrides(
 
 
 def parse_setting(setting: str) -> tuple[str, Any]:
-    """Values are TOML, except that a word needs no quotes."""
+    """Values are TOML or Python, except that a word needs no quotes."""
     key, equals, text = (part.strip() for part in setting.partition("="))
     if not (key and equals):
         raise InputError(f"--set takes KEY=VALUE, as in learner.name=sac, not {setting!r}.")
-    # Python's spelling would otherwise become a string, and "False" counts as true in env.kwargs.
-    text = text.lower() if text in ("True", "False") else text
-    try:
-        return key, tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError as error:
-        if text.startswith(("[", "{")):
-            raise InputError(
-                f"--set {key}: {text} is not a TOML list or table. Words in one need quotes, "
-                """as in 'eval.tasks=["push"]'."""
-            ) from error
-        return key, text
+    if text.lower() in ("true", "false"):
+        return key, text.lower() == "true"
+    quoted = text.startswith(tuple("[{\"'"))
+    # To TOML and to Python, the rest would be a comment.
+    if quoted or "#" not in text:
+        with suppress(tomllib.TOMLDecodeError):
+            return key, tomllib.loads(f"value = {text}")["value"]
+        with (
+            suppress(ValueError, SyntaxError, TypeError, MemoryError),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            value = ast.literal_eval(text)
+            if isinstance(value, int | float | list | dict) or text.startswith("("):
+                return key, list(value) if isinstance(value, tuple) else value
+    if text.lower().lstrip("+-") in ("inf", "infinity", "nan"):
+        return key, float(text)
+    if text.startswith(("[", "{")):
+        raise InputError(
+            f"--set {key}: {text} is not a TOML list or table. Words in one need quotes, "
+            """as in 'eval.tasks=["push"]'."""
+        )
+    # Keys of goalrl's own have types to check against. The user's code would take any text as true.
+    if "kwargs" in key.split(".") and _NO_PLAIN_WORD.fullmatch(text):
+        raise InputError(
+            f"--set {key}: {text!r} would be passed as text. Write true, false, a number such as "
+            "0.5 or a list such as [1, 2]. For None, leave the key out, since a run's TOML has no "
+            f"null. If text is meant, quote it: {shlex.quote(f'{key}={json.dumps(text)}')}."
+        )
+    return key, text

@@ -25,10 +25,17 @@ def describe_report(report: Report) -> str:
     return "\n".join(lines)
 
 
+def describe_scored(report: Report) -> str:
+    from goalrl.evaluation.report import describe_environment
+
+    assert report.environment is not None
+    return f"on {describe_environment(report.environment)}"
+
+
 def _describe(report: Report) -> str:
     rest = f"mean return {report.mean_return:.2f}, {report.episodes} episodes"
     if report.dropped_episodes:
-        rest += f" and {report.dropped_episodes} dropped"
+        rest += f", of which {report.dropped_episodes} failed by breaking the simulator"
     if report.success_interval is None:
         return f"success not reported by the environment, {rest}"
     low, high = report.success_interval

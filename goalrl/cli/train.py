@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 import goalrl
 from goalrl.cli import options
-from goalrl.cli.output import describe_report, progress_display
+from goalrl.cli.output import describe_report, describe_scored, progress_display
 from goalrl.core.errors import InputError, TrainingError
 from goalrl.core.extras import require_extra
 from goalrl.parallel.communicator import connect, sharing_input_errors
@@ -85,6 +85,7 @@ def _print_result(result: Result) -> None:
     if connect().rank == 0:
         print(f"trained for {result.env_steps:,} steps in {result.train_seconds:.1f} s")
         print(describe_report(result.report))
+        print(describe_scored(result.report))
         print(f"saved in {result.folder}")
 
 

@@ -17,13 +17,12 @@ _BYTES_PER_SUBPROCESS = 90e6
 
 
 def row_bytes(interface: Interface) -> int:
-    """Numbers as float32, two goals as float64, images as bytes, and the bookkeeping."""
+    """The observation, the action, two goals as float64, images as bytes, and the bookkeeping."""
+    observation = interface.observation_size * interface.flattener.dtype.itemsize
     actions = 2 if interface.actions.discrete else interface.actions.size
     goals = interface.tasks.goal_size * (16 if interface.goal_image is None else 1)
     pixels = sum(image.size for image in interface.images)
-    return (
-        4 * (interface.observation_size + actions) + goals + pixels + 13 + 10 * len(interface.tasks)
-    )
+    return observation + 4 * actions + goals + pixels + 18 + 10 * len(interface.tasks)
 
 
 def check_memory(config: Config, interface: Interface, local_ranks: int) -> None:

@@ -51,15 +51,24 @@ def read_draft(target: str | os.PathLike[str] | Factory, overrides: Mapping[str,
 def read_env_config(
     target: str, overrides: Mapping[str, Any], known: EnvConfig | None
 ) -> EnvConfig:
-    """Only a target's `env` table. If it names the `known` environment, it starts from that."""
-    changes = _nested(overrides)
+    """Only a target's `env` table, on top of a `known` one."""
+    table = {"env": _read_target(target).get("env", {})}
+    if known is not None:
+        table = merge({"env": known.model_dump(exclude={"id", "factory"})}, table)
+    return changed_env_config(validate(table).env, overrides)
+
+
+def changed_env_config(config: EnvConfig, overrides: Mapping[str, Any]) -> EnvConfig:
+    """An override of all of `env.kwargs` replaces them."""
     if others := [key for key in overrides if key.partition(".")[0] != "env"]:
         raise InputError(f"only keys of the env table apply here, not {others[0]!r}.")
-    table = merge({"env": _read_target(target).get("env", {})}, changes)
-    config = validate(table).env
-    if known is None:
+    if not overrides:
         return config
-    return validate(merge({"env": known.with_source(config.id).model_dump()}, table)).env
+    own = config.model_dump(exclude={"kwargs"} if "env.kwargs" in overrides else None)
+    changed = validate(merge({"env": own}, _nested(overrides))).env
+    if changed.id != config.id:
+        return changed.with_source(changed.id)
+    return config.model_copy(update=dict(changed))
 
 
 def _nested(overrides: Mapping[str, Any]) -> Table:

@@ -1,7 +1,7 @@
 """What travels round the training loop."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any, NamedTuple, Self
 
@@ -123,9 +123,33 @@ class Episode:
     images: Array | None = None
     extras: Columns = field(default_factory=dict)
     """What the behavior noted at each step."""
+    goal_terms: Array | None = None
+    """For each step, what `compute_reward` gave and whether the environment said success."""
 
     def __len__(self) -> int:
         return len(self.actions)
+
+    def state_dict(self) -> StateDict:
+        return {
+            "task": self.task,
+            "observations": self.observations,
+            "achieved": self.achieved,
+            "desired": self.desired,
+            "actions": self.actions,
+            "rewards": self.rewards,
+            "extra_rewards": self.extra_rewards,
+            "successes": self.successes,
+            "info": self.info,
+            "terminated": self.terminated,
+            "ending": int(self.ending),
+            "images": self.images,
+            "extras": self.extras,
+            "goal_terms": self.goal_terms,
+        }
+
+    @classmethod
+    def from_state(cls, state: StateDict) -> Self:
+        return replace(cls(**state), ending=Ending(state["ending"]))
 
 
 class Score(NamedTuple):
@@ -148,7 +172,8 @@ class EpisodeResult(NamedTuple):
     """How one of the agent's training episodes went."""
 
     task: int
-    score: Score
+    score: Score | None
+    """None where the simulator went unstable, which is a failure."""
     succeeded: bool | None
     """Only for a self-evaluation, which counts toward competence."""
 
@@ -158,11 +183,9 @@ class Experience(NamedTuple):
 
     steps: Episode | None = None
     tasks: Array | None = None
-    """A mask. If given, the steps teach these tasks and no others."""
+    """A mask. If given, the steps teach no other tasks."""
     demonstrated: bool = False
     result: EpisodeResult | None = None
-    dropped: bool = False
-    """Whether it stands for an episode in which the simulator went unstable."""
     metrics: Mapping[str, float] = {}
 
 

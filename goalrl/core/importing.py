@@ -30,10 +30,10 @@ def import_module_of(reference: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except (ModuleNotFoundError, TypeError) as error:
-        raise InputError(
-            f"cannot import {module!r} for {reference!r}: {error}. "
-            "Install it, or add its folder to PYTHONPATH."
-        ) from error
+        cure = "Install it, or add its folder to PYTHONPATH."
+        if str(getattr(error, "name", "")).startswith("goalrl."):
+            cure = "goalrl's modules are not public. Import from goalrl itself, as in goalrl.DDPG."
+        raise InputError(f"cannot import {module!r} for {reference!r}: {error}. {cure}") from error
 
 
 def import_named(key: str, reference: str, base: type | None = None) -> Any:

@@ -26,6 +26,18 @@ class GoalSpec(Protocol):
     def evaluate(self, achieved: Array, desired: Array, tasks: Array, info: Info) -> Outcome:
         """Reward, success and termination for arriving at `achieved`."""
 
+    @property
+    def native(self) -> Array:
+        """Which tasks get their reward and success from the environment itself."""
+
+    @property
+    def surplus(self) -> Array:
+        """What its `step` pays on top, for each unit of that reward and for a success."""
+
+    @property
+    def time_limit(self) -> int | None:
+        """A length at which the environment says `terminated` and means `truncated`."""
+
     def task_goals(self, achieved: Array, desired: Array, tasks: Array) -> Array:
         """The goal that each task pursues in a state. A guide's follows the object."""
 
@@ -84,7 +96,7 @@ class Behavior(Protocol):
     def act(self, situation: Situation, memory: Columns) -> Decision: ...
 
 
-class ExperienceSource(Stateful, Protocol):
+class ExperienceSource(Protocol):
     @property
     def round_steps(self) -> int:
         """The environment steps that a round takes on this rank."""
@@ -92,8 +104,13 @@ class ExperienceSource(Stateful, Protocol):
     def collect(self) -> Iterator[Experience]:
         """Go on by one round, and hand over what that finished."""
 
-    def redistribute(self, states: list[StateDict], share: slice) -> list[Episode]:
-        """Take over from other ranks. Returns its `share` of their unfinished episodes."""
+    def state_dict(self) -> StateDict: ...
+
+    def resume(self, states: list[StateDict], share: slice | None) -> list[Episode]:
+        """From its own state or, with a `share`, from those of another number of ranks.
+
+        Returns the unfinished episodes that cannot go on, as far as they got.
+        """
 
     def close(self) -> None: ...
 
@@ -115,8 +132,8 @@ class Sampler(Stateful, Protocol[BatchType]):
         """The learner's errors on each of the last batches, if it gives any."""
 
 
-class Trainer(Stateful, Protocol[PolicyType]):
-    """All that a run sees of learning. `state_dict` is this rank's own part of its state."""
+class Trainer(Protocol[PolicyType]):
+    """All that a run sees of learning."""
 
     @property
     def policy(self) -> PolicyType: ...
@@ -136,6 +153,10 @@ class Trainer(Stateful, Protocol[PolicyType]):
     def between_cycles(self) -> bool:
         """Whether the ranks have just met, so that asking them something costs no wait."""
 
+    @property
+    def fault(self) -> str | None:
+        """Why it must not go on, which all ranks find in the same step."""
+
     def step(self) -> None:
         """A short piece of work, after which the run may evaluate, save or stop."""
 
@@ -147,5 +168,8 @@ class Trainer(Stateful, Protocol[PolicyType]):
 
     def load_shared_state(self, state: StateDict) -> None: ...
 
-    def redistribute(self, states: list[StateDict], share: slice) -> None:
-        """In place of a state of its own, take a `share` of the experience of other ranks."""
+    def state_dict(self) -> StateDict:
+        """What is this rank's own."""
+
+    def resume(self, states: list[StateDict], share: slice | None) -> None:
+        """From its own state or, with a `share`, from those of another number of ranks."""

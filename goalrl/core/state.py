@@ -6,7 +6,7 @@ one needs a migration.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 StateDict = dict[str, Any]
 """Numbers, text, arrays, tensors and chunks, in lists and in dictionaries with text keys."""
@@ -18,10 +18,14 @@ class Stateful(Protocol):
     def load_state_dict(self, state: StateDict) -> None: ...
 
 
+class ChunkFile(NamedTuple):
+    digest: str
+    size: int
+
+
 @dataclass
 class Chunk:
     """A large piece of a state, which is written once and shared by all later checkpoints."""
 
     read: Callable[[], StateDict]
-    digest: str | None = None
-    """Of its file, once it has one."""
+    file: ChunkFile | None = None

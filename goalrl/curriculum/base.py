@@ -100,7 +100,9 @@ class Curriculum(ABC):
 
     def _saved_keys(self) -> list[tuple[str, str]]:
         names = (name for kind in type(self).__mro__ for name in vars(kind).get("saved", ()))
-        return [(name.lstrip("_"), name) for name in names]
+        return [
+            (name.lstrip("_"), name) for name in names if name not in ("competence", "progress")
+        ]
 
 
 def _state_of(value: Any) -> Any:

@@ -85,20 +85,20 @@ def bounds_fault(demonstration: Demonstration, wanted: Spaces) -> str | None:
     return None
 
 
-def field_out_of_bounds(demonstration: Demonstration, wanted: Spaces) -> str | None:
-    """No fault, since environments themselves often overstep their observation bounds."""
+def field_far_out_of_bounds(demonstration: Demonstration, wanted: Spaces) -> str | None:
+    """In most steps, and by more than their range. Environments often overstep them a little."""
     for name, space in fields(wanted.observations).items():
-        if (
-            isinstance(space, spaces.Box)
-            and _outside(demonstration.observations[name], space).any()
-        ):
-            return name
+        if isinstance(space, spaces.Box):
+            outside = _outside(demonstration.observations[name], space, slack=1)
+            if (outside.mean(axis=0) > 0.5).any():
+                return name
     return None
 
 
-def _outside(values: Array, box: spaces.Box) -> Array:
-    values, slack = values.reshape(len(values), *box.shape), _ROUNDING * (box.high - box.low)
-    marks: Array = (values < box.low - slack) | (values > box.high + slack)
+def _outside(values: Array, box: spaces.Box, slack: float = _ROUNDING) -> Array:
+    low, high = box.low.astype(float), box.high.astype(float)
+    values, margin = values.reshape(len(values), *box.shape), slack * (high - low)
+    marks: Array = (values < low - margin) | (values > high + margin)
     return marks
 
 

@@ -1,57 +1,51 @@
 """From logged demonstrations to the episodes that replay stores."""
 
-import warnings
-
 import numpy as np
 from gymnasium import spaces
 
-from goalrl.core.data import Array, Episode, Outcome, State, ending_of, stack_states
-from goalrl.core.errors import InputError
-from goalrl.datasets.checks import field_out_of_bounds, info_fault
-from goalrl.datasets.demonstration import Demonstration, Spaces, assemble, fields, origin_of
-from goalrl.datasets.reading import checked_episodes, reading
-from goalrl.environments.goal_environment import GoalEnvironment
+from goalrl.core.data import Array, Episode, Experience, Outcome, State, ending_of, stack_states
+from goalrl.datasets.demonstration import Demonstration, assemble, fields
 from goalrl.environments.problem import EnvironmentProblem
+from goalrl.environments.trial import reward_of
+from goalrl.goals.interface import GOAL_KEYS
 from goalrl.replay.usefulness import info_row, met_tasks
 
-_PROBE_STEPS = 10
 _PRECISION = 1e-6
 
 
-class Converter:
-    """Probes the environment with a few steps, so give it one that is not mid-episode."""
+def pays_extra(problem: EnvironmentProblem) -> bool:
+    """Whether its own task pays more than `compute_reward`, as far as it has been tried."""
+    if all(task.parts is not None for task in problem.interface.tasks.configs):
+        return False
+    if problem.interface.goal_space is None:
+        return True
+    environment = problem.environment.gymnasium
+    return any(
+        min(
+            abs(step.reward - reward_of(environment, step.goals[0], seen[GOAL_KEYS[1]], step.info))
+            for seen in (step.before, step.after)
+        )
+        > _PRECISION * max(abs(step.reward), 1)
+        for step in problem.steps
+    )
 
+
+class Converter:
     def __init__(self, problem: EnvironmentProblem) -> None:
-        environment = problem.environment
         self._interface = interface = problem.interface
         self._spec = problem.spec
         self._has_goals = interface.goal_space is not None
-        configs = interface.tasks.configs
-        own = [task for task, config in enumerate(configs) if config.parts is None]
+        own = [task for task, config in enumerate(interface.tasks.configs) if config.parts is None]
         self._own_task = own[0] if own else None
-        self._always_extra = bool(own) and (not self._has_goals or _pays_extra(environment, own[0]))
-        self._origin = origin_of(environment.gymnasium.spec)
+        self._always_extra = pays_extra(problem)
 
-    def read(self, name: str, needs_rewards: bool) -> list[Episode]:
-        wanted = Spaces(self._interface.observation_space, self._interface.actions.space)
-        episodes = []
-        with reading(name, fields(wanted.observations)) as dataset:
-            for index, demonstration in enumerate(checked_episodes(dataset, wanted)):
-                if fault := info_fault(demonstration, self._spec.info_keys):
-                    raise InputError(f"episode {index}: {fault}")
-                if demonstration.rewards is None and needs_rewards and self._always_extra:
-                    raise InputError(
-                        "'rewards' is missing, and this environment's cannot be worked out from "
-                        "goals. Add it, or set demos.cloning_only = true."
-                    )
-                episodes.append(self.convert(demonstration))
-                if field := field_out_of_bounds(demonstration, wanted):
-                    message = f"{name}: {field!r} leaves the environment's bounds. Check its units."
-                    warnings.warn(message, stacklevel=1)
-        if dataset.origin and self._origin and dataset.origin != self._origin:
-            message = f"{name} was recorded on {dataset.origin}, and this is {self._origin}."
-            warnings.warn(message, stacklevel=1)
-        return episodes
+    def experience(self, demonstration: Demonstration, for_any_task: bool) -> Experience:
+        """Unless `for_any_task`, its goal serves no task to which those entries mean another."""
+        tasks, allowed = self._interface.tasks, None
+        if demonstration.task in tasks.names and not for_any_task:
+            own = tasks.masks[tasks.names.index(demonstration.task)]
+            allowed = (tasks.masks == own).all(axis=1) | ~(tasks.masks & own).any(axis=1)
+        return Experience(self.convert(demonstration), allowed, demonstrated=True)
 
     def convert(self, demonstration: Demonstration) -> Episode:
         """The demonstrator's intention is unknown, so the episode's `task` means nothing."""
@@ -62,9 +56,22 @@ class Converter:
         desired[:, observed:] = achieved[-1, observed:]
         info = {key: demonstration.step_info(key).astype(float) for key in self._spec.info_keys}
         task = int(tasks.practiced.argmax()) if self._own_task is None else self._own_task
-        outcome = self._spec.evaluate(achieved[1:], desired[:-1], np.full(steps, task), info)
-        extra_rewards = self._extra_rewards(demonstration.rewards, outcome)
-        successes = demonstration.successes
+        rows, logged, successes = (
+            np.full(steps, task),
+            demonstration.rewards,
+            demonstration.successes,
+        )
+        outcome = self._spec.evaluate(achieved[1:], desired[:-1], rows, info)
+        if logged is not None and self._own_task is not None:
+            # Some environments move the goal before they pay, and some after.
+            later = self._spec.evaluate(achieved[1:], desired[1:], rows, info).reward
+            moved = np.abs(logged - later) < np.abs(logged - outcome.reward)
+            desired[:-1][moved] = desired[1:][moved]
+            outcome = self._spec.evaluate(achieved[1:], desired[:-1], rows, info)
+        extra_rewards, terms = np.zeros(steps), None
+        if self._trusts(logged, outcome):
+            extra_rewards = logged - outcome.reward
+            terms = np.column_stack([outcome.reward, successes == 1])
         met = met_tasks(self._spec, achieved[-1], desired[-2], info_row(info, -1)) & tasks.practiced
         # A dense reward cannot tell a crash, so an unexplained end is not punished as one.
         goal_met = met.any() or self._spec.dense
@@ -81,19 +88,19 @@ class Converter:
             terminated=demonstration.terminated,
             ending=ending_of(demonstration.terminated, successes[-1], self._has_goals, goal_met),
             images=images,
+            goal_terms=terms,
         )
 
-    def _extra_rewards(self, logged: Array | None, outcome: Outcome) -> Array:
+    def _trusts(self, logged: Array | None, outcome: Outcome) -> bool:
         """A log may come from a dense twin of the environment, or a robot that pays otherwise.
 
         Its rewards are on this environment's scale if they ever agree short of the goal. Where
         every step pays a term of its own, they never can, and are taken on trust.
         """
-        if logged is not None and self._own_task is not None:
-            extra: Array = logged - outcome.reward
-            if self._always_extra or (np.abs(extra[~outcome.success]) < _PRECISION).any():
-                return extra
-        return np.zeros(len(outcome.reward))
+        if logged is None or self._own_task is None:
+            return False
+        agreeing = np.abs(logged - outcome.reward)[~outcome.success] < _PRECISION
+        return self._always_extra or bool(agreeing.any())
 
     def _states(self, demonstration: Demonstration) -> State:
         space, rows = self._interface.observation_space, len(demonstration) + 1
@@ -107,14 +114,3 @@ class Converter:
 
 def _as_in(space: spaces.Space[object], values: Array) -> Array:
     return values.astype(space.dtype).reshape(len(values), *(space.shape or ()))
-
-
-def _pays_extra(environment: GoalEnvironment, task: int) -> bool:
-    environment.reset(seed=0, task=task)
-    for action in environment.interface.actions.uniform(np.random.default_rng(0), _PROBE_STEPS):
-        step = environment.step(action)
-        if abs(step.extra_reward) > _PRECISION:
-            return True
-        if step.terminated or step.truncated:
-            environment.reset(seed=1, task=task)
-    return False

@@ -3,11 +3,10 @@
 import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.envs.registration import EnvSpec
 
 from goalrl.core.data import Array
 from goalrl.environments.goal_environment import SUCCESS_KEYS
@@ -15,6 +14,13 @@ from goalrl.environments.goal_environment import SUCCESS_KEYS
 FRAMES = "frames"
 """The entry of `infos` that holds rendered images."""
 _UNNAMED = "observations"
+_OF_RENDERING = ("render_mode", "camera_id", "camera_name")
+_WATCHING_WRAPPERS = (
+    "RecordEpisodeStatistics",
+    "RecordVideo",
+    "RenderCollection",
+    "HumanRendering",
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,8 @@ class Demonstration:
     terminated: bool
     infos: dict[str, Array]
     """T rows each, or T + 1 with the reset's first."""
+    task: str | None = None
+    """The one that it was recorded for, if the log says."""
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -49,20 +57,43 @@ class Spaces(NamedTuple):
     actions: spaces.Space[Any]
 
 
+class Origin(NamedTuple):
+    """How an environment was made, alike before and after a stay in JSON."""
+
+    id: str
+    options: dict[str, Any]
+    wrappers: list[list[Any]]
+
+    @classmethod
+    def of(cls, name: str, kwargs: Mapping[str, Any], wrappers: list[dict[str, Any]]) -> Self:
+        options = {key: value for key, value in kwargs.items() if key not in _OF_RENDERING}
+        active = [
+            [wrapper["name"], wrapper["kwargs"] or {}]
+            for wrapper in wrappers
+            if wrapper["name"] not in _WATCHING_WRAPPERS
+        ]
+        return cls(name, *_as_json([options, active]))
+
+    def filled(self, defaults: Mapping[str, Any]) -> Self:
+        return self._replace(options=_as_json({**defaults}) | self.options)
+
+    def __str__(self) -> str:
+        wrappers = "".join(
+            f", wrapped in {name} with {json.dumps(own)}" for name, own in self.wrappers
+        )
+        return f"{self.id} with {json.dumps(self.options)}{wrappers}"
+
+
+def _as_json(value: Any) -> Any:
+    return json.loads(json.dumps(value, default=str))
+
+
 class Dataset(NamedTuple):
     spaces: Spaces | None
     """None for plain arrays."""
     episodes: Callable[[], Iterator[Demonstration]]
     """Reads one at a time, since frames are large."""
-    origin: str | None = None
-
-
-def origin_of(spec: EnvSpec | None) -> str | None:
-    """An environment's id and options in words, alike before and after a stay in JSON."""
-    if spec is None:
-        return None
-    options = {key: value for key, value in spec.kwargs.items() if key != "render_mode"}
-    return f"{spec.id} with {json.dumps(options, sort_keys=True, default=str)}"
+    origin: Origin | None = None
 
 
 def fields(tree: Any, path: str = "") -> dict[str, Any]:

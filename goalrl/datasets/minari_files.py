@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +17,7 @@ from minari.namespace import create_namespace, list_local_namespaces
 from minari.storage import get_dataset_path
 
 from goalrl.core.errors import InputError, TrainingError
-from goalrl.datasets.demonstration import (
-    Dataset,
-    Demonstration,
-    Spaces,
-    assemble,
-    fields,
-    origin_of,
-)
+from goalrl.datasets.demonstration import Dataset, Demonstration, Origin, Spaces, assemble, fields
 
 _ID = re.compile(r"([\w-]{2,}/)*[\w-]+-v\d+")
 _SPARE_BYTES = 2**20
@@ -48,7 +42,7 @@ def open_minari(folder: Path) -> Dataset:
         storage = None if missing else MinariStorage.read(data)
         count = int(metadata["total_episodes"])
         made = json.loads(metadata.get("env_spec") or "null")
-        origin = made and origin_of(EnvSpec(made["id"], kwargs=made["kwargs"]))
+        origin = made and Origin.of(made["id"], made["kwargs"], made["additional_wrappers"])
     except ImportError as error:
         raise InputError(str(error)) from error
     except _DAMAGE as error:
@@ -60,7 +54,11 @@ def open_minari(folder: Path) -> Dataset:
         for index in range(count):
             try:
                 (episode,) = storage.get_episodes([index])
-                demonstration = _demonstration(episode)
+                (note,) = storage.get_episode_metadata([index])
+                task = (note.get("options") or {}).get("task", made and made["kwargs"].get("task"))
+                demonstration = replace(
+                    _demonstration(episode), task=task if isinstance(task, str) else None
+                )
             except _DAMAGE as error:
                 raise InputError(f"episode {index} is cut off or damaged: {error}.") from error
             yield demonstration

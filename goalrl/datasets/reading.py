@@ -1,5 +1,6 @@
 """From a dataset's name to checked demonstrations."""
 
+import hashlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,6 +9,7 @@ from goalrl.core.errors import InputError
 from goalrl.datasets.array_files import open_arrays
 from goalrl.datasets.checks import bounds_fault, consistency_fault, spaces_fault
 from goalrl.datasets.demonstration import Dataset, Demonstration, Spaces
+from goalrl.storage.files import file_digest
 
 
 def locate(name: str) -> Path:
@@ -51,3 +53,11 @@ def checked_episodes(dataset: Dataset, wanted: Spaces | None = None) -> Iterator
         yield demonstration
     if index is None:
         raise InputError("it has no episodes.")
+
+
+def dataset_digest(path: Path) -> str:
+    """Of its content, wherever it lies. Minari's metadata, which names it, is left out."""
+    data = path / "data" if (path / "data").is_dir() else path
+    files = sorted(one for one in data.rglob("*") if one.is_file()) if data.is_dir() else [path]
+    digests = [file_digest(file) for file in files if file != data / "metadata.json"]
+    return hashlib.sha256("".join(digests).encode()).hexdigest()

@@ -36,6 +36,12 @@ class EnvConfig(Settings):
         names = [wrapper.name for wrapper in self.wrappers] + ([] if self.factory else [self.id])
         return {module_of(name) for name in names} - KNOWN_MODULES
 
+    def describe(self) -> dict[str, Any]:
+        """All that bears on an episode."""
+        return self.model_dump(
+            mode="json", include={"id", "kwargs", "wrappers", "max_episode_steps"}
+        )
+
     def rendering(self) -> "EnvConfig":
         return self.model_copy(update={"kwargs": self.kwargs | {"render_mode": "rgb_array"}})
 
@@ -49,17 +55,17 @@ class EnvConfig(Settings):
         return self._factory
 
     def with_source(self, source: str | Factory) -> "EnvConfig":
-        """The same environment keeps its options, with or without the module in front."""
+        """Another id or factory, set up as this one is."""
         if isinstance(source, str):
-            if not self.factory and source.rpartition(":")[2] == self.id.rpartition(":")[2]:
-                return self.model_copy(update={"id": source})
-            return EnvConfig(id=source)
+            config = self.model_copy(update={"id": source, "factory": False})
+            config._factory = None
+            return config
         if not callable(source):
             raise InputError(
                 "goalrl makes several environments, so it takes an id or a function that makes "
                 f"one, not an object of type {type(source).__name__}."
             )
-        config = self.model_copy() if self.factory else EnvConfig(id=label(source), factory=True)
+        config = self.model_copy(update={"id": label(source), "factory": True})
         config._factory = source
         return config
 

@@ -11,8 +11,6 @@ from goalrl.core.data import Array, State
 from goalrl.core.errors import InputError, TrainingError, suggest
 from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.goals.interface import GOAL_KEYS, Interface
-from goalrl.goals.own_goal import OwnGoal
-from goalrl.goals.spec import TaskSpec
 
 SUCCESS_KEYS = ("is_success", "success")
 DEFAULT_TASK = "main"
@@ -69,16 +67,6 @@ class GoalEnvironment:
     @property
     def step_limit(self) -> int:
         return int(self.attribute("_max_episode_steps"))
-
-    def make_spec(self) -> TaskSpec:
-        """Steps the environment, so call it between episodes."""
-        tasks = self.interface.tasks
-        own_goal, ends_on_success = None, False
-        if self.interface.goal_space is not None:
-            if any(task.parts is None for task in tasks.configs):
-                own_goal = OwnGoal(self.gymnasium, self.interface)
-            ends_on_success = self._says_it_ends_on_success()
-        return TaskSpec(tasks, own_goal, self.native, ends_on_success)
 
     def reset(self, seed: int, task: int) -> tuple[State, dict[str, Any]]:
         name = self.interface.tasks.names[task]
@@ -155,18 +143,6 @@ class GoalEnvironment:
         return task.model_dump(include=meaning) == original.model_dump(include=meaning) and all(
             tasks.parts[part] == PartConfig(**original_parts[part]) for part in task.parts
         )
-
-    def _says_it_ends_on_success(self) -> bool:
-        compute_terminated = self.attribute("compute_terminated")
-        if compute_terminated is None:
-            return False
-        self.reset(seed=0, task=0)
-        action = self.interface.actions.uniform(np.random.default_rng(0), 1)[0]
-        info = self.step(action).info
-        try:
-            return bool(compute_terminated(self._native_goal, self._native_goal, info))
-        except NotImplementedError:  # The abstract method of gymnasium-robotics' GoalEnv.
-            return False
 
 
 def success_of(info: Mapping[str, Any]) -> float:

@@ -10,7 +10,7 @@ from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, parse_env_id
-from gymnasium.wrappers import NormalizeObservation, TimeLimit
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit
 
 from goalrl.core.errors import InputError
 from goalrl.core.importing import import_module_of, import_named
@@ -20,6 +20,11 @@ from goalrl_envs import FAST_ENTRY_POINTS
 
 # Hindsight needs finished episodes, so an environment that sets no limit gets this one.
 DEFAULT_STEP_LIMIT = 1000
+_REFUSED = {
+    NormalizeObservation: "Its statistics would not be saved with the policy, and goalrl "
+    "normalizes observations itself.",
+    NormalizeReward: "Its scale drifts, so stored rewards would go stale and returns mean nothing.",
+}
 
 
 def registered_ids() -> list[str]:
@@ -65,16 +70,17 @@ def make_gymnasium(config: EnvConfig, *, training: bool) -> gymnasium.Env[Any, A
         if not config.kwargs:
             raise
         cause = str(error).split(" was raised from the environment creator")[0]
-        raise InputError(f"{config.id} refuses env.kwargs = {config.kwargs}: {cause}") from error
+        raise InputError(
+            f"{config.id} refuses env.kwargs = {config.kwargs}: {cause}. Change them with --set."
+        ) from error
     except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
         raise InputError(f"{config.id} cannot be built: {error}") from error
     for wrapper in config.wrappers:
         environment = _wrap(environment, wrapper)
-    if any(isinstance(layer, NormalizeObservation) for layer in layers_of(environment)):
-        raise InputError(
-            "leave out NormalizeObservation. Its statistics would not be saved with the policy, "
-            "and goalrl normalizes observations itself."
-        )
+    for layer in layers_of(environment):
+        for kind, reason in _REFUSED.items():
+            if isinstance(layer, kind):
+                raise InputError(f"leave out {kind.__name__}. {reason}")
     return watch_stability(environment)
 
 

@@ -1,6 +1,7 @@
 """Several copies of one environment."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
 
@@ -39,16 +40,17 @@ class Pool:
 
     def grow(self, count: int) -> list[Member]:
         while len(self.members) < count:
-            if self._config.subprocesses:
-                self.members.append(Subprocess(self._make, self.first, self._info_keys))
-                continue
-            self.members.append(member := self._make())
-            if member.gymnasium.unwrapped is self.first.gymnasium.unwrapped:
-                raise InputError(
-                    f"{self._config.id} returns the same environment each time. goalrl steps "
-                    "several in turn, so make a new one on every call."
-                )
+            self.members.append(self._new_member())
         return self.members
+
+    @contextmanager
+    def pair(self) -> Iterator[list[Member]]:
+        """Two members or, with only one, a spare that stands for those of evaluation."""
+        if len(self.members) > 1:
+            yield self.members[:2]
+        else:
+            with closing(self._new_member()) as spare:
+                yield [*self.members, spare]
 
     def begin_steps(self, members: Sequence[Member], actions: Array) -> None:
         """Let those that can work ahead do so. Each must then `step` with its action."""
@@ -65,6 +67,17 @@ class Pool:
     def close(self) -> None:
         for environment in {*self.members, self.first}:
             environment.close()
+
+    def _new_member(self) -> Member:
+        if self._config.subprocesses:
+            return Subprocess(self._make, self.first, self._info_keys)
+        member = self._make()
+        if member.gymnasium.unwrapped is self.first.gymnasium.unwrapped:
+            raise InputError(
+                f"{self._config.id} returns the same environment each time. goalrl steps "
+                "several in turn, so make a new one on every call."
+            )
+        return member
 
 
 def _make(

@@ -1,29 +1,60 @@
 """The problem that an environment poses."""
 
-from functools import cached_property
+from contextlib import suppress
 from typing import Any
+
+from gymnasium import wrappers
 
 from goalrl.environments.config import EnvConfig
 from goalrl.environments.goal_environment import GoalEnvironment
+from goalrl.environments.making import layers_of
+from goalrl.environments.stability import StabilityWatch
+from goalrl.environments.trial import TrialStep
+from goalrl.goals.own_goal import OwnGoal
 from goalrl.goals.spec import TaskSpec
+
+# They change neither rewards nor goals.
+_PASSIVE = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, StabilityWatch)
 
 
 class EnvironmentProblem:
-    """Holds the copy of the environment that scores relabelled goals."""
+    """Holds the copy of the environment that scores relabelled goals. Making one moves nothing.
+
+    Until it has been shown some steps, its spec scores only the tasks that have parts.
+    """
 
     def __init__(self, config: EnvConfig, environment: GoalEnvironment) -> None:
         self.config = config
         self.environment = environment
         self.interface = environment.interface
         self.horizon = environment.step_limit
+        self.spec = TaskSpec(self.interface.tasks, None, environment.native, ends_on_success=False)
+        self.steps: list[TrialStep] = []
 
-    @cached_property
-    def spec(self) -> TaskSpec:
-        """The first use steps the environment, so it must come between episodes."""
-        return self.environment.make_spec()
+    def learn_from(self, episodes: list[list[TrialStep]]) -> None:
+        """Find out how its `compute_reward` and `compute_terminated` work."""
+        self.steps = [step for episode in episodes for step in episode]
+        if self.interface.goal_space is None:
+            return
+        tasks, samples, own_goal = self.interface.tasks, [step.sample for step in self.steps], None
+        if any(task.parts is None for task in tasks.configs):
+            own_goal = OwnGoal(self.published("compute_reward"), self.interface, samples)
+        ends_on_success = False
+        # The abstract method of gymnasium-robotics' GoalEnv raises.
+        with suppress(NotImplementedError):
+            if (compute_terminated := self.published("compute_terminated")) is not None:
+                _, goal, info = samples[-1]
+                ends_on_success = bool(compute_terminated(goal, goal, info))
+        self.spec = TaskSpec(tasks, own_goal, self.environment.native, ends_on_success)
 
     def published(self, name: str) -> Any:
         return self.environment.attribute(name)
 
-    def close(self) -> None:
-        self.environment.close()
+    def describe_layers(self) -> str:
+        """Where to look for a fault in rewards or goals."""
+        *outer, inner = (
+            type(layer).__name__
+            for layer in layers_of(self.environment.gymnasium)
+            if not isinstance(layer, _PASSIVE)
+        )
+        return f"{inner}, wrapped in {' and '.join(outer[::-1])}" if outer else inner

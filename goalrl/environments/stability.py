@@ -1,7 +1,9 @@
 """When MuJoCo goes unstable it resets itself, and returns finite but false observations."""
 
 import sys
-from typing import Any
+from functools import reduce
+from types import ModuleType
+from typing import Any, cast
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
@@ -11,13 +13,18 @@ from goalrl.core.state import StateDict
 
 _RECENT_EPISODES = 100
 _MOST_UNSTABLE = 20
+_DEEPEST_DATA = 3
 
 
 class UnstableError(TrainingError):
     """Raised by the step that went wrong. The environment can be reset."""
 
 
-class _Watch(gymnasium.Wrapper[Any, Any, Any, Any]):
+class StabilityWatch(gymnasium.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: gymnasium.Env[Any, Any], path: list[str]) -> None:
+        super().__init__(env)
+        self._path = path
+
     @property
     def spec(self) -> EnvSpec | None:  # type: ignore[override]
         """Datasets store the spec, and must open without goalrl."""
@@ -26,7 +33,7 @@ class _Watch(gymnasium.Wrapper[Any, Any, Any, Any]):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         started = self.env.reset(seed=seed, options=options)
         # Looked up again each time, since a reset may build a new model.
-        counts = self.unwrapped.data.warning.number  # type: ignore[attr-defined]
+        counts = reduce(getattr, self._path, cast(Any, self.unwrapped)).warning.number
         kinds = sys.modules["mujoco"].mjtWarning
         # Those for positions, velocities and accelerations lie side by side.
         self._fatal = counts[int(kinds.mjWARN_BADQPOS) : int(kinds.mjWARN_BADQACC) + 1]
@@ -41,8 +48,22 @@ class _Watch(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 def watch_stability(environment: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
-    mujoco, data = sys.modules.get("mujoco"), getattr(environment.unwrapped, "data", None)
-    return _Watch(environment) if mujoco and isinstance(data, mujoco.MjData) else environment
+    """Wherever it keeps its `MjData`: in an attribute, or a few levels further down."""
+    if (mujoco := sys.modules.get("mujoco")) is None:
+        return environment
+    holders: list[tuple[list[str], Any]] = [([], environment.unwrapped)]
+    for _ in range(_DEEPEST_DATA):
+        holders = [
+            ([*path, name], value)
+            for path, holder in holders
+            if not isinstance(holder, ModuleType | type)
+            for name, value in getattr(holder, "__dict__", {}).items()
+        ]
+        paths = [path for path, value in holders if isinstance(value, mujoco.MjData)]
+        if paths:
+            # Others are likely to be scratch copies.
+            return StabilityWatch(environment, min(paths, key=lambda path: path[-1] != "data"))
+    return environment
 
 
 class Stability:

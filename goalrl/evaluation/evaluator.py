@@ -2,10 +2,11 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from typing import Protocol
 
 import numpy as np
 
-from goalrl.core.data import Episode, Score
+from goalrl.core.data import Array
 from goalrl.core.protocols import Communicator
 from goalrl.core.seeding import Stream, episode_seed, random_stream
 from goalrl.environments.config import EnvConfig
@@ -13,7 +14,7 @@ from goalrl.environments.pool import Pool
 from goalrl.environments.problem import EnvironmentProblem
 from goalrl.environments.stability import UnstableError
 from goalrl.evaluation.perturbations import UNPERTURBED, Perturbations, Perturber
-from goalrl.evaluation.report import Report, summarize
+from goalrl.evaluation.report import Attempt, Report, summarize
 from goalrl.parallel.communicator import SingleProcess
 from goalrl.rollout.acting import Context, decide
 from goalrl.rollout.episode import OngoingEpisode
@@ -23,8 +24,12 @@ from goalrl.rollout.policy import Policy
 # Enough to spread the cost of a policy call, few enough for heavy simulators.
 _MOST_ENVIRONMENTS = 5
 
-Watcher = Callable[[str, int, Episode | None], None]
-"""Told each episode's task and seed as it ends. None stands for a dropped one."""
+
+class Watcher(Protocol):
+    def see(self, episode: OngoingEpisode) -> None:
+        """After its reset, and after each step."""
+
+    def end(self, attempt: Attempt) -> None: ...
 
 
 def evaluation_seeds(seed: int, stream: Stream, count: int) -> list[int]:
@@ -40,14 +45,16 @@ class Evaluator:
         policy: Policy,
         config: EnvConfig,
         perturbations: Perturbations = UNPERTURBED,
-        watcher: Watcher | None = None,
+        several: bool = True,
     ) -> None:
         self._perturbations = perturbations
-        self._watcher = watcher
+        self._most_environments = _MOST_ENVIRONMENTS if several else 1
         self._policy = policy
-        self._config = config
-        problem = EnvironmentProblem(config, stock_environment(policy, config))
-        self._pool = Pool(problem, policy.behavior.info_keys, training=False)
+        self.problem = EnvironmentProblem(config, stock_environment(policy, config))
+        self._pool = Pool(self.problem, policy.behavior.info_keys, training=False)
+        self.watcher: Watcher | None = None
+        self.attempts: list[Attempt] = []
+        """Those of the last report."""
 
     def run(self, tasks: Sequence[str], seeds: list[int]) -> Report:
         """One episode per task and seed."""
@@ -63,25 +70,20 @@ class Evaluator:
         communicator: Communicator,
     ) -> Report | None:
         """The same, shared out among the ranks. None if `stopped` came true on any of them."""
-        indices = {name: self._policy.interface.tasks.index(name) for name in tasks}
         own_seeds = seeds[communicator.rank :: communicator.size]
-        shares = communicator.gather(
-            {name: self._scores(task, own_seeds, stopped) for name, task in indices.items()}
-        )
-        scores = {name: [score for share in shares for score in share[name]] for name in indices}
-        if any(len(task_scores) < len(seeds) for task_scores in scores.values()):
+        indices = [self._policy.interface.tasks.index(name) for name in tasks]
+        shares = communicator.gather([self._attempts(task, own_seeds, stopped) for task in indices])
+        self.attempts = [
+            one for task in zip(*shares, strict=True) for share in task for one in share
+        ]
+        if len(self.attempts) < len(tasks) * len(seeds):
             return None
-        report = summarize(scores)
-        if report.dropped_episodes and communicator.rank == 0:
-            warnings.warn(
-                f"MuJoCo went unstable in {report.dropped_episodes} evaluation episodes, which "
-                "the figures leave out.",
-                stacklevel=1,
-            )
+        environment = self.problem.config.describe() | {"max_episode_steps": self.problem.horizon}
+        report = summarize(self.attempts, environment)
         has_goals = self._policy.interface.goal_space is not None
         if report.success_rate is None and has_goals and communicator.rank == 0:
             warnings.warn(
-                f"{self._config.id} puts neither 'is_success' nor 'success' in its info, "
+                f"{self.problem.config.id} puts neither 'is_success' nor 'success' in its info, "
                 "so there is no success rate to report.",
                 stacklevel=1,
             )
@@ -90,31 +92,43 @@ class Evaluator:
     def close(self) -> None:
         self._pool.close()
 
-    def _scores(
-        self, task: int, seeds: list[int], stopped: Callable[[], bool]
-    ) -> list[Score | None]:
-        waiting, idle = seeds[::-1], list(self._pool.grow(min(len(seeds), _MOST_ENVIRONMENTS)))
-        behavior, name = self._policy.behavior, self._policy.interface.tasks.names[task]
+    def _attempts(self, task: int, seeds: list[int], stopped: Callable[[], bool]) -> list[Attempt]:
+        waiting = seeds[::-1]
+        idle = list(self._pool.grow(min(len(seeds), self._most_environments)))
+        behavior, watcher = self._policy.behavior, self.watcher
         running: dict[OngoingEpisode, Perturber] = {}
-        scores: list[Score | None] = []
+        attempts = []
         while (waiting or running) and not stopped():
             while waiting and idle:
                 seed, context = waiting.pop(), Context(behavior, behavior.initial_memory())
                 perturber = Perturber(self._perturbations, self._policy, seed)
                 started = idle.pop(), self._pool.spec, task, seed, context, perturber.sensed
-                running[OngoingEpisode(*started)] = perturber
+                running[ongoing := OngoingEpisode(*started)] = perturber
+                if watcher is not None:
+                    watcher.see(ongoing)
             chosen = decide(behavior.act, [ongoing.context for ongoing in running]).actions
             actions = np.array(list(map(Perturber.applied, running.values(), chosen)))
             self._pool.begin_steps([ongoing.environment for ongoing in running], actions)
             for ongoing, action in zip(list(running), actions, strict=True):
-                try:
-                    if (episode := ongoing.step(action, {})) is None:
-                        continue
-                except UnstableError:
-                    episode = None
-                scores.append(None if episode is None else Score.of(episode))
-                if self._watcher is not None:
-                    self._watcher(name, ongoing.seed, episode)
-                del running[ongoing]
-                idle.append(ongoing.environment)
-        return scores
+                if (attempt := self._step(ongoing, action)) is not None:
+                    attempts.append(attempt)
+                    del running[ongoing]
+                    idle.append(ongoing.environment)
+        return attempts
+
+    def _step(self, ongoing: OngoingEpisode, action: Array) -> Attempt | None:
+        lost_steps = 0
+        try:
+            episode = ongoing.step(action, {})
+        except UnstableError:
+            episode = ongoing.finish() if len(ongoing) else None
+            lost_steps = max(self.problem.horizon - len(ongoing), 1)
+        if self.watcher is not None and not lost_steps:
+            self.watcher.see(ongoing)
+        if episode is None and not lost_steps:
+            return None
+        name = self._policy.interface.tasks.names[ongoing.task]
+        attempt = Attempt.of(name, ongoing.seed, episode, lost_steps)
+        if self.watcher is not None:
+            self.watcher.end(attempt)
+        return attempt

@@ -4,8 +4,6 @@ import math
 from collections import deque
 from dataclasses import dataclass
 
-import numpy as np
-
 from goalrl.core.data import Array, State
 from goalrl.core.errors import InputError
 from goalrl.core.seeding import Stream, random_stream
@@ -58,7 +56,7 @@ class Perturber:
     def _blurred(self, state: State) -> State:
         """The desired goal is an order, not a measurement, so it stays exact."""
         interface = self._policy.interface
-        observation = self._noisy(state.observation, pixels=False).astype(np.float32)
+        observation = self._noisy(state.observation, pixels=False)
         achieved = self._noisy(state.achieved, pixels=interface.goal_image is not None)
         achieved[interface.environment_goal_size :] = observation[interface.tasks.observed]
         images = None if state.images is None else self._noisy(state.images, pixels=True)

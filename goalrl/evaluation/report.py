@@ -1,15 +1,43 @@
 """The figures of an evaluation."""
 
+import json
+import math
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from statistics import NormalDist, fmean
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from goalrl.core.data import Score
+from goalrl.core.data import Episode, Score
 from goalrl.environments.stability import too_unstable
 
-_LOGGED = ("success_rate", "success_rate_any_step", "mean_return", "return_deviation")
+_LOGGED = (
+    "success_rate",
+    "success_rate_any_step",
+    "mean_return",
+    "return_deviation",
+    "dropped_episodes",
+)
+
+
+class Attempt(NamedTuple):
+    """One evaluated episode."""
+
+    task: str
+    seed: int
+    steps: int
+    score: Score
+    worst_reward: float
+    """Infinite if it took no step."""
+    lost_steps: int
+    """Those that the simulator cut it short by, if it went unstable."""
+
+    @classmethod
+    def of(cls, task: str, seed: int, steps: Episode | None, lost_steps: int) -> Self:
+        if steps is None:
+            return cls(task, seed, 0, Score(0.0, None, None), math.inf, lost_steps)
+        return cls(task, seed, len(steps), Score.of(steps), steps.rewards.min(), lost_steps)
 
 
 @dataclass(frozen=True)
@@ -27,7 +55,9 @@ class Report:
     """The standard deviation over episodes."""
     tasks: dict[str, "Report"] = field(default_factory=dict)
     dropped_episodes: int = 0
-    """Those in which the simulator went unstable. No other figure counts them."""
+    """Those in which the simulator went unstable. They count as failures."""
+    environment: dict[str, Any] | None = field(default=None, compare=False)
+    """The id, arguments, wrappers and step limit that were scored. Not repeated for each task."""
 
     @classmethod
     def from_dict(cls, table: dict[str, Any]) -> Self:
@@ -38,7 +68,7 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         table = asdict(self)
         for task in table["tasks"].values():
-            del task["tasks"]
+            del task["tasks"], task["environment"]
         return table
 
     def to_metrics(self) -> dict[str, float | None]:
@@ -53,25 +83,44 @@ class Report:
         }
 
 
-def summarize(scores: dict[str, list[Score | None]]) -> Report:
-    """All tasks pooled, and each by itself. None stands for a dropped episode."""
-    tasks = {name: _report(task_scores, {}) for name, task_scores in scores.items()}
-    return _report([score for task_scores in scores.values() for score in task_scores], tasks)
+def count_every_attempt(attempts: list[Attempt]) -> list[Attempt]:
+    """With the scores that figures are made of.
+
+    An episode that broke the simulator fails, and pays the worst reward seen for each lost step.
+    Some environments set the success key only on success, so beside those, silence is failure.
+    """
+    if (worst := min(attempt.worst_reward for attempt in attempts)) == math.inf:
+        raise too_unstable(len(attempts), len(attempts))
+    reported = any(attempt.score.success is not None for attempt in attempts)
+
+    def counted(attempt: Attempt) -> Attempt:
+        total, *successes = attempt.score
+        total += attempt.lost_steps * min(float(worst), 0)
+        last, ever = (
+            bool(one and not attempt.lost_steps) if reported else None for one in successes
+        )
+        return attempt._replace(score=Score(total, last, ever))
+
+    return list(map(counted, attempts))
 
 
-def _report(attempts: list[Score | None], tasks: dict[str, Report]) -> Report:
-    scores, dropped = [score for score in attempts if score is not None], attempts.count(None)
-    if dropped > len(attempts) // 2:
-        raise too_unstable(dropped, len(attempts))
-    count, totals = len(scores), [score.total_reward for score in scores]
+def summarize(attempts: list[Attempt], environment: dict[str, Any]) -> Report:
+    """All tasks pooled, and each by itself."""
+    attempts = count_every_attempt(attempts)
+    names = dict.fromkeys(attempt.task for attempt in attempts)
+    tasks = {name: _report([one for one in attempts if one.task == name]) for name in names}
+    return replace(_report(attempts), tasks=tasks, environment=environment)
+
+
+def _report(attempts: list[Attempt]) -> Report:
+    totals, successes, any_steps = zip(*(attempt.score for attempt in attempts), strict=True)
+    count, dropped = len(attempts), sum(attempt.lost_steps > 0 for attempt in attempts)
     returns = fmean(totals), float(np.std(totals))
-    unreported = any(task.success_rate is None for task in tasks.values())
-    if unreported or all(score.success is None for score in scores):
-        return Report(count, None, None, None, *returns, tasks, dropped)
-    # Some environments set the key only on success, so beside those episodes silence is failure.
-    rate = fmean(bool(score.success) for score in scores)
-    any_step = fmean(bool(score.success_any_step) for score in scores)
-    return Report(count, rate, any_step, wilson_interval(rate, count), *returns, tasks, dropped)
+    if None in successes:
+        return Report(count, None, None, None, *returns, dropped_episodes=dropped)
+    rate = fmean(successes)
+    interval = wilson_interval(rate, count)
+    return Report(count, rate, fmean(any_steps), interval, *returns, dropped_episodes=dropped)
 
 
 def wilson_interval(rate: float, count: int) -> tuple[float, float]:
@@ -79,3 +128,18 @@ def wilson_interval(rate: float, count: int) -> tuple[float, float]:
     center = (rate + prior / 2) / (1 + prior)
     radius = (prior * rate * (1 - rate) + prior**2 / 4) ** 0.5 / (1 + prior)
     return max(center - radius, 0.0), min(center + radius, 1.0)
+
+
+def describe_environment(table: Mapping[str, Any]) -> str:
+    """An `env` table in one line."""
+
+    def call(name: str, keywords: Mapping[str, Any] | None) -> str:
+        given = (
+            f"{key}={json.dumps(value, default=str)}" for key, value in (keywords or {}).items()
+        )
+        return f"{name}({', '.join(given)})" if keywords else name
+
+    words = [call(table["id"], table.get("kwargs"))]
+    words += [f"in {call(one['name'], one.get('kwargs'))}" for one in table.get("wrappers", ())]
+    limit = table.get("max_episode_steps")
+    return " ".join(words) + (f", at most {limit} steps" if limit else "")

@@ -1,5 +1,6 @@
 """A whole policy as tensor operations, from the environment's observations to its actions."""
 
+import math
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -13,18 +14,24 @@ from goalrl.goals.interface import GOAL_KEYS
 from goalrl.rollout.policy import Policy
 from goalrl.spaces.images import image_of
 
+_LARGEST = float(np.finfo(np.float32).max)
+
 
 class Input(NamedTuple):
     name: str
     path: tuple[Any, ...]
     """Its keys in an observation."""
     space: spaces.Space[Any]
+    precise: bool
+    """Whether float32 has too few digits for it, as for map coordinates."""
 
     @property
     def dtype(self) -> Any:
         if isinstance(self.space, spaces.Discrete | spaces.MultiDiscrete):
             return np.int64
-        return np.float32 if image_of(self.space) is None else np.uint8
+        if image_of(self.space) is not None:
+            return np.uint8
+        return np.float64 if self.precise else np.float32
 
 
 class PolicyGraph(nn.Module):
@@ -42,16 +49,21 @@ class PolicyGraph(nn.Module):
         if carried := [*policy.behavior.initial_memory(), *policy.behavior.info_keys]:
             raise InputError(f"the policy acts on {carried[0]!r}, for which the file has no input.")
         tasks, space = interface.tasks, interface.goal_space
-        self.observed = [
-            Input("/".join(map(str, path)) or "observation", path, leaf)
-            for path, leaf, _ in interface.flattener.leaves
-        ]
+        coarse, start = policy.encoder.needs_float64(), 0
+        self.observed = []
+        for path, leaf, image in interface.flattener.leaves:
+            entries = slice(start, start := start + spaces.flatdim(leaf) * (image is None))
+            name = "/".join(map(str, path)) or "observation"
+            self.observed.append(Input(name, path, leaf, bool(coarse[entries].any())))
+        precise_goals = bool(coarse[self._history * start :].any())
         # With nothing else to observe, the achieved goal is the observation.
         self.goals = [
-            Input(key, (key,), space)
+            Input(key, (key,), space, precise_goals)
             for key in GOAL_KEYS
             if space is not None and key != self.observed[0].name
         ]
+        self.goal_dtype = np.float64 if precise_goals else np.float32
+        self._real = torch.float64 if coarse.any() else torch.float32
         self.tasks = np.flatnonzero(tasks.practiced).tolist()
         self.boxed = [task for task in self.tasks if tasks.configs[task].low is not None]
         self.goal_size = max((len(tasks.entries[task]) for task in self.boxed), default=0)
@@ -63,18 +75,24 @@ class PolicyGraph(nn.Module):
     def forward(self, *tensors: Tensor) -> Tensor:
         given, interface = dict(zip(self.names, tensors, strict=True)), self._interface
         rows = tensors[0].shape[0]
-        numbers = [torch.zeros(rows, self._history, 0)]
+        numbers = [torch.zeros(rows, self._history, 0, dtype=self._real)]
         pixels: list[Tensor] = []
         for one in self.observed:
             flat = _flattened(given[one.name].reshape(rows, self._history, -1), one.space)
-            (numbers if image_of(one.space) is None else pixels).append(flat)
+            (numbers if image_of(one.space) is None else pixels).append(flat.to(self._real))
         observation = torch.cat(numbers, dim=2)
         chosen = given["task"] if "task" in given else torch.zeros(rows, dtype=torch.int64)
         tasks = torch.tensor(self.tasks)[chosen]
         achieved, desired = self._goals(given, observation[:, 0], tasks)
         images = torch.cat(pixels, dim=2).flatten(1) if pixels else None
         state = State._make([observation.flatten(1), achieved, desired, images])
-        return _scaled(self._behavior.choose(state, cast(Array, tasks)), interface.actions.space)
+        actions = _scaled(self._behavior.choose(state, cast(Array, tasks)), interface.actions.space)
+        # A graph cannot refuse, and clipping would turn an infinity into full throttle.
+        given_numbers = torch.cat([observation.flatten(1), achieved, desired], dim=1)
+        usable = (given_numbers.abs() <= _LARGEST).sum(dim=1) == given_numbers.shape[1]
+        space = interface.actions.space
+        refusal = int(space.start) - 1 if isinstance(space, spaces.Discrete) else math.nan
+        return torch.where(usable.reshape(-1, *[1] * (actions.ndim - 1)), actions, refusal)
 
     def _goals(self, given: dict[str, Tensor], newest: Tensor, tasks: Tensor) -> list[Tensor]:
         """The achieved and the desired one, as the interface reads them, with any given goal."""
@@ -83,12 +101,16 @@ class PolicyGraph(nn.Module):
             return [newest[:, :0]] * 2
         own = [newest[:, layout.observed]] if layout.observed else []
         achieved, desired = (
-            torch.cat([*([given[key].reshape(-1, size).float()] if size else []), *own], dim=1)
+            torch.cat(
+                [*([given[key].reshape(-1, size).to(self._real)] if size else []), *own], dim=1
+            )
             for key in GOAL_KEYS
         )
         for task in self.boxed:
             changed = desired.clone()
-            changed[:, layout.entries[task]] = given["goal"][:, : len(layout.entries[task])]
+            changed[:, layout.entries[task]] = given["goal"][:, : len(layout.entries[task])].to(
+                self._real
+            )
             desired = torch.where((tasks == task).unsqueeze(1), changed, desired)
         return [achieved, desired]
 
@@ -100,12 +122,12 @@ def _flattened(values: Tensor, space: spaces.Space[Any]) -> Tensor:
     elif isinstance(space, spaces.MultiDiscrete):
         starts, counts = space.start.ravel(), space.nvec.ravel()
     else:
-        return values.float()
+        return values
     codes = [
         values[:, :, index : index + 1] == torch.arange(int(start), int(start + count))
         for index, (start, count) in enumerate(zip(starts, counts, strict=True))
     ]
-    return torch.cat(codes, dim=2).float()
+    return torch.cat(codes, dim=2)
 
 
 def _scaled(actions: Tensor, space: spaces.Space[Any]) -> Tensor:

@@ -103,7 +103,7 @@ def _check(policy: Policy, path: Path, inputs: dict[str, Array], expected: Array
 def _trial(policy: Policy, graph: PolicyGraph, random: np.random.Generator) -> _Trial:
     """A few made-up observations in a row, and what the policy then does."""
     tasks, number = policy.interface.tasks, int(random.integers(len(graph.tasks)))
-    goal, task = np.zeros(graph.goal_size, np.float32), graph.tasks[number]
+    goal, task = np.zeros(graph.goal_size, graph.goal_dtype), graph.tasks[number]
     own_goal = None
     if (low := tasks.configs[task].low) is not None:
         own_goal = goal[: len(low)]
@@ -125,15 +125,15 @@ def _part(observation: Any, one: Input) -> Array:
 
 def _typical_observation(policy: Policy, graph: PolicyGraph, random: np.random.Generator) -> Any:
     """Real numbers are like those of training. Others would be clipped, and so hide faults."""
-    space, normalizer = policy.interface.observation_space, policy.encoder.normalizer
+    space, (means, deviations) = policy.interface.observation_space, policy.encoder.typical_inputs()
     space.seed(int(random.integers(2**31)))
     observation = space.sample()
 
     def draw(one: Input, start: int) -> None:
-        if one.dtype == np.float32 and np.dtype(one.space.dtype).kind == "f":
+        if np.dtype(one.dtype).kind == "f" and np.dtype(one.space.dtype).kind == "f":
             entries = slice(start, start + spaces.flatdim(one.space))
-            values = random.normal(normalizer.shift[entries], 1 / normalizer.scale[entries])
-            typical = values.astype(np.float32).reshape(one.space.shape or ())
+            values = random.normal(means[entries], deviations[entries])
+            typical = values.astype(one.dtype).reshape(one.space.shape or ())
             reduce(getitem, one.path, observation)[...] = typical
 
     start = 0

@@ -1,9 +1,9 @@
-"""The environment's own goal, judged for batches by its `compute_reward`."""
+"""The environment's own goal, scored for batches by its `compute_reward`."""
 
 import warnings
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-import gymnasium
 import numpy as np
 
 from goalrl.core.data import Array, Info
@@ -11,8 +11,20 @@ from goalrl.core.errors import InputError, TrainingError
 from goalrl.core.state import StateDict
 from goalrl.goals.interface import Interface
 
-_PROBE_STEPS = 7
-_REWARD_PRECISION = 1e-6
+# As a share of the reward's size, so that its unit does not matter.
+_PRECISION = 1e-6
+_BATCH_PRECISION = 1e-4
+_NEAR_MISSES = 61
+_AUDITED_ROWS = 6
+_CALLS_BETWEEN_AUDITS = 4
+
+
+class Sample(NamedTuple):
+    """A real step's goals, as the environment gave them, and its `info`."""
+
+    achieved: Any
+    desired: Any
+    info: dict[str, Any]
 
 
 class _WatchedInfo(dict[str, Any]):
@@ -32,44 +44,57 @@ class _WatchedInfo(dict[str, Any]):
 
 
 class OwnGoal:
-    """Probes the environment with a few steps, so give it one that is not mid-episode.
+    """One row at a time is the definition. Batches are used for as long as they agree with it.
 
     `compute_reward` does not tell success. A step counts as one if its reward falls short of the
     reward at the goal itself by no more than on steps that the environment called a success.
     """
 
-    def __init__(self, environment: gymnasium.Env[Any, Any], interface: Interface) -> None:
+    def __init__(
+        self, compute_reward: Callable[..., Any], interface: Interface, samples: list[Sample]
+    ) -> None:
         assert interface.goal_space is not None
         self._space = interface.goal_space
         self._size = interface.environment_goal_size
-        self._compute_reward = environment.get_wrapper_attr("compute_reward")
+        self._compute_reward = compute_reward
         self._largest_met_gap = 0.0
         self._smallest_unmet_gap = np.inf
-        achieved, desired, infos = self._probe(environment, interface)
+        self._calls = 0
+        self.batched = True
+        achieved, desired, infos = self._hard_rows(samples)
         read: set[str] = set()
-        expected = self._row_by_row(achieved, desired, [_WatchedInfo(info, read) for info in infos])
+        # Made-up goals may lie outside the reward's domain.
+        with np.errstate(all="ignore"):
+            rewards = self._row_by_row(
+                achieved, desired, [_WatchedInfo(one, read) for one in infos]
+            )
+            at_goal = self._row_by_row(desired, desired, infos)
         self.info_keys = sorted(read)
-        gaps = self._row_by_row(desired, desired, infos) - expected
-        self.dense = len(np.unique(gaps.round(6))) > 2
         for key in self.info_keys:
             if not all(np.asarray(info.get(key)).dtype.kind in "biuf" for info in infos):
                 raise InputError(
                     f"compute_reward reads info[{key!r}], so every step must put numbers there."
                 )
-        self.batched = self._batches_agree(achieved, desired, infos, expected)
-        if not self.batched:
-            warnings.warn(
-                "compute_reward does not take batches, so goalrl calls it row by row, slowly.",
-                stacklevel=2,
-            )
+        gaps = at_goal - rewards
+        self.reward_size = float(np.abs(gaps[: len(samples)]).max()) or 1.0
+        """How much less real steps earn than one at the goal."""
+        self.dense = len(np.unique((gaps[np.isfinite(gaps)] / self.reward_size).round(6))) > 2
+        self.met_reward = None if self.dense or np.ptp(at_goal) else float(at_goal[0])
+        usable = np.flatnonzero(np.isfinite(gaps))
+        for rows in (usable, usable[::-1], usable[:1], usable[-2:], usable[-self._size :]):
+            self._rewards(achieved[rows], desired[rows], infos[rows], np.arange(len(rows)))
 
     def evaluate(self, achieved: Array, desired: Array, info: Info) -> tuple[Array, Array]:
         """Rewards and successes."""
         rewards, gaps = self._rewards_and_gaps(achieved, desired, info)
         # Where success and reward disagree, only the reward is safe to relabel with.
         consistent = self._largest_met_gap < self._smallest_unmet_gap
-        success = gaps <= (self._largest_met_gap if consistent else 0) + _REWARD_PRECISION
-        return rewards, success
+        largest = self._largest_met_gap if consistent else 0
+        return rewards, gaps <= largest + _PRECISION * self.reward_size
+
+    def one_by_one(self, achieved: Array, desired: Array, info: Info) -> Array:
+        infos = self._infos(info, len(achieved))
+        return self._row_by_row(self._native(achieved), self._native(desired), infos)
 
     def calibrate(self, achieved: Array, desired: Array, info: Info, successes: Array) -> None:
         _, gaps = self._rewards_and_gaps(achieved, desired, info)
@@ -80,23 +105,29 @@ class OwnGoal:
         return {
             "largest_met_gap": self._largest_met_gap,
             "smallest_unmet_gap": self._smallest_unmet_gap,
+            "reward_size": self.reward_size,
+            "batched": self.batched,
         }
 
     def load_state_dict(self, state: StateDict) -> None:
-        self._largest_met_gap = state["largest_met_gap"]
-        self._smallest_unmet_gap = state["smallest_unmet_gap"]
+        self.agree([state])
+
+    def agree(self, states: list[StateDict]) -> None:
+        """Take the evidence of all ranks."""
+        self._largest_met_gap = max(state["largest_met_gap"] for state in states)
+        self._smallest_unmet_gap = min(state["smallest_unmet_gap"] for state in states)
+        self.reward_size = states[0]["reward_size"]
+        self.batched &= all(state["batched"] for state in states)
 
     def _rewards_and_gaps(self, achieved: Array, desired: Array, info: Info) -> tuple[Array, Array]:
         achieved, desired = self._native(achieved), self._native(desired)
-        infos = np.empty(len(achieved), object)
-        infos.fill({})
-        if self.info_keys:
-            infos[:] = [
-                {key: info[key][row] for key in self.info_keys} for row in range(len(infos))
-            ]
-        compute = self._compute_reward if self.batched else self._row_by_row
-        rewards = np.asarray(compute(achieved, desired, infos), np.float64)
-        gaps = compute(desired, desired, infos) - rewards
+        infos = self._infos(info, len(achieved))
+        self._calls += 1
+        audited: Any = ()
+        if self._calls % _CALLS_BETWEEN_AUDITS == 0:
+            audited = np.random.default_rng(self._calls).integers(len(infos), size=_AUDITED_ROWS)
+        rewards = self._rewards(achieved, desired, infos, audited)
+        gaps = self._rewards(desired, desired, infos, ()) - rewards
         if not (finite := np.isfinite(gaps)).all():
             row = finite.argmin()
             reached = desired if np.isfinite(rewards[row]) else achieved
@@ -106,36 +137,59 @@ class OwnGoal:
             )
         return rewards, gaps
 
+    def _rewards(self, achieved: Array, desired: Array, infos: Array, audited: Any) -> Array:
+        """As a batch, unless that fails or its `audited` rows get other rewards alone."""
+        if self.batched:
+            try:
+                rewards = np.asarray(self._compute_reward(achieved, desired, infos), np.float64)
+            except Exception:  # Code written for one row can fail on a batch in any way.
+                rewards = np.zeros(())
+            self.batched = rewards.shape == infos.shape
+            if self.batched and len(audited):
+                alone = self._row_by_row(achieved[audited], desired[audited], infos[audited])
+                tolerance = _BATCH_PRECISION * (np.abs(alone) + self.reward_size)
+                self.batched = bool((np.abs(rewards[audited] - alone) <= tolerance).all())
+            if self.batched:
+                return rewards
+            warnings.warn(
+                "compute_reward does not give a batch the rewards of its rows, so goalrl calls it "
+                "row by row, slowly.",
+                stacklevel=1,
+            )
+        return self._row_by_row(achieved, desired, infos)
+
     def _native(self, goals: Array) -> Array:
         own = goals[:, : self._size].astype(self._space.dtype, copy=False)
         return own.reshape(len(goals), *(self._space.shape or ()))
+
+    def _infos(self, info: Info, count: int) -> Array:
+        infos = np.empty(count, object)
+        infos.fill({})
+        if self.info_keys:
+            infos[:] = [{key: info[key][row] for key in self.info_keys} for row in range(count)]
+        return infos
 
     def _row_by_row(self, achieved: Array, desired: Array, infos: Any) -> Array:
         rows = zip(achieved, desired, infos, strict=True)
         return np.array([np.asarray(self._compute_reward(*row)).item() for row in rows], np.float64)
 
-    def _probe(
-        self, environment: gymnasium.Env[Any, Any], interface: Interface
-    ) -> tuple[Array, Array, list[dict[str, Any]]]:
-        environment.reset(seed=0)
-        states, infos = [], []
-        for action in interface.actions.uniform(np.random.default_rng(0), _PROBE_STEPS):
-            observation, _, *ended, info = environment.step(
-                interface.actions.to_environment(action)
-            )
-            states.append(interface.read(observation))
-            infos.append(dict(info))
-            if any(ended):
-                environment.reset()
-        achieved = self._native(np.stack([state.achieved for state in states]))
-        desired = self._native(np.stack([state.desired for state in states]))
-        # Met and unmet rows side by side expose one answer given for a whole batch.
-        desired[::2] = achieved[::2]
-        return achieved, desired, infos
-
-    def _batches_agree(self, achieved: Array, desired: Array, infos: Any, expected: Array) -> bool:
-        try:
-            rewards = self._compute_reward(achieved, desired, np.array(infos))
-        except Exception:  # Code written for one row can fail on a batch in any way.
-            return False
-        return np.shape(rewards) == expected.shape and np.allclose(rewards, expected)
+    def _hard_rows(self, samples: list[Sample]) -> tuple[Array, Array, Array]:
+        """The samples, and then goals that are met, or missed by a little or in a few entries."""
+        random, count = np.random.default_rng(0), len(samples)
+        achieved, desired = (
+            np.array(goals, self._space.dtype).reshape(count, -1)
+            for goals in ([one.achieved for one in samples], [one.desired for one in samples])
+        )
+        rows = random.integers(count, size=_NEAR_MISSES)
+        here = achieved[rows]
+        there = np.vstack([achieved, desired])[random.integers(2 * count, size=_NEAR_MISSES)]
+        if here.dtype.kind == "f":
+            there = here + 2 ** random.uniform(-8, 0, (_NEAR_MISSES, 1)) * (there - here)
+        changed = random.random(here.shape) < random.choice([0, 0.3, 1], (_NEAR_MISSES, 1))
+        near = np.where(changed, there, here)
+        infos = np.array([samples[row].info for row in (*range(count), *rows)], object)
+        return (
+            self._native(np.vstack([achieved, here])),
+            self._native(np.vstack([desired, near])),
+            infos,
+        )

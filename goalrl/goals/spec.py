@@ -1,14 +1,16 @@
 """The goal spec of a set of tasks."""
 
-import warnings
-
 import numpy as np
 
 from goalrl.core.data import Array, Ending, Episode, Info, Outcome
 from goalrl.core.errors import InputError
 from goalrl.core.state import StateDict
+from goalrl.goals.audit import RewardAudit, payments
+from goalrl.goals.endings import EndingRules
 from goalrl.goals.own_goal import OwnGoal
 from goalrl.goals.tasks import TaskSet, rows_by_task
+
+_USUAL_REWARDS = (0.02, 200)
 
 
 class TaskSpec:
@@ -22,11 +24,28 @@ class TaskSpec:
     ) -> None:
         self._tasks = tasks
         self._own_goal = own_goal
-        self._native = native
-        self._ends_on_success = ends_on_success
+        self.native = native
+        self._endings = EndingRules(len(tasks), ends_on_success)
+        self._audit = RewardAudit()
+        self._payments: list[Array] = []
+        """This rank's, until the ranks next agree."""
         self.info_keys = own_goal.info_keys if own_goal else []
         self.dense = own_goal is not None and own_goal.dense
         """If so, only the environment can say which steps are successes."""
+
+    @property
+    def surplus(self) -> Array:
+        return self._audit.surplus
+
+    @property
+    def time_limit(self) -> int | None:
+        return self._endings.time_limit
+
+    @property
+    def reward_unit(self) -> float:
+        """1, unless the goal's reward is far larger or smaller than learners are set up for."""
+        size = (1 + self.surplus[0]) * (self._own_goal.reward_size if self._own_goal else 1)
+        return 1.0 if _USUAL_REWARDS[0] <= size <= _USUAL_REWARDS[1] else float(size)
 
     @property
     def masks(self) -> Array:
@@ -46,13 +65,14 @@ class TaskSpec:
                 reward[rows], success[rows] = self._own_goal.evaluate(
                     achieved[rows], desired[rows], own_info
                 )
-        return Outcome(reward, success, success & self._native[tasks] & self._ends_on_success)
+        ends = self.native & self._endings.ends_on_success
+        return Outcome(reward, success, success & ends[tasks])
 
     def calibrate(self, episode: Episode) -> None:
         """Learn from a real episode what an environment's functions do not tell."""
-        if not self._native[episode.task]:
+        if not self.native[episode.task]:
             return
-        self._ends_on_success |= episode.terminated and episode.ending is Ending.OPEN
+        self._endings.observe(episode)
         if self._own_goal is not None and self._tasks.configs[episode.task].parts is None:
             if self.dense and episode.terminated and np.isnan(episode.successes[-1]):
                 raise InputError(
@@ -62,25 +82,48 @@ class TaskSpec:
             self._own_goal.calibrate(
                 episode.achieved[1:], episode.desired, episode.info, episode.successes
             )
-        if in_proportion(episode.extra_rewards, episode.rewards - episode.extra_rewards):
-            warnings.warn(
-                "step() scales compute_reward or adds a bonus for the goal, so hindsight pays the "
-                "wrong rewards. Move that into compute_reward.",
-                stacklevel=1,
-            )
+
+    def audit(self, steps: Episode) -> None:
+        """Note what real steps were paid, for the next `agree`."""
+        if steps.goal_terms is None:
+            return
+        replayed, entries = np.full(len(steps), np.nan), self.masks[steps.task]
+        if not self.native[steps.task]:
+            entries = np.arange(len(entries)) < len(entries) - len(self._tasks.observed)
+        elif self._own_goal is not None and self._tasks.configs[steps.task].parts is None:
+            rows = np.array([steps.goal_terms[:, 0].argmax(), len(steps) - 1])
+            info = {key: values[rows] for key, values in steps.info.items()}
+            pairs = steps.achieved[rows + 1], steps.desired[rows]
+            replayed[rows] = self._own_goal.one_by_one(*pairs, info)
+        achieved, goals = steps.achieved[:, entries], steps.desired[:, entries]
+        sides = achieved[1:], achieved[:-1]
+        paid = payments(
+            steps.extra_rewards, steps.goal_terms, replayed, sides, goals, steps.actions
+        )
+        # The penalty for a crash has nothing to do with the goal.
+        self._payments.append(paid[: len(steps) - (steps.ending is Ending.FAILURE)])
+
+    def measurements(self) -> StateDict:
+        return {
+            "own_goal": self._own_goal and self._own_goal.state_dict(),
+            "endings": self._endings.state_dict(),
+            "payments": self._payments,
+        }
+
+    def agree(self, measurements: list[StateDict]) -> str | None:
+        """From those of all ranks, which then have the same spec. Returns any fault in them."""
+        if self._own_goal is not None:
+            self._own_goal.agree([one["own_goal"] for one in measurements])
+        self._endings.agree([one["endings"] for one in measurements])
+        rows, self._payments = [rows for one in measurements for rows in one["payments"]], []
+        return self._audit.check(rows, self._own_goal.met_reward if self._own_goal else None)
 
     def state_dict(self) -> StateDict:
-        own_goal = self._own_goal and self._own_goal.state_dict()
-        return {"own_goal": own_goal, "ends_on_success": self._ends_on_success}
+        return self.measurements() | {"audit": self._audit.state_dict()}
 
     def load_state_dict(self, state: StateDict) -> None:
         if self._own_goal is not None:
             self._own_goal.load_state_dict(state["own_goal"])
-        self._ends_on_success = state["ends_on_success"]
-
-
-def in_proportion(first: Array, second: Array) -> bool:
-    """Only if both vary by more than rounding, and over too many steps for chance."""
-    if len(first) < 8 or min(np.ptp(first), np.ptp(second)) < 1e-4:
-        return False
-    return bool(abs(np.corrcoef(first, second)[0, 1]) > 0.9999)
+        self._endings.load_state_dict(state["endings"])
+        self._audit.load_state_dict(state["audit"])
+        self._payments = list(state["payments"])

@@ -69,12 +69,10 @@ class FeedbackSource:
     def state_dict(self) -> StateDict:
         return self.collector.state_dict()
 
-    def load_state_dict(self, state: StateDict) -> None:
-        self.collector.load_state_dict(state)
-
-    def redistribute(self, states: list[StateDict], share: slice) -> list[Episode]:
-        """Their labelled steps are already stored."""
-        return self.collector.redistribute([], share)
+    def resume(self, states: list[StateDict], share: slice | None) -> list[Episode]:
+        """The labelled steps of unfinished episodes are already stored."""
+        self.collector.resume(states if share is None else [], share)
+        return []
 
     def close(self) -> None:
         self.collector.close()
@@ -90,7 +88,8 @@ class FeedbackSource:
         # Replay adds the goal's own reward to the extra one.
         extra_rewards = word - (steps.rewards - steps.extra_rewards)
         rewards = np.full(len(steps), float(word))
-        return replace(steps, rewards=rewards, extra_rewards=extra_rewards, ending=Ending.OPEN)
+        steps = replace(steps, ending=Ending.OPEN, goal_terms=np.full((len(steps), 2), np.nan))
+        return replace(steps, rewards=rewards, extra_rewards=extra_rewards)
 
     def _script(self, steps: Episode) -> int:
         """Now and then, and at a success: whether these steps brought the task nearer."""

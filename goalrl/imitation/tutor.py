@@ -76,13 +76,9 @@ class TutoredSource:
     def state_dict(self) -> StateDict:
         return {"inner": self.inner.state_dict(), "visits": self._visits}
 
-    def load_state_dict(self, state: StateDict) -> None:
-        self.inner.load_state_dict(state["inner"])
-        self._visits = state["visits"]
-
-    def redistribute(self, states: list[StateDict], share: slice) -> list[Episode]:
+    def resume(self, states: list[StateDict], share: slice | None) -> list[Episode]:
         self._visits = states[0]["visits"]
-        return self.inner.redistribute([state["inner"] for state in states], share)
+        return self.inner.resume([state["inner"] for state in states], share)
 
     def close(self) -> None:
         self.inner.close()

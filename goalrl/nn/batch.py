@@ -57,7 +57,7 @@ class Batch(NamedTuple):
 
     @property
     def tasks(self) -> Tensor:
-        return self._raw(lambda rows: rows.tasks)
+        return self._raw(lambda rows: rows.tasks).long()
 
     def targets(self, next_values: Tensor, headroom: Tensor | float = 0.0) -> Tensor:
         """Bootstrapped returns, clipped to what the rewards allow plus `headroom` on top."""
@@ -72,4 +72,6 @@ class Batch(NamedTuple):
     def _raw(self, column: Callable[[Transitions], Array]) -> Tensor:
         assert self.origin is not None
         transitions, rows = self.origin
-        return torch.tensor(column(transitions)[rows], device=self.features.device)
+        values = torch.tensor(column(transitions)[rows], device=self.features.device)
+        # Differences of bytes would wrap round.
+        return values if values.is_floating_point() else values.float()

@@ -8,15 +8,23 @@ from torch import Tensor, nn
 
 from goalrl.core.data import Array, Image, State
 from goalrl.core.protocols import Communicator
-from goalrl.nn.normalizer import Normalizer
-from goalrl.nn.rows import difference, joined
+from goalrl.nn.normalizer import Normalizer, find_glitches
+from goalrl.nn.rows import difference, joined, relative
+
+# An entry that varies by less than this share of its size shows only float64's rounding.
+_RESOLUTION = 1e-12
+_VISIBLE_ROUNDING = 0.01
 
 
 class Encoder(nn.Module):
     """Features are the observation, the masked goal, the masked goal - achieved, and the task.
 
     Pixels come before them all, over 255: the `images`, and the last two if the goal is an image.
+    Numbers count from an origin near them, since float32 has too few digits for map coordinates.
     """
+
+    observation_origin: Tensor
+    goal_origin: Tensor
 
     def __init__(
         self,
@@ -35,6 +43,8 @@ class Encoder(nn.Module):
         self._masks = np.hstack([np.ones((len(masks), observation_size)), masks, masks])
         self._mask_table = torch.from_numpy(self._masks).float()
         self._task_codes = torch.eye(len(masks))
+        for name, size in (("observation", observation_size), ("goal", masks.shape[1])):
+            self.register_buffer(f"{name}_origin", torch.zeros(size, dtype=torch.float64))
         self.normalizer = Normalizer(self._masks.shape[1])
         self.size = sum(image.size for image in self.images) + self._masks.shape[1] + len(masks)
 
@@ -46,15 +56,53 @@ class Encoder(nn.Module):
         return torch.cat([*pictured, values, self._task_codes.index_select(0, rows)], dim=1)
 
     def update(self, state: State, tasks: Array, communicator: Communicator) -> None:
-        self.normalizer.update(self._numbers(state).numpy(), self._masks[tasks], communicator)
+        """Add every rank's rows to the statistics. The first rows also fix the origins."""
+        if not self.normalizer.count.any():
+            for origin, values in (
+                (self.observation_origin, state.observation),
+                (self.goal_origin, state.achieved[:, : len(self.goal_origin)]),
+            ):
+                middle = np.median(values, axis=0).astype(np.float64)
+                origin.copy_(torch.from_numpy(communicator.gather(middle)[0]))
+        numbers, weights = self._numbers(state).numpy(), self._masks[tasks]
+        if self.normalizer.surprised_by(numbers, weights):
+            weights = weights * ~self._glitches(state)
+        origins = torch.cat([self.observation_origin, self.goal_origin, self.goal_origin])
+        self.normalizer.update(numbers, weights, communicator, _RESOLUTION * origins.abs().numpy())
+
+    def typical_inputs(self) -> tuple[Array, Array]:
+        """The mean and deviation of each entry of the observation, and then of the goal."""
+        origins = torch.cat([self.observation_origin, self.goal_origin]).numpy()
+        shift, scale = (
+            own.numpy()[: len(origins)] for own in (self.normalizer.shift, self.normalizer.scale)
+        )
+        return origins + shift, np.divide(1, scale, out=np.zeros(len(scale)), where=scale > 0)
+
+    def needs_float64(self) -> Array:
+        """For each of those, whether rounding it to float32 would change what the networks see."""
+        means, deviations = self.typical_inputs()
+        rounding = np.abs(means) * np.finfo(np.float32).eps
+        coarse: Array = (rounding > _VISIBLE_ROUNDING * deviations) & (deviations > 0)
+        return coarse
+
+    def _glitches(self, state: State) -> Array:
+        marks = [find_glitches(state.observation)]
+        if not self._pictured_goal:
+            desired = find_glitches(state.desired)
+            marks += [desired, desired | find_glitches(state.achieved)]
+        return np.hstack(marks)
 
     def _numbers(self, state: State) -> Tensor:
-        return joined([state.observation, *([] if self._pictured_goal else _goals(state))])
+        observation = relative(state.observation, self.observation_origin)
+        if self._pictured_goal:
+            return joined([observation])
+        desired, achieved = (
+            relative(one, self.goal_origin) for one in (state.desired, state.achieved)
+        )
+        return joined([observation, desired, desired - achieved])
 
     def _pixels(self, state: State) -> Tensor:
         seen = [] if state.images is None else [state.images]
-        return joined([*seen, *(_goals(state) if self._pictured_goal else [])])
-
-
-def _goals(state: State) -> list[Array]:
-    return [state.desired, difference(state.desired, state.achieved)]
+        if self._pictured_goal:
+            seen += [state.desired, difference(state.desired, state.achieved)]
+        return joined(seen)

@@ -30,6 +30,7 @@ class MLP(nn.Module):
             size for rows, columns in self._shapes for size in (rows * columns, columns)
         ]
         self.flat = nn.Parameter(torch.empty(sum(self._piece_sizes)))
+        self._flat_shape = self.flat.shape
         for weight, bias in self.layers(self.flat.detach()):
             bound = len(weight) ** -0.5
             weight.uniform_(-bound, bound)
@@ -47,7 +48,8 @@ class MLP(nn.Module):
         return self.run(inputs, self.flat)
 
     def run(self, inputs: Tensor, flat: Tensor) -> Tensor:
-        if self.kernels is None:
+        # The kernels would read past the end of any other vector.
+        if self.kernels is None or flat.shape != self._flat_shape or not inputs.is_cpu:
             *hidden, (last_weight, last_bias) = self.layers(flat)
             for weight, bias in hidden:
                 sums = torch.addmm(bias, inputs, weight)
@@ -56,7 +58,7 @@ class MLP(nn.Module):
         shape, types = tuple(inputs.shape), {inputs.dtype, flat.dtype}
         if shape[1:] != self.sizes[:1] or not shape[0] or types != {torch.float32}:
             raise ValueError(f"expected float32 rows of {self.sizes[0]}, not {types} of {shape}")
-        passes = passes_for(self.sizes, self.kernels, len(inputs))
+        passes, flat = passes_for(self.sizes, self.kernels, len(inputs)), flat.contiguous()
         if torch.is_grad_enabled():
             outputs: Tensor = TunedPass.apply(inputs.contiguous(), flat, passes)  # type: ignore[no-untyped-call]
             return outputs

@@ -7,12 +7,20 @@ from torch import Tensor, nn
 from goalrl.core.data import Array
 from goalrl.core.protocols import Communicator
 
-SMALLEST_DEVIATION = 0.01
 CLIP = 5.0
+_FLOAT32 = np.finfo(np.float32)
+_SURPRISING_DEVIATIONS = 20
+# A glitch is one of very few values, in few rows, that lie so many times the others' range away.
+_GLITCH_RANGES = 10
+_MOST_GLITCH_VALUES = 4
+_MOST_GLITCH_SHARE = 0.1
 
 
 class Normalizer(nn.Module):
-    """Statistics are float64 and per column, so a column counts only where it is unmasked."""
+    """Statistics are float64 and per column, so a column counts only where it is unmasked.
+
+    No constant here has a unit. A column that has never varied tells nothing, and gives 0.
+    """
 
     count: Tensor
     mean: Tensor
@@ -20,10 +28,12 @@ class Normalizer(nn.Module):
     """The sum of squared distances from the mean."""
     shift: Tensor
     scale: Tensor
+    floor: Tensor
+    """The least deviation. Zero, except in policies that have learned with another."""
 
     def __init__(self, size: int) -> None:
         super().__init__()
-        for name in ("count", "mean", "squares"):
+        for name in ("count", "mean", "squares", "floor"):
             self.register_buffer(name, torch.zeros(size, dtype=torch.float64))
         self.register_buffer("shift", torch.zeros(size))
         self.register_buffer("scale", torch.ones(size))
@@ -31,8 +41,26 @@ class Normalizer(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         return (values - self.shift).mul_(self.scale).clamp_(-CLIP, CLIP)
 
-    def update(self, values: Array, weights: Array, communicator: Communicator) -> None:
-        """Add every rank's rows. All ranks end with the same statistics."""
+    def surprised_by(self, values: Array, weights: Array) -> bool:
+        """Whether some of them might be glitches."""
+        scale, count = self.scale.numpy(), self.count.numpy()
+        deviations = (np.abs(values - self.shift.numpy()) * weights).max(axis=0)
+        unknown = (count == 0) | (scale == 0)
+        return bool(
+            np.where(unknown, deviations > 0, deviations * scale > _SURPRISING_DEVIATIONS).any()
+        )
+
+    def update(
+        self,
+        values: Array,
+        weights: Array,
+        communicator: Communicator,
+        resolution: Array | float = 0.0,
+    ) -> None:
+        """Add every rank's rows, which all end with the same statistics.
+
+        A deviation up to `resolution` is only rounding.
+        """
         count, mean, squares = self.count.numpy(), self.mean.numpy(), self.squares.numpy()
         # Sums about the shared old mean add up over ranks, and lose little to cancellation.
         offsets = (values - mean) * weights
@@ -43,6 +71,24 @@ class Normalizer(nn.Module):
         divisor = np.maximum(count, 1)
         mean += offset_sum / divisor
         squares += square_sum - offset_sum**2 / divisor
-        deviation = np.sqrt(np.maximum(squares / divisor, SMALLEST_DEVIATION**2))
+        deviation = np.sqrt(np.maximum(squares / divisor, self.floor.numpy() ** 2))
+        varies = deviation > resolution + _FLOAT32.eps * np.abs(mean) + _FLOAT32.smallest_normal
+        scale = np.divide(1, deviation, out=(count == 0).astype(float), where=varies & (count > 0))
         self.shift.copy_(self.mean)
-        self.scale.copy_(torch.from_numpy(np.where(count > 0, 1 / deviation, 1)))
+        self.scale.copy_(torch.from_numpy(scale))
+
+
+def find_glitches(values: Array) -> Array:
+    """Marks them in each column. A replayed glitch comes many times, but always with one value."""
+    marks = np.zeros(values.shape, bool)
+    for column, own in zip(values.T.astype(np.float64), marks.T, strict=True):
+        distinct, most = np.unique(column), _MOST_GLITCH_VALUES
+        cores = (
+            [distinct[most:-most]] if len(distinct) > 4 * most else [distinct[1:], distinct[:-1]]
+        )
+        for core in cores:
+            if len(core) > 1:
+                margin = _GLITCH_RANGES * (core[-1] - core[0])
+                outside = (column < core[0] - margin) | (column > core[-1] + margin)
+                own |= outside & (outside.mean() < _MOST_GLITCH_SHARE)
+    return marks

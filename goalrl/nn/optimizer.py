@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
 from typing import Annotated, Literal
 
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
+from goalrl.core.errors import InputError
 from goalrl.core.protocols import Communicator
 from goalrl.core.settings import Settings
 
@@ -53,26 +55,31 @@ class Optimizer(nn.Module):
         communicator: Communicator,
     ) -> None:
         super().__init__()
-        self._learned = [parameter for parameter in parameters if parameter.requires_grad]
-        self._values = [parameter.detach() for parameter in self._learned]
+        self._learned = [one for one in dict.fromkeys(parameters) if one.requires_grad]
+        if any(parameter.is_complex() for parameter in self._learned):
+            raise InputError("the optimizer takes no complex parameters. Use pairs of real ones.")
         self._config = config
         self._scheduled = config.schedule != "constant" or config.schedule_warmup > 0
-        # A lone number, such as a temperature, is no weight.
-        self._decaying = [value for value in self._values if value.ndim and config.weight_decay]
         self._communicator = communicator
-        size = sum(value.numel() for value in self._values)
-        for name, shape in (("means", (size,)), ("squares", (size,)), ("count", ())):
-            self.register_buffer(name, self._values[0].new_zeros(shape))
+        size, device = sum(one.numel() for one in self._learned), self._learned[0].device
+        self._dtype = reduce(
+            torch.promote_types, [one.dtype for one in self._learned], torch.float32
+        )
+        for name in ("means", "squares"):
+            self.register_buffer(name, torch.zeros(size, dtype=self._dtype, device=device))
+        self.register_buffer("count", torch.zeros((), dtype=torch.int64, device=device))
         self._means, self._squares = self._pieces(self.means), self._pieces(self.squares)
-        self._counts = [self.count] * len(self._values)
+        # The kernel wants it in float32, which cannot count but is close enough to correct a bias.
+        self._rough_counts = [torch.zeros((), device=device)] * len(self._learned)
 
     def gradients(self, loss: Tensor) -> Sequence[Tensor]:
         return torch.autograd.grad(loss, self._learned, materialize_grads=True)
 
     def averaged(self, gradients: Sequence[Tensor]) -> list[Tensor]:
         """Over all ranks, in one message."""
+        gradients = list(map(self._for_the_kernel, gradients))
         if self._communicator.size == 1:
-            return [gradient.contiguous() for gradient in gradients]
+            return gradients
         vectors = [gradient.ravel() for gradient in gradients]
         flat = (vectors[0] if len(vectors) == 1 else torch.cat(vectors)).cpu()
         self._communicator.average(flat.numpy())
@@ -88,17 +95,21 @@ class Optimizer(nn.Module):
             shrinkage = (config.gradient_clip / nn.utils.get_total_norm(gradients)).clamp_max(1)
             gradients = [gradient * shrinkage for gradient in gradients]
         rate = config.rate_after(int(self.count)) if self._scheduled else config.learning_rate
-        for value in self._decaying:
-            value.mul_(1 - rate * config.weight_decay)
-        self._counts[0] += 1
+        parameters = [parameter.detach() for parameter in self._learned]
+        values = list(map(self._for_the_kernel, parameters))
+        for value in values if config.weight_decay else ():
+            # A lone number, such as a temperature, is no weight.
+            if value.ndim:
+                value.mul_(1 - rate * config.weight_decay)
+        self._rough_counts[0].copy_(self.count.add_(1))
         # The kernel behind torch.optim.Adam(fused=True), without that class's cost per call.
         torch._fused_adam_(
-            self._values,
+            values,
             gradients,
             self._means,
             self._squares,
             [],
-            self._counts,
+            self._rough_counts,
             lr=rate,
             beta1=0.9,
             beta2=0.999,
@@ -107,7 +118,15 @@ class Optimizer(nn.Module):
             amsgrad=False,
             maximize=False,
         )
+        for parameter, value in zip(parameters, values, strict=True):
+            if value is not parameter:
+                parameter.copy_(value)
+
+    def _for_the_kernel(self, tensor: Tensor) -> Tensor:
+        """It walks raw memory, whatever the strides and types. A copy only where they differ."""
+        fits = tensor.dtype == self._dtype and tensor.is_contiguous()
+        return tensor if fits else tensor.to(self._dtype).contiguous()
 
     def _pieces(self, flat: Tensor) -> list[Tensor]:
-        pieces = flat.split_with_sizes([value.numel() for value in self._values])
-        return [piece.view_as(value) for piece, value in zip(pieces, self._values, strict=True)]
+        pieces = flat.split_with_sizes([value.numel() for value in self._learned])
+        return [piece.view(value.shape) for piece, value in zip(pieces, self._learned, strict=True)]

@@ -27,6 +27,13 @@ def difference(first: Any, second: Any) -> Any:
     return np.subtract(first, second, dtype=np.float32)
 
 
+def relative(values: Any, origin: Tensor) -> Any:
+    """Less a float64 `origin`, and only then rounded to float32."""
+    if isinstance(values, Tensor):
+        return (values.double() - origin).float()
+    return np.subtract(values, origin.numpy(), out=np.empty(values.shape, np.float32))
+
+
 def picked(parts: Sequence[Any], columns: Array, choices: Any) -> Any:
     """From the parts side by side, each row's entries `columns[choice]`."""
     if isinstance(choices, Tensor):

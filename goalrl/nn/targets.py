@@ -21,7 +21,7 @@ class Target(nn.Module):
         self.network = deepcopy(source).requires_grad_(False)
         self.older = nn.ModuleList(deepcopy(self.network) for _ in range(kept - 1))
         self.copies = [self.network, *self.older]
-        self._sources = [parameter.detach() for parameter in source.parameters()]
+        self._sources = list(source.parameters())
         self._own = list(self.network.parameters())
         self._rate = rate
         self._interval = interval
@@ -41,7 +41,7 @@ class Target(nn.Module):
     def copy_source(self) -> None:
         for copy in self.copies:
             for parameter, source in zip(copy.parameters(), self._sources, strict=True):
-                parameter.copy_(source)
+                parameter.copy_(source.detach())
 
     def follow(self) -> None:
         self._calls += 1
@@ -49,7 +49,7 @@ class Target(nn.Module):
             for older, newer in pairwise(reversed(self.copies)):
                 older.load_state_dict(newer.state_dict())
             for parameter, source in zip(self._own, self._sources, strict=True):
-                parameter.lerp_(source, self._rate)
+                parameter.lerp_(source.detach(), self._rate)
 
 
 @contextmanager

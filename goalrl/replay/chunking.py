@@ -7,7 +7,7 @@ from itertools import takewhile
 import numpy as np
 
 from goalrl.core.data import Array
-from goalrl.core.state import Chunk, StateDict
+from goalrl.core.state import Chunk, ChunkFile, StateDict
 
 # A chunk is dropped only once the ring has overwritten all of it, so none may be a large share.
 _FEWEST_CHUNKS = 16
@@ -41,13 +41,11 @@ class RowChunks:
 
     def continue_from(self, chunks: list[StateDict]) -> None:
         """Those of a loaded state. The ones that have files need not be written again."""
-        written = takewhile(lambda chunk: chunk["rows"].digest, chunks)
-        self._chunks = [
-            self._chunk(one["first"], one["end"], one["rows"].digest) for one in written
-        ]
+        written = takewhile(lambda chunk: chunk["rows"].file, chunks)
+        self._chunks = [self._chunk(one["first"], one["end"], one["rows"].file) for one in written]
 
-    def _chunk(self, first: int, end: int, digest: str | None = None) -> StateDict:
-        return {"first": first, "end": end, "rows": Chunk(partial(self._read, first, end), digest)}
+    def _chunk(self, first: int, end: int, file: ChunkFile | None = None) -> StateDict:
+        return {"first": first, "end": end, "rows": Chunk(partial(self._read, first, end), file)}
 
 
 class ChangeChunks:
@@ -78,18 +76,23 @@ class ChangeChunks:
             marks = _unpacked(content["marks"], content["rows"])
             for column, own, values in zip(self._columns, marks, content["values"], strict=True):
                 column[: len(own)][own] = values
-            self._chunks.append(self._chunk(marks, chunk.digest))
+            self._chunks.append(self._chunk(marks, chunk.file))
 
-    def _chunk(self, marks: Array, digest: str | None = None) -> Chunk:
+    def _chunk(self, marks: Array, file: ChunkFile | None = None) -> Chunk:
         packed, rows = np.packbits(marks, axis=1), marks.shape[1]
 
         def read() -> StateDict:
             # Values that have changed again do no harm: a later chunk has them too.
             pairs = zip(self._columns, _unpacked(packed, rows), strict=True)
-            values = [column[:rows][own] for column, own in pairs]
+            values = [_narrowed(column[:rows][own]) for column, own in pairs]
             return {"rows": rows, "marks": packed, "values": values}
 
-        return Chunk(read, digest)
+        return Chunk(read, file)
+
+
+def _narrowed(values: Array) -> Array:
+    narrow = values.astype(np.float32)
+    return narrow if np.array_equal(narrow, values) else values
 
 
 def _unpacked(marks: Array, rows: int) -> Array:

@@ -60,6 +60,14 @@ class NStepReturns:
             read("achieved", steps + 1), goals, tasks, self._store.read_info(steps)
         )
         extra_rewards, endings = read("extra_reward", steps), read("ending", steps)
+        if (surplus := self._spec.surplus).any():
+            # What step() adds for the goal goes with the goal.
+            relabelled = surplus @ [outcome.reward, outcome.success] * self._spec.native[tasks]
+            # NaN marks a step whose reward is to stay as it is.
+            extra_rewards += np.nan_to_num(relabelled - read("goal_terms", steps) @ surplus)
+        if (limit := self._spec.time_limit) is not None:
+            at_limit = read("steps_before", steps) == limit - 1
+            endings[at_limit & self._has_goal[tasks]] = Ending.OPEN
         # An end that is neutral for the environment still cuts a declared goal's pursuit short.
         endings[(endings == Ending.NEUTRAL) & self._has_goal[tasks]] = Ending.FAILURE
         if not self._has_goal.all():

@@ -102,6 +102,8 @@ class Priorities:
 
     def update(self, steps: Array, tasks: Array, errors: Array, updates: int) -> None:
         values = (np.abs(errors, dtype=float) + _SMALLEST_ERROR) ** self._config.priority_exponent
+        # More digits would only double what a checkpoint writes.
+        values = values.astype(np.float32)
         self._highest = float(values.max(initial=self._highest))
         self._updates += updates
         for task in np.unique(tasks):

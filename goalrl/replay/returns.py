@@ -1,25 +1,39 @@
 """What the rewards seen so far imply for returns."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from goalrl.core.data import Array, Ending, Outcome
 from goalrl.core.state import StateDict
 
 
+class _Seen(NamedTuple):
+    """Zero is always in range: it is what every step after a termination earns."""
+
+    worst: float = 0.0
+    best: float = 0.0
+    lingering_pays: bool = False
+    success_counts: bool = False
+
+
 class Returns:
-    """Folds endings into rewards and discounts, and knows the range that values can take."""
+    """Folds endings into rewards and discounts, and knows the range that values can take.
+
+    Rewards depend only on what the ranks have agreed on, so that all have the same loss.
+    """
 
     def __init__(self, discount: float, absorbing: bool, clip: float | None = None) -> None:
         self._clip = clip
         self.discount = discount
         self._absorbing = absorbing
-        # Zero is always in range: it is what every step after a termination earns.
-        self._worst = self._best = 0.0
-        self._lingering_pays = self._success_counts = False
+        self._seen = self._agreed = _Seen()
+        self._unit = 1.0
 
     @property
     def value_range(self) -> tuple[float, float]:
-        worst, best = self._worst - self._baseline, self._best - self._baseline
+        """Of all that this rank has seen."""
+        worst, best = ((reward - self._baseline) / self._unit for reward in self._seen[:2])
         return worst / (1 - self.discount), best / (1 - self.discount)
 
     @property
@@ -29,14 +43,17 @@ class Returns:
         A success that ends an episode is then worth the best reward for ever. Paying that out at
         the last step would be equivalent, but so large a jump drives the actor into saturation.
         """
-        return self._best * (self._absorbing and self._lingering_pays and self._success_counts)
+        agreed = self._agreed
+        return agreed.best * (self._absorbing and agreed.lingering_pays and agreed.success_counts)
 
     def observe(self, rewards: Array) -> Array:
-        """Returns them as the learner sees them."""
+        """Returns them within the clip."""
         if self._clip is not None:
             rewards = rewards.clip(-self._clip, self._clip)
-        self._worst = float(rewards.min(initial=self._worst))
-        self._best = float(rewards.max(initial=self._best))
+        worst, best, *flags = self._seen
+        self._seen = _Seen(
+            float(rewards.min(initial=worst)), float(rewards.max(initial=best)), *flags
+        )
         return rewards
 
     def apply_endings(
@@ -44,27 +61,36 @@ class Returns:
     ) -> tuple[Array, Array]:
         """Rewards and discounts under which neither crashing nor dawdling pays."""
         rewards = self.observe(outcome.reward + extra_rewards)
-        self._lingering_pays |= bool(np.any(rewards > 0, where=~outcome.success))
-        self._success_counts |= bool(np.any(outcome.terminated | (outcome.success & (rewards > 0))))
+        worst, best, lingering_pays, success_counts = self._seen
+        lingering_pays |= bool(np.any(rewards > 0, where=~outcome.success))
+        success_counts |= bool(np.any(outcome.terminated | (outcome.success & (rewards > 0))))
+        self._seen = _Seen(worst, best, lingering_pays, success_counts)
         rewards -= self._baseline
         if self._absorbing:
-            rewards[endings == Ending.FAILURE] += self.discount * self.value_range[0]
-            rewards[endings == Ending.NEUTRAL] -= (
-                self.discount * self._baseline / (1 - self.discount)
-            )
+            ever_after = self.discount / (1 - self.discount)
+            rewards[endings == Ending.FAILURE] += ever_after * (self._agreed.worst - self._baseline)
+            rewards[endings == Ending.NEUTRAL] -= ever_after * self._baseline
         ended = outcome.terminated | (endings != Ending.OPEN)
         discounts = np.where(ended, 0, self.discount)
-        return rewards.astype(np.float32), discounts.astype(np.float32)
+        return (rewards / self._unit).astype(np.float32), discounts.astype(np.float32)
 
-    def state_dict(self) -> StateDict:
+    def measurements(self) -> StateDict:
         return {
-            "worst": self._worst,
-            "best": self._best,
-            "lingering_pays": self._lingering_pays,
-            "success_counts": self._success_counts,
+            "worst": self._seen.worst,
+            "best": self._seen.best,
+            "lingering_pays": self._seen.lingering_pays,
+            "success_counts": self._seen.success_counts,
         }
 
+    def agree(self, measurements: list[StateDict], unit: float = 1.0) -> None:
+        """From those of all ranks. The learner sees rewards as multiples of `unit`."""
+        worst, best, *flags = zip(*(_Seen(**one) for one in measurements), strict=True)
+        self._seen = self._agreed = _Seen(min(worst), max(best), *map(any, flags))
+        self._unit = unit
+
+    def state_dict(self) -> StateDict:
+        return {"seen": self.measurements(), "agreed": list(self._agreed), "unit": self._unit}
+
     def load_state_dict(self, state: StateDict) -> None:
-        self._worst, self._best = state["worst"], state["best"]
-        self._lingering_pays = state["lingering_pays"]
-        self._success_counts = state["success_counts"]
+        self._seen, self._agreed = _Seen(**state["seen"]), _Seen(*state["agreed"])
+        self._unit = state["unit"]

@@ -60,13 +60,14 @@ class EpisodeStore:
         length = len(episode)
         if length >= self.capacity:
             raise ValueError(f"an episode of {length} steps does not fit {self.capacity} rows")
-        is_last = np.arange(length) == length - 1
+        is_last, terms = np.arange(length) == length - 1, episode.goal_terms
         columns = {
             "observation": episode.observations,
             "achieved": episode.achieved,
             "desired": episode.desired,
             "action": episode.actions,
             "extra_reward": episode.extra_rewards.astype(np.float32),
+            "goal_terms": (np.zeros((length, 2)) if terms is None else terms).astype(np.float32),
             "ending": np.where(is_last, episode.ending, 0).astype(np.int8),
         }
         columns |= {f"extras/{name}": values for name, values in episode.extras.items()}

@@ -31,6 +31,7 @@ class DemosConfig(Settings):
     relabel: DemosRelabelConfig = DemosRelabelConfig()
     cloning_updates: NonNegativeInt = 5000
     cloning_only: bool = False
+    allow_mismatch: bool = False
 
 
 class SelfImitationConfig(Settings):
@@ -68,7 +69,7 @@ class Stores:
         self._spec = spec
         self.practiced = practiced
         self._one_task = one_task
-        self._returns = returns = Returns(discount, replay.absorbing_endings, replay.reward_clip)
+        self.returns = returns = Returns(discount, replay.absorbing_endings, replay.reward_clip)
         self.replay = Replay(replay, spec, returns, streams[Stream.REPLAY])
         random = streams[Stream.DEMONSTRATIONS]
         uniform = replay.model_copy(update={"prioritized": False})
@@ -83,16 +84,16 @@ class Stores:
         if (steps := experience.steps) is None:
             return
         if experience.demonstrated:
-            self._add_demonstration(steps)
+            self._add_demonstration(steps, experience.tasks)
             return
         self.replay.add(steps, experience.tasks)
         if self._self_imitation.share:
             self._add_if_successful(steps)
 
-    def add_dataset(self, episodes: list[Episode]) -> None:
+    def add_dataset(self, episodes: list[Experience]) -> None:
         """Before any other demonstration, and the same on every rank."""
         for episode in episodes:
-            self._add_demonstration(episode)
+            self.add(episode)
         self._from_dataset = len(self.demonstrations.store.spans())
 
     def rows_to_imitate(
@@ -122,7 +123,7 @@ class Stores:
             "replay": self.replay.state_dict(),
             "demonstrations": self.demonstrations.state_dict(),
             "successes": self.successes.state_dict(),
-            "returns": self._returns.state_dict(),
+            "returns": self.returns.state_dict(),
             "imitated": self._imitated,
             "from_dataset": self._from_dataset,
         }
@@ -131,22 +132,28 @@ class Stores:
         self.replay.load_state_dict(state["replay"])
         self.demonstrations.load_state_dict(state["demonstrations"])
         self.successes.load_state_dict(state["successes"])
-        self._returns.load_state_dict(state["returns"])
+        self.returns.load_state_dict(state["returns"])
         self._imitated, self._from_dataset = state["imitated"].copy(), state["from_dataset"]
 
-    def redistribute(self, states: list[StateDict], share: slice, begun: list[Episode]) -> None:
-        """Take a `share` of other ranks' episodes, and those that they had `begun`."""
-        self._returns.load_state_dict(states[0]["returns"])
+    def resume(self, states: list[StateDict], share: slice | None, begun: list[Episode]) -> None:
+        """From its own state, or a `share` of other ranks'. `begun` episodes cannot go on."""
+        if share is None:
+            self.load_state_dict(*states)
+        else:
+            self._redistribute(states, share)
+            self.replay.store.make_room(sum(len(episode) + 1 for episode in begun))
+        for episode in begun:
+            self.replay.add(episode)
+
+    def _redistribute(self, states: list[StateDict], share: slice) -> None:
+        self.returns.load_state_dict(states[0]["returns"])
         self._from_dataset = common = states[0]["from_dataset"]
         self.demonstrations.redistribute([one["demonstrations"] for one in states], share, common)
         self.successes.redistribute([one["successes"] for one in states], share)
         self.replay.redistribute([one["replay"] for one in states], share)
-        for episode in begun:
-            self.replay.store.make_room(len(episode) + 1)
-            self.replay.add(episode)
 
-    def _add_demonstration(self, episode: Episode) -> None:
-        tasks = self.practiced
+    def _add_demonstration(self, episode: Episode, allowed: Array | None) -> None:
+        tasks = self.practiced if allowed is None else self.practiced & allowed
         # With one task the intention is plain, and failures teach too. So do they without a goal.
         if not self._one_task:
             tasks = tasks & (achieved_tasks(episode, self._spec) | ~self._spec.masks.any(axis=1))

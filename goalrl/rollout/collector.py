@@ -1,6 +1,5 @@
 """Experience from this rank's own environments, which step together on one call of a behavior."""
 
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
@@ -22,7 +21,11 @@ from goalrl.curriculum.base import Curriculum
 from goalrl.environments.pool import Pool
 from goalrl.environments.stability import Stability, UnstableError
 from goalrl.rollout.acting import Context, decide
+from goalrl.rollout.continuing import continued
 from goalrl.rollout.episode import OngoingEpisode, with_extras
+
+# A long episode is audited as it goes.
+_AUDITED_AT_ONCE = 100
 
 
 class Collector:
@@ -66,6 +69,8 @@ class Collector:
                 episode = ongoing.step(action, noted, limit)
                 self.stepped.append(ongoing)
                 if episode is None:
+                    if len(ongoing) % _AUDITED_AT_ONCE == 0:
+                        self._spec.audit(ongoing.finish(_AUDITED_AT_ONCE))
                     continue
             except UnstableError:
                 episode = None
@@ -74,9 +79,13 @@ class Collector:
             self._episodes[index] = self._begin(index)
         for ongoing, episode, evaluating in ended:
             if episode is None:
-                yield Experience(dropped=True)
+                yield Experience(
+                    result=EpisodeResult(ongoing.task, None, False if evaluating else None)
+                )
                 continue
             self._spec.calibrate(episode)
+            unaudited = (len(episode) - 1) % _AUDITED_AT_ONCE + 1
+            self._spec.audit(episode if unaudited == len(episode) else ongoing.finish(unaudited))
             score, succeeded = Score.of(episode), None
             if evaluating:
                 succeeded = ongoing.goal_met if score.success is None else score.success
@@ -89,22 +98,23 @@ class Collector:
             "unfinished": [episode.state_dict() for episode in self._episodes],
         }
 
-    def load_state_dict(self, state: StateDict) -> None:
-        """After the random streams, from which an episode that is lost draws its successor."""
+    def resume(self, states: list[StateDict], share: slice | None) -> list[Episode]:
+        """After the random streams, from which an episode that cannot go on draws its successor."""
+        if share is not None:
+            # The first of the ranks that share them takes all.
+            stored = [one for state in states for one in state["unfinished"]] * (share.start == 0)
+            begun = [self._so_far(one) for one in stored if len(one["actions"])]
+            self._episodes[0] = self._begin(0)
+            return [episode for episode in begun if episode is not None]
+        (state,), cut_short = states, []
         self._evaluating = state["evaluating"].copy()
         self._stability.load_state_dict(state["stability"])
-        for index, unfinished in enumerate(state["unfinished"]):
-            self._episodes[index] = self._rebuilt(index, unfinished) or self._begin(index)
-
-    def redistribute(self, states: list[StateDict], share: slice) -> list[Episode]:
-        """The first of the ranks that share them takes all, as far as they got."""
-        if share.start:
-            return []
-        begun = [one for state in states for one in state["unfinished"] if len(one["actions"])]
-        rebuilt = (self._rebuilt(0, unfinished) for unfinished in begun)
-        episodes = [episode.finish() for episode in rebuilt if episode is not None]
-        self._episodes[0] = self._begin(0)
-        return episodes
+        for index, one in enumerate(state["unfinished"]):
+            episode = continued(self._environments[index], self._spec, self._noise_free, one)
+            if episode is None and one["so_far"] is not None:
+                cut_short.append(Episode.from_state(one["so_far"]))
+            self._episodes[index] = self._begin(index) if episode is None else episode
+        return cut_short
 
     def close(self) -> None:
         self._pool.close()
@@ -127,16 +137,12 @@ class Collector:
         merged[self._evaluating] = values[self._evaluating]
         return merged
 
-    def _rebuilt(self, index: int, unfinished: StateDict) -> OngoingEpisode | None:
-        environment = self._environments[index]
-        rebuilt = OngoingEpisode.rebuilt(environment, self._spec, self._exploring, unfinished)
-        if rebuilt is None:
-            warnings.warn(
-                "the environment does not repeat an episode from its seed and actions, so the "
-                "unfinished episodes are dropped.",
-                stacklevel=1,
-            )
-        return rebuilt
+    def _so_far(self, stored: StateDict) -> Episode | None:
+        if stored["so_far"] is not None:
+            return Episode.from_state(stored["so_far"])
+        # Older checkpoints have only its actions.
+        episode = continued(self._environments[0], self._spec, self._noise_free, stored)
+        return None if episode is None else episode.finish()
 
     def _begin(self, index: int) -> OngoingEpisode:
         environment, memory = self._environments[index], self._exploring.initial_memory()

@@ -2,16 +2,13 @@
 
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Self
 
 import numpy as np
 
 from goalrl.core.data import Array, Columns, Episode, State, ending_of, stack_states
-from goalrl.core.protocols import Behavior
 from goalrl.core.state import StateDict
 from goalrl.environments.goal_environment import Step
 from goalrl.environments.pool import Member
-from goalrl.environments.stability import UnstableError
 from goalrl.goals.spec import TaskSpec
 from goalrl.rollout.acting import Context, stack_rows
 
@@ -44,6 +41,9 @@ class OngoingEpisode:
         self._extras: list[Columns] = []
         self._steps: list[Step] = []
 
+    def __len__(self) -> int:
+        return len(self._steps)
+
     def state_dict(self) -> StateDict:
         """A simulator's state cannot be stored, but how it came about can."""
         return {
@@ -52,22 +52,18 @@ class OngoingEpisode:
             "actions": np.array(self._actions),
             "extras": stack_rows(self._extras or [{}]),
             "memory": {name: np.asarray(row) for name, row in self.context.memory.items()},
-            "digest": self._digest(),
+            "digests": self.digests,
+            "so_far": self.finish().state_dict() if self._steps else None,
         }
 
-    @classmethod
-    def rebuilt(
-        cls, environment: Member, spec: TaskSpec, behavior: Behavior, state: StateDict
-    ) -> Self | None:
-        """None if the environment does not repeat itself."""
-        context = Context(behavior, dict(state["memory"]))
-        episode = cls(environment, spec, state["task"], state["seed"], context)
-        steps = with_extras(state["actions"], state["extras"])
-        try:
-            ended = any(episode.step(*step) is not None for step in steps)
-        except UnstableError:
-            return None
-        return None if ended or episode._digest() != state["digest"] else episode
+    @property
+    def digests(self) -> list[int]:
+        """One for each state."""
+        return list(map(digest_of, self._states))
+
+    @property
+    def state(self) -> State:
+        return self._states[-1]
 
     @property
     def goal_met(self) -> bool:
@@ -114,6 +110,7 @@ class OngoingEpisode:
         goals = self._spec.task_goals(achieved[:-1], desired, tasks)
         outcome = self._spec.evaluate(achieved[1:], goals, tasks, info)
         has_goals = self.environment.interface.goal_space is not None
+        terms = np.column_stack([rewards - extra_rewards, successes == 1]) if has_goals else None
         if not self.environment.native[self.task]:
             # Without goals of its own, all of an environment's reward is for some other purpose.
             extra_rewards = extra_rewards * has_goals
@@ -131,13 +128,13 @@ class OngoingEpisode:
             terminated=last.terminated,
             ending=ending_of(last.terminated, last.success, has_goals, outcome.success[-1]),
             images=images,
+            goal_terms=terms,
             extras=stack_rows(self._extras[first:]),
         )
 
-    def _digest(self) -> int:
-        rewards = np.array([step.reward for step in self._steps])
-        parts = (*stack_states(self._states), rewards)
-        return zlib.crc32(b"".join(part.tobytes() for part in parts if part is not None))
+
+def digest_of(state: State) -> int:
+    return zlib.crc32(b"".join(part.tobytes() for part in state if part is not None))
 
 
 def with_extras(actions: Array, extras: Columns) -> Iterator[tuple[Array, Columns]]:

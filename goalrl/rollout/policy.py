@@ -1,5 +1,6 @@
 """A trained actor with all it needs to drive the environment."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,13 +9,14 @@ import torch
 from numpy.typing import ArrayLike
 from torch import nn
 
-from goalrl.core.data import State
+from goalrl.core.data import Array, State
 from goalrl.core.errors import InputError
 from goalrl.environments.config import EnvConfig
 from goalrl.goals.interface import Interface
 from goalrl.nn.actors import Actor
 from goalrl.nn.behavior import ActorBehavior
 from goalrl.rollout.acting import Context, decide
+from goalrl.spaces.flattening import are_usable, value_fault
 
 
 class Policy:
@@ -40,15 +42,22 @@ class Policy:
         self.versions: dict[str, str] = {}
         """Those that a stored policy learned with."""
         self.reset()
+        self._remembers = behavior.history > 1 or bool(behavior.initial_memory())
+        # Only the very first observation is known to begin an episode without the caller's word.
+        self._steps_left: float = 1
 
     @property
     def tasks(self) -> list[str]:
         """The names of the tasks that it practiced."""
         return self.interface.tasks.practiced_names
 
-    def reset(self) -> None:
-        """Call it as an episode starts, so that a policy with a history forgets the last one."""
+    def reset(self, max_steps: int | None = None) -> None:
+        """Call it as an episode starts, so that a policy with a history forgets the last one.
+
+        Such a policy then acts for `max_steps`, by default the step limit that it learned with.
+        """
         self._context = Context(self.behavior, self.behavior.initial_memory())
+        self._steps_left = max_steps or self.env_config.max_episode_steps or math.inf
 
     def __call__(
         self,
@@ -70,15 +79,19 @@ class Policy:
         state = self._read(observation)
         entries = self.interface.tasks.entries[index]
         if goal is not None:
-            if np.size(goal) != len(entries):
-                raise InputError(
-                    f"this task's goal has {len(entries)} numbers, not {np.size(goal)}."
-                )
-            state.desired[entries] = np.ravel(goal)
+            state.desired[entries] = _checked_goal(goal, len(entries))
         elif self.interface.tasks.configs[index].low is not None:
             raise InputError("the environment sets no goal for this task. Pass goal=[...].")
+        if self._remembers and self._steps_left <= 0:
+            raise InputError(
+                "this policy remembers its episode, so call policy.reset() as each one starts. For "
+                "an episode beyond its step limit, call policy.reset(max_steps=...)."
+            )
+        self._steps_left -= 1
         self._context.observe(state, index, info or {})
         (action,) = decide(self.behavior.act, [self._context]).actions
+        if not np.isfinite(action).all():
+            raise InputError("the policy's action is not finite, since its weights are damaged.")
         return self.interface.actions.to_environment(action)
 
     def move_toward(self, actor: Actor, rate: float) -> None:
@@ -92,9 +105,13 @@ class Policy:
     def _read(self, observation: Any) -> State:
         interface = self.interface
         try:
+            if fault := value_fault(interface.observation_space, observation):
+                raise InputError(f"the policy cannot act: {fault}.")
             state = interface.read(observation)
             sizes = tuple(0 if values is None else len(values) for values in state)
-        except (KeyError, IndexError, TypeError):
+        except InputError:
+            raise
+        except (KeyError, IndexError, TypeError, ValueError):
             sizes = ()
         pixels = sum(image.size for image in interface.images)
         if sizes != (interface.observation_size, *[interface.tasks.goal_size] * 2, pixels):
@@ -102,3 +119,15 @@ class Policy:
                 f"the policy takes one observation from {interface.observation_space}."
             )
         return state
+
+
+def _checked_goal(goal: ArrayLike, size: int) -> Array:
+    try:
+        values = np.ravel(np.asarray(goal, np.float64))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"a goal is numbers, not {goal!r}.") from error
+    if len(values) != size:
+        raise InputError(f"this task's goal has {size} numbers, not {len(values)}.")
+    if not are_usable(values):
+        raise InputError(f"a goal must be finite numbers, not {goal!r}.")
+    return values

@@ -3,7 +3,7 @@
 import re
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from goalrl.config.schema import Config
 from goalrl.config.validation import learner_modules, merge, validate
 from goalrl.core.errors import InputError
 from goalrl.core.importing import module_of, refuse_untrusted
+from goalrl.datasets.reading import dataset_digest, locate
 from goalrl.environments.config import Factory
 from goalrl.environments.versions import package_versions, warn_of_other_versions
 from goalrl.runs.formats.checkpoint import POINTER
@@ -22,7 +23,7 @@ from goalrl.runs.formats.description import (
     write_description,
 )
 from goalrl.runs.formats.metrics import METRICS
-from goalrl.storage.files import writing_into
+from goalrl.storage.files import replace_file, writing_into
 from goalrl.storage.lock import locked
 from goalrl.training.networks import learner_kernels
 
@@ -41,22 +42,23 @@ def claim(path: Path, resume: bool) -> Iterator[None]:
     if path.exists() and not path.is_dir():
         raise InputError(f"{path} is a file. Choose a folder for the run.")
     made = [folder for folder in (path, *path.parents) if not folder.exists()]
+
+    def remove_if_refused(remove: Callable[[], None]) -> None:
+        if not (path / "run.json").exists():
+            with suppress(OSError):
+                remove()
+
     with ExitStack() as stack:
+        for folder in reversed(made):
+            stack.callback(remove_if_refused, folder.rmdir)
         try:
             path.mkdir(parents=True, exist_ok=True)
             stack.enter_context(locked(path))
         except OSError as error:
             raise InputError(f"cannot start a run in {path}: {error.strerror}.") from error
-        try:
-            _check_content(path, resume)
-            yield
-        finally:
-            # A run that was refused leaves nothing behind.
-            if not (path / "run.json").exists():
-                with suppress(OSError):
-                    (path / "lock").unlink()
-                    for folder in made:
-                        folder.rmdir()
+        stack.callback(remove_if_refused, (path / "lock").unlink)
+        _check_content(path, resume)
+        yield
 
 
 def _check_content(path: Path, resume: bool) -> None:
@@ -92,10 +94,23 @@ def describe_job(path: Path, config: Config, ranks: int, since: int | None) -> N
     kernels = learner_kernels(config)
     products = kernels.name if kernels else "plain autograd"
     job = {"ranks": ranks, "products": products, "versions": package_versions(config.env)}
-    description: dict[str, Any] = {**job, "resumed": []}
+    description: dict[str, Any] = {**job, "resumed": [], "dataset_sha256": None, "stopped": False}
+    if since is None and config.demos.dataset is not None:
+        description["dataset_sha256"] = dataset_digest(locate(config.demos.dataset))
     if since is not None:
         description = read_description(path)
         warn_of_other_versions(description["versions"])
         description["resumed"].append({"env_steps": since, **job})
     with writing_into(path):
-        write_description(path, description, config.to_toml())
+        # run.json is what makes the folder a run, and later what says the config's version.
+        if since is None:
+            write_description(path, description)
+        replace_file(path / "config.toml", config.to_toml().encode())
+        if since is not None:
+            write_description(path, description | {"stopped": False})
+
+
+def mark_stopped(path: Path) -> None:
+    """So that nobody takes the unfinished run for one that crashed."""
+    with writing_into(path):
+        write_description(path, read_description(path) | {"stopped": True})

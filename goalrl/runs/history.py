@@ -49,6 +49,11 @@ class EvaluationHistory:
     def evaluated_at(self) -> int:
         return -1 if self.last is None else self.last.env_steps
 
+    def finished_at(self, env_steps: int) -> bool:
+        if self.last is None or self.last.env_steps < env_steps:
+            return False
+        return self.rule.finished(env_steps, self.last.report.to_metrics())
+
     def open(self) -> None:
         """Take back what the last job wrote after its checkpoint."""
         self._versions = package_versions(self._config.env)

@@ -12,9 +12,9 @@ from goalrl.config.defaults import with_defaults
 from goalrl.config.limits import check_memory
 from goalrl.config.reading import read_draft
 from goalrl.config.schema import Config
-from goalrl.core.seeding import Streams
 from goalrl.curriculum.registry import make_curriculum
-from goalrl.environments.checks.suite import check_quickly
+from goalrl.datasets.provenance import read_for
+from goalrl.environments.checks.suite import check_at_rest
 from goalrl.environments.config import Factory
 from goalrl.environments.goal_environment import GoalEnvironment
 from goalrl.environments.making import make_gymnasium
@@ -23,7 +23,6 @@ from goalrl.imitation.tutor import choose_lessons, find_expert
 from goalrl.learners.registry import LEARNERS
 from goalrl.parallel.communicator import SingleProcess
 from goalrl.runs.fine_tuning import start_from_policy
-from goalrl.training.building import add_dataset, build_stores
 from goalrl.training.networks import build_learner, build_policy, learner_kernels
 
 
@@ -36,13 +35,13 @@ def load_config(
     """`target` is a recipe, a TOML file, a Gymnasium id or a factory; `overrides` has dotted keys.
 
     Keys that neither sets get defaults chosen from the environment's spaces and horizon, or with
-    `expert` those of `goalrl expert`.
+    `expert` those of `goalrl expert`. The environment is made, but neither reset nor stepped.
     """
     draft = read_draft(target, overrides or {})
     env = draft.config.env
     with closing(make_gymnasium(env, training=False)) as stock:
         if env.check:
-            check_quickly(stock)
+            check_at_rest(stock)
         environment = GoalEnvironment(stock, draft.config.parts, draft.config.tasks)
         problem = EnvironmentProblem(env, environment)
         config = with_defaults(draft, problem, expert)
@@ -54,11 +53,12 @@ def load_config(
 
 def _try_what_it_names(config: Config, problem: EnvironmentProblem) -> None:
     """Only using the user's files and code shows their faults, which a dry run should find too."""
-    tasks, _ = problem.interface.tasks, problem.spec
+    tasks, demos = problem.interface.tasks, config.demos
     learner_kernels(config.with_train(device="cpu"))
     make_curriculum(config.curriculum, tasks.names)
-    if config.demos.dataset is not None:
-        add_dataset(config, problem, build_stores(config, problem, Streams(0, 0)))
+    if demos.dataset is not None:
+        for _ in read_for(demos.dataset, problem, not demos.cloning_only, demos.allow_mismatch):
+            pass
     if config.tutor.kind != "none":
         choose_lessons(config.tutor, find_expert(problem.environment.gymnasium), tasks)
     if config.init.run is not None:

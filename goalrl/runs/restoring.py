@@ -1,8 +1,9 @@
 """Whether a checkpoint belongs to this run, and which rank takes which part of it."""
 
 import json
-import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from goalrl.config.schema import Config
@@ -10,13 +11,17 @@ from goalrl.config.validation import Table, validate
 from goalrl.core.errors import InputError
 from goalrl.core.protocols import Communicator
 from goalrl.core.state import StateDict
+from goalrl.datasets.reading import dataset_digest, locate
 from goalrl.goals.interface import Interface
-from goalrl.runs.formats.checkpoint import Checkpoint
+from goalrl.rollout.policy import Policy
+from goalrl.runs.formats.checkpoint import Checkpoint, reading
+from goalrl.runs.formats.description import read_description
 from goalrl.storage.tables import dotted
 
 # What says how long a run goes on, or where and how it is watched, but not what it learns.
 FREE_KEYS = frozenset(
     {
+        "demos.allow_mismatch",
         "demos.dataset",
         "env.check",
         "env.subprocesses",
@@ -47,10 +52,6 @@ def resumed_config(config: Config, checkpoint: Checkpoint, table: Table) -> Conf
                 f"{run} holds another run: it has {key} = {was}, not {now}. "
                 "Set that as it was, or choose another folder."
             )
-    if (dataset := table["demos"].get("dataset")) != config.demos.dataset:
-        warnings.warn(
-            f"the run goes on with the demonstrations it has from {dataset}.", stacklevel=1
-        )
     budget = table["train"]["steps"]
     steps = config.train.steps or budget
     if steps < min(budget, checkpoint.env_steps):
@@ -59,6 +60,21 @@ def resumed_config(config: Config, checkpoint: Checkpoint, table: Table) -> Conf
             "--steps is the run's total."
         )
     return config.with_train(steps=steps)
+
+
+def check_same_dataset(run: Path, config: Config, stored: Table) -> None:
+    """The checkpoint has the demonstrations, so the config must name those, or where they were."""
+    was, now = stored["demos"].get("dataset"), config.demos.dataset
+    if now is None or (now == was and not Path(now).exists()):
+        return
+    learned = read_description(run)["dataset_sha256"]
+    if learned is None and Path(was).exists():
+        learned = dataset_digest(Path(was))
+    if learned != dataset_digest(locate(now)):
+        raise InputError(
+            f"{run} learns from the demonstrations that were at {was}, and those at {now} are not "
+            "known to be the same. Name the old ones, or train in a new folder with --init."
+        )
 
 
 def check_same_interface(description: StateDict, interface: Interface) -> None:
@@ -70,6 +86,21 @@ def check_same_interface(description: StateDict, interface: Interface) -> None:
                 f"the environment has changed: the run has other {key.replace('_', ' ')} "
                 "settings. Restore the environment, or train in a new folder."
             )
+
+
+def load_policy_weights(policy: Policy, checkpoint: Checkpoint, state: StateDict) -> None:
+    with loading_weights(checkpoint):
+        check_same_interface(state["interface"], policy.interface)
+        policy.weights.load_state_dict(state["trainer"]["policy"])
+
+
+@contextmanager
+def loading_weights(checkpoint: Checkpoint) -> Iterator[None]:
+    try:
+        with reading(checkpoint.folder):
+            yield
+    except RuntimeError as error:
+        raise InputError(f"the learner has changed since the run was saved: {error}") from error
 
 
 def share_of_ranks(old_ranks: int, communicator: Communicator) -> tuple[range, slice | None]:

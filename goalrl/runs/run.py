@@ -6,17 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from goalrl.config.schema import Config
-from goalrl.core.errors import InputError, Stopped
+from goalrl.core.errors import Stopped
 from goalrl.core.protocols import Communicator, Trainer
 from goalrl.core.seeding import Stream
 from goalrl.core.signals import StopRequest
 from goalrl.core.state import StateDict
 from goalrl.evaluation.evaluator import Evaluator, evaluation_seeds
 from goalrl.evaluation.report import Report
+from goalrl.parallel.communicator import SharedInputError
 from goalrl.rollout.policy import Policy
+from goalrl.runs.folder import mark_stopped
 from goalrl.runs.formats.checkpoint import Checkpoint, reading, save_checkpoint
 from goalrl.runs.history import EvaluationHistory
-from goalrl.runs.restoring import check_same_interface
+from goalrl.runs.restoring import loading_weights
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,11 @@ class Run:
                 start = time.perf_counter()
                 trainer.step()
                 self.train_seconds += time.perf_counter() - start
+            if trainer.fault is not None:
+                self.save()
+                raise SharedInputError(
+                    f"{trainer.fault} The run is saved at step {trainer.time:,}."
+                )
             if self._evaluation_due:
                 report = self._evaluate(stop)
             if on_progress is not None and self.communicator.rank == 0:
@@ -62,6 +69,8 @@ class Run:
             if stopping or crossed or was_pretraining != trainer.pretraining or self._finished:
                 self.save()
             if stopping and not self._finished:
+                if self.communicator.rank == 0:
+                    mark_stopped(self.path)
                 raise Stopped(self.path, trainer.time)
 
     def save(self) -> None:
@@ -79,26 +88,16 @@ class Run:
 
     def restore(self, checkpoint: Checkpoint, state: StateDict, share: slice | None) -> None:
         """`share` is this rank's, of the experience of another number of ranks."""
-        with reading(checkpoint.folder):
-            check_same_interface(state["interface"], self.trainer.policy.interface)
+        with loading_weights(checkpoint):
             self.train_seconds = state["train_seconds"]
             self.history.load_state_dict(state["evaluations"])
-            try:
-                self.trainer.load_shared_state(state["trainer"])
-            except RuntimeError as error:
-                message = f"the learner has changed since the run was saved: {error}"
-                raise InputError(message) from error
-            if share is None:
-                self.trainer.load_state_dict(*state["ranks"])
-            else:
-                self.trainer.redistribute(state["ranks"], share)
+            self.trainer.load_shared_state(state["trainer"])
+        with reading(checkpoint.folder):
+            self.trainer.resume(state["ranks"], share)
 
     @property
     def _finished(self) -> bool:
-        last = self.history.last
-        if last is None or last.env_steps < self.trainer.time:
-            return False
-        return self.history.rule.finished(last.env_steps, last.report.to_metrics())
+        return self.history.finished_at(self.trainer.time)
 
     @property
     def _evaluation_due(self) -> bool:

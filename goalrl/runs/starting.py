@@ -5,7 +5,9 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -14,21 +16,29 @@ from goalrl.config.schema import Config
 from goalrl.core.errors import InputError
 from goalrl.core.protocols import Communicator
 from goalrl.core.signals import stop_requests
+from goalrl.core.state import StateDict
 from goalrl.environments.config import Factory
 from goalrl.evaluation.evaluator import Evaluator
 from goalrl.evaluation.report import Report
+from goalrl.goals.interface import Interface
 from goalrl.parallel.communicator import aborting_on_error, connect, sharing_input_errors
 from goalrl.parallel.cores import share_machine
 from goalrl.rollout.policy import Policy
 from goalrl.runs.fine_tuning import start_from_policy, start_learner
 from goalrl.runs.folder import claim, default_folder, describe_job, stored_config
-from goalrl.runs.formats.checkpoint import POINTER, Checkpoint
+from goalrl.runs.formats.checkpoint import POINTER, Checkpoint, reading
 from goalrl.runs.formats.description import read_description
 from goalrl.runs.formats.migrations import FORMAT_VERSION
 from goalrl.runs.history import EvaluationHistory
-from goalrl.runs.restoring import resumed_config, share_of_ranks
+from goalrl.runs.restoring import (
+    check_same_dataset,
+    load_policy_weights,
+    resumed_config,
+    share_of_ranks,
+)
 from goalrl.runs.run import Progress, Run
 from goalrl.training.building import build_trainer
+from goalrl.training.networks import build_policy
 
 
 @dataclass(frozen=True)
@@ -65,19 +75,19 @@ def train(
     with aborting_on_error(communicator), ExitStack() as stack:
         stop = stack.enter_context(stop_requests())
         path = communicator.gather(default_folder(config) if out is None else Path(out))[0]
-        run = _prepare(config, path, resume, communicator, stack)
+        config, stored = _claim(config, path, resume, communicator, stack)
+        if stored is not None and (result := _if_finished(config, stored, communicator)):
+            return result
+        run = _prepare(config, path, stored, communicator, stack)
         run.finish(stop, on_progress)
-    trainer, last, best = run.trainer, run.history.last, run.history.best
+    trainer = run.trainer
     cloning_updates = config.demos.cloning_updates * (config.demos.dataset is not None)
     if trainer.updates == cloning_updates and trainer.time and communicator.rank == 0:
         warnings.warn(
             "the run made no update: it ended within train.warmup_steps or its first episodes.",
             stacklevel=2,
         )
-    assert last is not None
-    assert best is not None
-    reached, seconds = run.history.rule.reached(last.report.to_metrics()), run.train_seconds
-    return Result(path, trainer.time, seconds, trainer.policy, last.report, best.report, reached)
+    return _result(path, run.train_seconds, trainer.policy, run.history)
 
 
 def resume(
@@ -99,52 +109,106 @@ def resume(
     return train(config, run, resume=True, on_progress=on_progress)
 
 
-def _prepare(
+class _Stored(NamedTuple):
+    """What this rank has read of the run so far."""
+
+    checkpoint: Checkpoint
+    state: StateDict
+    share: slice | None
+
+
+def _claim(
     config: Config, path: Path, resume: bool, communicator: Communicator, stack: ExitStack
-) -> Run:
-    """Changes nothing in the folder until every rank has accepted all of its input."""
-    leading = communicator.rank == 0
+) -> tuple[Config, _Stored | None]:
+    """The config with its budget, and any checkpoint."""
+    leading, stored = communicator.rank == 0, None
     with sharing_input_errors(communicator):
         if leading:
             stack.enter_context(claim(path, resume))
-    checkpoint, state, share = None, {}, None
     # Rank 0's view, in case another machine's is stale.
     if communicator.gather((path / POINTER).exists())[0]:
         with sharing_input_errors(communicator):
             read_description(path)
             checkpoint = Checkpoint(path)
             old_ranks, share = share_of_ranks(checkpoint.ranks, communicator)
-            state = checkpoint.read(old_ranks)
-            config = resumed_config(config, checkpoint, state["config"])
-    config = config.with_train(steps=config.train.budget(communicator.size))
+            stored = _Stored(checkpoint, checkpoint.read(old_ranks), share)
+            config = resumed_config(config, checkpoint, stored.state["config"])
+            if leading:
+                check_same_dataset(path, config, stored.state["config"])
+    return config.with_train(steps=config.train.budget(communicator.size)), stored
+
+
+def _if_finished(config: Config, stored: _Stored, communicator: Communicator) -> Result | None:
+    """Without any environment, since even a reset moves a robot."""
+    checkpoint, state, _ = stored
+    with sharing_input_errors(communicator):
+        with reading(checkpoint.folder):
+            policy = build_policy(config, Interface.from_description(state["interface"]))
+            history = EvaluationHistory(checkpoint.run, config, policy)
+            history.load_state_dict(state["evaluations"])
+        if finished := history.finished_at(checkpoint.env_steps):
+            load_policy_weights(policy, checkpoint, state)
+        # A later job may have got further without a checkpoint.
+        if finished and communicator.rank == 0 and checkpoint.version == FORMAT_VERSION:
+            with closing(history):
+                _take_over(config, checkpoint.run, checkpoint.env_steps, history, communicator.size)
+                history.save_latest_policy(checkpoint.env_steps)
+    return _result(checkpoint.run, state["train_seconds"], policy, history) if finished else None
+
+
+def _prepare(
+    config: Config, path: Path, stored: _Stored | None, communicator: Communicator, stack: ExitStack
+) -> Run:
+    """Changes nothing in the folder until every rank has accepted all of its input."""
     cores, local_ranks = share_machine(communicator)
     stack.enter_context(_torch_threads(min(config.train.threads, cores)))
+    since, load = None, None
+    if stored is not None:
+        since = stored.checkpoint.env_steps
+        load = partial(load_policy_weights, checkpoint=stored.checkpoint, state=stored.state)
+    elif config.init.run is not None:
+        load = partial(start_from_policy, config)
     with sharing_input_errors(communicator):
-        since = None if checkpoint is None else checkpoint.env_steps
-        trainer = stack.enter_context(closing(build_trainer(config, communicator, since)))
+        trainer = stack.enter_context(closing(build_trainer(config, communicator, since, load)))
         check_memory(config, trainer.policy.interface, local_ranks)
         evaluator = stack.enter_context(closing(Evaluator(trainer.policy, config.env)))
         history = stack.enter_context(closing(EvaluationHistory(path, config, trainer.policy)))
         run = Run(config, path, trainer, history, evaluator, communicator)
-        if checkpoint is not None:
-            run.restore(checkpoint, state, share)
+        if stored is not None:
+            run.restore(*stored)
         elif config.init.run is not None:
-            start_from_policy(config, trainer.policy)
             start_learner(config, trainer.policy, trainer.components.learner)
-    if checkpoint is not None and checkpoint.version < FORMAT_VERSION:
+    if stored is not None and stored.checkpoint.version < FORMAT_VERSION:
         # Until the migrated state is safely stored, the older goalrl can still open the folder.
         run.save()
     with sharing_input_errors(communicator):
-        if leading:
-            if checkpoint is not None:
-                Checkpoint(path).remove_others()
-            describe_job(path, config, communicator.size, since)
-            history.open()
-    if checkpoint is None:
+        if communicator.rank == 0:
+            _take_over(config, path, since, history, communicator.size)
+    if stored is None:
         run.save()
-    elif trainer.updates or history.last:
-        history.save_latest_policy(trainer.time)
+    else:
+        # It may hold a whole replay.
+        stored.state.clear()
+        if trainer.updates or history.last:
+            history.save_latest_policy(trainer.time)
     return run
+
+
+def _take_over(
+    config: Config, path: Path, since: int | None, history: EvaluationHistory, ranks: int
+) -> None:
+    if since is not None:
+        Checkpoint(path).remove_others()
+    describe_job(path, config, ranks, since)
+    history.open()
+
+
+def _result(path: Path, seconds: float, policy: Policy, history: EvaluationHistory) -> Result:
+    last, best = history.last, history.best
+    assert last is not None
+    assert best is not None
+    reached = history.rule.reached(last.report.to_metrics())
+    return Result(path, last.env_steps, seconds, policy, last.report, best.report, reached)
 
 
 @contextmanager

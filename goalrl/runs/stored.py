@@ -7,11 +7,15 @@ from pathlib import Path
 from typing import Any, Self
 
 from goalrl.core.errors import InputError
+from goalrl.evaluation.report import describe_environment
 from goalrl.evaluation.thresholds import StoppingRule
 from goalrl.runs.formats.description import holds_run, read_config_table, read_description
 from goalrl.runs.formats.metrics import read_metrics
+from goalrl.storage.lock import is_in_use
 from goalrl.storage.outputs import FilePath
 from goalrl.storage.tables import dotted
+
+SWEEP_LOG = "train.log"
 
 
 @dataclass(frozen=True)
@@ -22,13 +26,34 @@ class StoredRun:
     versions: list[dict[str, str]]
     """Of each job that trained it."""
     rows: list[dict[str, Any]]
+    dataset_digest: str | None
+    paused_or_training: bool
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         first = read_description(folder)
         settings = dict(dotted(read_config_table(folder))) | {"ranks": first["ranks"]}
         versions = [job["versions"] for job in (first, *first["resumed"])]
-        return cls(folder, settings, versions, read_metrics(folder))
+        alive = first["stopped"] or is_in_use(folder)
+        return cls(folder, settings, versions, read_metrics(folder), first["dataset_sha256"], alive)
+
+    @property
+    def crashed(self) -> bool:
+        return not (self.finished or self.paused_or_training)
+
+    @property
+    def environment(self) -> str:
+        table = {
+            key.removeprefix("env."): value
+            for key, value in self.settings.items()
+            if key.startswith("env.")
+        }
+        keywords = {
+            key.removeprefix("kwargs."): value
+            for key, value in table.items()
+            if key.startswith("kwargs.")
+        }
+        return describe_environment(table | {"kwargs": keywords})
 
     @property
     def finished(self) -> bool:
@@ -40,13 +65,29 @@ class StoredRun:
 def find_runs(paths: FilePath | Iterable[FilePath]) -> list[StoredRun]:
     """Each run in or below the folders, once."""
     folders: dict[Path, Path] = {}
+    searched: set[Path] = set()
     for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
         if not path.is_dir():
             raise InputError(f"{path} is not a folder. Name runs, or folders that hold some.")
-        walked = (Path(folder) for folder, _, _ in os.walk(path, followlinks=True))
+        walked = [Path(folder) for folder, _, _ in os.walk(path, followlinks=True)]
+        searched.update(walked)
         if not (found := sorted(filter(holds_run, walked))):
             raise InputError(f"there is no run in or below {path}.")
         folders |= {folder.resolve(): folder for folder in found}
     if not folders:
         raise InputError("name at least one folder with runs.")
-    return [StoredRun.read(folder) for folder in folders.values()]
+    runs = [StoredRun.read(folder) for folder in folders.values()]
+    return runs + _never_started(runs, searched)
+
+
+def _never_started(runs: list[StoredRun], searched: set[Path]) -> list[StoredRun]:
+    """A sweep's seeds that left only their log. They had the settings of the seeds beside them."""
+    failed = []
+    for parent, like in {run.folder.parent: run for run in runs}.items():
+        for log in parent.glob(f"seed-*/{SWEEP_LOG}") if parent in searched else ():
+            seed = log.parent.name.removeprefix("seed-")
+            if seed.isdigit() and not holds_run(log.parent):
+                settings = like.settings | {"train.seed": int(seed)}
+                alive = is_in_use(parent) or is_in_use(parent.parent)
+                failed.append(StoredRun(log.parent, settings, [], [], like.dataset_digest, alive))
+    return failed

@@ -23,6 +23,9 @@ class Flattener:
             (path, partial(spaces.flatten.dispatch(type(leaf)), leaf)) for path, leaf in numbers
         ]
         self._pictured = [(path, leaf) for path, leaf, image in leaves if image is not None]
+        boxes = [leaf.dtype for _, leaf in numbers if isinstance(leaf, spaces.Box)]
+        self.dtype = np.result_type(np.float32, *map(np.dtype, boxes))
+        """float32, unless that would lose digits."""
         self.images = [image for *_, image in leaves if image is not None]
         self.size = sum(spaces.flatdim(leaf) for _, leaf in numbers)
 
@@ -30,7 +33,7 @@ class Flattener:
         pieces: list[Any] = [
             flatten(reduce(getitem, path, observation)) for path, flatten in self._numbers
         ]
-        return np.concatenate(pieces or [[]], dtype=np.float32)
+        return np.concatenate(pieces or [[]], dtype=self.dtype)
 
     def pixels(self, observation: Any) -> Array | None:
         pieces = [
@@ -48,3 +51,24 @@ def _leaves(
             yield from _leaves(item, (*path, key))
     else:
         yield path, space
+
+
+def value_fault(space: spaces.Space[Any], observation: Any) -> str | None:
+    """What flattening would turn into another value without a word."""
+    for path, leaf in _leaves(space, ()):
+        name = "observation" + "".join(f"[{key!r}]" for key in path)
+        given = reduce(getitem, path, observation)
+        if image_of(leaf) is not None:
+            continue
+        if not are_usable(values := np.asarray(given, np.float64)):
+            return f"{name} is not finite: {given}"
+        if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+            count = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
+            if ((values < leaf.start) | (values >= leaf.start + count) | (values % 1 != 0)).any():
+                return f"{name} is {given}, which is not in {leaf}"
+    return None
+
+
+def are_usable(values: Array) -> bool:
+    """Finite in float32 too."""
+    return bool((np.abs(values) <= np.finfo(np.float32).max).all())

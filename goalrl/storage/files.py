@@ -1,5 +1,6 @@
 """Writing so that a kill, a crash or a full disk leaves the old content or the new."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from pathlib import Path
 from safetensors import SafetensorError
 
 from goalrl.core.errors import TrainingError
+from goalrl.storage.lock import check_still_held
 
 
 def replace_file(path: Path, content: bytes) -> None:
@@ -35,9 +37,15 @@ def flush(path: Path) -> None:
 @contextmanager
 def writing_into(folder: Path) -> Iterator[None]:
     try:
+        check_still_held(folder)
         yield
     except (OSError, SafetensorError) as error:
         raise TrainingError(
             f"cannot write in {folder}: {getattr(error, 'strerror', None) or error}. Any earlier "
             "checkpoint is intact, so mend this and resume."
         ) from error
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

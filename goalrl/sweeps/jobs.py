@@ -13,11 +13,11 @@ from goalrl.core.errors import InputError, Stopped
 from goalrl.core.signals import StopRequest, stop_requests
 from goalrl.parallel.cores import available_cores
 from goalrl.runs.formats.metrics import read_metrics
+from goalrl.runs.stored import SWEEP_LOG
 from goalrl.storage.lock import locked
 from goalrl.storage.outputs import FilePath
 from goalrl.sweeps.plan import SweepRun, plan
 
-LOG = "train.log"
 _POLL_SECONDS = 0.25
 
 
@@ -94,7 +94,7 @@ class _Jobs:
         try:
             config.write_text(run.config.to_toml(), encoding="utf-8")
             run.folder.mkdir(parents=True, exist_ok=True)
-            with (run.folder / LOG).open("ab") as log:
+            with (run.folder / SWEEP_LOG).open("ab") as log:
                 process = subprocess.Popen(
                     [sys.executable, "-P", "-m", "goalrl", "train", config, *flags],
                     stdin=subprocess.DEVNULL,
@@ -126,7 +126,7 @@ def _update_steps(run: SweepRun) -> None:
 def _last_words(run: SweepRun, code: int) -> str:
     if code < 0:
         return f"killed by signal {-code}"
-    log = (run.folder / LOG).read_text(errors="replace")
+    log = (run.folder / SWEEP_LOG).read_text(errors="replace")
     # MPI adds lines of its own after a rank's last words.
     lines = [line for line in log.splitlines() if line.strip() and "MPI_Abort" not in line]
     return lines[-1].removeprefix("error: ") if lines else f"exit code {code}"

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -16,6 +17,7 @@ import numpy as np
 
 from goalrl.config.schema import Config
 from goalrl.core.errors import InputError
+from goalrl.datasets.reading import dataset_digest
 from goalrl.parallel.launcher import launched_as
 from goalrl.runs.formats.description import holds_run
 from goalrl.runs.loading import load_config
@@ -63,12 +65,15 @@ def plan(
         for seed in seeds
         for name, config in configs.items()
     ]
+    digest = cache(dataset_digest)
     for run in runs:
         if (stored := _stored(run.folder)) is None:
             continue
         wanted = dict(dotted(run.config.to_table())) | {"ranks": stored.settings["ranks"]}
-        # Resuming would take it for the same dataset in a new place.
-        if (learned := stored.settings.get("demos.dataset")) != wanted.get("demos.dataset"):
+        learned, dataset = stored.settings.get("demos.dataset"), run.config.demos.dataset
+        if learned != dataset or (
+            dataset and stored.dataset_digest not in (None, digest(Path(dataset)))
+        ):
             raise InputError(
                 f"{run.folder} has other demonstrations: {learned}. Choose another folder, or "
                 "compare datasets with --grid demos.dataset=A,B."

@@ -1,5 +1,7 @@
 """The one place that wires components together."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 
@@ -12,10 +14,13 @@ from goalrl.core.seeding import Stream, Streams, draw_seed
 from goalrl.curriculum.base import Curriculum
 from goalrl.curriculum.registry import make_curriculum
 from goalrl.datasets.conversion import Converter
+from goalrl.datasets.provenance import check_same_dynamics, read_for
 from goalrl.environments.goal_environment import GoalEnvironment
 from goalrl.environments.making import make_gymnasium
 from goalrl.environments.pool import Pool
 from goalrl.environments.problem import EnvironmentProblem
+from goalrl.environments.sharing import check_independent
+from goalrl.environments.trial import uniform_player
 from goalrl.goals.interface import Interface
 from goalrl.imitation.feedback import COMMENTATOR, FeedbackSource
 from goalrl.imitation.tutor import TutoredSource
@@ -25,27 +30,46 @@ from goalrl.replay.sampler import DemonstrationSampler, SamplerSetup
 from goalrl.replay.stores import Stores
 from goalrl.rollout.collector import Collector
 from goalrl.rollout.exploration import NoisyBehavior
+from goalrl.rollout.policy import Policy
 from goalrl.rollout.relay import GuidedBehavior, Relay
 from goalrl.training.components import Components
 from goalrl.training.networks import build_learner, build_policy
 from goalrl.training.trainer import AgentTrainer, Pretraining
+from goalrl.training.trials import policy_player, try_environment
 
 
 def build_trainer(
-    config: Config, communicator: Communicator, since: int | None = None
+    config: Config,
+    communicator: Communicator,
+    since: int | None = None,
+    load_policy: Callable[[Policy], None] | None = None,
 ) -> AgentTrainer:
-    """`since` is the step of the checkpoint that will be loaded into it, if one will."""
+    """`since` is the step of the checkpoint that will be loaded into it, if one will.
+
+    A policy that `load_policy` gives its weights chooses every action from the first.
+    """
     streams, clock = Streams(config.train.seed, communicator.rank, since or 0), Clock()
     first = GoalEnvironment(make_gymnasium(config.env, training=True), config.parts, config.tasks)
     problem = EnvironmentProblem(config.env, first)
     check_config(config, problem)
-    tasks, stores = problem.interface.tasks, build_stores(config, problem, streams)
-    if config.demos.dataset is not None and since is None:
-        add_dataset(config, problem, stores)
-    policy = build_policy(config, problem.interface)
+    policy, player = build_policy(config, problem.interface), None
     learner_noise = _generator(config.train.device, streams[Stream.LEARNER])
     learner = build_learner(config, policy, communicator, learner_noise.generator)
-    policy.actor.load_state_dict(learner.actor.state_dict())
+    if load_policy is None:
+        policy.actor.load_state_dict(learner.actor.state_dict())
+    else:
+        load_policy(policy)
+        player = policy_player(policy)
+    reads_dataset = config.demos.dataset is not None and since is None
+    try_environment(problem, player, reads_dataset)
+    tasks, stores = problem.interface.tasks, _build_stores(config, problem, streams)
+    if reads_dataset:
+        _add_dataset(config, problem, stores, uniform_trial=player is None)
+    pool = Pool(problem, policy.behavior.info_keys, training=True)
+    pool.grow(config.train.environments)
+    if config.env.check:
+        with pool.pair() as (one, other):
+            check_independent(one, other, player or uniform_player(problem.interface.actions))
     curriculum = make_curriculum(config.curriculum, tasks.names)
     relay = Relay(config.relay, tasks, streams[Stream.EXPLORATION])
     actor_noise = _generator("cpu", streams[Stream.TRAINING_EPISODES])
@@ -60,7 +84,9 @@ def build_trainer(
     )
     if config.feedback.tutor == "keyboard" and communicator.size > 1:
         raise InputError('feedback.tutor = "keyboard" needs a run with one rank.')
-    source = _build_source(config, problem, exploring, policy.behavior, curriculum, clock, streams)
+    source = _build_source(
+        config, problem, pool, exploring, policy.behavior, curriculum, clock, streams
+    )
     train = config.train
     setup = SamplerSetup(
         stores=stores,
@@ -92,10 +118,13 @@ def build_trainer(
         policy=policy,
         curriculum=curriculum,
     )
-    return AgentTrainer(config, components, communicator, pretraining)
+    suspects = problem.describe_layers() if config.env.check else None
+    # Until the ranks first meet, it knows only the dataset, which they all have.
+    stores.returns.agree([stores.returns.measurements()], problem.spec.reward_unit)
+    return AgentTrainer(config, components, communicator, pretraining, suspects)
 
 
-def build_stores(config: Config, problem: Problem[Interface], streams: Streams) -> Stores:
+def _build_stores(config: Config, problem: Problem[Interface], streams: Streams) -> Stores:
     tasks = problem.interface.tasks
     return Stores(
         config.replay,
@@ -109,10 +138,16 @@ def build_stores(config: Config, problem: Problem[Interface], streams: Streams) 
     )
 
 
-def add_dataset(config: Config, problem: EnvironmentProblem, stores: Stores) -> None:
+def _add_dataset(
+    config: Config, problem: EnvironmentProblem, stores: Stores, uniform_trial: bool
+) -> None:
     """Every rank holds all of it."""
-    name, needs_rewards = str(config.demos.dataset), not config.demos.cloning_only
-    stores.add_dataset(Converter(problem).read(name, needs_rewards))
+    demos, name, converter = config.demos, str(config.demos.dataset), Converter(problem)
+    demonstrations = read_for(name, problem, not demos.cloning_only, demos.allow_mismatch)
+    experiences = [converter.experience(one, demos.allow_mismatch) for one in demonstrations]
+    if uniform_trial and not demos.allow_mismatch:
+        check_same_dynamics(name, problem, [one.steps for one in experiences if one.steps])
+    stores.add_dataset(experiences)
     if not stores.demonstrations.has_samples.any():
         raise InputError(
             f"{name}: no episode achieves any of the tasks "
@@ -123,14 +158,14 @@ def add_dataset(config: Config, problem: EnvironmentProblem, stores: Stores) -> 
 def _build_source(
     config: Config,
     problem: EnvironmentProblem,
+    pool: Pool,
     exploring: Behavior,
     noise_free: Behavior,
     curriculum: Curriculum,
     clock: Clock,
     streams: Streams,
 ) -> ExperienceSource:
-    tasks, pool = problem.interface.tasks, Pool(problem, exploring.info_keys, training=True)
-    pool.grow(config.train.environments)
+    tasks = problem.interface.tasks
     # With one task there is nothing to choose, so only a mentor makes it worth any episodes.
     needs_competence = tasks.practiced.sum() > 1 or config.tutor.kind == "mentor"
     collector = Collector(

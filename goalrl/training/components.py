@@ -6,7 +6,7 @@ from typing import Any
 from goalrl.core.data import Clock
 from goalrl.core.protocols import ExperienceSource, Sampler
 from goalrl.core.seeding import Streams
-from goalrl.core.state import StateDict, Stateful
+from goalrl.core.state import StateDict
 from goalrl.curriculum.base import Curriculum
 from goalrl.goals.spec import TaskSpec
 from goalrl.learners.base import Learner
@@ -31,12 +31,36 @@ class Components:
     policy: Policy
     curriculum: Curriculum
 
-    def state_dict(self) -> StateDict:
-        return {key: part.state_dict() for key, part in self._own_parts.items()}
+    def agree(self, measurements: list[StateDict]) -> str | None:
+        """From all ranks' `measurements` of rewards and success. Returns any fault in them."""
+        fault = self.spec.agree([one["spec"] for one in measurements])
+        self.stores.returns.agree([one["returns"] for one in measurements], self.spec.reward_unit)
+        return fault
 
-    def load_state_dict(self, state: StateDict) -> None:
-        for key, part in self._own_parts.items():
-            part.load_state_dict(state[key])
+    def measurements(self) -> StateDict:
+        return {"spec": self.spec.measurements(), "returns": self.stores.returns.measurements()}
+
+    def state_dict(self) -> StateDict:
+        return {
+            "streams": self.streams.state_dict(),
+            "learner_noise": self.learner_noise.state_dict(),
+            "actor_noise": self.actor_noise.state_dict(),
+            "spec": self.spec.state_dict(),
+            "sampler": self.sampler.state_dict(),
+            "source": self.source.state_dict(),
+            "stores": self.stores.state_dict(),
+        }
+
+    def resume(self, states: list[StateDict], share: slice | None) -> None:
+        """From its own state or, with new random streams, a `share` of other ranks'."""
+        if share is None:
+            self.streams.load_state_dict(states[0]["streams"])
+            self.learner_noise.load_state_dict(states[0]["learner_noise"])
+            self.actor_noise.load_state_dict(states[0]["actor_noise"])
+        self.spec.load_state_dict(states[0]["spec"])
+        self.sampler.load_state_dict(states[0]["sampler"])
+        begun = self.source.resume([state["source"] for state in states], share)
+        self.stores.resume([state["stores"] for state in states], share, begun)
 
     def shared_state(self) -> StateDict:
         return {key: part.state_dict() for key, part in self._shared_parts.items()}
@@ -44,26 +68,6 @@ class Components:
     def load_shared_state(self, state: StateDict) -> None:
         for key, part in self._shared_parts.items():
             part.load_state_dict(state[key])
-
-    def redistribute(self, states: list[StateDict], share: slice) -> None:
-        """The random streams are new ones."""
-        self.spec.load_state_dict(states[0]["spec"])
-        self.sampler.load_state_dict(states[0]["sampler"])
-        begun = self.source.redistribute([state["source"] for state in states], share)
-        self.stores.redistribute([state["stores"] for state in states], share, begun)
-
-    @property
-    def _own_parts(self) -> dict[str, Stateful]:
-        """In the order of loading: the source plays episodes again, with the streams and spec."""
-        return {
-            "streams": self.streams,
-            "learner_noise": self.learner_noise,
-            "actor_noise": self.actor_noise,
-            "spec": self.spec,
-            "stores": self.stores,
-            "sampler": self.sampler,
-            "source": self.source,
-        }
 
     @property
     def _shared_parts(self) -> dict[str, Any]:

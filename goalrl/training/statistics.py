@@ -1,7 +1,8 @@
 """Counts and means of what happens in training."""
 
+from typing import Any
+
 from goalrl.core.data import EpisodeResult, Experience, Score
-from goalrl.core.protocols import Communicator
 from goalrl.core.state import StateDict
 
 
@@ -13,13 +14,13 @@ class TrainingStatistics:
         self._dropped_episodes = 0
         self._sums: dict[str, list[float]] = {}
         """Each figure's sum and count."""
-        self._unshared: list[EpisodeResult] = []
-        self._unshared_dropped = 0
+        self._unscored = 0
+        """Episodes without a word on success. Beside any that have one, they are failures."""
+        self.unshared: list[EpisodeResult] = []
 
     def add(self, experience: Experience) -> None:
         if experience.result is not None:
-            self._unshared.append(experience.result)
-        self._unshared_dropped += experience.dropped
+            self.unshared.append(experience.result)
         for name, value in experience.metrics.items():
             self.log(name, value)
 
@@ -27,22 +28,28 @@ class TrainingStatistics:
         total, count = self._sums.get(f"train/{name}", (0, 0))
         self._sums[f"train/{name}"] = [total + value, count + 1]
 
-    def share(self, communicator: Communicator, ready: bool) -> tuple[list[EpisodeResult], bool]:
-        """All ranks' new results and, in the same message, whether all are `ready`."""
-        shares = communicator.gather((self._unshared, self._unshared_dropped, ready))
-        self._unshared, self._unshared_dropped = [], 0
-        results = [result for own, _, _ in shares for result in own]
-        self._episodes += len(results)
-        self._dropped_episodes += sum(dropped for _, dropped, _ in shares)
-        for result in results:
-            self.log("mean_return", result.score.total_reward)
-            if result.score.success is not None:
-                self.log("success_rate", result.score.success)
-        return results, all(ready for _, _, ready in shares)
+    def take_unshared(self) -> list[EpisodeResult]:
+        results, self.unshared = self.unshared, []
+        return results
+
+    def count(self, result: EpisodeResult) -> None:
+        """Any rank's. An episode that broke the simulator has no return, and is a failure."""
+        self._episodes += 1
+        if result.score is None:
+            self._dropped_episodes += 1
+            self._unscored += 1
+            return
+        self.log("mean_return", result.score.total_reward)
+        if result.score.success is None:
+            self._unscored += 1
+        else:
+            self.log("success_rate", result.score.success)
 
     def take_metrics(self) -> dict[str, float]:
         means = {name: total / count for name, (total, count) in self._sums.items()}
-        self._sums = {}
+        if successes := self._sums.get("train/success_rate"):
+            means["train/success_rate"] = successes[0] / (successes[1] + self._unscored)
+        self._sums, self._unscored = {}, 0
         return {"episodes": self._episodes, "dropped_episodes": self._dropped_episodes, **means}
 
     def shared_state(self) -> StateDict:
@@ -50,19 +57,16 @@ class TrainingStatistics:
             "episodes": self._episodes,
             "dropped_episodes": self._dropped_episodes,
             "sums": self._sums,
+            "unscored": self._unscored,
         }
 
     def load_shared_state(self, state: StateDict) -> None:
         self._episodes, self._dropped_episodes = state["episodes"], state["dropped_episodes"]
-        self._sums = dict(state["sums"])
+        self._sums, self._unscored = dict(state["sums"]), state["unscored"]
 
-    def unshared_state(self) -> StateDict:
-        return {"results": self._unshared, "dropped": self._unshared_dropped}
-
-    def load_unshared_states(self, states: list[StateDict]) -> None:
-        self._unshared = [
-            EpisodeResult(task, Score(*score), succeeded)
-            for state in states
-            for task, score, succeeded in state["results"]
+    def load_unshared(self, stored: list[list[Any]]) -> None:
+        self.unshared = [
+            EpisodeResult(task, score and Score(*score), succeeded)
+            for results in stored
+            for task, score, succeeded in results
         ]
-        self._unshared_dropped = sum(state["dropped"] for state in states)

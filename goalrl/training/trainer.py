@@ -1,6 +1,7 @@
 """Collect, store, sample, update: the cycle that every learner shares."""
 
 import math
+from itertools import chain
 from typing import Any, NamedTuple
 
 import torch
@@ -32,7 +33,11 @@ class AgentTrainer:
         components: Components,
         communicator: Communicator,
         pretraining: Pretraining | None,
+        suspects: str | None,
     ) -> None:
+        """`suspects` says where to look for a fault in the rewards. Without, none stops it."""
+        self.fault: str | None = None
+        self._suspects = suspects
         self.components = components
         self.policy = components.policy
         self._clock = components.clock
@@ -104,11 +109,7 @@ class AgentTrainer:
         return metrics
 
     def state_dict(self) -> StateDict:
-        return self.components.state_dict() | {"unshared": self._statistics.unshared_state()}
-
-    def load_state_dict(self, state: StateDict) -> None:
-        self.components.load_state_dict(state)
-        self._statistics.load_unshared_states([state["unshared"]])
+        return self.components.state_dict() | {"unshared": self._statistics.unshared}
 
     def shared_state(self) -> StateDict:
         return self.components.shared_state() | {"statistics": self._statistics.shared_state()}
@@ -117,21 +118,29 @@ class AgentTrainer:
         self.components.load_shared_state(state)
         self._statistics.load_shared_state(state["statistics"])
 
-    def redistribute(self, states: list[StateDict], share: slice) -> None:
-        self.components.redistribute(states, share)
-        if share.start == 0:
-            self._statistics.load_unshared_states([state["unshared"] for state in states])
+    def resume(self, states: list[StateDict], share: slice | None) -> None:
+        self.components.resume(states, share)
+        if share is None or share.start == 0:
+            self._statistics.load_unshared([state["unshared"] for state in states])
 
     def close(self) -> None:
         self.components.source.close()
 
     def _end_cycle(self) -> None:
-        sampler = self.components.sampler
-        results, all_have_samples = self._statistics.share(self._communicator, sampler.has_samples)
-        for result in results:
+        components = self.components
+        own = (
+            self._statistics.take_unshared(),
+            components.measurements(),
+            components.sampler.has_samples,
+        )
+        results, measurements, have_samples = zip(*self._communicator.gather(own), strict=True)
+        for result in chain.from_iterable(results):
+            self._statistics.count(result)
             if result.succeeded is not None:
-                self.components.curriculum.record(result.task, result.succeeded)
-        if all_have_samples and (count := sampler.updates_due()):
+                components.curriculum.record(result.task, result.succeeded)
+        if (fault := components.agree(list(measurements))) and self._suspects is not None:
+            self.fault = f"{fault}. Look at {self._suspects}."
+        elif all(have_samples) and (count := components.sampler.updates_due()):
             self.learn(count)
 
     def _update(self, sampler: Sampler[Any], update: Update, most: int) -> None:

@@ -10,7 +10,8 @@ from goalrl.runs.stored import find_runs
 from made_up import write_run
 
 
-def test_a_curve_keeps_seeds_that_stopped_early_or_crashed(tmp_path):
+def test_a_curve_keeps_seeds_that_stopped_early_or_still_train(tmp_path, monkeypatch):
+    monkeypatch.setattr("goalrl.runs.stored.is_in_use", lambda _: True)
     until = {"until_success": 1}
     write_run(tmp_path / "early", [1], 1, budget=3000, train=until)
     write_run(tmp_path / "slow", [0, 0.2, 0.4], train=until)

@@ -70,7 +70,7 @@ def test_eval_reports_per_task(goalrl_command, sliders_run):
         "return_deviation",
         "dropped_episodes",
     }
-    assert report.keys() == figures | {"tasks"}
+    assert report.keys() == figures | {"tasks", "environment"}
     assert (report["episodes"], list(report["tasks"])) == (12, ["a", "b", "c"])
     one = goalrl_command(*arguments, "--task=b")[1]
     assert json.loads(one)["tasks"] == {"b": report["tasks"]["b"]}

@@ -179,7 +179,7 @@ def test_info_that_the_reward_reads_must_be_logged(tmp_path):
     np.savez(tmp_path / "log.npz", **arrays)
     settings = {"demos.dataset": str(tmp_path / "log.npz"), "env.kwargs.reward": "reads info"}
     with pytest.raises(goalrl.InputError, match="episode 0: 'infos/effort' is missing"):
-        small_config("toys:Point-v0", settings)
+        make_trainer(small_config("toys:Point-v0", settings))
 
 
 def test_a_name_that_is_both_a_folder_and_an_id_is_refused(minari_root, tmp_path, monkeypatch):
@@ -216,10 +216,10 @@ def test_an_unexplained_end_under_a_dense_reward_is_no_crash(tmp_path):
     assert not stored(config, "ending").any()
 
 
-def test_other_units_and_other_options_warn(tmp_path):
-    episodes = performed("toys:Point-v0", point_expert, 1)
-    episodes[0].observations["observation"] *= 1000
-    with pytest.warns(UserWarning, match="'observation' leaves the environment's bounds"):
-        small_config("toys:Point-v0", saved(tmp_path, episodes))
-    with pytest.warns(UserWarning, match='recorded on Pendulum-v1 with {}, .* {"g": 2}'):
-        small_config("Pendulum-v1", {"demos.dataset": str(COLLECTED), "env.kwargs.g": 2})
+def test_an_episode_that_starts_with_the_goal_before_earns_no_false_extra(tmp_path):
+    """As in a maze's log that was cut at each success."""
+    episodes = performed("toys:Point-v0", point_expert, 20)
+    for episode in episodes:
+        episode.observations["desired_goal"][0] = episode.observations["achieved_goal"][1]
+    config = small_config("toys:Point-v0", saved(tmp_path, episodes))
+    assert not stored(config, "extra_reward").any()

@@ -7,6 +7,7 @@ import goalrl
 from goalrl.doctor import check_versions
 from goalrl.environments.checks.suite import check_fully
 from toys import Point
+from twins import Paying
 
 
 class WrongShape(Point):
@@ -42,12 +43,6 @@ class InfiniteAtTheGoal(Point):
     def compute_reward(self, achieved_goal, desired_goal, info):
         distance = np.linalg.norm(achieved_goal - desired_goal, axis=-1)
         return np.where(distance > 0, -distance, np.inf)
-
-
-class Scaled(Point):
-    def step(self, action):
-        observation, reward, *rest = super().step(action)
-        return observation, 10 * reward, *rest
 
 
 class TerminatesAtItsLimit(Point):
@@ -103,7 +98,7 @@ def test_sound_environments_pass(habits):
         (InfiniteAtTheGoal(), "pure reward", "fault", "Keep it finite"),
         (InPlace(), "pure reward", "fault", "Work on copies"),
         (Point(reward="unbatched"), "batched reward", "warning", "axis=-1"),
-        (Scaled(), "agreement with step", "fault", "Let step() return compute_reward's result"),
+        (Paying(shaping=0.5), "agreement with step", "fault", "follows the goal"),
         (Point(effort_cost=0.1), "agreement with step", "warning", "cost of effort"),
         (TerminatesAtItsLimit(), "termination", "fault", "return truncated=True"),
         (Unseeded(), "seeding", "fault", "super().reset(seed=seed)"),

@@ -6,14 +6,23 @@ from goalrl import InputError
 from goalrl.environments.config import EnvConfig
 from goalrl.environments.goal_environment import GoalEnvironment
 from goalrl.environments.making import make_gymnasium
+from goalrl.environments.problem import EnvironmentProblem
+from goalrl.environments.trial import trial
 from goalrl.goals.declarations import PartConfig, TaskConfig
 from toys import Point
 
 ACHIEVED = np.array([[0.0, 0.0], [0.5, 0.5]])
 
 
+def spec_of(environment):
+    environment = gymnasium.wrappers.TimeLimit(environment, 15)
+    problem = EnvironmentProblem(EnvConfig(id="toy"), GoalEnvironment(environment, {}, {}))
+    problem.learn_from(trial(environment, 10))
+    return problem.spec
+
+
 def rewards_for_the_origin(environment):
-    spec = GoalEnvironment(environment, {}, {}).make_spec()
+    spec = spec_of(environment)
     return spec.evaluate(ACHIEVED, 0 * ACHIEVED, np.zeros(2, int), {}).reward.tolist()
 
 
@@ -33,7 +42,7 @@ def test_the_outermost_compute_reward_wins():
 @pytest.mark.parametrize("continuing", [False, True])
 def test_a_maze_with_one_verdict_for_a_batch_terminates_row_by_row(continuing):
     config = EnvConfig(id="PointMaze_UMaze-v3", kwargs={"continuing_task": continuing})
-    spec = GoalEnvironment(make_gymnasium(config, training=True), {}, {}).make_spec()
+    spec = spec_of(make_gymnasium(config, training=True))
     outcome = spec.evaluate(ACHIEVED, 0 * ACHIEVED, np.zeros(2, int), {})
     assert outcome.success.tolist() == [True, False]
     assert outcome.terminated.tolist() == [not continuing, False]

@@ -40,9 +40,24 @@ def test_an_unstable_episode_is_dropped_and_counted(tmp_path):
     assert not (store.read("observation", store.useful_steps(0)) == np.float32(MARK)).any()
     result = goalrl.train(config, tmp_path / "run")
     assert 0 < metric_rows(result.folder)[-1]["dropped_episodes"] < 20
-    with pytest.warns(UserWarning, match="evaluation episodes"):
-        report = goalrl.evaluate(result.policy, episodes=60)
-    assert report.episodes + report.dropped_episodes == 60 > report.episodes
+
+
+class Succeeding(Explosive):
+    def step(self, action):
+        observation, _, *endings, _ = super().step(action)
+        return observation, -1.0, *endings, {"is_success": True}
+
+
+@pytest.mark.filterwarnings("ignore:MuJoCo went unstable")
+def test_in_an_evaluation_it_is_a_failure_that_saves_no_cost(tmp_path):
+    settings = {"env.kwargs.period": 9, "train.until_success": 0.99, "eval.episodes": 40}
+    result = goalrl.train(small_config(Succeeding, settings), tmp_path / "run")
+    assert (result.reached, result.env_steps) == (False, 400)
+    assert metric_rows(result.folder)[-1]["eval/dropped_episodes"] > 0
+    report = goalrl.evaluate(result.policy, episodes=50, overrides={"env.kwargs.period": 2})
+    assert 15 < report.dropped_episodes < 35
+    assert (report.episodes, report.mean_return) == (50, -6)
+    assert report.success_rate == report.success_rate_any_step == 1 - report.dropped_episodes / 50
 
 
 def test_many_stop_the_run():

@@ -32,7 +32,8 @@ def test_they_step_at_the_same_time(tmp_path):
                     os.sched_yield()
             return super().step(action)
 
-    config = small_config(Meeting, TWO, {"env.max_episode_steps": 15})
+    # The check steps one at a time.
+    config = small_config(Meeting, TWO, {"env.max_episode_steps": 15, "env.check": False})
     assert goalrl.train(config, tmp_path / "run").env_steps == 400
 
 

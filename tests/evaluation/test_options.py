@@ -85,11 +85,13 @@ def test_observation_noise_reaches_what_is_sensed_and_stays_in_the_history():
     policy.behavior.act = stand_still
     exact, noisy = (goalrl.evaluate(policy, episodes=5, observation_noise=one) for one in (0, 0.3))
     assert noisy == exact
-    observation, achieved, desired = (np.array([one[field] for one in seen]) for field in range(3))
+    observation, achieved, desired = (
+        np.reshape([one[field] for one in seen], (2, 5, 15, -1)) for field in range(3)
+    )
     for values in (observation, achieved):
-        assert np.std(values[15:] - values[:15]) == pytest.approx(0.3, rel=0.15)
-    np.testing.assert_equal(desired[15:], desired[:15])
-    np.testing.assert_equal(observation[16:, :, 2:], observation[15:-1, :, :2])
+        assert np.std(values[1] - values[0]) == pytest.approx(0.3, rel=0.15)
+    np.testing.assert_equal(*desired)
+    np.testing.assert_equal(observation[1, :, 1:, 2:], observation[1, :, :-1, :2])
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from goalrl.nn.normalizer import Normalizer
 from goalrl_envs.common import goal_space
 from helpers import small_config, trained
 from toys import Point
+from twins import KEYS, Measured
 
 
 class Cluttered(gymnasium.ObservationWrapper):
@@ -95,3 +96,24 @@ def test_a_file_that_acts_otherwise_is_not_written(point_run, tmp_path, monkeypa
     with pytest.raises(goalrl.TrainingError, match="differ from the policy's"):
         goalrl.export(point_run.policy, tmp_path / "policy.onnx")
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("discrete", "refusal"), [(False, np.nan), (True, -1)])
+def test_a_row_that_is_not_finite_gets_no_valid_action(tmp_path, discrete, refusal):
+    config = small_config("toys:Point-v0", {"env.kwargs.discrete": discrete, "train.steps": 160})
+    goalrl.export(trained(config).policy, tmp_path / "policy.onnx")
+    inputs = {key: np.zeros((4, 2), np.float32) for key in KEYS}
+    for row, (key, value) in enumerate(zip(KEYS, (np.inf, np.nan, -np.inf), strict=True)):
+        inputs[key][row, 1] = value
+    (actions,) = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(None, inputs)
+    np.testing.assert_array_equal(actions[:3], refusal)
+    assert Point(discrete=discrete).action_space.contains(actions[3])
+
+
+def test_map_coordinates_go_in_as_float64(tmp_path):
+    policy = trained(small_config("twins:Measured-v0", {"env.kwargs.origin": 5e6})).policy
+    goalrl.export(policy, tmp_path / "policy.onnx")
+    seen, _ = Measured(origin=5e6).reset(seed=0)
+    inputs = {key: own[None] for key, own in seen.items()}
+    (actions,) = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(None, inputs)
+    assert actions[0] == pytest.approx(policy(seen), abs=1e-3)

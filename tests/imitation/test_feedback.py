@@ -11,7 +11,7 @@ import pytest
 import goalrl
 from goalrl.imitation.feedback import FeedbackSource
 from goalrl_envs.playroom import Playroom
-from helpers import GOALRL, make_trainer, small_config, success_after_training, trained
+from helpers import GOALRL, heed_ctrl_c, make_trainer, small_config, success_after_training, trained
 from resuming import read_state
 
 SCRIPTED = {
@@ -73,7 +73,8 @@ def test_keys_pressed_at_a_terminal_become_labels(tmp_path):
             assert select.select([person], [], [], 240)[0], screen
             screen += os.read(person, 4096)
 
-    with subprocess.Popen(command, stdin=terminal, stdout=terminal, stderr=terminal) as job:
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+    with subprocess.Popen(command, **streams, preexec_fn=heed_ctrl_c) as job:
         wait_for(b"Press +")
         for key in (b"+", b"-"):
             os.write(person, b"x" + key)

@@ -27,7 +27,7 @@ def pay_noise(number, seen, action):
 
 
 def pay_with_a_glitch(number, seen, action):
-    return -1000 if number == 7 else 0.5
+    return -1000 if number == 17 else 0.5
 
 
 def sampled_actions(trainer):

@@ -3,7 +3,7 @@ import torch
 
 from goalrl.core.data import State
 from goalrl.nn.encoder import Encoder
-from goalrl.nn.normalizer import Normalizer
+from goalrl.nn.normalizer import Normalizer, find_glitches
 from goalrl.parallel.communicator import SingleProcess
 
 
@@ -16,11 +16,19 @@ def test_running_statistics_match_numpys_far_from_zero():
     np.testing.assert_allclose(1 / normalizer.scale, values.std(0), rtol=1e-6)
 
 
-def test_the_deviation_is_floored_and_outputs_are_clipped():
-    normalizer = Normalizer(1)
-    normalizer.update(np.zeros((9, 1)), np.ones((9, 1)), SingleProcess())
-    outputs = normalizer(torch.tensor([[0.02], [1.0], [-1.0]]))
-    torch.testing.assert_close(outputs, torch.tensor([[2.0], [5.0], [-5.0]]))
+def test_no_deviation_is_too_small_and_a_constant_gives_0():
+    normalizer = Normalizer(2)
+    normalizer.update(np.array([[-1e-9, 3], [1e-9, 3]]), np.ones((2, 2)), SingleProcess())
+    outputs = normalizer(torch.tensor([[2e-9, 3], [1.0, 3.001], [-1.0, 0]]))
+    torch.testing.assert_close(outputs, torch.tensor([[2.0, 0], [5.0, 0], [-5.0, 0]]))
+
+
+def test_a_rare_flag_or_a_heavy_tail_is_no_glitch():
+    random = np.random.default_rng(0)
+    values = np.column_stack([random.random(500) < 0.01, random.lognormal(0, 1.5, 500)])
+    assert not find_glitches(values).any()
+    values[7, 1] = -1e6
+    assert np.argwhere(find_glitches(values)).tolist() == [[7, 1]]
 
 
 def test_features_are_observation_masked_goal_masked_difference_and_task():

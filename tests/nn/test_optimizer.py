@@ -48,3 +48,36 @@ def test_a_temperature_does_not_decay():
     config = OptimizerConfig(learning_rate=0.5, weight_decay=1)
     Optimizer([weight, temperature], config, SingleProcess()).step(0 * weight.sum() * temperature)
     assert (weight.item(), temperature.item()) == (0.5, 1)
+
+
+LAYOUTS = {
+    "from a factorization": lambda: torch.linalg.qr(torch.randn(6, 6))[0],
+    "transposed": lambda: torch.randn(3, 5).T,
+    "every other entry": lambda: torch.randn(4, 10)[:, ::2],
+    "channels last": lambda: torch.randn(2, 3, 4, 4).to(memory_format=torch.channels_last),
+    "float64": lambda: torch.randn(3, 5, dtype=torch.float64),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_so_they_do_for_any_layout(layout):
+    torch.manual_seed(0)
+    ours = torch.nn.Parameter(LAYOUTS[layout]())
+    theirs, target = torch.nn.Parameter(ours.detach().contiguous().clone()), torch.randn(ours.shape)
+    optimizer = Optimizer([ours], OptimizerConfig(learning_rate=0.05), SingleProcess())
+    adam = torch.optim.Adam([theirs], 0.05)
+    for _ in range(20):
+        optimizer.step((ours - target).square().sum())
+        adam.zero_grad()
+        (theirs - target).square().sum().backward()
+        adam.step()
+    torch.testing.assert_close(ours, theirs, atol=1e-5, rtol=0)
+
+
+def test_steps_are_counted_beyond_float32s_whole_numbers():
+    weight = torch.nn.Parameter(torch.ones(1))
+    optimizer = Optimizer([weight], OptimizerConfig(), SingleProcess())
+    optimizer.count.fill_(2**24)
+    for _ in range(3):
+        optimizer.step(weight.sum())
+    assert optimizer.count.item() == 2**24 + 3

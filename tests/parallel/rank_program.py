@@ -42,6 +42,13 @@ def state_after(target, settings):
             for name, tensor in tensors.items()
         },
         "metrics": trainer.take_metrics(),
+        "measured": repr(
+            [
+                components.stores.returns.state_dict()["agreed"],
+                components.spec.state_dict()["own_goal"],
+                components.spec.state_dict()["audit"]["surplus"],
+            ]
+        ),
     }
 
 
@@ -72,6 +79,7 @@ seen = {
     "statistics": statistics(),
     "ddpg": state_after("toys:Point-v0", UNEVEN),
     "sac": state_after("toys:Point-v0", UNEVEN | {"learner.name": "sac"}),
+    "dense": state_after("twins:Paying-v0", {"env.kwargs": {"reward": "positive", "scale": 2}}),
     "dqn": state_after("toys:Sliders-v0", {"curriculum.self_evaluation_share": 0.5}),
     "tutored": state_after(
         "playroom-tutor",

@@ -32,12 +32,13 @@ def test_statistics_are_those_of_all_ranks_rows(ranks):
         assert rank["statistics"] == pytest.approx([3, np.std([1, 2, 3, 6])])
 
 
-@pytest.mark.parametrize("learner", ["ddpg", "sac", "dqn", "tutored", "demonstrated"])
-def test_weights_targets_normalizers_and_temperature_stay_identical(ranks, learner):
+@pytest.mark.parametrize("learner", ["ddpg", "sac", "dense", "dqn", "tutored", "demonstrated"])
+def test_weights_normalizers_and_what_is_measured_stay_identical(ranks, learner):
     first, second = (rank[learner] for rank in ranks)
     assert first["metrics"]["updates"] > 100
     assert any("target" in name for name in first["digests"])
     assert first["digests"] == second["digests"]
+    assert first["measured"] == second["measured"]
     # The same weights, from different data.
     assert first["metrics"]["train/critic_loss"] != second["metrics"]["train/critic_loss"]
 

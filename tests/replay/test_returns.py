@@ -5,15 +5,15 @@ import goalrl
 from goalrl.core.data import Ending, Outcome
 from goalrl.replay.returns import Returns
 from helpers import collect, make_trainer, small_config, trained
-from toys import Point
 
 
 def settle(rewards, successes, endings, absorbing=True):
     returns, successes = Returns(0.9, absorbing), np.array(successes, bool)
     outcome = Outcome(np.array(rewards, float), successes, successes)
-    return *returns.apply_endings(
-        outcome, np.zeros(len(rewards)), np.array(endings)
-    ), returns.value_range
+    steps = outcome, np.zeros(len(rewards)), np.array(endings)
+    returns.apply_endings(*steps)
+    returns.agree([returns.measurements()])
+    return *returns.apply_endings(*steps), returns.value_range
 
 
 @pytest.mark.parametrize(
@@ -112,16 +112,6 @@ def test_dense_endings_without_a_success_key_are_refused_rather_than_punished():
     habits = {"reward": "dense", "ends_on_success": True, "success_key": ""}
     with pytest.raises(goalrl.InputError, match="cannot tell success from a crash"):
         trained(small_config("toys:Point-v0", {"env.kwargs": habits}))
-
-
-def test_a_reward_scaled_outside_compute_reward_warns(monkeypatch):
-    def scaled_step(self, action, step=Point.step):
-        observation, reward, *rest = step(self, action)
-        return observation, 10 * reward, *rest
-
-    monkeypatch.setattr(Point, "step", scaled_step)
-    with pytest.warns(UserWarning, match="scales compute_reward"):
-        trained(small_config())
 
 
 def test_rewards_are_clipped_with_their_extra_terms_and_so_is_the_range():

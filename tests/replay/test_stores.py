@@ -41,7 +41,7 @@ def test_a_demonstration_counts_for_each_task_that_it_happens_to_achieve(tmp_pat
 def test_demonstrations_of_no_practiced_task_are_refused(tmp_path):
     settings = {f"tasks.{name}.practice": name == "key2" for name in PLAYROOM}
     with pytest.raises(goalrl.InputError, match="no episode achieves any of the tasks key2"):
-        small_config("playroom", saved(tmp_path, shown("key1")), settings)
+        make_trainer(small_config("playroom", saved(tmp_path, shown("key1")), settings))
 
 
 def test_self_imitation_keeps_only_successes_and_always_filters(tmp_path):

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import goalrl
-from helpers import small_config, trained
+from helpers import make_trainer, small_config, trained
 
 
 def test_a_multi_task_policy_needs_a_known_task(sliders_run):
@@ -40,3 +40,32 @@ def test_a_declared_task_drives_the_stock_environment_to_a_given_goal():
         assert observation["observation"][1] == pytest.approx(goal, abs=0.1)
     with pytest.raises(goalrl.InputError, match="Pass goal="):
         policy(observation)
+
+
+@pytest.mark.parametrize("key", ["observation", "achieved_goal", "desired_goal"])
+@pytest.mark.parametrize("value", [np.nan, np.inf, None, 1e300])
+def test_an_observation_that_is_not_finite_gets_no_action(point_run, key, value):
+    observation, _ = gymnasium.make("toys:Point-v0").reset(seed=0)
+    with pytest.raises(goalrl.InputError, match=f"cannot act.*{key}|takes one observation"):
+        point_run.policy(observation | {key: [value, 0]})
+
+
+@pytest.mark.parametrize("value", [np.nan, -np.inf, None, "left"])
+def test_nor_does_such_a_goal(point_run, value):
+    observation, _ = gymnasium.make("toys:Point-v0").reset(seed=0)
+    with pytest.raises(goalrl.InputError, match="a goal"):
+        point_run.policy(observation, goal=[value, 0])
+
+
+def test_a_policy_with_a_history_never_acts_on_the_last_episodes_frames():
+    policy = make_trainer(small_config("toys:Point-v0", {"replay.history": 3})).policy
+    first, second = (gymnasium.make("toys:Point-v0").reset(seed=seed)[0] for seed in (0, 1))
+    policy(second)
+    with pytest.raises(goalrl.InputError, match=r"call policy\.reset\(\)"):
+        policy(first)
+    policy.reset()
+    actions = [policy(one) for one in (first, *[second] * 14)]
+    with pytest.raises(goalrl.InputError, match=r"call policy\.reset\(\)"):
+        policy(first)
+    policy.reset(max_steps=20)
+    np.testing.assert_equal([policy(one) for one in (first, *[second] * 19)][:15], actions)

@@ -1,5 +1,6 @@
 """A checkpoint costs what is new."""
 
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,9 @@ from goalrl.runs.formats.checkpoint import Checkpoint, save_checkpoint
 from helpers import small_config
 from replays import episode, make_spec
 from resuming import digests, unchunked
+
+# Those of 5,000 steps, at the default rate of updates and size of a batch.
+DRAWS = 5000 // 2 * 256
 
 
 def make_replay(capacity, prioritized=True):
@@ -64,7 +68,7 @@ def test_5000_steps_on_a_full_million_write_under_a_twentieth(tmp_path, prioriti
     for _ in range(2):
         add_5000_rows()
         if prioritized:
-            reprioritize(replay, 100_000, random)
+            reprioritize(replay, DRAWS, random)
         assert save(replay, tmp_path) < whole / 20
         # A new job, too, writes only what it adds.
         expected, replay = in_memory(replay), reloaded(tmp_path, prioritized)
@@ -99,12 +103,13 @@ def test_frequent_checkpoints_leave_few_files(tmp_path):
     assert in_memory(reloaded(tmp_path, prioritized=False)) == in_memory(replay)
 
 
-def test_a_chunk_that_has_gone_missing_is_written_again(tmp_path):
+@pytest.mark.parametrize("harm", [os.remove, lambda path: os.truncate(path, 9)])
+def test_a_chunk_that_has_gone_missing_or_been_cut_off_is_written_again(tmp_path, harm):
     replay = make_replay(50)
     replay.add(episode(0, 9))
     save(replay, tmp_path)
     for path in (tmp_path / "checkpoint-chunks").iterdir():
-        path.unlink()
+        harm(path)
     save(replay, tmp_path)
     assert in_memory(reloaded(tmp_path)) == in_memory(replay)
 

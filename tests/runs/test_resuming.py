@@ -113,18 +113,18 @@ def test_resuming_a_finished_run_changes_nothing(point_run, tmp_path):
     assert metric_rows(folder) == metric_rows(point_run.folder)
 
 
-def test_an_environment_that_does_not_repeat_loses_only_its_unfinished_episodes(
-    tmp_path, monkeypatch
-):
+def test_an_environment_that_does_not_repeat_starts_afresh_and_loses_no_step(tmp_path, monkeypatch):
     goalrl.train(small_config("toys:Point-v0", {"train.steps": 100}), tmp_path)
     before, reset = stored_rows(tmp_path), Point.reset
     monkeypatch.setattr(Point, "reset", lambda self, seed=0, **_: reset(self, seed=seed + 1))
-    with pytest.warns(UserWarning, match="does not repeat"):
-        goalrl.resume(tmp_path, steps=400, trust_code=True)
-    rows = stored_rows(tmp_path)
-    assert rows[: len(before)] == before
+    goalrl.resume(tmp_path, steps=400, trust_code=True)
+    assert stored_rows(tmp_path)[: len(before)] == before
+    store = read_state(tmp_path)["ranks"][0]["stores"]["replay"]["store"]
+    rows, (steps,) = store["columns"]["observation"], np.nonzero(store["useful"][0])
     # No step leaps, as one would from one episode into another.
-    assert np.abs(np.diff(np.reshape(rows, (-1, 16, 2)), axis=1)).max() < 0.201
+    assert np.abs(rows[steps + 1] - rows[steps]).max() < 0.201
+    unfinished = read_state(tmp_path)["ranks"][0]["source"]["unfinished"]
+    assert len(steps) + sum(len(one["actions"]) for one in unfinished) == 400
 
 
 @pytest.mark.xdist_group("ranks")

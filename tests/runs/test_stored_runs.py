@@ -17,8 +17,8 @@ from goalrl.replay.returns import Returns
 from goalrl.runs.formats import migrations
 from goalrl.runs.formats.checkpoint import Checkpoint
 from goalrl.runs.stored import find_runs
-from helpers import GOALRL, TESTS, metric_rows, run
-from resuming import digests, read_state, stored_state
+from helpers import TESTS, metric_rows, run_python
+from resuming import convert, digests, read_state, stored_state
 
 FIXTURES = TESTS / "fixtures"
 STORED = sorted(path.parent for path in FIXTURES.glob("runs-*/**/run.json"))
@@ -41,12 +41,12 @@ def copied(stored, tmp_path):
 
 
 def resumed_as_it_is(stored, tmp_path):
-    """A finished run takes no step, so the new checkpoint holds just what was restored."""
+    """The new checkpoint holds just what was restored."""
     folder, ranks = copied(stored, tmp_path), Checkpoint(stored).ranks
     if ranks == 1:
-        goalrl.resume(folder, trust_code=True)
+        convert(folder)
     else:
-        done = run(GOALRL, "resume", folder, "--trust-code", ranks=ranks)
+        done = run_python(f"import resuming; resuming.convert({str(folder)!r})", ranks=ranks)
         assert done.returncode == 0, done.stderr
     assert Checkpoint(folder).version == migrations.FORMAT_VERSION
     return folder
@@ -140,13 +140,16 @@ def raw_arrays(path):
 def test_every_stored_array_and_number_is_restored(stored, tmp_path):
     old, new = read_state(stored), read_state(resumed_as_it_is(stored, tmp_path))
     rounded = any(name in old["config"]["env"]["id"] for name in ROUNDED)
+    checkpoint = Checkpoint(stored)
     parts = {f"rank-{number}": rank for number, rank in enumerate(new["ranks"])}
     for name, state in (parts | {"shared": new}).items():
-        moved = {} if name == "shared" else as_in_version_1(state)
+        moved = {} if name == "shared" or checkpoint.version > 1 else as_in_version_1(state)
         present = {(values.dtype, values.tobytes()) for values in arrays_in(state)}
-        for key, values in raw_arrays(Checkpoint(stored).folder / f"{name}.safetensors").items():
-            if rounded and "/collector/" in key:
+        for key, values in raw_arrays(checkpoint.folder / f"{name}.safetensors").items():
+            if rounded and ("/collector/" in key or "/source/" in key):
                 continue
+            if key.endswith("optimizer.count"):
+                values = values.astype(np.int64)
             if key in moved:
                 np.testing.assert_array_equal(moved[key], values, key, strict=True)
             else:
@@ -155,8 +158,12 @@ def test_every_stored_array_and_number_is_restored(stored, tmp_path):
     # No key that the migration gave is dropped, and none is saved that it did not give.
     for state in (old, new):
         del state["config"], state["interface"]
-        for rank in state["ranks"] if rounded else ():
-            del rank["source"], rank["streams"]
+        for rank in state["ranks"]:
+            # Those are known only once the episode has been played again.
+            for episode in rank["source"].get("inner", rank["source"])["unfinished"]:
+                del episode["digests"], episode["so_far"]
+            if rounded:
+                del rank["source"], rank["streams"]
     assert digests(new) == digests(old)
 
 
@@ -193,13 +200,13 @@ def test_the_old_files_stay_until_the_migrated_checkpoint_counts(tmp_path, monke
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", copy_and_sync)
-        goalrl.resume(folder)
+        convert(folder)
     old = [copy for copy in copies if Checkpoint(copy).version == 1]
     assert 3 < len(old) < len(copies)
     assert all(contents(stored).items() <= contents(copy).items() for copy in old)
     for copy in copies:
-        goalrl.resume(copy)
-        assert stored_state(copy) == stored_state(stored)
+        convert(copy)
+        assert stored_state(copy) == stored_state(folder)
 
 
 def test_a_later_migration_reaches_every_file_through_the_earlier_ones(tmp_path, monkeypatch):
@@ -214,9 +221,8 @@ def test_a_later_migration_reaches_every_file_through_the_earlier_ones(tmp_path,
         return policy | {"weights": {key: 0 * own for key, own in policy["weights"].items()}}
 
     version, stored = migrations.FORMAT_VERSION, FIXTURES / "runs-1" / "mpo-n-step"
-    monkeypatch.setitem(
-        migrations.MIGRATIONS, version, migrations.Migration(later_warmup, silenced, timed)
-    )
+    later = migrations.Migration(later_warmup, policy=silenced, checkpoint=timed)
+    monkeypatch.setitem(migrations.MIGRATIONS, version, later)
     monkeypatch.setattr(migrations, "FORMAT_VERSION", version + 1)
     assert find_runs(stored)[0].settings["train.warmup_steps"] == 21
     assert not goalrl.load_policy(stored).actor.network.flat.any()
@@ -236,4 +242,10 @@ def test_a_new_key_of_tasks_does_not_make_old_runs_strangers(tmp_path, monkeypat
 def test_a_key_that_a_checkpoint_lacks_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(Returns, "load_state_dict", lambda _, state: state["newer"])
     with pytest.raises(goalrl.InputError, match="it lacks 'newer'"):
-        goalrl.resume(copied(FIXTURES / "runs-1" / "dqn", tmp_path))
+        convert(copied(FIXTURES / "runs-1" / "dqn", tmp_path))
+
+
+def test_a_finished_run_is_left_as_the_older_goalrl_stored_it(tmp_path):
+    folder = copied(FIXTURES / "runs-1" / "dqn", tmp_path)
+    assert goalrl.resume(folder).env_steps == metric_rows(folder)[-1]["env_steps"]
+    assert contents(folder) == contents(FIXTURES / "runs-1" / "dqn")

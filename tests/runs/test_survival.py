@@ -18,7 +18,7 @@ import torch
 import goalrl
 from goalrl.replay.sampler import TransitionSampler
 from goalrl.runs.formats.checkpoint import Checkpoint
-from helpers import GOALRL, SCRIPTS, SMALL, TESTS, run, set_flags, small_config
+from helpers import GOALRL, SCRIPTS, SMALL, TESTS, heed_ctrl_c, run, set_flags, small_config
 from resuming import stored_state
 from toys import Point
 
@@ -37,8 +37,7 @@ def job(folder, *launcher):
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
-        # As in a terminal, even if the tests were started in the background.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=heed_ctrl_c,
     ) as process:
         try:
             while not (folder / "metrics.jsonl").exists():
@@ -239,7 +238,7 @@ def make_newer(path):
     [
         ("checkpoint.json", cut_off, "the checkpoint is damaged"),
         ("checkpoint.json", os.remove, "has lost its checkpoint.json"),
-        ("checkpoint.json", make_newer, "has format 99, and this goalrl reads up to 2. Upgrade"),
+        ("checkpoint.json", make_newer, "has format 99, and this goalrl reads up to 3. Upgrade"),
         ("run.json", make_newer, "has format 99"),
         ("run.json", cut_off, "run.json is damaged"),
         ("*/shared.safetensors", cut_off, "shared.safetensors: its content is not what was"),

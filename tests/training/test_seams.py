@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 import goalrl
 from goalrl.config.reading import read_draft
-from goalrl.core.data import Decision
+from goalrl.core.data import Decision, State
 from goalrl.learners.needs import Needs
 from goalrl.nn.actors import ValueActor
 from goalrl.nn.behavior import ActorBehavior
@@ -147,15 +147,15 @@ def test_it_resumes_exactly_in_the_midst_of_its_episodes(tmp_path):
 def test_a_batch_has_its_rows_in_the_environments_units_too():
     settings = {"self_imitation.share": 0.25, "replay.n_step": 2}
     trainer = trained(small_config("toys:Point-v0", settings))
-    normalizer, batches = trainer.policy.encoder.normalizer, trainer.components.sampler.batches(3)
+    encoder, batches = trainer.policy.encoder, trainer.components.sampler.batches(3)
     for batch in batches:
         goals = batch.desired_goals
         for features, seen, achieved in (
             (batch.features, batch.observations, batch.achieved_goals),
             (batch.next_features, batch.next_observations, batch.next_achieved_goals),
         ):
-            raw = torch.cat([seen, goals, goals - achieved], dim=1).float()
-            torch.testing.assert_close(features[:, :-1], normalizer(raw), atol=1e-4, rtol=0)
+            raw = State(seen.numpy(), achieved.numpy(), goals.numpy())
+            torch.testing.assert_close(features, encoder(raw, batch.tasks), atol=1e-4, rtol=0)
         assert batch.tasks.tolist() == [0] * 64
 
 

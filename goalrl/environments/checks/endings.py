@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from goalrl.environments.checks.finding import Finding
 from goalrl.environments.checks.observations import has_goals
-from goalrl.environments.checks.trial import Environment, Finding, TrialStep, reward_of
+from goalrl.environments.trial import Environment, TrialStep, reward_of
 from goalrl.goals.interface import GOAL_KEYS
 
 
@@ -19,14 +20,15 @@ def check_termination(
     if len(lost) >= 3 and len(set(lost)) == 1 and lost[0] > 1 and len(lost) + won >= len(lasts) - 1:
         yield Finding(
             "fault",
-            f"episodes terminate after exactly {lost[0]} steps, which goalrl takes for a crash. "
-            "At a time limit, return truncated=True and terminated=False.",
+            f"episodes terminate after exactly {lost[0]} steps, which goalrl takes for a time "
+            "limit only once it has seen several. At a time limit, return truncated=True and "
+            "terminated=False.",
         )
     if won and went_on:
         yield Finding(
             "warning",
-            "some successes end the episode and some do not. goalrl will take it that all do, "
-            "so terminate on every success or on none.",
+            "some successes end the episode and some do not. goalrl will take it that none "
+            "does, so terminate on every success or on none.",
         )
     yield Finding(
         "ok",

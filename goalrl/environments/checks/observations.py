@@ -7,7 +7,8 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.utils.env_checker import data_equivalence
 
-from goalrl.environments.checks.trial import Environment, Finding, TrialStep, play
+from goalrl.environments.checks.finding import Finding
+from goalrl.environments.trial import Environment, TrialStep, play
 from goalrl.goals.declarations import TaskConfig
 from goalrl.goals.interface import GOAL_KEYS, Interface
 
@@ -26,6 +27,8 @@ def check_spaces(environment: Environment, episodes: list[list[TrialStep]]) -> I
     for step in (step for episode in episodes for step in episode):
         for observation in (step.before, step.after):
             yield from _against_space(space, observation, "observation")
+    seen = [step.after for episode in episodes for step in episode]
+    yield from _rounded_away(space, seen, "observation")
     if has_goals(environment):
         yield Finding("ok", "observations match their space, and have goals.")
     elif isinstance(space, spaces.Dict) and any("goal" in str(key) for key in space):
@@ -58,6 +61,26 @@ def _against_space(space: spaces.Space[Any], value: Any, name: str) -> Iterator[
             yield Finding("fault", f"{name} holds NaN or infinity. Return finite numbers.")
         elif ((value < space.low) | (value > space.high)).any():
             yield Finding("warning", f"{name} leaves its space's bounds. Widen them.")
+
+
+def _rounded_away(space: spaces.Space[Any], values: list[Any], name: str) -> Iterator[Finding]:
+    """Values are read in their space's type, which by default is float32."""
+    if isinstance(space, spaces.Dict):
+        for key, item in space.items():
+            own = [value[key] for value in values if isinstance(value, Mapping) and key in value]
+            yield from _rounded_away(item, own, f"{name}[{key!r}]")
+    elif isinstance(space, spaces.Box) and {np.shape(value) for value in values} == {space.shape}:
+        given = np.array(values, np.float64)
+        errors, spread = (
+            np.abs(given - given.astype(space.dtype)).max(axis=0),
+            np.ptp(given, axis=0),
+        )
+        if ((errors > 1e-3) & (errors > 0.01 * spread) & (spread > 0)).any():
+            yield Finding(
+                "fault",
+                f"{name} changes by less than its space's {space.dtype} can hold. Declare it with "
+                "dtype=np.float64.",
+            )
 
 
 def check_seeding(environment: Environment, _: list[list[TrialStep]]) -> Iterator[Finding]:

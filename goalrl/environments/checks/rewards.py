@@ -2,39 +2,30 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 
-from goalrl.environments.checks.trial import Environment, Finding, TrialStep, reward_of
+from goalrl.core.data import Array
+from goalrl.environments.checks.finding import Finding
 from goalrl.environments.making import layers_of
+from goalrl.environments.trial import Environment, TrialStep, reward_of
+from goalrl.goals.audit import RewardAudit, payments
 from goalrl.goals.declarations import TaskConfig
 from goalrl.goals.interface import GOAL_KEYS, Interface
-from goalrl.goals.own_goal import OwnGoal
-from goalrl.goals.spec import in_proportion
+from goalrl.goals.own_goal import OwnGoal, Sample
 
-_PRECISION = 1e-5
 _SAMPLES = 10
+_MOST_SAMPLES = 200
 
 
-def check_purity(environment: Environment, episodes: list[list[TrialStep]]) -> Iterator[Finding]:
-    if not environment.has_wrapper_attr("compute_reward"):
-        yield Finding("fault", "add compute_reward(achieved_goal, desired_goal, info).")
-        return
-    steps = [step for episode in episodes for step in episode]
-    steps = steps[:: max(len(steps) // _SAMPLES, 1)]
-
-    def rewards() -> list[list[float]]:
-        return [
-            [reward_of(environment, *pair, step.info) for pair in _pairs(step)] for step in steps
-        ]
-
+def check_side_effects(environment: Environment, samples: list[Sample]) -> Iterator[Finding]:
     state = _attributes(environment)
-    first = []
-    for step in steps:
-        for pair in _pairs(step):
+    for sample in samples:
+        for pair in _pairs(sample):
             given = _plain(pair)
-            first.append(reward_of(environment, *pair, step.info))
+            reward_of(environment, *pair, sample.info)
             if _plain(pair) != given:
                 yield Finding("fault", "compute_reward changes its arguments. Work on copies.")
             now = _attributes(environment)
@@ -46,7 +37,24 @@ def check_purity(environment: Environment, episodes: list[list[TrialStep]]) -> I
                     f"compute_reward changes the environment's state ({', '.join(changed)}), so "
                     "goals cannot be relabelled through it. Move that into step().",
                 )
-                return
+
+
+def check_purity(environment: Environment, episodes: list[list[TrialStep]]) -> Iterator[Finding]:
+    if not environment.has_wrapper_attr("compute_reward"):
+        yield Finding("fault", "add compute_reward(achieved_goal, desired_goal, info).")
+        return
+    samples = [step.sample for episode in episodes for step in episode]
+    samples = samples[:: max(len(samples) // _SAMPLES, 1)]
+
+    def rewards() -> list[list[float]]:
+        return [
+            [reward_of(environment, *pair, one.info) for pair in _pairs(one)] for one in samples
+        ]
+
+    if fault := next(check_side_effects(environment, samples), None):
+        yield fault
+        return
+    first = np.ravel(rewards())
     environment.reset(seed=len(episodes))
     again = np.array(rewards())
     # The far goals are made up, and may lie outside the reward's domain.
@@ -56,7 +64,7 @@ def check_purity(environment: Environment, episodes: list[list[TrialStep]]) -> I
             "compute_reward gives NaN or infinity. Keep it finite, also where both goals are "
             "equal, as in hindsight they often are.",
         )
-    elif not np.allclose(first, again.ravel(), equal_nan=True):
+    elif not np.allclose(first, again.ravel(), atol=0, equal_nan=True):
         yield Finding(
             "fault",
             "compute_reward gives the same arguments another reward after a reset. Compute it from "
@@ -71,15 +79,21 @@ def check_purity(environment: Environment, episodes: list[list[TrialStep]]) -> I
     yield Finding("ok", "compute_reward depends on its arguments alone.")
 
 
-def _pairs(step: TrialStep) -> list[tuple[Any, Any]]:
+def _pairs(sample: Sample) -> list[tuple[Any, Any]]:
     """Goals as they were, met, and far apart."""
-    pairs = [step.goals, (step.goals[1], step.goals[1])]
-    if not isinstance(goal := step.goals[1], Mapping):
+    pairs = [deepcopy(sample[:2]), (deepcopy(sample.desired), deepcopy(sample.desired))]
+    if not isinstance(goal := deepcopy(sample.desired), Mapping):
         goal = np.asarray(goal)
         whole = goal.dtype.kind != "f"
-        far = (goal == 0) if whole else goal + np.linspace(7, 11, goal.size).reshape(goal.shape)
+        far = (goal == 0) if whole else goal + _far(sample).reshape(goal.shape)
         pairs.append((far.astype(goal.dtype), goal))
     return pairs
+
+
+def _far(sample: Sample) -> Array:
+    """In the goal's own units, where the sample tells them."""
+    size = np.abs(np.subtract(sample.achieved, sample.desired, dtype=float)).max()
+    return np.linspace(7, 11, np.size(sample.desired)) * max(float(size), 1)
 
 
 def _attributes(environment: Environment) -> dict[tuple[int, str], Any]:
@@ -106,10 +120,12 @@ def _plain(value: Any, depth: int = 3) -> Any:
     return None
 
 
-def check_batches(environment: Environment, _: list[list[TrialStep]]) -> Iterator[Finding]:
+def check_batches(environment: Environment, episodes: list[list[TrialStep]]) -> Iterator[Finding]:
     spaces = environment.observation_space, environment.action_space
     with warnings.catch_warnings(action="ignore"):
-        own_goal = OwnGoal(environment, Interface(*spaces, {}, {"main": TaskConfig()}))
+        samples = [step.sample for episode in episodes for step in episode][:_MOST_SAMPLES]
+        interface = Interface(*spaces, {}, {"main": TaskConfig()})
+        own_goal = OwnGoal(environment.get_wrapper_attr("compute_reward"), interface, samples)
     if not own_goal.batched:
         yield Finding(
             "warning",
@@ -136,29 +152,35 @@ def check_agreement(environment: Environment, episodes: list[list[TrialStep]]) -
     nearest = np.abs(candidates - paid[:, None]).argmin(axis=1)
     computed = candidates[np.arange(len(paid)), nearest]
     extra = paid - computed
-    differs = np.abs(extra) > _PRECISION
-    distances = np.array([np.linalg.norm(np.subtract(*one.goals, dtype=float)) for one in steps])
-    if differs.any():
-        row = differs.argmax()
-        example = f"step() paid {paid[row]:.4g} where compute_reward gives {computed[row]:.4g}"
-        tied = in_proportion(extra, computed) or _follows(extra, distances)
-        if tied or (np.ptp(extra) > _PRECISION and _follows(paid, distances)):
-            yield Finding(
-                "fault",
-                f"{example}, and the difference depends on the goal, so hindsight would pay the "
-                "wrong rewards. Let step() return compute_reward's result.",
-            )
-        else:
-            yield Finding(
-                "warning",
-                f"{example}. The difference is kept under every goal, which suits a cost of "
-                "effort. If it depends on the goal, move it into compute_reward.",
-            )
+    actions = np.array([np.ravel(step.action) for step in steps], float)
+    achieved, desired, before = (
+        np.array([np.ravel(getattr(step, side)[key]) for step in steps])
+        for side, key in (
+            ("after", GOAL_KEYS[0]),
+            ("after", GOAL_KEYS[1]),
+            ("before", GOAL_KEYS[0]),
+        )
+    )
+    terms = np.column_stack([computed, [step.success == 1 for step in steps]])
+    rows = payments(extra, terms, np.full(len(steps), np.nan), (achieved, before), desired, actions)
+    crashed = np.array([step.terminated and step.success != 1 for step in steps])
+    at_goal = reward_of(environment, steps[0].goals[1], steps[0].goals[1], steps[0].info)
+    audit = RewardAudit()
+    if not crashed.all() and (fault := audit.check([rows[~crashed]], at_goal, now=True)):
+        yield Finding("fault", f"{fault}.")
+    elif audit.surplus.any():
+        scale, bonus = audit.surplus
+        yield Finding(
+            "ok",
+            f"step() pays {1 + scale:.4g} times what compute_reward gives, and {bonus:.4g} more "
+            "for a success. Replay does the same.",
+        )
+    elif np.abs(extra).max() > 1e-5 * np.abs(paid).max():
+        row = np.abs(extra).argmax()
+        yield Finding(
+            "warning",
+            f"step() paid {paid[row]:.4g} where compute_reward gives {computed[row]:.4g}. The "
+            "difference is kept under every goal, which suits a cost of effort. If it depends on "
+            "the goal, move it into compute_reward.",
+        )
     yield Finding("ok", "step() pays what compute_reward gives.")
-
-
-def _follows(values: Any, distances: Any) -> bool:
-    """Whether they only rise, or only fall, with the distance to the goal."""
-    changes = np.diff(values[np.argsort(distances)])
-    changes = changes[np.abs(changes) > _PRECISION]
-    return len(changes) > 0 and bool((changes > 0).all() or (changes < 0).all())

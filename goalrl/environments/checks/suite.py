@@ -1,16 +1,25 @@
 """All checks, or the quick ones that come before training."""
 
 import traceback
+import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from copy import deepcopy
 from typing import NamedTuple
 
 from goalrl.core.errors import InputError, TrainingError
 from goalrl.environments.checks.endings import check_success, check_termination
+from goalrl.environments.checks.finding import Finding
 from goalrl.environments.checks.observations import check_seeding, check_spaces, has_goals
-from goalrl.environments.checks.rewards import check_agreement, check_batches, check_purity
-from goalrl.environments.checks.trial import Environment, Finding, TrialStep, trial
-
-_QUICK_STEPS = 10
+from goalrl.environments.checks.rewards import (
+    check_agreement,
+    check_batches,
+    check_purity,
+    check_side_effects,
+)
+from goalrl.environments.trial import Environment, TrialStep, trial
+from goalrl.goals.interface import GOAL_KEYS
+from goalrl.goals.own_goal import Sample
 
 
 class Check(NamedTuple):
@@ -44,8 +53,26 @@ def check_fully(environment: Environment, steps: int) -> Iterator[tuple[str, Fin
             return
 
 
-def check_quickly(environment: Environment) -> None:
-    findings = _findings(_ESSENTIAL, environment, trial(environment, _QUICK_STEPS))
+def check_quickly(environment: Environment, episodes: list[list[TrialStep]]) -> None:
+    _refuse(_findings(_ESSENTIAL, environment, episodes))
+
+
+def check_at_rest(environment: Environment) -> None:
+    """What can be told without moving anything."""
+    if not has_goals(environment):
+        return
+    space = deepcopy(environment.observation_space[GOAL_KEYS[1]])  # type: ignore[index]
+    space.seed(0)
+    findings: list[Finding] = []
+    # Its reward may need a reset, or a step's info. If so, the trial will tell.
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        findings.extend(
+            check_side_effects(environment, [Sample(space.sample(), space.sample(), {})])
+        )
+    _refuse([("pure reward", finding) for finding in findings[:1]])
+
+
+def _refuse(findings: list[tuple[str, Finding]]) -> None:
     if faults := [f"{name}: {one.message}" for name, one in findings if one.level == "fault"]:
         raise InputError(f"the environment fails goalrl check-env. {' '.join(faults)}")
 

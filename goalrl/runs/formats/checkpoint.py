@@ -1,6 +1,5 @@
 """A checkpoint's files. It counts once `checkpoint.json` points to them, and not before."""
 
-import hashlib
 import json
 import re
 import secrets
@@ -15,9 +14,10 @@ from safetensors import SafetensorError
 
 from goalrl.core.errors import InputError, TrainingError
 from goalrl.core.protocols import Communicator
-from goalrl.core.state import Chunk, StateDict
+from goalrl.core.state import Chunk, ChunkFile, StateDict
 from goalrl.runs.formats.migrations import FORMAT_VERSION, check_version, migrate
-from goalrl.storage.files import flush, replace_file, writing_into
+from goalrl.storage.files import file_digest, flush, replace_file, writing_into
+from goalrl.storage.lock import check_still_held
 from goalrl.storage.trees import load_tree, save_tree
 
 POINTER = "checkpoint.json"
@@ -66,15 +66,16 @@ def _write(folder: Path, trees: dict[str, StateDict], rank: int) -> _Written:
         # safetensors makes its files private, which would keep a group from resuming the run.
         path.chmod(folder.stat().st_mode & 0o666)
         flush(path)
-        return _digest(path)
+        return file_digest(path)
 
     def save_chunk(chunk: Chunk) -> str:
-        if chunk.digest is None or not _chunk_path(folder.parent, chunk.digest).exists():
+        if chunk.file is None or chunk.file != _chunk_file(folder.parent, chunk.file.digest):
             # It gets its name only once it is whole.
-            chunk.digest = write(draft := f"draft-{rank}", chunk.read())
-            (folder / f"{draft}.safetensors").replace(_chunk_path(folder.parent, chunk.digest))
-        chunks.append(chunk.digest)
-        return chunk.digest
+            digest = write(draft := f"draft-{rank}", chunk.read())
+            (folder / f"{draft}.safetensors").replace(_chunk_path(folder.parent, digest))
+            chunk.file = _chunk_file(folder.parent, digest)
+        chunks.append(chunk.file.digest)
+        return chunk.file.digest
 
     digests = {name: write(name, tree) for name, tree in trees.items()}
     flush(folder.parent / CHUNKS)
@@ -134,6 +135,7 @@ class Checkpoint:
 
     def remove_others(self) -> None:
         """Earlier checkpoints, half-written ones, and the chunks that only they had."""
+        check_still_held(self.run)
         for other in self.run.iterdir():
             if other != self.folder and _FOLDER_NAME.fullmatch(other.name):
                 shutil.rmtree(other, ignore_errors=True)
@@ -144,14 +146,15 @@ class Checkpoint:
 
     def _load(self, path: Path, digest: str) -> StateDict:
         with reading(path):
-            if _digest(path) != digest:
+            if file_digest(path) != digest:
                 raise ValueError("its content is not what was written")
             return load_tree(path, self._open_chunk)
 
     def _open_chunk(self, digest: str) -> Chunk:
         if digest not in self._chunks or not _DIGEST.fullmatch(digest):
             raise ValueError(f"{POINTER} does not list its chunk {digest}")
-        return Chunk(partial(self._load, _chunk_path(self.run, digest), digest), digest)
+        read = partial(self._load, _chunk_path(self.run, digest), digest)
+        return Chunk(read, _chunk_file(self.run, digest))
 
 
 @contextmanager
@@ -168,10 +171,11 @@ def reading(path: Path) -> Iterator[None]:
         ) from error
 
 
+def _chunk_file(run: Path, digest: str) -> ChunkFile:
+    """As it is now, so that one that has been removed or cut off is written again."""
+    path = _chunk_path(run, digest)
+    return ChunkFile(digest, path.stat().st_size if path.exists() else 0)
+
+
 def _chunk_path(run: Path, digest: str) -> Path:
     return run / CHUNKS / f"{digest}.safetensors"
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -24,7 +24,7 @@ def read_description(folder: Path) -> dict[str, Any]:
     check_version(path, version)
     if missing := {"ranks", "versions", "resumed"} - description.keys():
         raise InputError(f"{path} is damaged: it lacks {min(missing)!r}.")
-    return description
+    return migrate("description", description, version)
 
 
 def read_config_table(folder: Path) -> dict[str, Any]:
@@ -32,7 +32,6 @@ def read_config_table(folder: Path) -> dict[str, Any]:
     return migrate("config", read_toml(folder / "config.toml"), version)
 
 
-def write_description(folder: Path, description: dict[str, Any], config_text: str) -> None:
+def write_description(folder: Path, description: dict[str, Any]) -> None:
     stamped = description | {"format_version": FORMAT_VERSION}
     replace_file(folder / "run.json", json.dumps(stamped, indent=2).encode())
-    replace_file(folder / "config.toml", config_text.encode())

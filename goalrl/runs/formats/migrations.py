@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from goalrl.core.errors import InputError
-from goalrl.runs.formats import version_1
+from goalrl.runs.formats import version_1, version_2
 
 Content = dict[str, Any]
 Step = Callable[[Content], Content]
@@ -23,7 +23,9 @@ class Migration(NamedTuple):
     """From one version to the next. A step may change what it is given."""
 
     config: Step = _unchanged
-    """A config's tables, wherever they are stored."""
+    """A config's tables, wherever they are stored. After a kill it may meet its own result."""
+    description: Step = _unchanged
+    """run.json."""
     policy: Step = _unchanged
     """A policy file's description, with its `weights`."""
     checkpoint: Step = _unchanged
@@ -31,7 +33,15 @@ class Migration(NamedTuple):
 
 
 # By the version that each starts from.
-MIGRATIONS = {1: Migration(checkpoint=version_1.migrate_checkpoint)}
+MIGRATIONS = {
+    1: Migration(checkpoint=version_1.migrate_checkpoint),
+    2: Migration(
+        config=version_2.migrate_config,
+        description=version_2.migrate_description,
+        policy=version_2.migrate_policy,
+        checkpoint=version_2.migrate_checkpoint,
+    ),
+}
 FORMAT_VERSION = max(MIGRATIONS) + 1
 
 
@@ -47,10 +57,10 @@ def check_version(path: Path, version: object) -> int:
 
 
 def migrate(
-    kind: Literal["config", "policy", "checkpoint"], content: Content, version: int
+    kind: Literal["config", "description", "policy", "checkpoint"], content: Content, version: int
 ) -> Content:
     for migration in (MIGRATIONS[old] for old in range(version, FORMAT_VERSION)):
-        if kind != "config":
+        if kind in ("policy", "checkpoint"):
             content["config"] = migration.config(content["config"])
         content = getattr(migration, kind)(content)
     return content

@@ -12,7 +12,7 @@ class TensorBoardMirror:
     def __init__(self, folder: Path, rows: list[dict[str, Any]]) -> None:
         """`rows` are those so far. TensorBoard forgets whatever an earlier job wrote after them."""
         events = folder / "tensorboard"
-        mirrored = rows if any(events.glob("events.out.tfevents.*")) else []
+        mirrored = rows if any(path.stat().st_size for path in events.glob("events.out.*")) else []
         purge_step = mirrored[-1]["env_steps"] + 1 if mirrored else 0
         self._writer = SummaryWriter(events, purge_step=purge_step)
         for row in rows[len(mirrored) :]:

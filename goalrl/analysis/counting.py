@@ -1,0 +1,78 @@
+"""Counting every attempt once, so that no seed's crash or silence flatters a figure."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from goalrl.evaluation.thresholds import SUCCESS
+from goalrl.runs.stored import StoredRun
+
+# How a run was checked and saved.
+NO_DIFFERENCE = frozenset(
+    {
+        "env.check",
+        "env.subprocesses",
+        "train.base_steps",
+        "train.checkpoint_interval",
+        "train.stall_seconds",
+    }
+)
+_TIMES = ("wall_time", "train_seconds")
+
+
+def without_copies(runs: list[StoredRun]) -> list[StoredRun]:
+    """Of runs with the same seed and the same figures as far as they go, the longest."""
+    kept: list[StoredRun] = []
+    for run in sorted(runs, key=lambda run: -len(run.rows)):
+        if not any(_is_copy(run, other) for other in kept):
+            kept.append(run)
+    return [run for run in runs if any(run is other for other in kept)]
+
+
+def _essence(run: StoredRun) -> dict[str, Any]:
+    return {key: value for key, value in run.settings.items() if key not in NO_DIFFERENCE}
+
+
+def _is_copy(run: StoredRun, other: StoredRun) -> bool:
+    return _essence(run) == _essence(other) and all(
+        row | dict.fromkeys(_TIMES) == theirs | dict.fromkeys(_TIMES)
+        for row, theirs in zip(run.rows, other.rows, strict=False)
+    )
+
+
+def with_silence_as_failure(runs: list[StoredRun]) -> list[StoredRun]:
+    """An environment that reports success in one run and not in another does so only on success."""
+    reporting = {
+        run.environment for run in runs if any(row.get(SUCCESS) is not None for row in run.rows)
+    }
+
+    def filled(row: dict[str, Any]) -> dict[str, Any]:
+        return {
+            name: 0.0 if value is None and "success" in name else value
+            for name, value in row.items()
+        }
+
+    return [
+        replace(run, rows=list(map(filled, run.rows))) if run.environment in reporting else run
+        for run in runs
+    ]
+
+
+def failure_value(runs: Iterable[StoredRun], metric: str) -> float | None:
+    """What a crash scores: 0 for success, and else the worst of any evaluation in `runs`.
+
+    None for a metric in which no value is a failure, such as a loss.
+    """
+    if "success" in metric:
+        return 0.0
+    values = [row[metric] for run in runs for row in run.rows if row.get(metric) is not None]
+    return min(values, default=None) if metric.endswith("mean_return") else None
+
+
+def counts_as_failed(run: StoredRun) -> bool:
+    return run.crashed or not run.rows
+
+
+def unfinished_notes(unfinished: int, crashed: int) -> list[str]:
+    counts = {"unfinished": unfinished - crashed, "crashed": crashed}
+    return [f"{count} {word}" for word, count in counts.items() if count]

@@ -1,0 +1,114 @@
+"""Whether a dataset comes from the environment and the tasks that it is to teach."""
+
+from collections.abc import Iterator
+from inspect import signature
+
+import numpy as np
+
+from goalrl.core.data import Array, Episode
+from goalrl.core.errors import InputError
+from goalrl.datasets.checks import field_far_out_of_bounds, info_fault
+from goalrl.datasets.conversion import pays_extra
+from goalrl.datasets.demonstration import Demonstration, Origin, Spaces, fields
+from goalrl.datasets.reading import checked_episodes, reading
+from goalrl.environments.problem import EnvironmentProblem
+from goalrl.goals.interface import Interface
+from goalrl.goals.tasks import TaskSet
+
+_CURE = "If that is meant, set demos.allow_mismatch = true."
+# Shares of an entry's change that actions explain: in each data by itself, and across the two.
+_WELL_EXPLAINED = 0.8
+_POORLY_EXPLAINED = 0.3
+_ROWS_FOR_EACH_COEFFICIENT = 5
+
+
+def read_for(
+    name: str, problem: EnvironmentProblem, needs_rewards: bool, allow_mismatch: bool
+) -> Iterator[Demonstration]:
+    """Checked against all that is known of the problem so far."""
+    interface, recorded_tasks = problem.interface, set()
+    wanted = Spaces(interface.observation_space, interface.actions.space)
+    needs_rewards = needs_rewards and pays_extra(problem)
+    with reading(name, fields(wanted.observations)) as dataset:
+        for index, demonstration in enumerate(checked_episodes(dataset, wanted)):
+            if fault := info_fault(demonstration, problem.spec.info_keys):
+                raise InputError(f"episode {index}: {fault}")
+            if demonstration.rewards is None and needs_rewards:
+                raise InputError(
+                    "'rewards' is missing, and this environment's cannot be worked out from "
+                    "goals. Add it, or set demos.cloning_only = true."
+                )
+            if not allow_mismatch and (field := field_far_out_of_bounds(demonstration, wanted)):
+                raise InputError(
+                    f"episode {index}: {field!r} lies far outside the environment's bounds, as it "
+                    f"would in other units. {_CURE}"
+                )
+            recorded_tasks.add(demonstration.task)
+            yield demonstration
+        if not allow_mismatch:
+            _check_origin(dataset.origin, problem)
+            _check_tasks(recorded_tasks, problem.interface.tasks)
+
+
+def _check_origin(origin: Origin | None, problem: EnvironmentProblem) -> None:
+    environment = problem.environment.gymnasium
+    if origin is None or (spec := environment.spec) is None:
+        return
+    own = Origin.of(spec.id, spec.kwargs, [vars(one) for one in spec.additional_wrappers])
+    # An option that is left out is one that is given its default.
+    parameters = signature(type(environment.unwrapped)).parameters
+    defaults = {name: one.default for name, one in parameters.items()}
+    if origin.filled(defaults) != own.filled(defaults):
+        raise InputError(f"it was recorded on {origin}, and this is {own}. {_CURE}")
+
+
+def _check_tasks(recorded: set[str | None], tasks: TaskSet) -> None:
+    if None not in recorded and recorded.isdisjoint(tasks.practiced_names):
+        raise InputError(
+            f"it was recorded for {', '.join(sorted(map(str, recorded)))}, and the run practices "
+            f"{', '.join(tasks.practiced_names)}. {_CURE}"
+        )
+
+
+def check_same_dynamics(name: str, problem: EnvironmentProblem, episodes: list[Episode]) -> None:
+    """For any dataset, whatever it says of itself. The problem's steps must be uniform actions.
+
+    An entry that actions drive both here and there must be driven alike.
+    """
+    interface, steps = problem.interface, problem.steps
+    before, after = (
+        np.array([interface.read(getattr(step, side)).observation for step in steps], float)
+        for side in ("before", "after")
+    )
+    here = _inputs(np.array([step.action for step in steps]), interface), after - before
+    there = (
+        _inputs(np.concatenate([episode.actions for episode in episodes]), interface),
+        np.concatenate(
+            [np.diff(episode.observations.astype(float), axis=0) for episode in episodes]
+        ),
+    )
+    if min(len(here[0]), len(there[0])) < _ROWS_FOR_EACH_COEFFICIENT * here[0].shape[1]:
+        return
+    own, theirs = (np.linalg.lstsq(*data)[0] for data in (here, there))
+    driven = (_explained(*here, own) > _WELL_EXPLAINED) & (
+        _explained(*there, theirs) > _WELL_EXPLAINED
+    )
+    if (otherwise := driven & (_explained(*there, own) < _POORLY_EXPLAINED)).any():
+        raise InputError(
+            f"{name}: its actions move entry {otherwise.argmax()} of the observation otherwise "
+            f"than this environment's do, so it is from another, or in other units. {_CURE}"
+        )
+
+
+def _inputs(actions: Array, interface: Interface) -> Array:
+    if interface.actions.discrete:
+        codes: Array = np.eye(interface.actions.size)[actions]
+        return codes
+    return np.column_stack([actions, np.ones(len(actions))])
+
+
+def _explained(inputs: Array, changes: Array, coefficients: Array) -> Array:
+    """Of each entry's variance. NaN for one that never changes."""
+    with np.errstate(all="ignore"):
+        shares: Array = 1 - (changes - inputs @ coefficients).var(axis=0) / changes.var(axis=0)
+    return shares

@@ -1,0 +1,71 @@
+"""Noticing two copies of an environment that are clients of one simulator or robot."""
+
+import numpy as np
+
+from goalrl.core.data import Array, State
+from goalrl.core.errors import InputError
+from goalrl.environments.pool import Member
+from goalrl.environments.stability import UnstableError
+from goalrl.environments.trial import Player
+
+_FEWEST_TRIALS = 3
+_MOST_TRIALS = 16
+_OTHERS_STEPS = 8
+_LEAST_RATIO = 3
+
+
+def check_independent(first: Member, second: Member, player: Player) -> None:
+    """If they share one, `first` goes on from wherever `second` has been moved since its reset.
+
+    Noise and drift would look the same if `second` had been moved before that reset.
+    """
+    squares, trials = np.zeros(()), 0
+    for seed in range(0, 2 * _MOST_TRIALS, 2):
+        try:
+            before, after = (_gaps(first, second, player, seed, late) for late in (False, True))
+        except UnstableError:
+            continue
+        if not trials and np.array_equal(before, after):
+            return
+        squares, trials = squares + np.square([before, after]), trials + 1
+        (own, other), (own_after, other_after) = squares
+        # Hints are enough to look further, and proof takes all the trials.
+        ratio = _LEAST_RATIO if trials == _MOST_TRIALS else 1
+        follows = (own_after > ratio * own) & (other > ratio * other_after)
+        if trials >= _FEWEST_TRIALS and not follows.any():
+            return
+    if trials == _MOST_TRIALS:
+        raise InputError(
+            "two copies of the environment share one simulator or robot: stepping one moves the "
+            "other. goalrl trains and evaluates on several in turn, so give each its own."
+        )
+
+
+def _gaps(first: Member, second: Member, player: Player, seed: int, late: bool) -> Array:
+    """From `first` after one step, to where it began and to where `second` ended."""
+    elsewhere = None if late else _wander(second, player, seed + 1)
+    start, info = first.reset(seed, _task(first))
+    elsewhere = _wander(second, player, seed + 1) if elsewhere is None else elsewhere
+    reached = _entries(first.step(player(seed)(start, info)).state)
+    return np.array([reached - _entries(start), reached - elsewhere])
+
+
+def _wander(environment: Member, player: Player, seed: int) -> Array:
+    (state, info), choose = environment.reset(seed, _task(environment)), player(seed)
+    for _ in range(_OTHERS_STEPS):
+        step = environment.step(choose(state, info))
+        state, info = step.state, step.info
+        if step.terminated or step.truncated:
+            break
+    return _entries(state)
+
+
+def _task(environment: Member) -> int:
+    return int(environment.interface.tasks.practiced.argmax())
+
+
+def _entries(state: State) -> Array:
+    """Pixels count as one weighted sum, since among so many some would follow by chance."""
+    pixels = [] if state.images is None else [state.images @ np.linspace(1, 2, len(state.images))]
+    goal = state.achieved[:0] if state.achieved.dtype == np.uint8 else state.achieved
+    return np.concatenate([state.observation, goal, pixels], dtype=np.float64)

@@ -1,0 +1,109 @@
+"""A few steps to look at, before goalrl relies on an environment."""
+
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from itertools import count
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from goalrl.core.data import Array
+from goalrl.core.errors import InputError
+from goalrl.environments.goal_environment import success_of
+from goalrl.environments.stability import Stability, UnstableError
+from goalrl.goals.interface import GOAL_KEYS
+from goalrl.goals.own_goal import Sample
+from goalrl.spaces.actions import ActionScale
+
+Environment = gymnasium.Env[Any, Any]
+Player = Callable[[int], Callable[[Any, dict[str, Any]], Array]]
+"""For an episode's seed, a function from what is seen and its `info` to a learner's action."""
+
+
+class TrialStep(NamedTuple):
+    """One step, with the observations before and after it."""
+
+    before: Any
+    after: Any
+    reward: float
+    terminated: bool
+    truncated: bool
+    info: dict[str, Any]
+    action: Array
+
+    @property
+    def success(self) -> float:
+        return success_of(self.info)
+
+    @property
+    def sample(self) -> Sample:
+        return Sample(*self.goals, self.info)
+
+    @property
+    def goals(self) -> tuple[Any, Any]:
+        """Copies of the achieved and the desired one."""
+        return deepcopy(self.after[GOAL_KEYS[0]]), deepcopy(self.after[GOAL_KEYS[1]])
+
+
+def uniform_player(actions: ActionScale) -> Player:
+    def begin(seed: int) -> Callable[[Any, dict[str, Any]], Array]:
+        random = np.random.default_rng(seed)
+        return lambda _seen, _info: actions.uniform(random, 1)[0]
+
+    return begin
+
+
+def play(
+    environment: Environment, seed: int, most_steps: int, player: Player | None = None
+) -> Iterator[TrialStep]:
+    """By default with uniform actions."""
+    actions = ActionScale(environment.action_space)
+    choose = (player or uniform_player(actions))(seed)
+    started = environment.reset(seed=seed)
+    if not (isinstance(started, tuple) and len(started) == 2):
+        raise InputError("reset() must return (observation, info).")
+    before, info = deepcopy(started[0]), started[1]
+    for _ in range(most_steps):
+        action = choose(before, info)
+        after, reward, *ended, info = _step(environment, actions.to_environment(action))
+        after, reward = deepcopy(after), float(np.asarray(reward).item())
+        yield TrialStep(before, after, reward, bool(ended[0]), bool(ended[1]), dict(info), action)
+        if any(ended):
+            return
+        before = after
+
+
+def trial(
+    environment: Environment, steps: int, player: Player | None = None
+) -> list[list[TrialStep]]:
+    """At least two episodes, with about `steps` steps in all. Unstable ones end early."""
+    episodes: list[list[TrialStep]] = []
+    stability = Stability()
+    for seed in count():
+        episode: list[TrialStep] = []
+        try:
+            episode.extend(play(environment, seed, steps // 2, player))
+        except UnstableError:
+            stability.record(unstable=True)
+        episodes += [episode] if episode else []
+        if sum(map(len, episodes)) >= steps:
+            break
+    return episodes
+
+
+def reward_of(environment: Environment, achieved: Any, desired: Any, info: Any) -> float:
+    compute_reward = environment.get_wrapper_attr("compute_reward")
+    return float(np.asarray(compute_reward(achieved, desired, info)).item())
+
+
+def _step(environment: Environment, action: Any) -> tuple[Any, ...]:
+    try:
+        return environment.step(action)
+    except ValueError as error:
+        # Gymnasium's own wrappers are the first to stumble over Gym's four values.
+        if "expected 5, got 4" not in str(error):
+            raise
+        raise InputError(
+            "step() must return (observation, reward, terminated, truncated, info)."
+        ) from error

@@ -1,0 +1,148 @@
+"""Checking, for a whole run, that replay pays what the environment would have paid."""
+
+import numpy as np
+
+from goalrl.core.data import Array
+from goalrl.core.state import StateDict
+from goalrl.goals.dependence import Dependence, Payments, find_dependence
+from goalrl.goals.distances import euclidean
+
+_WINDOW_ROWS = 1000
+_ROWS_BETWEEN_CHECKS = 200
+# As a share of the largest reward. float32 rounds by less.
+_PRECISION = 1e-5
+_MOST_CHANGED_SHARE = 0.1
+_FEWEST_CHANGED_ROWS = 5
+_GOALS_RESCALED = (
+    "compute_reward and step() disagree on which goals are met. A wrapper that rescales the goals "
+    "needs a compute_reward of its own, for the new units"
+)
+
+
+class RewardAudit:
+    """Every rank's copy is shown all ranks' steps, so all come to the same conclusions.
+
+    A scale or a bonus for success is measured once, as `surplus`. Stored rewards go stale if it
+    changes later, and no other dependence on the goal can be replayed, so those are faults.
+    """
+
+    def __init__(self) -> None:
+        self.surplus = np.zeros(2)
+        self._measured = np.zeros(2, bool)
+        self._offset: float | None = None
+        """What a whole window of steps was paid on top, if they were all paid the same."""
+        self._window = np.zeros((0, len(Payments._fields)))
+        self._unchecked = 0
+
+    def check(self, rows: list[Array], met_reward: float | None, now: bool = False) -> str | None:
+        """Take in new `rows` of payments. Every so often, or `now`, look for a fault."""
+        self._unchecked += sum(map(len, rows))
+        self._window = np.concatenate([self._window, *rows])[-max(self._unchecked, _WINDOW_ROWS) :]
+        if self._unchecked < _ROWS_BETWEEN_CHECKS and not now:
+            return None
+        self._unchecked = 0
+        if fault := self._fault(Payments._make(self._window.T), met_reward):
+            # So that the run can go on once the environment is mended.
+            self._window = self._window[:0]
+        return fault
+
+    def state_dict(self) -> StateDict:
+        return {
+            "surplus": self.surplus,
+            "measured": self._measured,
+            "offset": self._offset,
+            "window": self._window,
+            "unchecked": self._unchecked,
+        }
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self.surplus, self._measured = state["surplus"].copy(), state["measured"].copy()
+        self._offset, self._window = state["offset"], state["window"].copy()
+        self._unchecked = state["unchecked"]
+
+    def _fault(self, steps: Payments, met_reward: float | None) -> str | None:
+        if steps.extra.any():
+            # A sensor's glitch would have a long lever.
+            far = np.maximum(steps.distance, steps.distance_before)
+            steps = steps.where(far <= 10 * np.quantile(far, 0.95))
+        precision = _PRECISION * (np.abs(steps.computed) + np.abs(steps.extra)).max()
+        changed = (np.abs(steps.replayed - steps.computed) > 10 * precision).sum()
+        if changed >= max(
+            _FEWEST_CHANGED_ROWS, _MOST_CHANGED_SHARE * np.isfinite(steps.replayed).sum()
+        ):
+            return (
+                "compute_reward now gives steps other rewards than when they were taken. Compute "
+                "it from its arguments alone, and pass the rest in info on every step"
+            )
+        unexplained = steps.extra - self.surplus @ [steps.computed, steps.success]
+        found = find_dependence(steps, unexplained, precision)
+        if found.on_distance:
+            return (
+                "step() pays something that follows the goal and that compute_reward does not "
+                "give. Let compute_reward give all that depends on the goal"
+            )
+        if found.surplus.any():
+            return self._adopt(found, steps)
+        self._measured |= found.measured
+        if np.ptp(unexplained) > precision or not steps.has_several_goals:
+            return None
+        offset = float(unexplained[0])
+        if (
+            abs(offset) > precision
+            and (steps.computed == met_reward).all()
+            and not steps.success.any()
+        ):
+            return _GOALS_RESCALED
+        if len(self._window) < _WINDOW_ROWS:
+            return None
+        if self._offset is not None and abs(offset - self._offset) > 10 * precision:
+            return _has_changed(steps)
+        self._offset = offset
+        return None
+
+    def _adopt(self, found: Dependence, steps: Payments) -> str | None:
+        scale, bonus = surplus = self.surplus + found.surplus
+        met = steps.success > 0
+        # Under a new goal, success is told from compute_reward.
+        told = steps.computed[met].min(initial=np.inf) > steps.computed[~met].max(initial=-np.inf)
+        if 1 + scale <= _PRECISION or (bonus and not told):
+            return _GOALS_RESCALED
+        sizes = np.abs(found.surplus) * [np.ptp(steps.computed), 1]
+        if (self._measured & (sizes > 0.05 * sizes.max())).any():
+            return _has_changed(steps)
+        self.surplus, self._offset = surplus, None
+        self._measured |= found.measured
+        return None
+
+
+def _has_changed(steps: Payments) -> str:
+    row = np.abs(steps.extra).argmax()
+    computed, extra = steps.computed[row], steps.extra[row]
+    return (
+        f"step() has begun to pay otherwise than it did: {computed + extra:.4g} where "
+        f"compute_reward gives {computed:.4g}. Keep the reward the same for the whole run"
+    )
+
+
+def payments(
+    extra: Array,
+    terms: Array,
+    replayed: Array,
+    achieved: tuple[Array, Array],
+    goals: Array,
+    actions: Array,
+) -> Array:
+    """As rows for an audit. `achieved` has the goals after each step, and before."""
+    actions = actions.reshape(len(actions), -1)
+    columns = Payments(
+        extra,
+        terms[:, 0],
+        terms[:, 1],
+        replayed,
+        euclidean(achieved[0], goals),
+        euclidean(achieved[1], goals),
+        np.abs(actions).sum(axis=1),
+        np.square(actions).sum(axis=1),
+        goals @ np.sqrt(np.arange(2, 2 + goals.shape[1])),
+    )
+    return np.array(columns).T

@@ -1,0 +1,110 @@
+"""Whether the part of a reward that `compute_reward` does not explain follows the goal.
+
+A cost of effort is higher far from the goal too, so correlation proves nothing. A dependence counts
+only if, with effort allowed for, it leaves next to nothing unexplained.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from goalrl.core.data import Array
+
+# A term is real if its range is so many deviations of what remains.
+_DEVIATIONS = 20
+_FEWEST_ROWS_OF_A_KIND = 5
+_FEWEST_GOALS = 3
+_FEWEST_DISTANCES = 100
+_MOST_ROUGHNESS = 0.02
+
+
+class Payments(NamedTuple):
+    """Real steps, with a row each."""
+
+    extra: Array
+    """What `step` paid, less `computed`."""
+    computed: Array
+    success: Array
+    replayed: Array
+    """What `compute_reward` gave when it was asked again, or NaN where it was not."""
+    distance: Array
+    distance_before: Array
+    effort: Array
+    squared_effort: Array
+    goal: Array
+    """A number that tells different goals apart."""
+
+    def where(self, rows: Array) -> "Payments":
+        return Payments._make(column[rows] for column in self)
+
+    @property
+    def has_several_goals(self) -> bool:
+        return len(np.unique(self.goal)) >= _FEWEST_GOALS
+
+
+class Dependence(NamedTuple):
+    surplus: Array
+    """What is paid for each unit of `computed`, and for a success."""
+    measured: Array
+    """For each of those two, whether the steps leave no doubt of it."""
+    on_distance: bool
+    """Whether it follows the goal in a way that those two do not explain."""
+
+
+def find_dependence(steps: Payments, unexplained: Array, precision: float) -> Dependence:
+    terms = np.column_stack([steps.computed, steps.success])
+    varied = np.array([_varies(term, precision) for term in terms.T])
+    if np.ptp(unexplained) <= precision:
+        return Dependence(np.zeros(2), varied, False)
+    effort = np.column_stack([np.ones(len(terms)), steps.effort, steps.squared_effort])
+    distances = np.column_stack([steps.distance, steps.distance_before])
+    # Rare events, such as a penalty for a collision, must not hide what every step does.
+    errors = np.abs(_fit(np.hstack([effort, terms, distances]), unexplained)[1])
+    usual = errors <= np.quantile(errors, 0.99) + precision
+    steps, unexplained = steps.where(usual), unexplained[usual]
+    effort, terms, distances = effort[usual], terms[usual], distances[usual]
+
+    def matters(before: Array, after: Array) -> bool:
+        return bool(np.ptp(before - after) > _DEVIATIONS * after.std() + 10 * precision)
+
+    _, without = _fit(effort, unexplained)
+    scale, with_scale = _fit(np.hstack([effort, terms[:, :1]]), unexplained)
+    both, with_both = _fit(np.hstack([effort, terms]), unexplained)
+    _, with_distances = _fit(np.hstack([effort, terms, distances]), unexplained)
+    surplus = np.zeros(2)
+    if varied[1] and matters(with_scale, with_both):
+        surplus = both[-2:] * varied
+    elif varied[0] and matters(without, with_scale):
+        surplus[0] = scale[-1]
+    exact = with_both.std() <= precision
+    on_distance = steps.has_several_goals and (
+        matters(with_both, with_distances)
+        or any(
+            _is_function_of(values, key, steps.goal, precision)
+            for key in (steps.distance, steps.computed)
+            for values in (with_both, unexplained - terms @ surplus)
+        )
+    )
+    return Dependence(surplus, varied & (exact | (surplus != 0)), on_distance)
+
+
+def _varies(values: Array, precision: float) -> bool:
+    return bool((np.abs(values - np.median(values)) > precision).sum() >= _FEWEST_ROWS_OF_A_KIND)
+
+
+def _fit(features: Array, values: Array) -> tuple[Array, Array]:
+    """Coefficients and residuals, whatever the features' units."""
+    sizes = np.abs(features).max(axis=0).clip(np.finfo(float).tiny)
+    coefficients = np.linalg.lstsq(features / sizes, values, rcond=1e-9)[0] / sizes
+    return coefficients, values - features @ coefficients
+
+
+def _is_function_of(values: Array, key: Array, goals: Array, precision: float) -> bool:
+    """Whether steps that are alike in `key` are paid alike, even under different goals."""
+    order = np.unique(key, return_index=True)[1]
+    values, goals = values[order], goals[order]
+    across = goals[1:] != goals[:-1]
+    unusual = np.abs(values - np.median(values)) > 10 * precision
+    if across.sum() < _FEWEST_DISTANCES or len(np.unique(goals[unusual])) < _FEWEST_GOALS:
+        return False
+    return bool(np.square(np.diff(values)).mean() / 2 < _MOST_ROUGHNESS * values.var())

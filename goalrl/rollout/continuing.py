@@ -1,0 +1,52 @@
+"""Bringing an environment back to the midst of an episode, without any blind action."""
+
+from contextlib import suppress
+
+from goalrl.core.protocols import Behavior
+from goalrl.core.state import StateDict
+from goalrl.environments.pool import Member
+from goalrl.environments.stability import UnstableError
+from goalrl.goals.spec import TaskSpec
+from goalrl.rollout.acting import Context, decide
+from goalrl.rollout.episode import OngoingEpisode, digest_of, with_extras
+
+
+def continued(
+    environment: Member, spec: TaskSpec, behavior: Behavior, stored: StateDict
+) -> OngoingEpisode | None:
+    """Each stored action is taken only on the very observation that it was chosen for.
+
+    None as soon as the environment shows another.
+    """
+    digests = stored["digests"]
+    # Older checkpoints have no digests, so only an environment that is seen to repeat will do.
+    if digests is None and not _repeats(environment, spec, behavior, stored):
+        return None
+    context = Context(behavior, dict(stored["memory"]))
+    episode = OngoingEpisode(environment, spec, stored["task"], stored["seed"], context)
+
+    def is_as_it_was() -> bool:
+        return digests is None or digest_of(episode.state) == digests[len(episode)]
+
+    try:
+        for step in with_extras(stored["actions"], stored["extras"]):
+            if not is_as_it_was() or episode.step(*step) is not None:
+                return None
+    except UnstableError:
+        return None
+    return episode if is_as_it_was() else None
+
+
+def _repeats(environment: Member, spec: TaskSpec, behavior: Behavior, stored: StateDict) -> bool:
+    """Whether the policy's own actions give the same episode twice, for as many steps."""
+
+    def played() -> list[int]:
+        context = Context(behavior, behavior.initial_memory())
+        episode = OngoingEpisode(environment, spec, stored["task"], stored["seed"], context)
+        with suppress(UnstableError):
+            for _ in stored["actions"]:
+                if episode.step(decide(behavior.act, [context]).actions[0], {}) is not None:
+                    break
+        return episode.digests
+
+    return not len(stored["actions"]) or played() == played()

@@ -1,0 +1,54 @@
+"""Trying an environment at the start of training, which is the first time that anything moves."""
+
+from collections.abc import Callable
+from typing import Any
+
+from goalrl.core.data import Array, State
+from goalrl.core.errors import TrainingError
+from goalrl.environments.checks.suite import check_quickly
+from goalrl.environments.problem import EnvironmentProblem
+from goalrl.environments.trial import Player, trial
+from goalrl.rollout.acting import Context, decide
+from goalrl.rollout.policy import Policy
+from goalrl.spaces.flattening import are_usable
+
+_STEPS = 10
+# Enough to tell how actions work, for comparing a dataset with that.
+_STEPS_FOR_A_DATASET = 120
+
+
+def try_environment(problem: EnvironmentProblem, player: Player | None, for_dataset: bool) -> None:
+    """With uniform actions, as in the warm-up, unless a `player` has something better."""
+    environment = problem.environment.gymnasium
+
+    def reading(seed: int) -> Callable[[Any, dict[str, Any]], Array]:
+        assert player is not None
+        choose = player(seed)
+        return lambda seen, info: choose(problem.interface.read(seen), info)
+
+    steps = _STEPS_FOR_A_DATASET if for_dataset else _STEPS
+    episodes = trial(environment, steps, player and reading)
+    if problem.config.check:
+        check_quickly(environment, episodes)
+    problem.learn_from(episodes)
+
+
+def policy_player(policy: Policy) -> Player:
+    """For states. It pursues the policy's first task."""
+    behavior, task = policy.behavior, int(policy.interface.tasks.practiced.argmax())
+
+    def begin(_seed: int) -> Callable[[State, dict[str, Any]], Array]:
+        context = Context(behavior, behavior.initial_memory())
+
+        def choose(state: State, info: dict[str, Any]) -> Array:
+            if not all(are_usable(values) for values in state[:3]):
+                raise TrainingError(
+                    f"the environment gave an observation that is not finite: {state}"
+                )
+            context.observe(state, task, info)
+            action: Array = decide(behavior.act, [context]).actions[0]
+            return action
+
+        return choose
+
+    return begin
