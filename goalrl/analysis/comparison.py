@@ -9,7 +9,7 @@ import numpy as np
 
 from goalrl.analysis.counting import counts_as_failed, failure_value
 from goalrl.analysis.groups import check_metric, metric_names, read_groups
-from goalrl.analysis.statistics import bootstrap_interval, interquartile_mean
+from goalrl.analysis.statistics import interquartile_interval, interquartile_mean
 from goalrl.core.errors import InputError
 from goalrl.evaluation.thresholds import SUCCESS, meets
 from goalrl.runs.stored import StoredRun
@@ -64,7 +64,10 @@ def _final(runs: list[StoredRun], metric: str, failure: float | None) -> Row:
             warnings.warn(f"{run.folder} has no {metric} to count as final.", stacklevel=1)
     finals = np.sort(lasts)
     # One seed says nothing about the next.
-    low, high = bootstrap_interval(finals, interquartile_mean) if len(lasts) > 1 else (None, None)
+    low = high = None
+    if len(lasts) > 1:
+        limits = (0, 1) if "success" in metric else (-math.inf, math.inf)
+        low, high = np.clip(interquartile_interval(finals), *limits).tolist()
     middle = float(interquartile_mean(finals)) if lasts else None
     return _spread("final", lasts) | {"iqm": middle, "iqm_low": low, "iqm_high": high}
 

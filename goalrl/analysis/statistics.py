@@ -29,6 +29,25 @@ def bootstrap_interval(values: Array, figure: Callable[[Array], Array]) -> tuple
     return float(low), float(high)
 
 
+def interquartile_interval(values: Array) -> tuple[float, float]:
+    """At 95%. Few seeds are too alike to resample, so it also spans Tukey and McLaughlin's."""
+    count = len(values)
+    cut, kept = count // 4, count - 2 * (count // 4)
+    winsorized = values.clip(values[cut], values[-1 - cut])
+    error = winsorized.std() * np.sqrt(count / (kept * (kept - 1)))
+    middle, margin = float(interquartile_mean(values)), _student(kept - 1) * float(error)
+    low, high = bootstrap_interval(values, interquartile_mean)
+    return min(low, middle - margin), max(high, middle + margin)
+
+
+@cache
+def _student(freedom: int) -> float:
+    """The 97.5% quantile of Student's t. As a function of an angle, its density is bounded."""
+    edges = np.linspace(0, np.pi / 2, 100_001)
+    shares = (np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1)).cumsum()
+    return float(np.sqrt(freedom) * np.tan(np.interp(0.95 * shares[-1], shares, edges[1:])))
+
+
 @cache
 def _resamples(count: int) -> Array:
     return np.sort(np.random.default_rng(0).integers(count, size=(_RESAMPLES, count)))

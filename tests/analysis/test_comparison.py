@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import goalrl
-from goalrl.analysis.statistics import bootstrap_interval, interquartile_mean
+from goalrl.analysis.statistics import bootstrap_interval, interquartile_interval, interquartile_mean
 from goalrl.storage.lock import locked
 from made_up import write_run
 
@@ -35,6 +35,17 @@ def test_the_interval_is_that_of_the_sampling_distribution():
     low, high = bootstrap_interval(values, lambda samples: samples.mean(axis=-1))
     assert (high - low) / 2 == pytest.approx(1.96 * values.std() / 20, rel=0.08)
     assert interquartile_mean(np.sort([900, 1, 2, 3, 4, -50, 0, 7])) == 2.5
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 5, 10])
+def test_the_interval_holds_the_truth_19_times_in_20_with_few_seeds_too(seeds):
+    samples = np.sort(np.random.default_rng(0).normal(size=(500, seeds)))
+    low, high = np.transpose([interquartile_interval(sample) for sample in samples])
+    assert 0.92 < np.mean((low < 0) & (high > 0)) < 0.99
+
+
+def test_of_two_seeds_it_is_students():
+    assert interquartile_interval(np.array([-1.0, 1])) == pytest.approx((-12.706, 12.706), abs=1e-3)
 
 
 def test_groups_are_named_by_the_fewest_keys_that_tell_them_apart(tmp_path):
