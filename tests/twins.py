@@ -36,16 +36,29 @@ class Measured(Point):
 
 
 class Glitching(Point):
-    """One reading of all its life is far off."""
+    """So many readings of all its life are far off."""
 
-    def __init__(self, moment, keys=KEYS[:1]):
+    def __init__(self, moment, keys=KEYS[:1], count=1):
         super().__init__()
-        self.left, self.keys = moment, keys
+        self.left, self.keys, self.count = moment, keys, count
 
     def step(self, action):
         seen, *rest = super().step(action)
         self.left -= 1
-        return seen | {key: np.full(2, 1000.0) for key in self.keys if self.left == 0}, *rest
+        keys = self.keys if -self.count < self.left <= 0 else ()
+        return seen | dict.fromkeys(keys, np.full(2, 1000.0 - 50 * self.left)), *rest
+
+
+class Sensed(Point):
+    """Pays for its true position, and shows it with noise."""
+
+    def __init__(self, noise, **options):
+        super().__init__(**options)
+        self.noise = noise
+
+    def observe(self):
+        sensed = self.np_random.normal(self.position, self.noise).clip(-1, 1)
+        return super().observe() | dict.fromkeys(KEYS[:2], sensed)
 
 
 class Paying(Point):
@@ -53,16 +66,22 @@ class Paying(Point):
 
     taken = 0
 
-    def __init__(self, scale=1, bonus=0, offset=0, shaping=0, after=0, **options):
+    def __init__(self, scale=1, bonus=0, offset=0, shaping=0, first=0, after=0, **options):
         super().__init__(**options)
-        self.terms, self.after = (scale, bonus, offset, shaping), after
+        self.terms, self.after = (scale, bonus, offset, shaping, first), after
+
+    def reset(self, **arguments):
+        self.successes = 0
+        return super().reset(**arguments)
 
     def step(self, action):
         seen, reward, *endings, info = super().step(action)
         Paying.taken += 1
         if Paying.taken > self.after:
             distance = np.linalg.norm(self.position - self.goal)
-            reward = np.dot(self.terms, [reward, info["is_success"], 1, -distance])
+            self.successes += (success := info["is_success"])
+            first = success and self.successes == 1
+            reward = np.dot(self.terms, [reward, success, 1, -distance, first])
         return seen, reward, *endings, info
 
 
@@ -89,9 +108,35 @@ class Client(Point):
 
     simulator = np.zeros(2)
 
+    def __init__(self, homing=True, shared=True):
+        super().__init__()
+        self.homing = homing
+        self.position = Client.simulator if shared else np.zeros(2)
+
+    def reset(self, **arguments):
+        here = self.position.copy()
+        super().reset(**arguments)
+        self.position[:] = self.position if self.homing else here
+        return self.observe(), {}
+
+
+class Heavy(Point):
+    """Its actions only change its speed, which it shows."""
+
     def __init__(self):
         super().__init__()
-        self.position = Client.simulator
+        self.observation_space["observation"] = spaces.Box(-1, 1, (4,), np.float64)
+
+    def reset(self, **arguments):
+        self.push = np.zeros(2)
+        return super().reset(**arguments)
+
+    def step(self, action):
+        self.push = 0.6 * self.push + 0.4 * (2 * (action - self.LOW) / (self.HIGH - self.LOW) - 1)
+        return super().step(np.float32(self.LOW + (self.push + 1) / 2 * (self.HIGH - self.LOW)))
+
+    def observe(self):
+        return super().observe() | {"observation": np.r_[self.position, self.push]}
 
 
 class Mirrored(Point):
@@ -137,5 +182,5 @@ class ScaledGoals(gymnasium.wrappers.TransformObservation):
         super().__init__(env, scaled, env.observation_space)
 
 
-for twin in (Measured, Glitching, Paying, Stateful, Client, Mirrored, Robot):
+for twin in (Measured, Glitching, Sensed, Paying, Stateful, Client, Heavy, Mirrored, Robot):
     gymnasium.register(f"{twin.__name__}-v0", twin, max_episode_steps=15, disable_env_checker=True)

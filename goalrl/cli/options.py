@@ -84,6 +84,7 @@ def parse_setting(setting: str) -> tuple[str, Any]:
         raise InputError(f"--set takes KEY=VALUE, as in learner.name=sac, not {setting!r}.")
     if text.lower() in ("true", "false"):
         return key, text.lower() == "true"
+    unclear = bool(_NO_PLAIN_WORD.fullmatch(text))
     quoted = text.startswith(tuple("[{\"'"))
     # To TOML and to Python, the rest would be a comment.
     if quoted or "#" not in text:
@@ -96,6 +97,7 @@ def parse_setting(setting: str) -> tuple[str, Any]:
             value = ast.literal_eval(text)
             if isinstance(value, int | float | list | dict) or text.startswith("("):
                 return key, list(value) if isinstance(value, tuple) else value
+            unclear |= not isinstance(value, str)
     if text.lower().lstrip("+-") in ("inf", "infinity", "nan"):
         return key, float(text)
     if text.startswith(("[", "{")):
@@ -104,7 +106,7 @@ def parse_setting(setting: str) -> tuple[str, Any]:
             """as in 'eval.tasks=["push"]'."""
         )
     # Keys of goalrl's own have types to check against. The user's code would take any text as true.
-    if "kwargs" in key.split(".") and _NO_PLAIN_WORD.fullmatch(text):
+    if "kwargs" in key.split(".") and unclear:
         raise InputError(
             f"--set {key}: {text!r} would be passed as text. Write true, false, a number such as "
             "0.5 or a list such as [1, 2]. For None, leave the key out, since a run's TOML has no "

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from inspect import signature
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +20,8 @@ _CURE = "If that is meant, set demos.allow_mismatch = true."
 # Shares of an entry's change that actions explain: in each data by itself, and across the two.
 _WELL_EXPLAINED = 0.8
 _POORLY_EXPLAINED = 0.3
-_ROWS_FOR_EACH_COEFFICIENT = 5
+_ROWS_FOR_EACH_COEFFICIENT = 4
+_LEAST_VARIETY = 0.05
 
 
 def read_for(
@@ -71,7 +73,7 @@ def _check_tasks(recorded: set[str | None], tasks: TaskSet) -> None:
 
 
 def check_same_dynamics(name: str, problem: EnvironmentProblem, episodes: list[Episode]) -> None:
-    """For any dataset, whatever it says of itself. The problem's steps must be uniform actions.
+    """For any dataset, whatever it says of itself.
 
     An entry that actions drive both here and there must be driven alike.
     """
@@ -80,31 +82,61 @@ def check_same_dynamics(name: str, problem: EnvironmentProblem, episodes: list[E
         np.array([interface.read(getattr(step, side)).observation for step in steps], float)
         for side in ("before", "after")
     )
-    here = _inputs(np.array([step.action for step in steps]), interface), after - before
-    there = (
+    here = _Steps(_inputs(np.array([step.action for step in steps]), interface), before, after)
+    there = _Steps(
         _inputs(np.concatenate([episode.actions for episode in episodes]), interface),
-        np.concatenate(
-            [np.diff(episode.observations.astype(float), axis=0) for episode in episodes]
-        ),
+        np.concatenate([episode.observations[:-1] for episode in episodes], dtype=float),
+        np.concatenate([episode.observations[1:] for episode in episodes], dtype=float),
     )
-    if min(len(here[0]), len(there[0])) < _ROWS_FOR_EACH_COEFFICIENT * here[0].shape[1]:
-        return
-    own, theirs = (np.linalg.lstsq(*data)[0] for data in (here, there))
-    driven = (_explained(*here, own) > _WELL_EXPLAINED) & (
-        _explained(*there, theirs) > _WELL_EXPLAINED
-    )
-    if (otherwise := driven & (_explained(*there, own) < _POORLY_EXPLAINED)).any():
-        raise InputError(
-            f"{name}: its actions move entry {otherwise.argmax()} of the observation otherwise "
-            f"than this environment's do, so it is from another, or in other units. {_CURE}"
+    # Momentum hides what an action does, until the state is allowed for.
+    for entries in (0, interface.observation_size):
+        if (otherwise := _driven_otherwise(here, there, entries)).any():
+            raise InputError(
+                f"{name}: its actions move entry {otherwise.argmax()} of the observation otherwise "
+                f"than this environment's do, so it is from another, or in other units. {_CURE}"
+            )
+
+
+class _Steps(NamedTuple):
+    actions: Array
+    before: Array
+    after: Array
+
+    def beyond_state(self, entries: int) -> tuple[Array, Array]:
+        """The actions and the changes, less what so many entries of the observation explain."""
+        state = self.before[:, :entries] - self.before[:, :entries].mean(axis=0)
+        sizes = np.abs(state).max(axis=0).clip(np.finfo(float).tiny)
+        known = np.column_stack([state / sizes, np.ones(len(state))])
+        actions, changes = (
+            values - known @ np.linalg.lstsq(known, values, rcond=1e-6)[0]
+            for values in (self.actions, self.after - self.before)
         )
+        return actions, changes
+
+
+def _driven_otherwise(here: _Steps, there: _Steps, entries: int) -> Array:
+    rows = min(len(here.actions), len(there.actions))
+    if rows < _ROWS_FOR_EACH_COEFFICIENT * (entries + here.actions.shape[1] + 1):
+        return np.zeros(0, bool)
+    own, theirs = here.beyond_state(entries), there.beyond_state(entries)
+    tried, shown = (actions.T @ actions / len(actions) for actions, _ in (own, theirs))
+    # A policy's trial may lack kinds of action, and a controller's follow from the state alone.
+    untried = np.linalg.eigvalsh(tried - _LEAST_VARIETY * shown).min() < -1e-9
+    if untried or shown.trace() < _LEAST_VARIETY * there.actions.var(axis=0).sum():
+        return np.zeros(0, bool)
+    effects, their_effects = (np.linalg.lstsq(*data, rcond=1e-6)[0] for data in (own, theirs))
+    driven = np.minimum(_explained(*own, effects), _explained(*theirs, their_effects))
+    otherwise: Array = (driven > _WELL_EXPLAINED) & (
+        _explained(*theirs, effects) < _POORLY_EXPLAINED
+    )
+    return otherwise
 
 
 def _inputs(actions: Array, interface: Interface) -> Array:
     if interface.actions.discrete:
         codes: Array = np.eye(interface.actions.size)[actions]
         return codes
-    return np.column_stack([actions, np.ones(len(actions))])
+    return actions.astype(float)
 
 
 def _explained(inputs: Array, changes: Array, coefficients: Array) -> Array:

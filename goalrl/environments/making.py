@@ -15,7 +15,7 @@ from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit
 from goalrl.core.errors import InputError
 from goalrl.core.importing import import_module_of, import_named
 from goalrl.environments.config import EnvConfig, WrapperConfig
-from goalrl.environments.stability import watch_stability
+from goalrl.environments.stability import StabilityWatch
 from goalrl_envs import FAST_ENTRY_POINTS
 
 # Hindsight needs finished episodes, so an environment that sets no limit gets this one.
@@ -71,7 +71,8 @@ def make_gymnasium(config: EnvConfig, *, training: bool) -> gymnasium.Env[Any, A
             raise
         cause = str(error).split(" was raised from the environment creator")[0]
         raise InputError(
-            f"{config.id} refuses env.kwargs = {config.kwargs}: {cause}. Change them with --set."
+            f"{config.id} refuses env.kwargs = {config.kwargs}: {cause}. "
+            "Change them with --set, or in Python with overrides."
         ) from error
     except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
         raise InputError(f"{config.id} cannot be built: {error}") from error
@@ -81,7 +82,7 @@ def make_gymnasium(config: EnvConfig, *, training: bool) -> gymnasium.Env[Any, A
         for kind, reason in _REFUSED.items():
             if isinstance(layer, kind):
                 raise InputError(f"leave out {kind.__name__}. {reason}")
-    return watch_stability(environment)
+    return StabilityWatch(environment)
 
 
 def layers_of(environment: gymnasium.Env[Any, Any]) -> list[gymnasium.Env[Any, Any]]:

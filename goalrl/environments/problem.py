@@ -50,6 +50,15 @@ class EnvironmentProblem:
     def published(self, name: str) -> Any:
         return self.environment.attribute(name)
 
+    def describe(self) -> dict[str, Any]:
+        """All that bears on an episode. A factory's name does not tell what it made."""
+        table = self.config.describe() | {"max_episode_steps": self.horizon}
+        if self.config.factory:
+            spec = self.environment.gymnasium.unwrapped.spec
+            made = "" if spec is None else f" ({spec.id} with {spec.kwargs})"
+            table["made"] = self.describe_layers() + made
+        return table
+
     def describe_layers(self) -> str:
         """Where to look for a fault in rewards or goals."""
         *outer, inner = (

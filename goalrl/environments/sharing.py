@@ -28,10 +28,12 @@ def check_independent(first: Member, second: Member, player: Player) -> None:
         if not trials and np.array_equal(before, after):
             return
         squares, trials = squares + np.square([before, after]), trials + 1
-        (own, other), (own_after, other_after) = squares
+        (own, other, start), (own_after, other_after, _) = squares
         # Hints are enough to look further, and proof takes all the trials.
         ratio = _LEAST_RATIO if trials == _MOST_TRIALS else 1
-        follows = (own_after > ratio * own) & (other > ratio * other_after)
+        # Where a reset leaves the robot as it is, `first` even starts where `second` ended.
+        near = (other > ratio * other_after) | (own > ratio * start)
+        follows = (own_after > ratio * own) & near
         if trials >= _FEWEST_TRIALS and not follows.any():
             return
     if trials == _MOST_TRIALS:
@@ -42,12 +44,12 @@ def check_independent(first: Member, second: Member, player: Player) -> None:
 
 
 def _gaps(first: Member, second: Member, player: Player, seed: int, late: bool) -> Array:
-    """From `first` after one step, to where it began and to where `second` ended."""
+    """Between where `first` is after one step, where it began, and where `second` ended."""
     elsewhere = None if late else _wander(second, player, seed + 1)
     start, info = first.reset(seed, _task(first))
     elsewhere = _wander(second, player, seed + 1) if elsewhere is None else elsewhere
     reached = _entries(first.step(player(seed)(start, info)).state)
-    return np.array([reached - _entries(start), reached - elsewhere])
+    return np.array([reached - _entries(start), reached - elsewhere, _entries(start) - elsewhere])
 
 
 def _wander(environment: Member, player: Player, seed: int) -> Array:

@@ -1,6 +1,7 @@
 """When MuJoCo goes unstable it resets itself, and returns finite but false observations."""
 
 import sys
+from collections.abc import Mapping
 from functools import reduce
 from types import ModuleType
 from typing import Any, cast
@@ -8,12 +9,14 @@ from typing import Any, cast
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from goalrl.core.data import Array
 from goalrl.core.errors import TrainingError
 from goalrl.core.state import StateDict
 
 _RECENT_EPISODES = 100
 _MOST_UNSTABLE = 20
-_DEEPEST_DATA = 3
+_DEEPEST_DATA = 5
+_MOST_HOLDERS = 2000
 
 
 class UnstableError(TrainingError):
@@ -21,9 +24,13 @@ class UnstableError(TrainingError):
 
 
 class StabilityWatch(gymnasium.Wrapper[Any, Any, Any, Any]):
-    def __init__(self, env: gymnasium.Env[Any, Any], path: list[str]) -> None:
+    """Does nothing for an environment that has no `MjData` by its second reset."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         super().__init__(env)
-        self._path = path
+        self._searches_left = 2
+        self._path: list[Any] | None = None
+        self._fatal: Array | None = None
 
     @property
     def spec(self) -> EnvSpec | None:  # type: ignore[override]
@@ -32,38 +39,48 @@ class StabilityWatch(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         started = self.env.reset(seed=seed, options=options)
-        # Looked up again each time, since a reset may build a new model.
-        counts = reduce(getattr, self._path, cast(Any, self.unwrapped)).warning.number
-        kinds = sys.modules["mujoco"].mjtWarning
-        # Those for positions, velocities and accelerations lie side by side.
-        self._fatal = counts[int(kinds.mjWARN_BADQPOS) : int(kinds.mjWARN_BADQACC) + 1]
-        self._fatal[:] = 0
+        if self._path is None and self._searches_left:
+            self._path, self._searches_left = _find_data(self.unwrapped), self._searches_left - 1
+        if self._path is not None:
+            # Looked up again each time, since a reset may build a new model.
+            data = reduce(lambda holder, key: _contents(holder)[key], self._path, self.unwrapped)
+            kinds = sys.modules["mujoco"].mjtWarning
+            # Those for positions, velocities and accelerations lie side by side.
+            first, last = int(kinds.mjWARN_BADQPOS), int(kinds.mjWARN_BADQACC)
+            self._fatal = cast(Any, data).warning.number[first : last + 1]
+            self._fatal[:] = 0
         return started
 
     def step(self, action: Any) -> Any:
-        stepped = self.env.step(action)
-        if any(self._fatal.tolist()):
+        result = self.env.step(action)
+        if self._fatal is not None and any(self._fatal.tolist()):
             raise UnstableError("MuJoCo went unstable and reset itself.")
-        return stepped
+        return result
 
 
-def watch_stability(environment: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
-    """Wherever it keeps its `MjData`: in an attribute, or a few levels further down."""
+def _find_data(environment: Any) -> list[Any] | None:
+    """The way to its `MjData`, through a few attributes, lists and dictionaries."""
     if (mujoco := sys.modules.get("mujoco")) is None:
-        return environment
-    holders: list[tuple[list[str], Any]] = [([], environment.unwrapped)]
+        return None
+    holders: list[tuple[list[Any], Any]] = [([], environment)]
     for _ in range(_DEEPEST_DATA):
         holders = [
-            ([*path, name], value)
-            for path, holder in holders
-            if not isinstance(holder, ModuleType | type)
-            for name, value in getattr(holder, "__dict__", {}).items()
+            ([*path, key], value)
+            for path, holder in holders[:_MOST_HOLDERS]
+            for key, value in _contents(holder).items()
         ]
-        paths = [path for path, value in holders if isinstance(value, mujoco.MjData)]
-        if paths:
+        if paths := [path for path, value in holders if isinstance(value, mujoco.MjData)]:
             # Others are likely to be scratch copies.
-            return StabilityWatch(environment, min(paths, key=lambda path: path[-1] != "data"))
-    return environment
+            return min(paths, key=lambda path: path[-1] != "data")
+    return None
+
+
+def _contents(holder: Any) -> Mapping[Any, Any]:
+    if isinstance(holder, list | tuple):
+        return dict(enumerate(holder[:_MOST_HOLDERS]))
+    if isinstance(holder, dict):
+        return holder
+    return {} if isinstance(holder, ModuleType | type) else getattr(holder, "__dict__", {})
 
 
 class Stability:

@@ -78,8 +78,7 @@ class Evaluator:
         ]
         if len(self.attempts) < len(tasks) * len(seeds):
             return None
-        environment = self.problem.config.describe() | {"max_episode_steps": self.problem.horizon}
-        report = summarize(self.attempts, environment)
+        report = summarize(self.attempts, self.problem.describe())
         has_goals = self._policy.interface.goal_space is not None
         if report.success_rate is None and has_goals and communicator.rank == 0:
             warnings.warn(

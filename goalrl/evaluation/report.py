@@ -141,5 +141,6 @@ def describe_environment(table: Mapping[str, Any]) -> str:
 
     words = [call(table["id"], table.get("kwargs"))]
     words += [f"in {call(one['name'], one.get('kwargs'))}" for one in table.get("wrappers", ())]
+    words += [f"giving {table['made']}"] if "made" in table else []
     limit = table.get("max_episode_steps")
     return " ".join(words) + (f", at most {limit} steps" if limit else "")

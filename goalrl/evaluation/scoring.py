@@ -74,7 +74,7 @@ def evaluate(
             cameras.callback(camera.close)
             evaluator.watcher = stack.enter_context(filming(evaluator.problem, camera, options))
         report = evaluator.run(tasks, seeds)
-        scored = config.describe() | {"max_episode_steps": evaluator.problem.horizon}
+        scored = evaluator.problem.describe() | {"kwargs": config.describe()["kwargs"]}
         if sheet is not None:
             counted = {(one.task, one.seed): one for one in count_every_attempt(evaluator.attempts)}
             rows = [_row(counted[name, one], scored) for name in tasks for one in seeds]

@@ -6,16 +6,21 @@ from goalrl.core.data import Array
 from goalrl.core.state import StateDict
 from goalrl.goals.dependence import Dependence, Payments, find_dependence
 from goalrl.goals.distances import euclidean
+from goalrl.goals.envelope import Envelope
 
 _WINDOW_ROWS = 1000
 _ROWS_BETWEEN_CHECKS = 200
+_FEWEST_ROWS = 60
 # As a share of the largest reward. float32 rounds by less.
 _PRECISION = 1e-5
 _MOST_CHANGED_SHARE = 0.1
 _FEWEST_CHANGED_ROWS = 5
+_FEWEST_DISPUTED_ROWS = 10
+_MOST_MISTAKEN_SUCCESSES = 0.4
+_USUAL_RATIOS = (0.2, 20)
 _GOALS_RESCALED = (
-    "compute_reward and step() disagree on which goals are met. A wrapper that rescales the goals "
-    "needs a compute_reward of its own, for the new units"
+    "compute_reward and step() disagree on which goals are met. Give both the same tolerance and "
+    "units: a wrapper that rescales the goals needs a compute_reward of its own"
 )
 
 
@@ -33,12 +38,32 @@ class RewardAudit:
         """What a whole window of steps was paid on top, if they were all paid the same."""
         self._window = np.zeros((0, len(Payments._fields)))
         self._unchecked = 0
+        self._envelope = Envelope()
+
+    @property
+    def likely_surplus(self) -> Array:
+        """Until a scale is measured, a steady and extreme ratio is more likely one than not."""
+        steps = Payments._make(self._window.T)
+        known = self._measured[0] or self.surplus.any()
+        if known or not (steps.extra.any() and (rows := steps.computed != 0).any()):
+            return self.surplus
+        ratios = 1 + steps.extra[rows] / steps.computed[rows]
+        low, ratio, high = np.quantile(ratios, [0.25, 0.5, 0.75])
+        usual = _USUAL_RATIOS[0] < ratio < _USUAL_RATIOS[1]
+        if usual or high - low >= ratio / 2 or ratio <= _PRECISION:
+            return self.surplus
+        return np.array([ratio - 1, self.surplus[1]])
 
     def check(self, rows: list[Array], met_reward: float | None, now: bool = False) -> str | None:
         """Take in new `rows` of payments. Every so often, or `now`, look for a fault."""
-        self._unchecked += sum(map(len, rows))
+        best = Payments._make(self._window.T).extra.max(initial=0)
+        new = Payments._make(np.concatenate([self._window[:0], *rows]).T)
+        # A large bonus does harm from its first update, so that one does not wait.
+        if len(self._window) + len(new.extra) >= _FEWEST_ROWS:
+            now |= bool((new.extra * new.success).max(initial=0) > 2 * best + _PRECISION)
+        self._unchecked += len(new.extra)
         self._window = np.concatenate([self._window, *rows])[-max(self._unchecked, _WINDOW_ROWS) :]
-        if self._unchecked < _ROWS_BETWEEN_CHECKS and not now:
+        if not len(self._window) or (self._unchecked < _ROWS_BETWEEN_CHECKS and not now):
             return None
         self._unchecked = 0
         if fault := self._fault(Payments._make(self._window.T), met_reward):
@@ -53,12 +78,14 @@ class RewardAudit:
             "offset": self._offset,
             "window": self._window,
             "unchecked": self._unchecked,
+            "envelope": self._envelope.state_dict(),
         }
 
     def load_state_dict(self, state: StateDict) -> None:
         self.surplus, self._measured = state["surplus"].copy(), state["measured"].copy()
         self._offset, self._window = state["offset"], state["window"].copy()
         self._unchecked = state["unchecked"]
+        self._envelope.load_state_dict(state["envelope"])
 
     def _fault(self, steps: Payments, met_reward: float | None) -> str | None:
         if steps.extra.any():
@@ -74,7 +101,12 @@ class RewardAudit:
                 "compute_reward now gives steps other rewards than when they were taken. Compute "
                 "it from its arguments alone, and pass the rest in info on every step"
             )
+        steps = _without_borderline(steps, met_reward)
         unexplained = steps.extra - self.surplus @ [steps.computed, steps.success]
+        if len(self._window) >= _WINDOW_ROWS:
+            if (row := self._envelope.first_leap(steps, unexplained, precision)) is not None:
+                return _has_changed(steps, row)
+            self._envelope.widen(steps, unexplained)
         found = find_dependence(steps, unexplained, precision)
         if found.on_distance:
             return (
@@ -96,27 +128,42 @@ class RewardAudit:
         if len(self._window) < _WINDOW_ROWS:
             return None
         if self._offset is not None and abs(offset - self._offset) > 10 * precision:
-            return _has_changed(steps)
+            return _has_changed(steps, -1)
         self._offset = offset
         return None
 
     def _adopt(self, found: Dependence, steps: Payments) -> str | None:
         scale, bonus = surplus = self.surplus + found.surplus
-        met = steps.success > 0
-        # Under a new goal, success is told from compute_reward.
-        told = steps.computed[met].min(initial=np.inf) > steps.computed[~met].max(initial=-np.inf)
-        if 1 + scale <= _PRECISION or (bonus and not told):
+        if 1 + scale <= _PRECISION or (bonus and not _tells_success(steps)):
             return _GOALS_RESCALED
         sizes = np.abs(found.surplus) * [np.ptp(steps.computed), 1]
         if (self._measured & (sizes > 0.05 * sizes.max())).any():
-            return _has_changed(steps)
-        self.surplus, self._offset = surplus, None
+            return _has_changed(steps, int(np.abs(steps.extra).argmax()))
+        self.surplus, self._offset, self._envelope = surplus, None, Envelope()
         self._measured |= found.measured
         return None
 
 
-def _has_changed(steps: Payments) -> str:
-    row = np.abs(steps.extra).argmax()
+def _without_borderline(steps: Payments, met_reward: float | None) -> Payments:
+    """With a noisy sensor, `compute_reward` misjudges some steps near the tolerance, both ways."""
+    if met_reward is None:
+        return steps
+    met, succeeded = steps.computed == met_reward, steps.success > 0
+    fewer, more = sorted([(met & ~succeeded).sum(), (succeeded & ~met).sum()])
+    systematic = more >= max(_FEWEST_DISPUTED_ROWS, 5 * fewer, (met | succeeded).sum() / 2)
+    return steps if systematic or (met != succeeded).all() else steps.where(met == succeeded)
+
+
+def _tells_success(steps: Payments) -> bool:
+    """Whether successes have the highest rewards. Under a new goal, nothing else can tell them."""
+    met = steps.success > 0
+    if met.all() or not met.any():
+        return True
+    best_of_the_rest = np.sort(steps.computed)[-met.sum() - 1]
+    return bool((steps.computed[met] <= best_of_the_rest).mean() < _MOST_MISTAKEN_SUCCESSES)
+
+
+def _has_changed(steps: Payments, row: int) -> str:
     computed, extra = steps.computed[row], steps.extra[row]
     return (
         f"step() has begun to pay otherwise than it did: {computed + extra:.4g} where "

@@ -14,8 +14,10 @@ from goalrl.core.data import Array
 _DEVIATIONS = 20
 _FEWEST_ROWS_OF_A_KIND = 5
 _FEWEST_GOALS = 3
+_FEWEST_UNMET_ROWS = 50
 _FEWEST_DISTANCES = 100
 _MOST_ROUGHNESS = 0.02
+_MOST_CHANCE = 1e-4
 
 
 class Payments(NamedTuple):
@@ -58,6 +60,7 @@ def find_dependence(steps: Payments, unexplained: Array, precision: float) -> De
         return Dependence(np.zeros(2), varied, False)
     effort = np.column_stack([np.ones(len(terms)), steps.effort, steps.squared_effort])
     distances = np.column_stack([steps.distance, steps.distance_before])
+    at_success = _paid_only_at_success(steps, unexplained, effort, precision)
     # Rare events, such as a penalty for a collision, must not hide what every step does.
     errors = np.abs(_fit(np.hstack([effort, terms, distances]), unexplained)[1])
     usual = errors <= np.quantile(errors, 0.99) + precision
@@ -76,9 +79,12 @@ def find_dependence(steps: Payments, unexplained: Array, precision: float) -> De
         surplus = both[-2:] * varied
     elif varied[0] and matters(without, with_scale):
         surplus[0] = scale[-1]
+    elif at_success is not None and np.isfinite(at_success):
+        surplus[1] = at_success
     exact = with_both.std() <= precision
     on_distance = steps.has_several_goals and (
-        matters(with_both, with_distances)
+        bool(at_success is not None and np.isnan(at_success))
+        or matters(with_both, with_distances)
         or any(
             _is_function_of(values, key, steps.goal, precision)
             for key in (steps.distance, steps.computed)
@@ -86,6 +92,28 @@ def find_dependence(steps: Payments, unexplained: Array, precision: float) -> De
         )
     )
     return Dependence(surplus, varied & (exact | (surplus != 0)), on_distance)
+
+
+def _paid_only_at_success(
+    steps: Payments, unexplained: Array, effort: Array, precision: float
+) -> float | None:
+    """What successes get that no other step does, if anything. NaN unless all get the same."""
+    met = steps.success > 0
+    if (~met).sum() < _FEWEST_UNMET_ROWS or not met.any():
+        return None
+    # It may be a scale, and not a bonus, if compute_reward varies.
+    features = np.column_stack([effort, steps.computed - steps.computed[~met].mean()])
+    features[:, -1] *= np.ptp(steps.computed[~met]) > precision
+    errors = unexplained - features @ _fit(features[~met], unexplained[~met])[0]
+    marked = np.abs(errors) > 2 * np.abs(errors[~met]).max() + 10 * precision
+    chance = met.mean() ** len(np.unique(steps.goal[marked]))
+    sure = marked.sum() >= _FEWEST_ROWS_OF_A_KIND and chance <= _MOST_CHANCE
+    bonus = float(np.median(errors[met]))
+    alike = errors[met].std() < 3 * errors[~met].std() + abs(bonus) / _DEVIATIONS
+    # The first successes are evidence enough for a bonus, which later steps can still correct.
+    if alike and (sure or (bonus > 0 and marked[met].all())):
+        return bonus
+    return np.nan if sure else None
 
 
 def _varies(values: Array, precision: float) -> bool:

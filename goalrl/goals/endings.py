@@ -17,6 +17,8 @@ class EndingRules:
         self._longest = 0
         self._shortest_failure = np.inf
         self._failures = 0
+        self.goal_moves = False
+        """If not, a new goal means that an episode has ended."""
 
     @property
     def ends_on_success(self) -> Array:
@@ -44,6 +46,7 @@ class EndingRules:
             "longest": self._longest,
             "shortest_failure": self._shortest_failure,
             "failures": self._failures,
+            "goal_moves": self.goal_moves,
         }
 
     def load_state_dict(self, state: StateDict) -> None:
@@ -55,3 +58,4 @@ class EndingRules:
         self._longest = max(state["longest"] for state in states)
         self._shortest_failure = min(state["shortest_failure"] for state in states)
         self._failures = max(state["failures"] for state in states)
+        self.goal_moves = any(state["goal_moves"] for state in states)

@@ -87,9 +87,10 @@ class OwnGoal:
     def evaluate(self, achieved: Array, desired: Array, info: Info) -> tuple[Array, Array]:
         """Rewards and successes."""
         rewards, gaps = self._rewards_and_gaps(achieved, desired, info)
-        # Where success and reward disagree, only the reward is safe to relabel with.
-        consistent = self._largest_met_gap < self._smallest_unmet_gap
-        largest = self._largest_met_gap if consistent else 0
+        largest, smallest = self._largest_met_gap, self._smallest_unmet_gap
+        if smallest <= largest:
+            # A little overlap is a sensor's noise. With more, only the reward is safe to go by.
+            largest = (largest + smallest) / 2 if self.dense and largest < 3 * smallest else 0
         return rewards, gaps <= largest + _PRECISION * self.reward_size
 
     def one_by_one(self, achieved: Array, desired: Array, info: Info) -> Array:

@@ -10,7 +10,7 @@ from goalrl.goals.endings import EndingRules
 from goalrl.goals.own_goal import OwnGoal
 from goalrl.goals.tasks import TaskSet, rows_by_task
 
-_USUAL_REWARDS = (0.02, 200)
+_USUAL_REWARDS = (0.02, 20)
 
 
 class TaskSpec:
@@ -35,17 +35,22 @@ class TaskSpec:
 
     @property
     def surplus(self) -> Array:
-        return self._audit.surplus
+        return self._audit.likely_surplus
 
     @property
     def time_limit(self) -> int | None:
         return self._endings.time_limit
 
     @property
+    def goal_moves(self) -> bool:
+        return self._endings.goal_moves
+
+    @property
     def reward_unit(self) -> float:
         """1, unless the goal's reward is far larger or smaller than learners are set up for."""
-        size = (1 + self.surplus[0]) * (self._own_goal.reward_size if self._own_goal else 1)
-        return 1.0 if _USUAL_REWARDS[0] <= size <= _USUAL_REWARDS[1] else float(size)
+        scale, bonus = self.surplus
+        size = (1 + scale) * (self._own_goal.reward_size if self._own_goal else 1) + bonus
+        return 1.0 if _USUAL_REWARDS[0] <= size <= _USUAL_REWARDS[1] or size <= 0 else float(size)
 
     @property
     def masks(self) -> Array:
@@ -70,6 +75,7 @@ class TaskSpec:
 
     def calibrate(self, episode: Episode) -> None:
         """Learn from a real episode what an environment's functions do not tell."""
+        self._endings.goal_moves |= bool((episode.desired != episode.desired[0]).any())
         if not self.native[episode.task]:
             return
         self._endings.observe(episode)

@@ -10,9 +10,11 @@ from goalrl.core.protocols import Communicator
 CLIP = 5.0
 _FLOAT32 = np.finfo(np.float32)
 _SURPRISING_DEVIATIONS = 20
-# A glitch is one of very few values, in few rows, that lie so many times the others' range away.
+# A glitch lies so many times the others' range away.
 _GLITCH_RANGES = 10
-_MOST_GLITCH_VALUES = 4
+_MOST_QUARTILE_RANGES = 20
+_BURST_FACTOR = 5
+_MOST_SINGLE_GLITCHES = 3
 _MOST_GLITCH_SHARE = 0.1
 
 
@@ -79,16 +81,20 @@ class Normalizer(nn.Module):
 
 
 def find_glitches(values: Array) -> Array:
-    """Marks them in each column. A replayed glitch comes many times, but always with one value."""
+    """Marks them in each column: few rows, cut off from the others by a wide gap."""
     marks = np.zeros(values.shape, bool)
+    most = int(_MOST_GLITCH_SHARE * len(values))
     for column, own in zip(values.T.astype(np.float64), marks.T, strict=True):
-        distinct, most = np.unique(column), _MOST_GLITCH_VALUES
-        cores = (
-            [distinct[most:-most]] if len(distinct) > 4 * most else [distinct[1:], distinct[:-1]]
-        )
-        for core in cores:
-            if len(core) > 1:
-                margin = _GLITCH_RANGES * (core[-1] - core[0])
-                outside = (column < core[0] - margin) | (column > core[-1] + margin)
-                own |= outside & (outside.mean() < _MOST_GLITCH_SHARE)
+        low, high = np.quantile(column, [0.25, 0.75])
+        for signed in (column, -column):
+            ordered = np.sort(signed)
+            tail = np.unique(ordered[-most - 1 :]) - ordered[most]
+            wide = np.diff(tail) > _GLITCH_RANGES * tail[:-1]
+            # An object that mostly rests has outliers of all sizes, and those are what matters.
+            spread = tail[:-1] < _MOST_QUARTILE_RANGES * (high - low)
+            alike = (tail[-1] < _BURST_FACTOR * tail[1:]) | (
+                np.arange(len(wide), 0, -1) <= _MOST_SINGLE_GLITCHES
+            )
+            if (edges := np.flatnonzero(wide & spread & alike)).size:
+                own |= signed - ordered[most] > tail[edges[0]]
     return marks

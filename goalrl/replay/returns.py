@@ -88,6 +88,10 @@ class Returns:
         self._seen = self._agreed = _Seen(min(worst), max(best), *map(any, flags))
         self._unit = unit
 
+    def forget_lingering(self) -> None:
+        """Until a bonus for success was known as one, relabelling paid it short of the goal too."""
+        self._seen = self._agreed = self._agreed._replace(lingering_pays=False)
+
     def state_dict(self) -> StateDict:
         return {"seen": self.measurements(), "agreed": list(self._agreed), "unit": self._unit}
 

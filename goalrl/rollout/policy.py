@@ -35,6 +35,9 @@ class Policy:
         self.behavior = behavior
         self.encoder, self.actor = behavior.encoder, behavior.actor
         self.weights = nn.ModuleDict({"encoder": self.encoder, "actor": self.actor})
+        self.goal_moves = torch.tensor(False)
+        """Whether the environment changed its goal within any episode that it learned from."""
+        self.weights.register_buffer("goal_moves", self.goal_moves)
         self.idle_action = interface.actions.idle(noop_action)
         self.export_obstacle = export_obstacle
         self.untrusted: set[str] = set()
@@ -57,6 +60,7 @@ class Policy:
         Such a policy then acts for `max_steps`, by default the step limit that it learned with.
         """
         self._context = Context(self.behavior, self.behavior.initial_memory())
+        self._first_goal: Array | None = None
         self._steps_left = max_steps or self.env_config.max_episode_steps or math.inf
 
     def __call__(
@@ -82,12 +86,8 @@ class Policy:
             state.desired[entries] = _checked_goal(goal, len(entries))
         elif self.interface.tasks.configs[index].low is not None:
             raise InputError("the environment sets no goal for this task. Pass goal=[...].")
-        if self._remembers and self._steps_left <= 0:
-            raise InputError(
-                "this policy remembers its episode, so call policy.reset() as each one starts. For "
-                "an episode beyond its step limit, call policy.reset(max_steps=...)."
-            )
-        self._steps_left -= 1
+        if self._remembers:
+            self._check_same_episode(state.desired if goal is None else None)
         self._context.observe(state, index, info or {})
         (action,) = decide(self.behavior.act, [self._context]).actions
         if not np.isfinite(action).all():
@@ -101,6 +101,17 @@ class Policy:
                 own.lerp_(source.cpu(), rate)
             for buffer, present in zip(self.actor.buffers(), actor.buffers(), strict=True):
                 buffer.copy_(present)
+
+    def _check_same_episode(self, goal: Array | None) -> None:
+        """By its length, and by the environment's `goal`."""
+        cure = "this policy remembers its episode, so call policy.reset() as each one starts."
+        if self._steps_left <= 0:
+            raise InputError(f"{cure} To go beyond its step limit, give that a max_steps.")
+        if goal is not None and not self.goal_moves:
+            if self._first_goal is not None and not np.array_equal(goal, self._first_goal):
+                raise InputError(f"{cure} To change the goal within one, pass it as goal=[...].")
+            self._first_goal = goal.copy()
+        self._steps_left -= 1
 
     def _read(self, observation: Any) -> State:
         interface = self.interface

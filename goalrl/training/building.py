@@ -64,7 +64,7 @@ def build_trainer(
     try_environment(problem, player, reads_dataset)
     tasks, stores = problem.interface.tasks, _build_stores(config, problem, streams)
     if reads_dataset:
-        _add_dataset(config, problem, stores, uniform_trial=player is None)
+        _add_dataset(config, problem, stores)
     pool = Pool(problem, policy.behavior.info_keys, training=True)
     pool.grow(config.train.environments)
     if config.env.check:
@@ -138,14 +138,12 @@ def _build_stores(config: Config, problem: Problem[Interface], streams: Streams)
     )
 
 
-def _add_dataset(
-    config: Config, problem: EnvironmentProblem, stores: Stores, uniform_trial: bool
-) -> None:
+def _add_dataset(config: Config, problem: EnvironmentProblem, stores: Stores) -> None:
     """Every rank holds all of it."""
     demos, name, converter = config.demos, str(config.demos.dataset), Converter(problem)
     demonstrations = read_for(name, problem, not demos.cloning_only, demos.allow_mismatch)
     experiences = [converter.experience(one, demos.allow_mismatch) for one in demonstrations]
-    if uniform_trial and not demos.allow_mismatch:
+    if not demos.allow_mismatch:
         check_same_dynamics(name, problem, [one.steps for one in experiences if one.steps])
     stores.add_dataset(experiences)
     if not stores.demonstrations.has_samples.any():

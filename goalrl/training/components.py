@@ -33,8 +33,13 @@ class Components:
 
     def agree(self, measurements: list[StateDict]) -> str | None:
         """From all ranks' `measurements` of rewards and success. Returns any fault in them."""
+        surplus = self.spec.surplus
         fault = self.spec.agree([one["spec"] for one in measurements])
         self.stores.returns.agree([one["returns"] for one in measurements], self.spec.reward_unit)
+        if self.spec.surplus[1] != surplus[1]:
+            self.stores.returns.forget_lingering()
+        if self.spec.goal_moves:
+            self.policy.goal_moves.fill_(True)
         return fault
 
     def measurements(self) -> StateDict:

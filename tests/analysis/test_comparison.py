@@ -5,7 +5,11 @@ import numpy as np
 import pytest
 
 import goalrl
-from goalrl.analysis.statistics import bootstrap_interval, interquartile_interval, interquartile_mean
+from goalrl.analysis.statistics import (
+    bootstrap_interval,
+    interquartile_interval,
+    interquartile_mean,
+)
 from goalrl.storage.lock import locked
 from made_up import write_run
 

@@ -27,7 +27,9 @@ def test_a_value_keeps_its_type(text, value):
     assert repr(parse_setting(f"env.kwargs.flag={text}")[1]) == repr(value)
 
 
-@pytest.mark.parametrize("text", ["None", "null", "no", "OFF", "0,5", "1/2", "5%", "007", ""])
+@pytest.mark.parametrize(
+    "text", ["None", "null", "no", "OFF", "0,5", "False,", "1/2", "5%", "007", ""]
+)
 def test_text_that_is_likely_meant_as_something_else_is_refused(text):
     with pytest.raises(goalrl.InputError, match="would be passed as text"):
         parse_setting(f"env.kwargs.flag={text}")

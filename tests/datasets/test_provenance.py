@@ -1,6 +1,7 @@
 """A run learns only from data that is what it claims to be."""
 
 import shutil
+from contextlib import nullcontext
 
 import pytest
 
@@ -48,6 +49,32 @@ def test_mirrored_actions_in_a_log_that_names_no_environment(tmp_path):
 
     dataset = saved(tmp_path, performed("twins:Mirrored-v0", expert, 10))
     refused_unless_meant("actions move entry 0", "toys:Point-v0", dataset)
+
+
+def test_so_it_is_for_a_robot_with_momentum(tmp_path):
+    def expert(observation):
+        ahead = observation["achieved_goal"] + 0.2 * observation["observation"][2:]
+        return point_expert(observation | {"observation": ahead})
+
+    episodes = performed("twins:Heavy-v0", expert, 20)
+    make_trainer(small_config("twins:Heavy-v0", saved(tmp_path, episodes)))
+    for episode in episodes:
+        episode.actions[:] = Point.LOW + Point.HIGH - episode.actions
+    refused_unless_meant("actions move entry", "twins:Heavy-v0", saved(tmp_path, episodes))
+
+
+def test_and_when_fine_tuning(tmp_path):
+    policy = goalrl.train(small_config("toys:Point-v0", {"train.steps": 1500}), tmp_path / "run")
+    episodes, start = performed("toys:Point-v0", point_expert, 10), {"init.run": str(policy.folder)}
+    for name, outcome in (
+        ("own", nullcontext()),
+        ("mirrored", pytest.raises(goalrl.InputError, match="actions move entry")),
+    ):
+        settings = saved(tmp_path, episodes) | {"demos.cloning_updates": 1, "train.steps": 200}
+        with outcome:
+            goalrl.train(small_config("toys:Point-v0", start, settings), tmp_path / name)
+        for episode in episodes:
+            episode.actions[:] = Point.LOW + Point.HIGH - episode.actions
 
 
 def test_another_task_or_scene(goalrl_command, tmp_path):

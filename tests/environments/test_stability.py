@@ -1,9 +1,13 @@
+from types import SimpleNamespace
+
 import gymnasium
+import mujoco
 import numpy as np
 import pytest
 
 import goalrl
 from helpers import metric_rows, small_config, trained
+from toys import Point
 
 MARK = 0.123
 
@@ -63,3 +67,25 @@ def test_in_an_evaluation_it_is_a_failure_that_saves_no_cost(tmp_path):
 def test_many_stop_the_run():
     with pytest.raises(goalrl.TrainingError, match="unstable in 20 of the last 20 episodes"):
         trained(small_config(Explosive, {"env.kwargs.period": 1}))
+
+
+class Tucked(Point):
+    """Builds its simulator on each reset, and keeps it deep inside."""
+
+    def reset(self, **arguments):
+        model = mujoco.MjModel.from_xml_string(
+            '<mujoco><worldbody><body><joint/><geom size="1"/></body></worldbody></mujoco>'
+        )
+        self.scene = {"arms": [SimpleNamespace(model=model, state=mujoco.MjData(model))]}
+        return super().reset(**arguments)
+
+    def step(self, action):
+        (arm,) = self.scene["arms"]
+        arm.state.qvel[0] = 1e30
+        mujoco.mj_step(arm.model, arm.state)
+        return super().step(action)
+
+
+def test_the_simulator_is_found_wherever_it_is_kept():
+    with pytest.raises(goalrl.TrainingError, match="unstable"):
+        trained(small_config(Tucked, {"env.max_episode_steps": 15}))

@@ -31,6 +31,7 @@ def test_any_environment_is_set_up_as_the_runs_was(run, env):
     report = goalrl.evaluate(run.policy, env, episodes=3)
     assert report.mean_return == 4 * -0.5
     name = env if isinstance(env, str) else "factory" if env else "toys:Point-v0"
+    assert ("Point-v0 with" in report.environment.pop("made", "")) == (env is factory)
     assert report.environment == SETTINGS | {"id": name}
 
 

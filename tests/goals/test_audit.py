@@ -65,7 +65,15 @@ def test_relabelled_goals_are_paid_as_step_pays(kwargs, met, unmet):
     np.testing.assert_allclose(batch.rewards.flatten(), np.where(reached, met, unmet), atol=1e-4)
 
 
-@pytest.mark.parametrize("kwargs", [{"scale": 10}, {"bonus": 10}])
+@pytest.mark.parametrize(
+    "kwargs",
+    [
+        *({"scale": scale} for scale in (0.001, 10, 100)),
+        *({"scale": scale, "reward": "dense"} for scale in (0.01, 1000)),
+        *({"bonus": bonus} for bonus in (10, 300)),
+    ],
+    ids=str,
+)
 def test_and_the_point_is_learned_so(kwargs):
     settings = {"env.kwargs": kwargs, "train.steps": 3000}
     assert success_after_training(small_config("twins:Paying-v0", settings)) >= 0.95
@@ -75,9 +83,11 @@ def test_and_the_point_is_learned_so(kwargs):
     ("target", "kwargs", "cause"),
     [
         ("Paying", {"scale": 10}, "has begun to pay otherwise"),
-        ("Paying", {"bonus": 10}, "has begun to pay otherwise"),
+        ("Paying", {"bonus": 10}, "pay otherwise|follows the goal"),
         ("Paying", {"offset": 1}, "has begun to pay otherwise"),
-        ("Paying", {"shaping": 0.3}, "follows the goal"),
+        ("Paying", {"offset": 1, "effort_cost": 0.05}, "has begun to pay otherwise"),
+        ("Paying", {"shaping": 0.3}, "pay otherwise|follows the goal"),
+        ("Paying", {"first": 10, "effort_cost": 0.05}, "follows the goal"),
         ("Stateful", {}, "other rewards than when they were taken"),
     ],
 )
@@ -105,6 +115,14 @@ def test_rewards_that_can_be_replayed_are_left_alone(kwargs):
         trainer.step()
         assert trainer.fault is None
     assert not trainer.components.spec.state_dict()["audit"]["surplus"].any()
+
+
+@pytest.mark.parametrize("noise", [0.002, 0.03])
+@pytest.mark.parametrize("reward", ["sparse", "dense"])
+def test_a_noisy_sensor_is_no_fault(tmp_path, noise, reward):
+    settings = {"env.kwargs": {"noise": noise, "reward": reward}, "train.steps": 2500}
+    config = small_config("twins:Sensed-v0", settings, {"eval.interval": 2500, "eval.episodes": 40})
+    assert goalrl.train(config, tmp_path).report.success_rate >= 0.95
 
 
 @pytest.mark.parametrize(

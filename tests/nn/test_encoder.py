@@ -31,6 +31,12 @@ def test_a_rare_flag_or_a_heavy_tail_is_no_glitch():
     assert np.argwhere(find_glitches(values)).tolist() == [[7, 1]]
 
 
+def test_nor_are_the_contacts_of_an_object_that_mostly_rests():
+    random = np.random.default_rng(0)
+    speeds = np.r_[random.normal(0, 1e-12, 970), 10 ** random.uniform(-4, 0, 30)]
+    assert not find_glitches(speeds[:, None]).any()
+
+
 def test_features_are_observation_masked_goal_masked_difference_and_task():
     encoder = Encoder(1, np.array([[True, False], [False, True]]))
     state = State(np.full((2, 1), 0.5), np.full((2, 2), 1.0), np.array([[3.0, 4.0]] * 2))

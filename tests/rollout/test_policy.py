@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import gymnasium
 import numpy as np
 import pytest
@@ -59,7 +61,8 @@ def test_nor_does_such_a_goal(point_run, value):
 
 def test_a_policy_with_a_history_never_acts_on_the_last_episodes_frames():
     policy = make_trainer(small_config("toys:Point-v0", {"replay.history": 3})).policy
-    first, second = (gymnasium.make("toys:Point-v0").reset(seed=seed)[0] for seed in (0, 1))
+    first, _ = gymnasium.make("toys:Point-v0").reset(seed=0)
+    second = first | {"observation": np.zeros(2)}
     policy(second)
     with pytest.raises(goalrl.InputError, match=r"call policy\.reset\(\)"):
         policy(first)
@@ -69,3 +72,15 @@ def test_a_policy_with_a_history_never_acts_on_the_last_episodes_frames():
         policy(first)
     policy.reset(max_steps=20)
     np.testing.assert_equal([policy(one) for one in (first, *[second] * 19)][:15], actions)
+
+
+@pytest.mark.parametrize("moves", [None, "after paying"])
+def test_a_new_goal_betrays_a_new_episode_unless_goals_move(moves):
+    settings = {"replay.history": 2, "env.kwargs": {"goal_moves": moves} if moves else {}}
+    policy = trained(small_config("toys:Point-v0", settings, {"train.steps": 160})).policy
+    first, second = (gymnasium.make("toys:Point-v0").reset(seed=seed)[0] for seed in (0, 1))
+    policy.reset()
+    policy(first)
+    policy(first, goal=second["desired_goal"])
+    with nullcontext() if moves else pytest.raises(goalrl.InputError, match=r"policy\.reset"):
+        policy(second)

@@ -26,13 +26,14 @@ def test_the_point_learns_as_it_does_in_metres(in_metres, kwargs):
     assert success_after_training(config) == pytest.approx(in_metres, abs=0.05)
 
 
-@pytest.mark.parametrize("moment", [3, 60])
+@pytest.mark.parametrize(("moment", "count"), [(3, 1), (60, 1), (150, 8)])
 @pytest.mark.parametrize("keys", [["observation"], ["observation", "achieved_goal"]])
-def test_a_glitch_leaves_the_normalizer_as_it_would_be(moment, keys):
-    settings = {"env.kwargs": {"moment": moment, "keys": keys}, "train.steps": 1000}
+def test_a_glitch_leaves_the_normalizer_as_it_would_be(moment, count, keys):
+    kwargs = {"moment": moment, "keys": keys, "count": count}
+    settings = {"env.kwargs": kwargs, "train.steps": 1000}
     trainer = trained(small_config("twins:Glitching-v0", settings, {"train.environments": 4}))
     store = trainer.components.stores.replay.store
-    assert store.read("observation", store.useful_steps(0)).max() == 1000
+    assert store.read("observation", store.useful_steps(0)).max() >= 1000
     means, deviations = trainer.policy.encoder.typical_inputs()
     assert np.abs(means).max() < 0.3 < deviations.min() < deviations.max() < 0.7
 

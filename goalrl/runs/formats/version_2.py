@@ -49,6 +49,8 @@ def _weights(old: StateDict, run: StateDict) -> StateDict:
     count = old["encoder.normalizer.count"]
     goal_size = 0 if interface.goal_image else interface.tasks.goal_size
     return old | {
+        # Nothing says that it does not.
+        "goal_moves": count.new_ones(()).bool(),
         "encoder.observation_origin": count.new_zeros(len(count) - 2 * goal_size),
         "encoder.goal_origin": count.new_zeros(goal_size),
         "encoder.normalizer.floor": count.new_full(count.shape, _FLOOR),
@@ -77,6 +79,7 @@ def _rank(rank: StateDict, task_count: int) -> None:
             "longest": 0,
             "shortest_failure": np.inf,
             "failures": 0,
+            "goal_moves": True,
         },
         "payments": [],
         "audit": {
@@ -85,6 +88,7 @@ def _rank(rank: StateDict, task_count: int) -> None:
             "offset": None,
             "window": np.zeros((0, 9)),
             "unchecked": 0,
+            "envelope": {"range": np.zeros(2), "counts": np.zeros(2, int)},
         },
     }
     seen = stores["returns"]
