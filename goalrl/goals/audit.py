@@ -136,8 +136,9 @@ class RewardAudit:
         scale, bonus = surplus = self.surplus + found.surplus
         if 1 + scale <= _PRECISION or (bonus and not _tells_success(steps)):
             return _GOALS_RESCALED
-        sizes = np.abs(found.surplus) * [np.ptp(steps.computed), 1]
-        if (self._measured & (sizes > 0.05 * sizes.max())).any():
+        sizes, before = np.abs([found.surplus, self.surplus]) * [np.ptp(steps.computed), 1]
+        # A first measure may have been a little off, among other terms that have since died down.
+        if (self._measured & (sizes > max(0.05 * sizes.max(), 0.2 * before.sum()))).any():
             return _has_changed(steps, int(np.abs(steps.extra).argmax()))
         self.surplus, self._offset, self._envelope = surplus, None, Envelope()
         self._measured |= found.measured
