@@ -87,7 +87,8 @@ class Policy:
         elif self.interface.tasks.configs[index].low is not None:
             raise InputError("the environment sets no goal for this task. Pass goal=[...].")
         if self._remembers:
-            self._check_same_episode(state.desired if goal is None else None)
+            own = state.desired[: self.interface.environment_goal_size]
+            self._check_same_episode(own if goal is None else None)
         self._context.observe(state, index, info or {})
         (action,) = decide(self.behavior.act, [self._context]).actions
         if not np.isfinite(action).all():
