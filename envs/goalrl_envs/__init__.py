@@ -11,6 +11,10 @@ gymnasium.register(
 gymnasium.register(
     "goalrl/FetchMultiTask-v0", "goalrl_envs.fetch.multitask:FetchMultiTask", max_episode_steps=50
 )
+gymnasium.register("goalrl/ArmPush-v0", "goalrl_envs.arm_push:ArmPush", max_episode_steps=60)
+gymnasium.register(
+    "goalrl/SteeredCar-v0", "goalrl_envs.steered_car:SteeredCar", max_episode_steps=500
+)
 
 # The stock Fetch environments, and their twins that spend less time in Python.
 FAST_ENTRY_POINTS = {

@@ -89,6 +89,6 @@ class TaskEnv(gymnasium.Env[Observation, Any]):
         return met
 
     def _known(self, task: str) -> str:
-        if task not in self.goal_tasks:
-            raise ValueError(f"unknown task {task!r}; the tasks are {', '.join(self.goal_tasks)}")
+        if task not in self._conditions:
+            raise ValueError(f"unknown task {task!r}; the tasks are {', '.join(self._conditions)}")
         return task

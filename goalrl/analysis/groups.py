@@ -16,7 +16,7 @@ Groups = dict[str, list[StoredRun]]
 # Runs that differ in these are never pooled: a longer one has more chances.
 _BUDGETS = ("train.steps", "train.until_success", "train.until_return")
 # This splits only runs that share a seed.
-_WEAK = ("eval.interval",)
+_WEAK = ("eval.interval", "eval.most_share")
 # Many defaults follow from these, and need no mention beside them.
 _LEADING = ("env.id", "learner.name", "ranks", "demos.dataset", "init.run")
 _NOT_SIMULATORS = ("goalrl", "torch", "numpy")

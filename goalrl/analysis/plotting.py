@@ -22,7 +22,11 @@ _AXES = {
     "time": ("train_seconds", "training time (s)"),
 }
 _NAMES = {SUCCESS: "success rate", "eval/mean_return": "mean return"}
-_CHOICE = "probability/"
+_OF_THE_CURRICULUM = {
+    "competence/": "competence",
+    "belief/": "belief",
+    "probability/": "task probability",
+}
 _MOST_PANELS = 60
 
 
@@ -95,9 +99,11 @@ def _measures(groups: Groups, metrics: Sequence[str], per_task: bool) -> list[_R
 def _choices(groups: Groups) -> list[_Request]:
     requests = []
     for label, runs in groups.items():
-        names = [name for name in metric_names({label: runs}) if name.startswith(_CHOICE)]
-        if series := {name.removeprefix(_CHOICE): (runs, name) for name in names}:
-            requests.append(_Request(_counted(label, runs), "task probability", series))
+        known = metric_names({label: runs})
+        for prefix, quantity in _OF_THE_CURRICULUM.items():
+            names = [name for name in known if name.startswith(prefix)]
+            if series := {name.removeprefix(prefix): (runs, name) for name in names}:
+                requests.append(_Request(_counted(label, runs), quantity, series))
     if not requests:
         raise InputError("no run has chosen among several tasks, so there is no curriculum.")
     return requests

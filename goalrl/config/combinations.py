@@ -132,7 +132,7 @@ def _warn_of_unused_keys(config: Config, interface: Interface) -> None:
         if isinstance(table, Settings)
         for reason, keys in table.find_unused_keys()
     ]
-    if all(guide is None for guide in interface.tasks.guides):
+    if not config.discovers and all(guide is None for guide in interface.tasks.guides):
         unused.append(("relay", "without a task that has a guide", _OF_GUIDES))
     for name, reason, keys in unused:
         table = getattr(config, name)

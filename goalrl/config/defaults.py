@@ -1,5 +1,6 @@
 """Completing a draft with the defaults that follow from its problem's spaces and horizon."""
 
+import math
 from functools import reduce
 
 from goalrl.config.limits import row_bytes
@@ -15,21 +16,57 @@ from goalrl.replay.replay import ReplayConfig
 
 # A cloned policy explores better than uniform actions do.
 _WITH_DEMONSTRATIONS = {"train": {"warmup_steps": 0}}
+_FOR_CONTINUOUS_GOALS = {
+    "learner": {"weight_decay": 0.1},
+    "replay": {"keep_met": 0.1},
+    "train": {"policy_averaging": 300},
+}
+_RELABELING = {"replay": {"relabel": {"future": 0.6, "past_desired": 0.2}}}
 _EXPERT_SUCCESS = 0.9
 _MOST_REPLAY_BYTES = 4 * 10**9
+# A step limit usually leaves several times what a task needs.
+_HORIZONS_IN_AN_EPISODE = 3
+_CROSSINGS_IN_A_HORIZON = 1.2
+_CROSSINGS_IN_AN_EPISODE = 3.2
+_SHORTEST_EPISODE = 30
+_STEPS_OF_AN_EVALUATION = 2500
+_EVALUATION_EPISODES = (10, 50)
 
 
 def with_defaults(draft: Draft, problem: Problem[Interface], expert: bool) -> Config:
     name = draft.table.get("learner", {}).get("name", _default_learner(problem.interface, expert))
-    learner = find_learner(name)
-    layers = [_problem_defaults(problem), learner.defaults]
+    learner, interface = find_learner(name), problem.interface
+    layers = [_problem_defaults(problem), _evaluation_defaults(draft.config, problem, expert)]
+    if interface.tasks.goal_size and not interface.actions.discrete:
+        layers.append(_FOR_CONTINUOUS_GOALS)
+        # Shares that the user gives have to add up with the others as they know them.
+        if not any(key.startswith("replay.relabel") for key in draft.config.stated):
+            layers.append(_RELABELING)
+    if interface.goal_space is None or not learner.needs.learns_from_any_steps:
+        layers.append({"relay": {"discovery_steps": 0}})
+    layers.append(learner.defaults)
     if expert:
         tuned = {} if draft.names_its_learner else learner.needs.expert_defaults
         layers.append(_expert_defaults(draft.config, problem, dict(tuned)))
     if draft.config.demos.dataset is not None:
         layers.append(_WITH_DEMONSTRATIONS)
     config = validate(reduce(merge, [*layers, {"learner": {"name": name}}, draft.table]))
-    return config.with_source(draft.factory)
+    return config.with_source(draft.factory).with_stated(draft.table)
+
+
+def measured_defaults(step_limit: int, crossing_steps: float) -> Table:
+    """From the steps that it takes to get to the object and on to the goal, or infinity."""
+    table: Table = {"learner": {"discount": _discount(step_limit, crossing_steps)}}
+    # By then, an object has mostly got to its goal or out of reach.
+    if (enough := max(_CROSSINGS_IN_AN_EPISODE * crossing_steps, _SHORTEST_EPISODE)) < step_limit:
+        table["exploration"] = {"max_episode_steps": round(enough)}
+    return table
+
+
+def _discount(step_limit: int, crossing_steps: float = math.inf) -> float:
+    """With goals. A horizon longer than the way to a goal makes values harder to learn."""
+    horizon = min(step_limit / _HORIZONS_IN_AN_EPISODE, _CROSSINGS_IN_A_HORIZON * crossing_steps)
+    return round(min(max(1 - 1 / horizon, 0.9), 0.99), 3)
 
 
 def _default_learner(interface: Interface, expert: bool) -> str:
@@ -39,15 +76,25 @@ def _default_learner(interface: Interface, expert: bool) -> str:
 
 
 def _problem_defaults(problem: Problem[Interface]) -> Table:
-    horizon = problem.horizon
-    # A goal as far off as a whole episode should still be worth something.
-    discount = round(min(max(1 - 1 / horizon, 0.9), 0.99), 3)
+    horizon, has_goals = problem.horizon, problem.interface.tasks.goal_size
     fitting = max(_MOST_REPLAY_BYTES // row_bytes(problem.interface), 2 * horizon)
     return {
         "env": {"max_episode_steps": horizon},
-        "learner": {"discount": discount if problem.interface.tasks.goal_size else 0.99},
+        "learner": {"discount": _discount(horizon) if has_goals else 0.99},
         "replay": {"capacity": min(ReplayConfig().capacity, fitting)},
     }
+
+
+def _evaluation_defaults(draft: Config, problem: Problem[Interface], expert: bool) -> Table:
+    """Few steps, unless the user has planned the evaluations. More where they end the run."""
+    if "eval.interval" in draft.stated:
+        return {}
+    if expert or draft.train.until_success is not None or draft.train.until_return is not None:
+        return {"eval": {"most_share": 0.5}}
+    tasks = len(draft.eval.tasks or problem.interface.tasks.practiced_names)
+    fewest, most = _EVALUATION_EPISODES
+    episodes = min(max(_STEPS_OF_AN_EVALUATION // (tasks * problem.horizon), fewest), most)
+    return {"eval": {"episodes": episodes, "most_share": 0.15}}
 
 
 def _expert_defaults(draft: Config, problem: Problem[Interface], tuned: Table) -> Table:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,10 @@ class Draft:
     names_its_learner: bool
     """Whether the target itself does, and so is taken to be tuned."""
 
+    def on_top_of(self, base: Table) -> "Draft":
+        table = merge(base, self.table)
+        return replace(self, table=table, config=_without_learner(table).with_source(self.factory))
+
 
 def read_draft(target: str | os.PathLike[str] | Factory, overrides: Mapping[str, Any]) -> Draft:
     changes, factory = _nested(overrides), None
@@ -39,7 +43,7 @@ def read_draft(target: str | os.PathLike[str] | Factory, overrides: Mapping[str,
     _learner_table(table)
     for key in table.keys() - Config.model_fields.keys():
         _refuse_if_misplaced(key)
-    config = validate({key: value for key, value in table.items() if key != "learner"})
+    config = _without_learner(table)
     # In full, so that a run's config.toml finds them again from any folder.
     if config.demos.dataset is not None:
         table = merge(table, {"demos": {"dataset": str(locate(config.demos.dataset))}})
@@ -69,6 +73,10 @@ def changed_env_config(config: EnvConfig, overrides: Mapping[str, Any]) -> EnvCo
     if changed.id != config.id:
         return changed.with_source(changed.id)
     return config.model_copy(update=dict(changed))
+
+
+def _without_learner(table: Table) -> Config:
+    return validate({key: value for key, value in table.items() if key != "learner"})
 
 
 def _nested(overrides: Mapping[str, Any]) -> Table:

@@ -1,9 +1,11 @@
 """A run's whole config: one table per component."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 import tomli_w
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, PrivateAttr
 
 from goalrl.core.settings import Settings, Share
 from goalrl.curriculum.base import CurriculumConfig
@@ -17,6 +19,7 @@ from goalrl.replay.replay import ReplayConfig
 from goalrl.replay.stores import DemosConfig, SelfImitationConfig
 from goalrl.rollout.exploration import ExplorationConfig
 from goalrl.rollout.relay import RelayConfig
+from goalrl.storage.tables import dotted
 
 MOST_EPISODES = 1_000_000
 
@@ -44,6 +47,7 @@ class TrainConfig(Settings):
 
 class EvalConfig(Settings):
     interval: PositiveInt = 5000
+    most_share: PositiveFloat | None = None
     episodes: Annotated[int, Field(gt=0, le=MOST_EPISODES)] = 50
     tasks: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
 
@@ -51,6 +55,11 @@ class EvalConfig(Settings):
 class InitConfig(Settings):
     run: str | None = None
     hold_updates: NonNegativeInt = 500
+
+
+@dataclass(frozen=True)
+class _Origin:
+    stated: frozenset[str] = field(default=frozenset(), compare=False)
 
 
 class Config(Settings):
@@ -72,6 +81,28 @@ class Config(Settings):
     train: TrainConfig = TrainConfig()
     eval: EvalConfig = EvalConfig()
 
+    _origin: _Origin = PrivateAttr(default=_Origin())
+
+    @property
+    def stated(self) -> frozenset[str]:
+        """The dotted keys that are not left to defaults."""
+        return self._origin.stated
+
+    @property
+    def starts_at_random(self) -> bool:
+        return self.train.warmup_steps > 0 and not (self.init.run or self.demos.dataset)
+
+    @property
+    def discovers(self) -> bool:
+        """Whether its run has yet to look for a relay."""
+        wanted = self.relay.enabled and self.relay.discovery_steps is None
+        return wanted and self.starts_at_random and not (self.tasks or self.parts)
+
+    def with_stated(self, table: Mapping[str, Any]) -> "Config":
+        config = self.model_copy()
+        config._origin = _Origin(frozenset(key for key, _ in dotted(table)))
+        return config
+
     def with_train(self, **changes: Any) -> "Config":
         return self.model_copy(update={"train": self.train.model_copy(update=changes)})
 
@@ -85,6 +116,11 @@ class Config(Settings):
         # Only what was declared, since a default written here would amend the environment's tasks.
         declared = self.model_dump(mode="json", exclude_none=True, exclude_unset=True)
         table.update({key: declared.get(key) for key in ("parts", "tasks")})
+        # A table must tell what the user has set from what is left to discovery.
+        if self.discovers and "learner.discount" not in self.stated:
+            del table["learner"]["discount"]
+        if self.discovers and "exploration.max_episode_steps" in self.stated:
+            table["exploration"].setdefault("max_episode_steps", "none")
         return {key: value for key, value in table.items() if value}
 
     def to_toml(self) -> str:

@@ -29,7 +29,7 @@ def learner_modules(table: Table) -> set[str]:
 
 def validate(table: Table) -> Config:
     try:
-        return Config.model_validate(table)
+        return Config.model_validate(table).with_stated(table)
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"])) or "config"

@@ -17,6 +17,9 @@ Info = Columns
 """Entries of the environment's `info`."""
 
 
+NO_TASK = -1
+
+
 class State(NamedTuple):
     """A flat observation with its goals, or a batch of them."""
 
@@ -168,6 +171,22 @@ class Score(NamedTuple):
         return cls(total_reward, bool(met[-1]), bool(met.any()))
 
 
+class Evidence(NamedTuple):
+    """What one episode shows of the agent's influence, for every task and for its helpers."""
+
+    met_at_start: Array
+    met_at_end: Array
+    responses: Array
+    """For each goal entry and action entry, the three sums of `curriculum.influence`."""
+    promptness: float
+    """The share of the episode that was left when its task's part first moved, or 0."""
+    stone: int
+    """The task that it pursued first, or NO_TASK."""
+    met_stone: bool
+    guided: bool
+    handed_over: bool
+
+
 class EpisodeResult(NamedTuple):
     """How one of the agent's training episodes went."""
 
@@ -175,7 +194,8 @@ class EpisodeResult(NamedTuple):
     score: Score | None
     """None where the simulator went unstable, which is a failure."""
     succeeded: bool | None
-    """Only for a self-evaluation, which counts toward competence."""
+    """Only for a self-evaluation."""
+    evidence: Evidence | None = None
 
 
 class Experience(NamedTuple):
@@ -185,6 +205,7 @@ class Experience(NamedTuple):
     tasks: Array | None = None
     """A mask. If given, the steps teach no other tasks."""
     demonstrated: bool = False
+    """If so, the episode's task is NO_TASK unless the demonstrator's is known."""
     result: EpisodeResult | None = None
     metrics: Mapping[str, float] = {}
 

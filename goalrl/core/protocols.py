@@ -3,7 +3,7 @@
 Problem -> Behavior -> ExperienceSource -> store -> Sampler -> learner, driven by a Trainer.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
 from goalrl.core.data import Array, Columns, Decision, Episode, Experience, Info, Outcome, Situation
@@ -26,6 +26,9 @@ class GoalSpec(Protocol):
     def evaluate(self, achieved: Array, desired: Array, tasks: Array, info: Info) -> Outcome:
         """Reward, success and termination for arriving at `achieved`."""
 
+    def unmet_rewards(self, outcome: Outcome, tasks: Array) -> Array:
+        """What those steps would earn if just short of their goals."""
+
     @property
     def native(self) -> Array:
         """Which tasks get their reward and success from the environment itself."""
@@ -37,6 +40,10 @@ class GoalSpec(Protocol):
     @property
     def time_limit(self) -> int | None:
         """A length at which the environment says `terminated` and means `truncated`."""
+
+    @property
+    def follows_a_part(self) -> Array:
+        """Which tasks take their goal from the state, and so have one in every episode."""
 
     def task_goals(self, achieved: Array, desired: Array, tasks: Array) -> Array:
         """The goal that each task pursues in a state. A guide's follows the object."""
@@ -162,6 +169,9 @@ class Trainer(Protocol[PolicyType]):
 
     def take_metrics(self) -> dict[str, float]:
         """Counts, and means since the last call."""
+
+    def diagnose(self, successes: Mapping[str, float | None], last: bool) -> str | None:
+        """Why it is not learning, given an evaluation's success by task. It says so only once."""
 
     def shared_state(self) -> StateDict:
         """What all ranks have in common."""

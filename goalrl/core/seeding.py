@@ -21,6 +21,7 @@ class Stream(IntEnum):
     DEMONSTRATIONS = 8
     TUTOR = 9
     PERTURBATIONS = 10
+    DISCOVERY = 11
 
 
 # Four disjoint ranges of this size fit the 32-bit signed seeds that some simulators need.

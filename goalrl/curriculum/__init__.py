@@ -1,1 +1,1 @@
-"""Competence tracking and task choice."""
+"""What the agent can influence, its competence, and task choice."""

@@ -13,15 +13,17 @@ from goalrl.core.data import Array
 from goalrl.core.errors import InputError, TrainingError
 from goalrl.core.settings import Keywords, Settings, Share
 from goalrl.core.state import StateDict
+from goalrl.curriculum.influence import PRIOR
 
 
 class CurriculumConfig(Settings):
     name: str = "competence-progress"
     kwargs: Keywords = Field(default_factory=dict)
-    uniform_share: Share = 0.4
+    uniform_share: Share = 0.1
     significance: NonNegativeFloat = 0.0
     window: Annotated[int, Field(gt=0, le=100_000)] = 20
     self_evaluation_share: Share = 0.1
+    stone_share: Share = 0.8
 
 
 class Curriculum(ABC):
@@ -34,8 +36,11 @@ class Curriculum(ABC):
         self.tasks = list(tasks)
         self.competence = np.zeros(len(tasks))
         self.progress = np.zeros(len(tasks))
+        self.belief = np.full(len(tasks), PRIOR)
         self._config = config
         self._histories: list[list[bool]] = [[] for _ in tasks]
+        self._practice: list[list[bool]] = [[] for _ in tasks]
+        self._windows = np.ones(len(tasks))
         self.build(**config.kwargs)
 
     def build(self, **keywords: Any) -> None:
@@ -49,13 +54,13 @@ class Curriculum(ABC):
 
     def record(self, task: int, success: bool) -> None:
         """Take note of one noise-free episode."""
-        history = [*self._histories[task], success][-2 * self._config.window :]
-        self._histories[task] = history
-        # Until two full windows exist they shrink, so that progress is known early.
-        window = max(len(history) // 2, 1)
-        recent, before = history[-window:], history[-2 * window : -window]
-        self.competence[task] = np.mean(recent)
-        self.progress[task] = np.mean(recent) - np.mean(before) if before else 0
+        self._note(self._histories[task], success)
+        self._estimate(task)
+
+    def record_practice(self, task: int, success: bool) -> None:
+        """Take note of an exploring episode that pursued the task."""
+        self._note(self._practice[task], success)
+        self._estimate(task)
 
     def probabilities(self, available: Array) -> Array:
         """A distribution over all tasks that is zero outside the boolean mask `available`."""
@@ -65,6 +70,12 @@ class Curriculum(ABC):
                 f"{self._config.name} gave the weights {weights}. It must give one finite "
                 f"number, at least 0, for each of {self.tasks}."
             )
+        return self._mixed(weights, available)
+
+    def replay_probabilities(self, available: Array) -> Array:
+        return self.probabilities(available)
+
+    def _mixed(self, weights: Array, available: Array) -> Array:
         uniform: Array = available / available.sum()
         if not (weights := weights * available).any():
             return uniform
@@ -74,18 +85,21 @@ class Curriculum(ABC):
 
     def metrics(self) -> dict[str, Array]:
         """Figures to log, each with one entry per task."""
-        return {"competence": self.competence, "progress": self.progress}
+        return {"competence": self.competence, "progress": self.progress, "belief": self.belief}
 
     def state_dict(self) -> StateDict:
         return {
             "histories": self._histories,
+            "practice": self._practice,
             "competence": self.competence,
             "progress": self.progress,
             "own": {key: _state_of(getattr(self, name)) for key, name in self._saved_keys()},
         }
 
     def load_state_dict(self, state: StateDict) -> None:
-        self._histories = deepcopy(state["histories"])
+        self._histories, self._practice = deepcopy((state["histories"], state["practice"]))
+        for task in range(len(self.tasks)):
+            self._estimate(task)
         self.competence, self.progress = state["competence"].copy(), state["progress"].copy()
         for key, name in self._saved_keys():
             if key not in state["own"]:
@@ -98,11 +112,29 @@ class Curriculum(ABC):
             else:
                 setattr(self, name, deepcopy(state["own"][key]))
 
+    def _note(self, history: list[bool], success: bool) -> None:
+        history[:] = [*history, success][-2 * self._config.window :]
+
+    def _estimate(self, task: int) -> None:
+        """Exploring episodes are noisy, and noise-free ones few and old, so the better count."""
+        estimates = [_windowed(one[task]) for one in (self._histories, self._practice) if one[task]]
+        if estimates:
+            best = max(estimates, key=lambda estimate: estimate[0])
+            self.competence[task], self.progress[task], self._windows[task] = best
+
     def _saved_keys(self) -> list[tuple[str, str]]:
         names = (name for kind in type(self).__mro__ for name in vars(kind).get("saved", ()))
         return [
             (name.lstrip("_"), name) for name in names if name not in ("competence", "progress")
         ]
+
+
+def _windowed(history: list[bool]) -> tuple[float, float, int]:
+    """Competence, progress and the window, which shrinks until the history holds two."""
+    window = max(len(history) // 2, 1)
+    recent, before = history[-window:], history[-2 * window : -window]
+    competence = sum(recent) / window
+    return competence, competence - sum(before) / window if before else 0, window
 
 
 def _state_of(value: Any) -> Any:

@@ -3,7 +3,16 @@
 import numpy as np
 from gymnasium import spaces
 
-from goalrl.core.data import Array, Episode, Experience, Outcome, State, ending_of, stack_states
+from goalrl.core.data import (
+    NO_TASK,
+    Array,
+    Episode,
+    Experience,
+    Outcome,
+    State,
+    ending_of,
+    stack_states,
+)
 from goalrl.datasets.demonstration import Demonstration, assemble, fields
 from goalrl.environments.problem import EnvironmentProblem
 from goalrl.environments.trial import reward_of
@@ -48,7 +57,6 @@ class Converter:
         return Experience(self.convert(demonstration), allowed, demonstrated=True)
 
     def convert(self, demonstration: Demonstration) -> Episode:
-        """The demonstrator's intention is unknown, so the episode's `task` means nothing."""
         steps, tasks = len(demonstration), self._interface.tasks
         observations, achieved, desired, images = self._states(demonstration)
         # The log has no goals for observed entries. Where they ended up will do.
@@ -76,7 +84,7 @@ class Converter:
         # A dense reward cannot tell a crash, so an unexplained end is not punished as one.
         goal_met = met.any() or self._spec.dense
         return Episode(
-            task=task,
+            task=self._intended_task(demonstration),
             observations=observations,
             achieved=achieved,
             desired=desired[:-1],
@@ -90,6 +98,16 @@ class Converter:
             images=images,
             goal_terms=terms,
         )
+
+    def _intended_task(self, demonstration: Demonstration) -> int:
+        tasks = self._interface.tasks
+        if demonstration.task in tasks.names:
+            return tasks.names.index(demonstration.task)
+        # Only an environment with one kind of goal leaves no doubt.
+        setting_goals = np.flatnonzero(~self._spec.follows_a_part)
+        if len(setting_goals) == 1:
+            return int(setting_goals[0])
+        return NO_TASK if self._own_task is None else self._own_task
 
     def _trusts(self, logged: Array | None, outcome: Outcome) -> bool:
         """A log may come from a dense twin of the environment, or a robot that pays otherwise.

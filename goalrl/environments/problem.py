@@ -1,5 +1,6 @@
 """The problem that an environment poses."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +11,7 @@ from goalrl.environments.goal_environment import GoalEnvironment
 from goalrl.environments.making import layers_of
 from goalrl.environments.stability import StabilityWatch
 from goalrl.environments.trial import TrialStep
+from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.goals.own_goal import OwnGoal
 from goalrl.goals.spec import TaskSpec
 
@@ -30,6 +32,15 @@ class EnvironmentProblem:
         self.horizon = environment.step_limit
         self.spec = TaskSpec(self.interface.tasks, None, environment.native, ends_on_success=False)
         self.steps: list[TrialStep] = []
+
+    def with_declared(
+        self, parts: Mapping[str, PartConfig], tasks: Mapping[str, TaskConfig]
+    ) -> "EnvironmentProblem":
+        """The same environment, and what its steps have shown, seen through other tasks."""
+        environment = GoalEnvironment(self.environment.gymnasium, parts, tasks)
+        problem = EnvironmentProblem(self.config, environment)
+        problem.learn_from([self.steps])
+        return problem
 
     def learn_from(self, episodes: list[list[TrialStep]]) -> None:
         """Find out how its `compute_reward` and `compute_terminated` work."""

@@ -58,7 +58,7 @@ class Perturber:
         interface = self._policy.interface
         observation = self._noisy(state.observation, pixels=False)
         achieved = self._noisy(state.achieved, pixels=interface.goal_image is not None)
-        achieved[interface.environment_goal_size :] = observation[interface.tasks.observed]
+        achieved[interface.environment_goal_size :] = interface.tasks.observe(observation, achieved)
         images = None if state.images is None else self._noisy(state.images, pixels=True)
         return State(observation, achieved, state.desired, images)
 

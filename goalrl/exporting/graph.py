@@ -100,12 +100,13 @@ class PolicyGraph(nn.Module):
         if not layout.goal_size:
             return [newest[:, :0]] * 2
         own = [newest[:, layout.observed]] if layout.observed else []
-        achieved, desired = (
-            torch.cat(
-                [*([given[key].reshape(-1, size).to(self._real)] if size else []), *own], dim=1
-            )
-            for key in GOAL_KEYS
-        )
+        goals = [[given[key].reshape(-1, size).to(self._real)] if size else [] for key in GOAL_KEYS]
+        for part in layout.mapped:
+            sources = [newest[:, part.observation]]
+            sources += [goals[0][0][:, part.goal]] if part.goal else []
+            weights, offset = (torch.tensor(one, dtype=self._real) for one in part[2:])
+            own.append(torch.cat(sources, dim=1) @ weights + offset)
+        achieved, desired = (torch.cat([*goal, *own], dim=1) for goal in goals)
         for task in self.boxed:
             changed = desired.clone()
             changed[:, layout.entries[task]] = given["goal"][:, : len(layout.entries[task])].to(

@@ -17,6 +17,7 @@ from goalrl.core.data import Array
 from goalrl.core.errors import InputError, TrainingError
 from goalrl.core.extras import require_extra
 from goalrl.exporting.graph import Input, PolicyGraph
+from goalrl.goals.interface import GOAL_KEYS
 from goalrl.rollout.policy import Policy
 from goalrl.storage.outputs import FilePath, output_file
 
@@ -109,6 +110,9 @@ def _trial(policy: Policy, graph: PolicyGraph, random: np.random.Generator) -> _
         own_goal = goal[: len(low)]
         own_goal[:] = random.uniform(low, np.array(tasks.configs[task].high))
     seen = [_typical_observation(policy, graph, random) for _ in range(policy.behavior.history)]
+    if policy.interface.goal_space is not None:
+        # They are one episode's, so they have one goal.
+        seen = [observation | {GOAL_KEYS[1]: seen[-1][GOAL_KEYS[1]]} for observation in seen]
     policy.reset()
     actions = [policy(observation, tasks.names[task], own_goal) for observation in seen]
     inputs = {"task": np.array(number), "goal": goal}

@@ -10,16 +10,21 @@ from goalrl.core.settings import Settings
 
 
 class PartConfig(Settings):
-    """A piece of the goal: entries of the environment's goal, or of its observation."""
+    """A piece of the goal: entries of the environment's goal, or of its observation.
+
+    With a `matrix`, it is that times its observation's and then its goal's entries, plus `offset`.
+    """
 
     goal: tuple[int, ...] = ()
     observation: tuple[int, ...] = ()
     tolerance: NonNegativeFloat = 0.05
     distance: Literal["euclidean", "angle", "quaternion"] = "euclidean"
+    matrix: tuple[tuple[float, ...], ...] = ()
+    offset: tuple[float, ...] = ()
 
     @property
     def size(self) -> int:
-        return len(self.goal) + len(self.observation)
+        return len(self.matrix) or len(self.goal) + len(self.observation)
 
 
 class TaskConfig(Settings):
@@ -68,17 +73,21 @@ def _parts_named_by(task: TaskConfig) -> tuple[str, ...]:
 
 
 def _part_fault(part: PartConfig, observation_size: int, goal_size: int) -> str | None:
-    if part.size == 0:
+    if not (sources := len(part.goal) + len(part.observation)):
         return "is empty. List its entries under `goal` or `observation`."
-    if part.goal and part.observation:
+    if part.matrix or part.offset:
+        if not part.observation or {len(row) for row in part.matrix} != {sources}:
+            return f"needs `observation` entries, and a `matrix` whose rows have {sources} numbers."
+        if len(part.offset) not in (0, part.size):
+            return f"needs one number in `offset` for each of the {part.size} rows of its `matrix`."
+    elif part.goal and part.observation:
         return "has both `goal` and `observation` entries. Make two parts of it."
-    source, size = ("goal", goal_size) if part.goal else ("observation", observation_size)
-    indices = part.goal or part.observation
-    for index in indices:
-        if not 0 <= index < size:
-            return f"has index {index}, outside the {source}'s {size} entries (counted from 0)."
-        if indices.count(index) > 1:
-            return f"lists index {index} twice."
+    for source, size in (("goal", goal_size), ("observation", observation_size)):
+        for index in (indices := getattr(part, source)):
+            if not 0 <= index < size:
+                return f"has index {index}, outside the {source}'s {size} entries (counted from 0)."
+            if indices.count(index) > 1:
+                return f"lists index {index} twice."
     if part.distance == "quaternion" and part.size != 4:
         return f"has {part.size} entries, but a quaternion has 4."
     return None

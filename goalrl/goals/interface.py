@@ -63,15 +63,15 @@ class Interface:
     def read(self, observation: Any) -> State:
         """Flat copies of an observation and its goals. Observed entries get their present value."""
         flat, images = self.flattener.numbers(observation), self.flattener.pixels(observation)
-        observed = flat[self.tasks.observed]
         if self.goal_space is None:
+            observed = self.tasks.observe(flat, flat[:0])
             return State(flat, observed, observed.copy(), images)
         for key in GOAL_KEYS if self.goal_image is not None else ():
             as_image(observation[key], self.goal_space)
         achieved, desired = (
             np.array(observation[key], self.goal_space.dtype).ravel() for key in GOAL_KEYS
         )
-        if observed.size:
+        if (observed := self.tasks.observe(flat, achieved)).size:
             achieved, desired = (np.concatenate([goal, observed]) for goal in (achieved, desired))
         return State(flat, achieved, desired, images)
 

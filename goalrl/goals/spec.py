@@ -25,6 +25,7 @@ class TaskSpec:
         self._tasks = tasks
         self._own_goal = own_goal
         self.native = native
+        self.follows_a_part = np.array([task.toward is not None for task in tasks.configs])
         self._endings = EndingRules(len(tasks), ends_on_success)
         self._audit = RewardAudit()
         self._payments: list[Array] = []
@@ -73,6 +74,13 @@ class TaskSpec:
         ends = self.native & self._endings.ends_on_success
         return Outcome(reward, success, success & ends[tasks])
 
+    def unmet_rewards(self, outcome: Outcome, tasks: Array) -> Array:
+        """What these steps would earn if just short of their goals."""
+        own = 0.0 if self._own_goal is None or self.dense else self._own_goal.reward_size
+        drops = np.array([own if task.parts is None else 1.0 for task in self._tasks.configs])
+        rewards: Array = outcome.reward - outcome.success * drops[tasks]
+        return rewards
+
     def calibrate(self, episode: Episode) -> None:
         """Learn from a real episode what an environment's functions do not tell."""
         self._endings.goal_moves |= bool((episode.desired != episode.desired[0]).any())
@@ -95,7 +103,7 @@ class TaskSpec:
             return
         replayed, entries = np.full(len(steps), np.nan), self.masks[steps.task]
         if not self.native[steps.task]:
-            entries = np.arange(len(entries)) < len(entries) - len(self._tasks.observed)
+            entries = np.arange(len(entries)) < self._tasks.environment_goal_size
         elif self._own_goal is not None and self._tasks.configs[steps.task].parts is None:
             rows = np.array([steps.goal_terms[:, 0].argmax(), len(steps) - 1])
             info = {key: values[rows] for key, values in steps.info.items()}

@@ -123,6 +123,10 @@ class Learner(nn.Module, ABC, Generic[ConfigType]):
     def update(self, batch: Batch) -> dict[str, Tensor]:
         """One gradient step on each loss. Returns scalars to log, and perhaps "errors" by row."""
 
+    def estimate_values(self, batch: Batch) -> Tensor | None:
+        """What it expects of each row's action, if it has a critic. Only a diagnosis reads this."""
+        return None
+
     def imitation_loss(self, imitated: Imitated) -> Tensor:
         """One of the terms in `imitation.py`, in a learner that takes demonstrations."""
         raise NotImplementedError

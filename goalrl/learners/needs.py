@@ -27,6 +27,11 @@ class Needs:
     expert_defaults: Mapping[str, Any] = field(default_factory=dict)
     """Config tables with which `goalrl expert` is known to train it steadily."""
 
+    @property
+    def learns_from_any_steps(self) -> bool:
+        """Even those that its own behavior did not choose, and on which nobody commented."""
+        return self.behavior is ActorBehavior and not self.takes_feedback
+
 
 class Footprint(NamedTuple):
     """A learner's memory, as multiples of that of an actor with twin critics."""

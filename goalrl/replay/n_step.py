@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from goalrl.core.data import Array, Ending
+from goalrl.core.data import Array, Ending, Outcome
 from goalrl.core.protocols import GoalSpec
 from goalrl.replay.returns import Returns
 from goalrl.replay.store import EpisodeStore
@@ -59,18 +59,43 @@ class NStepReturns:
         outcome = self._spec.evaluate(
             read("achieved", steps + 1), goals, tasks, self._store.read_info(steps)
         )
-        extra_rewards, endings = read("extra_reward", steps), read("ending", steps)
-        if (surplus := self._spec.surplus).any():
-            # What step() adds for the goal goes with the goal.
-            relabelled = surplus @ [outcome.reward, outcome.success] * self._spec.native[tasks]
-            # NaN marks a step whose reward is to stay as it is.
-            extra_rewards += np.nan_to_num(relabelled - read("goal_terms", steps) @ surplus)
+        endings = read("ending", steps)
         if (limit := self._spec.time_limit) is not None:
             at_limit = read("steps_before", steps) == limit - 1
             endings[at_limit & self._has_goal[tasks]] = Ending.OPEN
         # An end that is neutral for the environment still cuts a declared goal's pursuit short.
         endings[(endings == Ending.NEUTRAL) & self._has_goal[tasks]] = Ending.FAILURE
+        failed = np.flatnonzero(endings == Ending.FAILURE)
+        stuck = self._stuck_rewards(steps[failed], _rows(outcome, failed), tasks[failed])
+        extra_rewards = self._extra_rewards(steps, outcome, tasks)
+        return self._returns.apply_endings(outcome, extra_rewards, endings, stuck)
+
+    def _stuck_rewards(self, steps: Array, outcome: Outcome, tasks: Array) -> Array:
+        """For staying where these steps crashed, short of the goal.
+
+        The step before tells what is paid beside the goal, without the crash's own penalty.
+        """
+        if not len(steps):
+            return np.zeros(0)
+        unmet = self._spec.unmet_rewards(outcome, tasks)
+        follows = (self._store.read("steps_before", steps) > 0) & (steps > self._store.oldest)
+        stuck = outcome._replace(reward=unmet, success=np.zeros(len(steps), bool))
+        rewards: Array = unmet + self._extra_rewards(steps - follows, stuck, tasks)
+        return rewards
+
+    def _extra_rewards(self, steps: Array, outcome: Outcome, tasks: Array) -> Array:
+        read = self._store.read
+        rewards = read("extra_reward", steps)
+        if (surplus := self._spec.surplus).any():
+            # What step() adds for the goal goes with the goal.
+            relabelled = surplus @ [outcome.reward, outcome.success] * self._spec.native[tasks]
+            # NaN marks a step whose reward is to stay as it is.
+            rewards += np.nan_to_num(relabelled - read("goal_terms", steps) @ surplus)
         if not self._has_goal.all():
             # The extra term is then the whole reward of the task without a goal.
-            extra_rewards[self._has_goal[tasks]] = 0
-        return self._returns.apply_endings(outcome, extra_rewards, endings)
+            rewards[self._has_goal[tasks]] = 0
+        return rewards
+
+
+def _rows(outcome: Outcome, rows: Array) -> Outcome:
+    return Outcome._make(column[rows] for column in outcome)

@@ -39,7 +39,10 @@ class Relabeler:
         spec: GoalSpec,
         random: np.random.Generator,
         priorities: Priorities | None,
+        imitated: bool,
     ) -> None:
+        # An action that is to be imitated has to suit its goal.
+        self._stand_in = "final" if imitated else "past_desired"
         self._priorities = priorities
         self._sources = [(name, share) for name, share in config if share]
         self._store = store
@@ -60,9 +63,18 @@ class Relabeler:
 
     def _goals_from(self, source: str, task: int, steps: Array) -> Array:
         if source == "own":
-            return self._task_goals(task, steps)
+            goals = self._task_goals(task, steps)
+            # What another task asked for may be impossible, or mean nothing, for this one.
+            foreign = self._store.read("task", steps) != task
+            if not self._spec.follows_a_part[task] and foreign.any():
+                goals[foreign] = self._goals_from(self._stand_in, task, steps[foreign])
+            return goals
         if source == "past_desired":
-            return self._task_goals(task, self._any_steps(task, len(steps)))
+            follows = self._spec.follows_a_part[task]
+            asked = (self._store.useful_steps if follows else self._store.asked_steps)(task)
+            if not len(asked):
+                return self._goals_from("final", task, steps)
+            return self._task_goals(task, self._some_of(asked, len(steps)))
         if source == "past_achieved":
             return self._store.read("achieved", self._any_steps(task, len(steps)) + 1)
         first = last = steps + self._store.read("steps_left", steps)
@@ -73,8 +85,10 @@ class Relabeler:
         return self._store.read("achieved", self._random.integers(first, last, endpoint=True))
 
     def _any_steps(self, task: int, count: int) -> Array:
-        useful = self._store.useful_steps(task)
-        return useful.take(self._random.integers(len(useful), size=count))
+        return self._some_of(self._store.useful_steps(task), count)
+
+    def _some_of(self, steps: Array, count: int) -> Array:
+        return steps.take(self._random.integers(len(steps), size=count))
 
     def _task_goals(self, task: int, steps: Array) -> Array:
         achieved, desired = (self._store.read(name, steps) for name in ("achieved", "desired"))

@@ -37,7 +37,12 @@ class Replay:
     """`returns` may serve several replays, so its state is for their owner to save."""
 
     def __init__(
-        self, config: ReplayConfig, spec: GoalSpec, returns: Returns, random: np.random.Generator
+        self,
+        config: ReplayConfig,
+        spec: GoalSpec,
+        returns: Returns,
+        random: np.random.Generator,
+        imitated: bool = False,
     ) -> None:
         self.store = EpisodeStore(config.capacity, len(spec.masks))
         self.priorities = None
@@ -50,7 +55,9 @@ class Replay:
         self._n_step = config.n_step
         self._spec = spec
         self._random = random
-        self._relabeler = Relabeler(config.relabel, self.store, spec, random, self.priorities)
+        self._relabeler = Relabeler(
+            config.relabel, self.store, spec, random, self.priorities, imitated
+        )
         self._returns = returns
         self.n_step_returns = NStepReturns(self.store, spec, self._returns)
 
@@ -60,10 +67,15 @@ class Replay:
         tasks = range(len(self._spec.masks))
         return np.array([len(self.store.useful_steps(task)) > 0 for task in tasks])
 
-    def add(self, episode: Episode, tasks: Array | None = None) -> None:
-        """With the mask `tasks`, all its steps serve those tasks, and no others."""
+    def add(
+        self, episode: Episode, tasks: Array | None = None, influenced: Array | None = None
+    ) -> None:
+        """With the mask `tasks`, all its steps serve those tasks, and no others.
+
+        Otherwise they serve their own, and any of the `influenced` ones whose part they moved.
+        """
         if tasks is None:
-            useful = useful_steps(episode, self._spec)
+            useful = useful_steps(episode, self._spec, influenced)
         else:
             useful = np.repeat(tasks[:, None], len(episode), axis=1)
         self.store.add(episode, useful)

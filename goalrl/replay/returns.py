@@ -57,9 +57,12 @@ class Returns:
         return rewards
 
     def apply_endings(
-        self, outcome: Outcome, extra_rewards: Array, endings: Array
+        self, outcome: Outcome, extra_rewards: Array, endings: Array, stuck_rewards: Array
     ) -> tuple[Array, Array]:
-        """Rewards and discounts under which neither crashing nor dawdling pays."""
+        """Rewards and discounts under which neither crashing nor dawdling pays.
+
+        Each row that ends in failure goes on for ever at one of `stuck_rewards`, if that is a cost.
+        """
         rewards = self.observe(outcome.reward + extra_rewards)
         worst, best, lingering_pays, success_counts = self._seen
         lingering_pays |= bool(np.any(rewards > 0, where=~outcome.success))
@@ -68,7 +71,8 @@ class Returns:
         rewards -= self._baseline
         if self._absorbing:
             ever_after = self.discount / (1 - self.discount)
-            rewards[endings == Ending.FAILURE] += ever_after * (self._agreed.worst - self._baseline)
+            stuck = stuck_rewards.clip(self._agreed.worst, 0)
+            rewards[endings == Ending.FAILURE] += ever_after * (stuck - self._baseline)
             rewards[endings == Ending.NEUTRAL] -= ever_after * self._baseline
         ended = outcome.terminated | (endings != Ending.OPEN)
         discounts = np.where(ended, 0, self.discount)

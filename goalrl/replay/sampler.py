@@ -30,7 +30,7 @@ class SamplerSetup:
     clock: Clock
     communicator: Communicator
     task_shares: Callable[[Array], Array]
-    """The curriculum's probabilities among the tasks of a mask."""
+    """The curriculum's shares of replay among the tasks of a mask."""
     with_guides: Callable[[Array, Array], Array]
     """Passes some of those on to the guides that have samples."""
     batch_size: int

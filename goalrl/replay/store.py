@@ -45,6 +45,7 @@ class EpisodeStore:
         self._columns: dict[str, Array] = {}
         self._info: Info = {}
         self._useful = [_StepList() for _ in range(task_count)]
+        self._asked = [_StepList() for _ in range(task_count)]
         self._chunks = RowChunks(self.rows)
         self.end = 0
 
@@ -54,6 +55,10 @@ class EpisodeStore:
 
     def useful_steps(self, task: int) -> Array:
         return self._useful[task].steps
+
+    def asked_steps(self, task: int) -> Array:
+        """Those whose desired goal was set for this task."""
+        return self._asked[task].steps
 
     def add(self, episode: Episode, useful: Array) -> None:
         """`useful` says, per task and step, whether replay for that task may draw the step."""
@@ -68,6 +73,7 @@ class EpisodeStore:
             "action": episode.actions,
             "extra_reward": episode.extra_rewards.astype(np.float32),
             "goal_terms": (np.zeros((length, 2)) if terms is None else terms).astype(np.float32),
+            "task": np.full(length, episode.task, np.int32),
             "ending": np.where(is_last, episode.ending, 0).astype(np.int8),
         }
         columns |= {f"extras/{name}": values for name, values in episode.extras.items()}
@@ -151,14 +157,14 @@ class EpisodeStore:
     def load_state_dict(self, state: StateDict) -> None:
         self.capacity, self.end = state["capacity"], state["end"]
         self._columns, self._info = {}, {}
-        self._useful = [_StepList() for _ in self._useful]
+        self._useful, self._asked = ([_StepList() for _ in self._useful] for _ in range(2))
         # Oldest first, so that rows are overwritten as they were in the run.
         for chunk in state["chunks"]:
             rows = chunk["rows"].read()
             steps = np.arange(chunk["end"] - rows["useful"].shape[1], chunk["end"])
             self._write(steps, rows["columns"] | unpack(rows["frames"]), rows["info"])
-            for step_list, marks in zip(self._useful, rows["useful"], strict=True):
-                step_list.extend(steps[marks & (steps >= self.oldest)], self.oldest)
+            kept = (steps >= self.oldest) & (rows["columns"]["steps_left"] > 0)
+            self._list(steps[kept], rows["useful"][:, kept])
         self._chunks.continue_from(state["chunks"])
 
     def _useful_marks(self, first: int, end: int) -> Array:
@@ -183,8 +189,13 @@ class EpisodeStore:
         steps = self.end + np.arange(length + 1)
         self._write(steps, columns, info)
         self.end += length + 1
-        for step_list, mask in zip(self._useful, useful, strict=True):
-            step_list.extend(steps[:-1][mask], self.oldest)
+        self._list(steps[:-1], useful)
+
+    def _list(self, steps: Array, useful: Array) -> None:
+        askers = self.read("task", steps)
+        for task, marks in enumerate(useful):
+            self._useful[task].extend(steps[marks], self.oldest)
+            self._asked[task].extend(steps[askers == task], self.oldest)
 
     def _write(self, steps: Array, columns: Columns, info: Info) -> None:
         for stored, added in ((self._columns, columns), (self._info, info)):

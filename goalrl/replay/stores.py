@@ -74,19 +74,20 @@ class Stores:
         random = streams[Stream.DEMONSTRATIONS]
         uniform = replay.model_copy(update={"prioritized": False})
         growing = uniform.model_copy(update={"relabel": demos.relabel, "capacity": 1})
-        self.demonstrations = Replay(growing, spec, returns, random)
+        self.demonstrations = Replay(growing, spec, returns, random, imitated=True)
         ring = uniform.model_copy(update={"capacity": self_imitation.capacity})
-        self.successes = Replay(ring, spec, returns, random)
+        self.successes = Replay(ring, spec, returns, random, imitated=True)
         self._imitated = np.zeros(len(practiced), int)
         self._from_dataset = 0
 
-    def add(self, experience: Experience) -> None:
+    def add(self, experience: Experience, influenced: Array | None = None) -> None:
+        """`influenced` marks the tasks whose parts the agent may be able to move."""
         if (steps := experience.steps) is None:
             return
         if experience.demonstrated:
             self._add_demonstration(steps, experience.tasks)
             return
-        self.replay.add(steps, experience.tasks)
+        self.replay.add(steps, experience.tasks, influenced)
         if self._self_imitation.share:
             self._add_if_successful(steps)
 

@@ -9,13 +9,16 @@ from goalrl.core.protocols import GoalSpec
 _MOST_LATER_STATES = 64
 
 
-def useful_steps(episode: Episode, spec: GoalSpec) -> Array:
-    """Per task and step: the task was pursued, or its part later moves beyond its tolerance."""
+def useful_steps(episode: Episode, spec: GoalSpec, influenced: Array | None = None) -> Array:
+    """Per task and step: the task was pursued, or its part later moves beyond its tolerance.
+
+    Only the parts of `influenced` tasks may have been moved by the agent.
+    """
     useful = np.zeros((len(spec.masks), len(episode)), bool)
     useful[episode.task] = True
     changed = episode.achieved[1:] != episode.achieved[:-1]
     for task, mask in enumerate(spec.masks):
-        if task == episode.task:
+        if task == episode.task or (influenced is not None and not influenced[task]):
             continue
         changes = np.flatnonzero(changed[:, mask].any(axis=1)) + 1
         if len(changes) == 0:

@@ -23,6 +23,7 @@ from goalrl.environments.stability import Stability, UnstableError
 from goalrl.rollout.acting import Context, decide
 from goalrl.rollout.continuing import continued
 from goalrl.rollout.episode import OngoingEpisode, with_extras
+from goalrl.rollout.evidence import evidence_of
 
 # A long episode is audited as it goes.
 _AUDITED_AT_ONCE = 100
@@ -89,7 +90,11 @@ class Collector:
             score, succeeded = Score.of(episode), None
             if evaluating:
                 succeeded = ongoing.goal_met if score.success is None else score.success
-            yield Experience(episode, result=EpisodeResult(episode.task, score, succeeded))
+            memory = {} if evaluating else ongoing.context.memory
+            evidence = evidence_of(episode, memory, ongoing.environment.interface, self._spec)
+            yield Experience(
+                episode, result=EpisodeResult(episode.task, score, succeeded, evidence)
+            )
 
     def state_dict(self) -> StateDict:
         return {

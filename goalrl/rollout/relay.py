@@ -1,83 +1,117 @@
 """Relay exploration: a guide task acts until it has brought the robot to where the task begins."""
 
 import numpy as np
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 
-from goalrl.core.data import Array, Clock, Columns, Decision, Situation, State
-from goalrl.core.protocols import Behavior
+from goalrl.core.data import NO_TASK, Array, Clock, EpisodeResult, State
 from goalrl.core.settings import Settings, Share
+from goalrl.core.state import StateDict
 from goalrl.goals.tasks import TaskSet, rows_by_task
-from goalrl.rollout.acting import BehaviorWrapper
+
+# Some episodes always go with the guide and some without, or neither could be judged.
+_LEAST_SHARE = 0.15
+_KEPT = 0.96
+# A guide starts as if it had succeeded so often, which gives it time to learn.
+_CREDIT = 3.0
+_BENEFIT_OF_THE_DOUBT = 0.002
 
 
 class RelayConfig(Settings):
     enabled: bool = True
-    guide_probability: Share = 0.6
+    guide_probability: Share = 0.8
     replay_share: Share = 0.2
     fade_steps: PositiveInt | None = None
+    discovery_steps: NonNegativeInt | None = None
 
 
 class Relay:
-    def __init__(self, config: RelayConfig, tasks: TaskSet, random: np.random.Generator) -> None:
+    """A guide toward an object is used as far as it gets the object moving sooner than the task.
+
+    So a wrong guide soon steps aside, and a right one fades as its task learns.
+    """
+
+    def __init__(
+        self, config: RelayConfig, tasks: TaskSet, random: np.random.Generator, clock: Clock
+    ) -> None:
         self._config = config
         self._tasks = tasks
         self._random = random
-        self._strength = 1.0
-        self._guides = {
+        self._clock = clock
+        self.guides = {
             task: guide
             for task, guide in enumerate(tasks.guides)
             if config.enabled and guide is not None
         }
+        self._promptness = np.tile([0.0, _CREDIT], (len(tasks), 1))
+        """For each task, a fading sum over its episodes without the guide, and those with."""
+        self._episodes = np.full((len(tasks), 2), _CREDIT)
 
-    def fade(self, own_steps: int) -> None:
-        """A task that has been learned needs practice at the part that its guide did for it."""
-        if self._config.fade_steps is not None:
-            self._strength = max(1 - own_steps / self._config.fade_steps, 0)
+    def add(self, result: EpisodeResult) -> None:
+        evidence = result.evidence
+        if result.task in self.guides and evidence is not None and evidence.stone == NO_TASK:
+            arm = result.task, int(evidence.guided)
+            self._promptness[arm] = _KEPT * self._promptness[arm] + evidence.promptness
+            self._episodes[arm] = _KEPT * self._episodes[arm] + 1
 
-    def acting_tasks(self, states: State, tasks: Array) -> Array:
-        """For each environment, the task whose action to take: its own, or a guide's."""
-        if not self._guides:
+    def guided_share(self, task: int) -> float:
+        """Of the task's exploring episodes."""
+        if task not in self.guides:
+            return 0.0
+        if self.guides[task] not in self._tasks.toward:
+            return 1.0
+        alone, guided = self._promptness[task] / self._episodes[task]
+        need = 1 - alone / (guided + _BENEFIT_OF_THE_DOUBT)
+        return float(np.clip(need, _LEAST_SHARE, 1 - _LEAST_SHARE))
+
+    def chooses_guide(self, task: int) -> bool:
+        return task in self.guides and self._random.random() < self.guided_share(task)
+
+    def acting_tasks(self, states: State, tasks: Array, guided: Array) -> Array:
+        """For each environment, the task that acts: its own or, if `guided`, perhaps a guide."""
+        if not guided.any():
             return tasks
-        acting = tasks.copy()
-        guided = self._random.random(len(tasks)) < self._config.guide_probability * self._strength
+        acting, chance = tasks.copy(), self._config.guide_probability * self._unfaded
+        guided = guided & (self._random.random(len(tasks)) < chance)
         for task, rows in rows_by_task(tasks):
             achieved, desired, needy = states.achieved[rows], states.desired[rows], guided[rows]
             # A guide may have a guide. The last one whose work is still undone acts.
             for guide in self._chain(task):
-                goals = self._tasks.task_goals(achieved, desired, np.full(len(achieved), guide))
-                hand_over = self._tasks.configs[guide].hand_over
-                needy = needy & ~self._tasks.within(guide, achieved, goals, hand_over)
+                needy = needy & ~self.has_arrived(guide, achieved, desired)
                 acting[rows] = np.where(needy, guide, acting[rows])
         return acting
+
+    def has_arrived(self, guide: int, achieved: Array, desired: Array, slack: float = 1) -> Array:
+        """Whether it is within `slack` times its hand-over distance."""
+        goals = self._tasks.task_goals(achieved, desired, np.full(len(achieved), guide))
+        hand_over = self._tasks.configs[guide].hand_over
+        return self._tasks.within(guide, achieved, goals, hand_over, slack)
 
     def replay_probabilities(self, probabilities: Array, has_samples: Array) -> Array:
         """Pass a share of each task's replay on to its guide."""
         shared = probabilities.copy()
-        for task in self._guides:
+        for task in self.guides:
             giver, amount = task, probabilities[task]
+            # While its task is poor, a guide must go on learning even if it is no better yet.
+            alone = self._promptness[task, 0] / self._episodes[task, 0]
+            need = max(self.guided_share(task), (1 - alone) / 2) * self._unfaded
             for guide in self._chain(task):
-                amount *= self._config.replay_share * self._strength * has_samples[guide]
+                amount *= self._config.replay_share * need * has_samples[guide]
                 shared[giver] -= amount
                 shared[guide] += amount
                 giver = guide
         return shared
 
-    def _chain(self, task: int) -> list[int]:
-        return (
-            [self._guides[task], *self._chain(self._guides[task])] if task in self._guides else []
-        )
+    def state_dict(self) -> StateDict:
+        return {"promptness": self._promptness, "episodes": self._episodes}
 
+    def load_state_dict(self, state: StateDict) -> None:
+        self._promptness, self._episodes = state["promptness"].copy(), state["episodes"].copy()
 
-class GuidedBehavior(BehaviorWrapper):
-    """Pursues a guide's task wherever the relay says so."""
-
-    def __init__(self, inner: Behavior, relay: Relay, clock: Clock) -> None:
-        super().__init__(inner)
-        self._relay = relay
-        self._clock = clock
-
-    def act(self, situation: Situation, memory: Columns) -> Decision:
+    @property
+    def _unfaded(self) -> float:
         # Counted over all ranks, the guide would be gone before many ranks had learned much.
-        self._relay.fade(self._clock.own_steps)
-        tasks = self._relay.acting_tasks(situation.state, situation.tasks)
-        return self.inner.act(Situation(situation.state, tasks, situation.info), memory)
+        steps = self._config.fade_steps
+        return 1.0 if steps is None else max(1 - self._clock.own_steps / steps, 0)
+
+    def _chain(self, task: int) -> list[int]:
+        return [self.guides[task], *self._chain(self.guides[task])] if task in self.guides else []

@@ -19,6 +19,16 @@ from goalrl.runs.formats.checkpoint import POINTER, Checkpoint, reading
 from goalrl.runs.formats.policy_file import locate_policy, reading_policy
 
 
+def settings_to_adopt(run: str) -> Table:
+    """The tasks that a policy learned on, and a discount that may have been measured with them."""
+    with reading_policy(locate_policy(run, best=False)) as (description, _):
+        stored = description["config"]
+        adopted = {name: stored[name] for name in ("parts", "tasks") if name in stored}
+        if stored["relay"].get("discovery_steps"):
+            adopted["learner"] = {"discount": stored["learner"]["discount"]}
+        return adopted
+
+
 def start_from_policy(config: Config, policy: Policy) -> None:
     path = locate_policy(str(config.init.run), best=False)
     with reading_policy(path) as (description, weights):

@@ -25,6 +25,7 @@ from goalrl.runs.formats.description import (
 from goalrl.runs.formats.metrics import METRICS
 from goalrl.storage.files import replace_file, writing_into
 from goalrl.storage.lock import locked
+from goalrl.storage.tables import dotted
 from goalrl.training.networks import learner_kernels
 
 _RESULTS = (METRICS, "policy-*.safetensors")
@@ -89,12 +90,17 @@ def stored_config(
     return config
 
 
-def describe_job(path: Path, config: Config, ranks: int, since: int | None) -> None:
-    """`since` is the step at which it resumes, if it does."""
+def describe_job(path: Path, config: Config, ranks: int, since: int | None, given: Config) -> None:
+    """`since` is the step at which it resumes, if it does. `given` is from before discovery."""
     kernels = learner_kernels(config)
     products = kernels.name if kernels else "plain autograd"
     job = {"ranks": ranks, "products": products, "versions": package_versions(config.env)}
     description: dict[str, Any] = {**job, "resumed": [], "dataset_sha256": None, "stopped": False}
+    before = dict(dotted(given.to_table()))
+    measured = {
+        key: before.get(key) for key, now in dotted(config.to_table()) if before.get(key) != now
+    }
+    description |= {"measured": measured, "older_defaults": False}
     if since is None and config.demos.dataset is not None:
         description["dataset_sha256"] = dataset_digest(locate(config.demos.dataset))
     if since is not None:

@@ -40,6 +40,8 @@ class EvaluationHistory:
         self.rule = StoppingRule.of(config.to_table())
         self.last: Evaluation | None = None
         self.best: Evaluation | None = None
+        self.steps_spent = 0
+        """On all evaluations so far."""
         self._folder = folder
         self._config = config
         self._policy = policy
@@ -95,9 +97,10 @@ class EvaluationHistory:
 
     def state_dict(self) -> StateDict:
         last, best = (one and one.state_dict() for one in (self.last, self.best))
-        return {"last": last, "best": best}
+        return {"last": last, "best": best, "steps_spent": self.steps_spent}
 
     def load_state_dict(self, state: StateDict) -> None:
+        self.steps_spent = state["steps_spent"]
         stored = state["last"], state["best"]
         self.last, self.best = (one and Evaluation.from_state(one) for one in stored)
 

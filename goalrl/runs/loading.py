@@ -22,7 +22,7 @@ from goalrl.environments.problem import EnvironmentProblem
 from goalrl.imitation.tutor import choose_lessons, find_expert
 from goalrl.learners.registry import LEARNERS
 from goalrl.parallel.communicator import SingleProcess
-from goalrl.runs.fine_tuning import start_from_policy
+from goalrl.runs.fine_tuning import settings_to_adopt, start_from_policy
 from goalrl.training.networks import build_learner, build_policy, learner_kernels
 
 
@@ -38,6 +38,8 @@ def load_config(
     `expert` those of `goalrl expert`. The environment is made, but neither reset nor stepped.
     """
     draft = read_draft(target, overrides or {})
+    if draft.config.init.run is not None and not (draft.config.parts or draft.config.tasks):
+        draft = draft.on_top_of(settings_to_adopt(draft.config.init.run))
     env = draft.config.env
     with closing(make_gymnasium(env, training=False)) as stock:
         if env.check:

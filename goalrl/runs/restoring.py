@@ -26,6 +26,7 @@ FREE_KEYS = frozenset(
         "env.check",
         "env.subprocesses",
         "eval.interval",
+        "eval.most_share",
         "train.base_steps",
         "train.checkpoint_interval",
         "train.device",
@@ -36,6 +37,7 @@ FREE_KEYS = frozenset(
         "train.until_success",
     }
 )
+_WITH_DEFAULTS = ("learner", "replay", "exploration", "relay", "curriculum", "train", "eval")
 
 
 def resumed_config(config: Config, checkpoint: Checkpoint, table: Table) -> Config:
@@ -44,6 +46,7 @@ def resumed_config(config: Config, checkpoint: Checkpoint, table: Table) -> Conf
     # Validating imports the learner, so only one that the user's config names too.
     if table["learner"]["name"] == config.learner.name:
         table = validate(table).to_table()
+        config = _with_what_it_left_open(config, table, read_description(run))
     stored, given = _identity(table), _identity(config.to_table())
     for key in ("learner.name", *stored, *given):
         if stored.get(key) != given.get(key):
@@ -60,6 +63,28 @@ def resumed_config(config: Config, checkpoint: Checkpoint, table: Table) -> Conf
             "--steps is the run's total."
         )
     return config.with_train(steps=steps)
+
+
+def _with_what_it_left_open(config: Config, stored: Table, description: Table) -> Config:
+    """What the run has measured or, if defaults have changed since, what it began with."""
+    older, table = description["older_defaults"], config.to_table()
+    if not (older or (config.discovers and description["measured"])):
+        return config
+
+    def is_open(key: str) -> bool:
+        left = key not in config.stated and key not in FREE_KEYS
+        return left and (older or key in description["measured"])
+
+    for name in _WITH_DEFAULTS:
+        own, theirs = table.setdefault(name, {}), stored.get(name, {})
+        # Only the user may name code to run.
+        for key in {*own, *theirs} - {"name", "network"}:
+            both = ({name: {key: one[key]}} for one in (own, theirs) if key in one)
+            if all(is_open(inner) for one in both for inner, _ in dotted(one)):
+                own[key] = theirs.get(key)
+    if not (config.parts or config.tasks):
+        table |= {name: stored[name] for name in ("parts", "tasks") if name in stored}
+    return validate(table).model_copy(update={"env": config.env})
 
 
 def check_same_dataset(run: Path, config: Config, stored: Table) -> None:

@@ -1,5 +1,6 @@
 """A run under way: train, evaluate, record, save."""
 
+import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,6 +20,11 @@ from goalrl.runs.folder import mark_stopped
 from goalrl.runs.formats.checkpoint import Checkpoint, reading, save_checkpoint
 from goalrl.runs.history import EvaluationHistory
 from goalrl.runs.restoring import loading_weights
+
+
+def say(line: str) -> None:
+    """At this level, Python shows it on stderr unless the program has set up logging."""
+    logging.getLogger("goalrl").warning(line)
 
 
 @dataclass(frozen=True)
@@ -104,10 +110,11 @@ class Run:
         now, evaluated_at = self.trainer.time, self.history.evaluated_at
         if self.trainer.pretraining or now == evaluated_at:
             return False
-        interval = self.config.eval.interval
+        interval, share = self.config.eval.interval, self.config.eval.most_share
         head_start = now == 0 and (self.trainer.updates > 0 or self.config.init.run is not None)
         crossed = now // interval > max(evaluated_at, 0) // interval
-        return crossed or head_start or now >= self.history.rule.budget
+        affordable = share is None or self.history.steps_spent <= share * (now - now % interval)
+        return (crossed and affordable) or head_start or now >= self.history.rule.budget
 
     def _evaluate(self, stop: StopRequest) -> Report | None:
         """None if a signal cut it short, and then it is still due on resuming."""
@@ -115,6 +122,11 @@ class Run:
         seeds = evaluation_seeds(config.train.seed, Stream.SELECTION_EPISODES, config.eval.episodes)
         tasks = config.eval.tasks or trainer.policy.tasks
         report = self.evaluator.run_unless(stop.is_set, tasks, seeds, self.communicator)
-        if report is not None:
-            self.history.record(trainer.time, self.train_seconds, report, trainer.take_metrics())
+        if report is None:
+            return None
+        self.history.steps_spent += sum(attempt.steps for attempt in self.evaluator.attempts)
+        self.history.record(trainer.time, self.train_seconds, report, trainer.take_metrics())
+        successes = {name: task.success_rate for name, task in report.tasks.items()}
+        if (advice := trainer.diagnose(successes, self._finished)) and self.communicator.rank == 0:
+            say(advice)
         return report

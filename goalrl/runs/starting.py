@@ -1,5 +1,6 @@
 """Starting a run, or going on with one."""
 
+import math
 import os
 import warnings
 from collections.abc import Callable, Iterator
@@ -15,7 +16,7 @@ from goalrl.config.limits import check_memory
 from goalrl.config.schema import Config
 from goalrl.core.errors import InputError
 from goalrl.core.protocols import Communicator
-from goalrl.core.signals import stop_requests
+from goalrl.core.signals import StopRequest, stop_requests
 from goalrl.core.state import StateDict
 from goalrl.environments.config import Factory
 from goalrl.evaluation.evaluator import Evaluator
@@ -36,9 +37,11 @@ from goalrl.runs.restoring import (
     resumed_config,
     share_of_ranks,
 )
-from goalrl.runs.run import Progress, Run
-from goalrl.training.building import build_trainer
+from goalrl.runs.run import Progress, Run, say
+from goalrl.training.building import build_trainer, open_problem
+from goalrl.training.discovering import discover
 from goalrl.training.networks import build_policy
+from goalrl.training.trials import try_environment
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,10 @@ def train(
         config, stored = _claim(config, path, resume, communicator, stack)
         if stored is not None and (result := _if_finished(config, stored, communicator)):
             return result
-        run = _prepare(config, path, stored, communicator, stack)
+        if stored is not None and _ended_within_discovery(config, stored):
+            # Nothing had been learned, and the same seed takes the same steps again.
+            stored = None
+        run = _prepare(config, path, stored, communicator, stack, stop)
         run.finish(stop, on_progress)
     trainer = run.trainer
     cloning_updates = config.demos.cloning_updates * (config.demos.dataset is not None)
@@ -156,8 +162,23 @@ def _if_finished(config: Config, stored: _Stored, communicator: Communicator) ->
     return _result(checkpoint.run, state["train_seconds"], policy, history) if finished else None
 
 
+def _begins_with_discovery(config: Config) -> bool:
+    """Or with its steps alone, where it repeats a run that has discovered."""
+    return config.discovers or (config.starts_at_random and bool(config.relay.discovery_steps))
+
+
+def _ended_within_discovery(config: Config, stored: _Stored) -> bool:
+    planned = config.relay.discovery_steps or math.inf
+    return _begins_with_discovery(config) and stored.checkpoint.env_steps < planned
+
+
 def _prepare(
-    config: Config, path: Path, stored: _Stored | None, communicator: Communicator, stack: ExitStack
+    config: Config,
+    path: Path,
+    stored: _Stored | None,
+    communicator: Communicator,
+    stack: ExitStack,
+    stop: StopRequest,
 ) -> Run:
     """Changes nothing in the folder until every rank has accepted all of its input."""
     cores, local_ranks = share_machine(communicator)
@@ -168,8 +189,18 @@ def _prepare(
         load = partial(load_policy_weights, checkpoint=stored.checkpoint, state=stored.state)
     elif config.init.run is not None:
         load = partial(start_from_policy, config)
+    given, discovery = config, None
+    if stored is None and _begins_with_discovery(config):
+        with sharing_input_errors(communicator):
+            problem = open_problem(config)
+            try_environment(problem, None, for_dataset=False)
+        discovery = discover(config, problem, communicator, stop.is_set)
+        config = discovery.config
+        if discovery.message is not None and communicator.rank == 0:
+            say(discovery.message)
     with sharing_input_errors(communicator):
-        trainer = stack.enter_context(closing(build_trainer(config, communicator, since, load)))
+        trainer = build_trainer(config, communicator, since, load, discovery)
+        stack.enter_context(closing(trainer))
         check_memory(config, trainer.policy.interface, local_ranks)
         evaluator = stack.enter_context(closing(Evaluator(trainer.policy, config.env)))
         history = stack.enter_context(closing(EvaluationHistory(path, config, trainer.policy)))
@@ -183,7 +214,7 @@ def _prepare(
         run.save()
     with sharing_input_errors(communicator):
         if communicator.rank == 0:
-            _take_over(config, path, since, history, communicator.size)
+            _take_over(config, path, since, history, communicator.size, given)
     if stored is None:
         run.save()
     else:
@@ -195,11 +226,16 @@ def _prepare(
 
 
 def _take_over(
-    config: Config, path: Path, since: int | None, history: EvaluationHistory, ranks: int
+    config: Config,
+    path: Path,
+    since: int | None,
+    history: EvaluationHistory,
+    ranks: int,
+    given: Config | None = None,
 ) -> None:
     if since is not None:
         Checkpoint(path).remove_others()
-    describe_job(path, config, ranks, since)
+    describe_job(path, config, ranks, since, given or config)
     history.open()
 
 

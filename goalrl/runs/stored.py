@@ -22,7 +22,7 @@ SWEEP_LOG = "train.log"
 class StoredRun:
     folder: Path
     settings: dict[str, Any]
-    """The config by dotted key, and `ranks`."""
+    """The config by dotted key, and `ranks`. Without what discovery set, which differs by seed."""
     versions: list[dict[str, str]]
     """Of each job that trained it."""
     rows: list[dict[str, Any]]
@@ -33,6 +33,10 @@ class StoredRun:
     def read(cls, folder: Path) -> Self:
         first = read_description(folder)
         settings = dict(dotted(read_config_table(folder))) | {"ranks": first["ranks"]}
+        for key, before in first["measured"].items():
+            settings[key] = before
+            if before is None:
+                del settings[key]
         versions = [job["versions"] for job in (first, *first["resumed"])]
         alive = first["stopped"] or is_in_use(folder)
         return cls(folder, settings, versions, read_metrics(folder), first["dataset_sha256"], alive)

@@ -43,6 +43,10 @@ class ActionScale:
         clipped: Array = scaled.clip(-1, 1).astype(np.float32)
         return clipped
 
+    def as_vectors(self, actions: Array) -> Array:
+        """For a batch of the learner's. Discrete ones become one-hot."""
+        return np.eye(self.size)[actions] if self.discrete else actions.astype(np.float64)
+
     def uniform(self, random: np.random.Generator, count: int) -> Array:
         if self.discrete:
             return random.integers(self.size, size=count)

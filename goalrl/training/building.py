@@ -7,12 +7,11 @@ import torch
 
 from goalrl.config.combinations import check_config
 from goalrl.config.schema import Config
-from goalrl.core.data import Clock
+from goalrl.core.data import Clock, Episode, EpisodeResult, Experience, Score
 from goalrl.core.errors import InputError
 from goalrl.core.protocols import Behavior, Communicator, ExperienceSource, Problem
 from goalrl.core.seeding import Stream, Streams, draw_seed
 from goalrl.curriculum.base import Curriculum
-from goalrl.curriculum.registry import make_curriculum
 from goalrl.datasets.conversion import Converter
 from goalrl.datasets.provenance import check_same_dynamics, read_for
 from goalrl.environments.goal_environment import GoalEnvironment
@@ -29,13 +28,24 @@ from goalrl.nn.generator import SavedGenerator
 from goalrl.replay.sampler import DemonstrationSampler, SamplerSetup
 from goalrl.replay.stores import Stores
 from goalrl.rollout.collector import Collector
+from goalrl.rollout.evidence import evidence_of
 from goalrl.rollout.exploration import NoisyBehavior
+from goalrl.rollout.helping import HelpedBehavior
 from goalrl.rollout.policy import Policy
-from goalrl.rollout.relay import GuidedBehavior, Relay
 from goalrl.training.components import Components
+from goalrl.training.diagnosis import Diagnosis
+from goalrl.training.discovering import Discovery
+from goalrl.training.guidance import Guidance
 from goalrl.training.networks import build_learner, build_policy
 from goalrl.training.trainer import AgentTrainer, Pretraining
 from goalrl.training.trials import policy_player, try_environment
+
+
+def open_problem(config: Config) -> EnvironmentProblem:
+    first = GoalEnvironment(make_gymnasium(config.env, training=True), config.parts, config.tasks)
+    problem = EnvironmentProblem(config.env, first)
+    check_config(config, problem)
+    return problem
 
 
 def build_trainer(
@@ -43,15 +53,15 @@ def build_trainer(
     communicator: Communicator,
     since: int | None = None,
     load_policy: Callable[[Policy], None] | None = None,
+    discovery: Discovery | None = None,
 ) -> AgentTrainer:
     """`since` is the step of the checkpoint that will be loaded into it, if one will.
 
-    A policy that `load_policy` gives its weights chooses every action from the first.
+    A policy that `load_policy` gives its weights chooses every action from the first. A
+    `discovery` brings its environment, already tried, and its steps.
     """
     streams, clock = Streams(config.train.seed, communicator.rank, since or 0), Clock()
-    first = GoalEnvironment(make_gymnasium(config.env, training=True), config.parts, config.tasks)
-    problem = EnvironmentProblem(config.env, first)
-    check_config(config, problem)
+    problem = open_problem(config) if discovery is None else discovery.problem
     policy, player = build_policy(config, problem.interface), None
     learner_noise = _generator(config.train.device, streams[Stream.LEARNER])
     learner = build_learner(config, policy, communicator, learner_noise.generator)
@@ -61,7 +71,8 @@ def build_trainer(
         load_policy(policy)
         player = policy_player(policy)
     reads_dataset = config.demos.dataset is not None and since is None
-    try_environment(problem, player, reads_dataset)
+    if discovery is None:
+        try_environment(problem, player, reads_dataset)
     tasks, stores = problem.interface.tasks, _build_stores(config, problem, streams)
     if reads_dataset:
         _add_dataset(config, problem, stores)
@@ -70,18 +81,18 @@ def build_trainer(
     if config.env.check:
         with pool.pair() as (one, other):
             check_independent(one, other, player or uniform_player(problem.interface.actions))
-    curriculum = make_curriculum(config.curriculum, tasks.names)
-    relay = Relay(config.relay, tasks, streams[Stream.EXPLORATION])
+    random = streams[Stream.EXPLORATION]
+    guidance = Guidance(config, problem.interface, random, clock)
+    curriculum, relay = guidance.curriculum, guidance.relay
     actor_noise = _generator("cpu", streams[Stream.TRAINING_EPISODES])
-    exploring = NoisyBehavior(
-        GuidedBehavior(policy.behavior.sampling(actor_noise.generator), relay, clock),
-        config.exploration,
-        problem.interface.actions,
-        streams[Stream.EXPLORATION],
-        clock,
-        # A policy that is fine-tuned explores better than uniform actions do.
-        uniform_until=config.train.warmup_steps * (config.init.run is None),
+    # A policy that is fine-tuned explores better than uniform actions do.
+    uniform_until = config.train.warmup_steps * (config.init.run is None)
+    sampling = policy.behavior.sampling(actor_noise.generator)
+    helped = HelpedBehavior(
+        sampling, problem.interface, relay, guidance.stones, random, clock, uniform_until
     )
+    actions = problem.interface.actions
+    exploring = NoisyBehavior(helped, config.exploration, actions, random, clock, uniform_until)
     if config.feedback.tutor == "keyboard" and communicator.size > 1:
         raise InputError('feedback.tutor = "keyboard" needs a run with one rank.')
     source = _build_source(
@@ -93,7 +104,7 @@ def build_trainer(
         encoder=policy.encoder,
         clock=clock,
         communicator=communicator,
-        task_shares=curriculum.probabilities,
+        task_shares=curriculum.replay_probabilities,
         with_guides=relay.replay_probabilities,
         batch_size=config.learner.batch_size,
         device=train.device,
@@ -116,12 +127,32 @@ def build_trainer(
         sampler=type(learner).needs.sampler(setup),
         learner=learner,
         policy=policy,
-        curriculum=curriculum,
+        guidance=guidance,
+        diagnosis=Diagnosis(config, tasks, clock),
     )
     suspects = problem.describe_layers() if config.env.check else None
     # Until the ranks first meet, it knows only the dataset, which they all have.
     stores.returns.agree([stores.returns.measurements()], problem.spec.reward_unit)
-    return AgentTrainer(config, components, communicator, pretraining, suspects)
+    trainer = AgentTrainer(config, components, communicator, pretraining, suspects)
+    if discovery is not None:
+        trainer.take(
+            (_first_experience(one, problem) for one in discovery.episodes), discovery.rounds
+        )
+    return trainer
+
+
+def _first_experience(episode: Episode | None, problem: EnvironmentProblem) -> Experience:
+    """One of discovery's, as the collector would have handed it over."""
+    if episode is None:
+        return Experience(result=EpisodeResult(0, None, None))
+    problem.spec.calibrate(episode)
+    problem.spec.audit(episode)
+    if not episode.terminated and len(episode) < problem.horizon:
+        return Experience(episode)
+    evidence = evidence_of(episode, {}, problem.interface, problem.spec)
+    return Experience(
+        episode, result=EpisodeResult(episode.task, Score.of(episode), None, evidence)
+    )
 
 
 def _build_stores(config: Config, problem: Problem[Interface], streams: Streams) -> Stores:

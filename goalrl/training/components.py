@@ -7,12 +7,13 @@ from goalrl.core.data import Clock
 from goalrl.core.protocols import ExperienceSource, Sampler
 from goalrl.core.seeding import Streams
 from goalrl.core.state import StateDict
-from goalrl.curriculum.base import Curriculum
 from goalrl.goals.spec import TaskSpec
 from goalrl.learners.base import Learner
 from goalrl.nn.generator import SavedGenerator
 from goalrl.replay.stores import Stores
 from goalrl.rollout.policy import Policy
+from goalrl.training.diagnosis import Diagnosis
+from goalrl.training.guidance import Guidance
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,8 @@ class Components:
     sampler: Sampler[Any]
     learner: Learner[Any]
     policy: Policy
-    curriculum: Curriculum
+    guidance: Guidance
+    diagnosis: Diagnosis
 
     def agree(self, measurements: list[StateDict]) -> str | None:
         """From all ranks' `measurements` of rewards and success. Returns any fault in them."""
@@ -80,5 +82,7 @@ class Components:
             "clock": self.clock,
             "learner": self.learner,
             "policy": self.policy.weights,
-            "curriculum": self.curriculum,
+            "curriculum": self.guidance.curriculum,
+            "guidance": self.guidance,
+            "diagnosis": self.diagnosis,
         }

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from goalrl.core.data import EpisodeResult, Experience, Score
+from goalrl.core.data import EpisodeResult, Evidence, Experience, Score
 from goalrl.core.state import StateDict
 
 
@@ -66,7 +66,9 @@ class TrainingStatistics:
 
     def load_unshared(self, stored: list[list[Any]]) -> None:
         self.unshared = [
-            EpisodeResult(task, score and Score(*score), succeeded)
+            EpisodeResult(
+                task, score and Score(*score), succeeded, evidence and Evidence(*evidence)
+            )
             for results in stored
-            for task, score, succeeded in results
+            for task, score, succeeded, evidence in results
         ]

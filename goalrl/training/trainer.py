@@ -1,19 +1,24 @@
 """Collect, store, sample, update: the cycle that every learner shares."""
 
 import math
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import Any, NamedTuple
 
 import torch
 
 from goalrl.config.schema import Config
+from goalrl.core.data import Experience
 from goalrl.core.errors import TrainingError
 from goalrl.core.protocols import Communicator, Sampler
 from goalrl.core.state import StateDict
 from goalrl.learners.continuous.direct import Update, fastest_update
+from goalrl.nn.batch import Batch
 from goalrl.nn.kernels import flushed_denormals
 from goalrl.training.components import Components
 from goalrl.training.statistics import TrainingStatistics
+
+_YOUNG_WINDOW = 0.05
 
 
 class Pretraining(NamedTuple):
@@ -49,6 +54,7 @@ class AgentTrainer:
         self._held_until = self._pretraining_updates + config.init.hold_updates if held else -1
         self._learner_update = fastest_update(components.learner)
         self._statistics = TrainingStatistics()
+        self._last_batch: Any = None
 
     @property
     def time(self) -> int:
@@ -74,14 +80,19 @@ class AgentTrainer:
             self._update(sampler, update, total - clock.updates)
             self.policy.move_toward(components.learner.actor, 1)
             return
-        for experience in components.source.collect():
-            components.stores.add(experience)
-            self._statistics.add(experience)
-        clock.rounds += 1
-        clock.own_steps += components.source.round_steps
-        clock.env_steps += components.source.round_steps * self._communicator.size
+        self.take(components.source.collect(), rounds=1)
         if self.between_cycles:
             self._end_cycle()
+
+    def take(self, experiences: Iterable[Experience], rounds: int) -> None:
+        """Store them, and count the steps of so many rounds."""
+        components, clock = self.components, self._clock
+        for experience in experiences:
+            components.stores.add(experience, components.guidance.influenced)
+            self._statistics.add(experience)
+        clock.rounds += rounds
+        clock.own_steps += rounds * components.source.round_steps
+        clock.env_steps += rounds * components.source.round_steps * self._communicator.size
 
     def learn(self, count: int) -> None:
         learner, last = self.components.learner, self.updates + count
@@ -92,21 +103,38 @@ class AgentTrainer:
             learner.actor.load_state_dict(self.policy.actor.state_dict())
             return
         # A running mean of the actor's weights is steadier than any one of them.
-        kept = (1 - 1 / self._train.policy_averaging) ** count
+        # Early on it changes too fast for a long one.
+        window = min(self._train.policy_averaging, max(_YOUNG_WINDOW * self.updates, 1))
+        kept = (1 - 1 / window) ** count
         self.policy.move_toward(learner.actor, 1 - kept)
 
     def take_metrics(self) -> dict[str, float]:
         metrics = {"updates": self.updates, **self._statistics.take_metrics()}
-        curriculum, tasks = self.components.curriculum, self.policy.interface.tasks
+        guidance, tasks = self.components.guidance, self.policy.interface.tasks
+        curriculum = guidance.curriculum
+        for task in guidance.relay.guides:
+            metrics[f"guided/{tasks.names[task]}"] = guidance.relay.guided_share(task)
         if len(names := tasks.practiced_names) > 1:
             by_task = {
                 **curriculum.metrics(),
                 "probability": curriculum.probabilities(tasks.practiced),
+                "replayed": curriculum.replay_probabilities(tasks.practiced),
                 **self.components.stores.take_metrics(),
             }
             for kind, values in by_task.items():
                 metrics |= {f"{kind}/{name}": float(values[tasks.index(name)]) for name in names}
         return metrics
+
+    def diagnose(self, successes: Mapping[str, float | None], last: bool) -> str | None:
+        diagnosis, batch, shares = self.components.diagnosis, self._last_batch, None
+        if not diagnosis.is_due(last):
+            return None
+        if isinstance(batch, Batch) and (span := batch.value_range)[0] < span[1]:
+            with torch.no_grad():
+                values = self.components.learner.estimate_values(batch)
+            if values is not None:
+                shares = (values.cpu().numpy() - span[0]) / (span[1] - span[0])
+        return diagnosis.explain(successes, shares)
 
     def state_dict(self) -> StateDict:
         return self.components.state_dict() | {"unshared": self._statistics.unshared}
@@ -134,10 +162,10 @@ class AgentTrainer:
             components.sampler.has_samples,
         )
         results, measurements, have_samples = zip(*self._communicator.gather(own), strict=True)
+        components.guidance.add(chain.from_iterable(results))
         for result in chain.from_iterable(results):
             self._statistics.count(result)
-            if result.succeeded is not None:
-                components.curriculum.record(result.task, result.succeeded)
+            components.diagnosis.add(result)
         if (fault := components.agree(list(measurements))) and self._suspects is not None:
             self.fault = f"{fault}. Look at {self._suspects}."
         elif all(have_samples) and (count := components.sampler.updates_due()):
@@ -154,6 +182,7 @@ class AgentTrainer:
                 if (own := losses.pop("errors", None)) is not None:
                     errors.append(own.detach())
         self._clock.updates += len(batches)
+        self._last_batch = batches[-1]
         for name, loss in losses.items():
             self._statistics.log(name, self._finite(name, torch.as_tensor(loss).item()))
         sampler.report_errors(errors)

@@ -7,6 +7,7 @@ import pytest
 import goalrl
 from goalrl.analysis.curves import combine
 from goalrl.runs.stored import find_runs
+from helpers import metric_rows
 from made_up import write_run
 
 
@@ -31,8 +32,13 @@ def test_a_real_run_gives_panels_for_tasks_and_for_the_curriculum(sliders_run, t
     assert [axes.get_title() for axes in figure.axes] == ["a", "b", "c"]
     assert figure.axes[1].lines[0].get_ydata()[-1] == sliders_run.report.tasks["b"].success_rate
     assert (tmp_path / "tasks.pdf").read_bytes().startswith(b"%PDF")
-    (axes,) = goalrl.plot(sliders_run.folder, tmp_path / "choices.png", curriculum=True).axes
-    assert sum(line.get_ydata() for line in axes.lines) == pytest.approx([1, 1])
+    panels = goalrl.plot(sliders_run.folder, tmp_path / "choices.png", curriculum=True).axes
+    assert [axes.get_ylabel() for axes in panels] == ["competence", "belief", "task probability"]
+    last = metric_rows(sliders_run.folder)[-1]
+    for axes, kind in zip(panels, ("competence", "belief", "probability"), strict=True):
+        assert [line.get_ydata()[-1] for line in axes.lines] == [
+            last[f"{kind}/{task}"] for task in "abc"
+        ]
 
 
 def test_many_long_labels_fit_and_never_overlap(tmp_path):

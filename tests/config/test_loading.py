@@ -21,8 +21,8 @@ def test_a_resolved_config_loads_as_it_is_and_its_environment_steps(tmp_path, ta
 @pytest.mark.parametrize(
     ("target", "learner", "discount"),
     [
-        ("FetchReach-v4", "ddpg", 0.98),
-        ("goalrl/BitFlip-v0", "dqn", 0.95),
+        ("FetchReach-v4", "ddpg", 0.94),
+        ("goalrl/BitFlip-v0", "dqn", 0.9),
         ("Pendulum-v1", "sac", 0.99),
     ],
 )

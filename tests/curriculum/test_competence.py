@@ -9,10 +9,11 @@ from toys import Sliders
 ALL = np.ones(3, bool)
 
 
-def after(*histories, **settings):
+def after(*histories, belief=1, **settings):
     curriculum = CompetenceProgress(
         CurriculumConfig(window=10, **settings), "abcdefgh"[: len(histories)]
     )
+    curriculum.belief[:] = belief
     for task, history in enumerate(histories):
         for result in history:
             curriculum.record(task, result == "1")
@@ -25,23 +26,49 @@ def test_windows_shrink_to_half_the_history_and_old_results_expire():
     assert curriculum.progress == pytest.approx([0, 1, 0.3])
 
 
-def test_gains_count_in_full_and_drops_beyond_a_tenth():
-    # Progress is +0.2, -0.7 and -0.1, so interest is 0.2, 0.6 and 0.
-    curriculum = after("0" * 18 + "11", "1" * 13 + "0" * 7, "1" * 19 + "0")
-    assert curriculum.probabilities(ALL) == pytest.approx(0.4 / 3 + np.array([0.15, 0.45, 0]))
-    assert curriculum.probabilities(np.array([True, False, True])) == pytest.approx([0.8, 0, 0.2])
+def test_interest_is_belief_times_what_is_left_to_learn_plus_any_change():
+    curriculum = after("0" * 18 + "11", "1" * 13 + "0" * 7, "1" * 20, belief=[1, 0.5, 1])
+    interest = np.array([1.05 - 0.2 + 0.2, 0.5 * (1.05 - 0.3 + 0.7), 0.05])
+    assert curriculum.weights() == pytest.approx(interest)
+    assert curriculum.probabilities(ALL) == pytest.approx(0.1 / 3 + 0.9 * interest / 1.825)
+    assert curriculum.probabilities(np.array([True, False, True])) == pytest.approx(
+        [0.05 + 0.9 * 1.05 / 1.1, 0, 0.05 + 0.9 * 0.05 / 1.1]
+    )
 
 
-def test_significance_tells_luck_from_progress():
+def test_a_lucky_success_claims_only_its_own_interest():
+    curriculum = after("0" * 19 + "1", "", "", belief=[0.1, 0, 0])
+    assert curriculum.probabilities(ALL) == pytest.approx(
+        1 / 3 + 0.9 * 0.105 * np.array([2, -1, -1]) / 3
+    )
+
+
+def test_replay_keeps_a_mastered_task_and_drops_a_distractor():
+    curriculum = after("1" * 20, "0" * 20, "0" * 20, belief=[1, 1, 0])
+    assert curriculum.probabilities(ALL)[0] < 0.08
+    shares = 0.1 / 3 + 0.9 * np.array([1.05, 2.05, 0]) / 3.1
+    assert curriculum.replay_probabilities(ALL) == pytest.approx(shares)
+
+
+def test_significance_takes_chance_off_the_progress():
     histories = "0" * 19 + "1", "0" * 12 + "1" * 8, "1" * 20
-    assert after(*histories).weights() == pytest.approx([0.1, 0.8, 0])
     # The standard errors are sqrt(2 * 0.05 * 0.95 / 10) and sqrt(2 * 0.4 * 0.6 / 10).
-    assert after(*histories, significance=2).weights() == pytest.approx([0, 0.36182, 0], abs=1e-5)
+    expected = [0.95, 0.25 + 0.36182, 0.05]
+    assert after(*histories, significance=2).weights() == pytest.approx(expected, abs=1e-5)
 
 
-def test_choice_is_uniform_without_interest_and_in_the_control():
-    assert after("1" * 19 + "0", "00", "").probabilities(ALL) == pytest.approx([1 / 3] * 3)
-    assert after("01", "00", "", uniform_share=1).probabilities(ALL) == pytest.approx([1 / 3] * 3)
+def test_exploring_episodes_count_where_they_show_more():
+    curriculum = after("00", "11", "")
+    for task in range(3):
+        for success in (False, False, True, False):
+            curriculum.record_practice(task, success)
+    assert curriculum.competence == pytest.approx([0.5, 1, 0.5])
+
+
+def test_choice_is_uniform_in_the_control():
+    curriculum = after("01", "00", "", belief=[1, 0, 0], uniform_share=1)
+    for shares in (curriculum.probabilities(ALL), curriculum.replay_probabilities(ALL)):
+        assert shares == pytest.approx([1 / 3] * 3)
 
 
 @pytest.mark.slow
@@ -53,7 +80,7 @@ def test_a_task_whose_dynamics_change_gets_attention_and_recovers(monkeypatch):
         "train.updates_per_step": 0.25,
     }
     trainer = make_trainer(small_config("toys:Sliders-v0", settings))
-    curriculum = trainer.components.curriculum
+    curriculum = trainer.components.guidance.curriculum
 
     def watch(rounds):
         """Competence and probability of slider a after each round."""
@@ -65,7 +92,7 @@ def test_a_task_whose_dynamics_change_gets_attention_and_recovers(monkeypatch):
 
     competence, probability = watch(700)
     assert competence[-1] == 1
-    assert probability[-1] <= 1 / 3 + 1e-9
+    assert probability[-1] <= 0.45
     monkeypatch.setattr(Sliders, "swapped", True)
     competence, probability = watch(1300)
     assert competence.min() <= 0.3

@@ -15,6 +15,8 @@ CASES = [
     ("goalrl/PlanarReacher-v0", {"links": 3, "tolerances": [0.2, 0.01]}),
     ("goalrl/PlanarReacher-v0", {"goal": [0.1, 0.1], "reward_type": "dense"}),
     ("goalrl/FetchMultiTask-v0", {"distractors": 2, "task": "push"}),
+    ("goalrl/ArmPush-v0", {}),
+    ("goalrl/SteeredCar-v0", {}),
 ]
 
 
@@ -37,6 +39,19 @@ def test_gymnasiums_checker_passes_and_batched_functions_agree_with_step(name, o
         assert tuple(environment.compute_terminated(achieved, desired, info)) == terminations
         assert tuple(environment.compute_truncated(achieved, desired, info)) == truncations
         assert not environment.compute_reward(desired, desired, info).any()
+
+
+@pytest.mark.parametrize("name", ["goalrl/ArmPush-v0", "goalrl/SteeredCar-v0"])
+def test_random_actions_seldom_succeed(name):
+    environment, successes = gymnasium.make(name), []
+    environment.action_space.seed(0)
+    for seed in range(100):
+        environment.reset(seed=seed)
+        ends = [False]
+        while not any(ends):
+            _, _, *ends, info = environment.step(environment.action_space.sample())
+        successes.append(info["is_success"])
+    assert np.mean(successes) < 0.1
 
 
 def test_each_row_is_native_by_the_task_in_its_info():

@@ -47,7 +47,7 @@ def test_the_q_filter_lets_a_learner_overcome_a_bad_demonstrator(tmp_path):
 
     def success(filtered):
         settings = {"demos.filter": filtered, "learner.imitation_weight": 2, "train.steps": 2000}
-        settings["demos.cloning_updates"] = 300
+        settings |= {"demos.cloning_updates": 300, "exploration.random_actions": 0.3}
         return success_after_training(small_config("toys:Point-v0", dataset, settings))
 
     assert success(True) >= 0.9

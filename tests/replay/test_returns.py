@@ -1,16 +1,19 @@
+import gymnasium
 import numpy as np
 import pytest
 
 import goalrl
 from goalrl.core.data import Ending, Outcome
 from goalrl.replay.returns import Returns
-from helpers import collect, make_trainer, small_config, trained
+from helpers import collect, make_trainer, small_config, success_after_training, trained
+from toys import Point
 
 
 def settle(rewards, successes, endings, absorbing=True):
     returns, successes = Returns(0.9, absorbing), np.array(successes, bool)
     outcome = Outcome(np.array(rewards, float), successes, successes)
-    steps = outcome, np.zeros(len(rewards)), np.array(endings)
+    endings = np.array(endings)
+    steps = outcome, np.zeros(len(rewards)), endings, outcome.reward[endings == Ending.FAILURE]
     returns.apply_endings(*steps)
     returns.agree([returns.measurements()])
     return *returns.apply_endings(*steps), returns.value_range
@@ -93,6 +96,44 @@ def test_under_a_new_goal_a_crash_stays_and_success_is_recomputed():
     np.testing.assert_equal(replay.transitions(steps, reached + 5, tasks).discounts == 0, crashed)
 
 
+class Costly(gymnasium.Wrapper):
+    """Each step costs 0.5 on top, and a crash 30."""
+
+    def step(self, action):
+        observation, reward, terminated, *rest = self.env.step(action)
+        return observation, reward - 0.5 - 30 * terminated, terminated, *rest
+
+
+@pytest.mark.parametrize("reward", ["dense", "sparse"])
+def test_a_crash_costs_its_penalty_once_and_staying_there_for_ever(reward):
+    def make():
+        return gymnasium.wrappers.TimeLimit(Costly(Point(reward, crash_beyond=0.8)), 15)
+
+    settings = {"train.warmup_steps": 9999, "train.steps": 1600, "learner.discount": 0.9}
+    replay = trained(small_config(make, settings)).components.stores.replay
+    steps = replay.store.useful_steps(0)
+    ending, before = (replay.store.read(name, steps) for name in ("ending", "steps_before"))
+    steps = steps[(ending == Ending.FAILURE) & (before > 0)]
+    assert len(steps) > 5
+    reached, tasks = replay.store.read("achieved", steps + 1), np.zeros(len(steps), int)
+    # The last of these is met, and even so a crash is no way to stay at the goal.
+    for distance in (1.0, 0.3, 0.1):
+        found = replay.transitions(steps, reached - [distance, 0], tasks).rewards
+        paid, stuck = (-distance, -distance) if reward == "dense" else (-(distance > 0.15), -1)
+        np.testing.assert_allclose(found, paid - 30.5 + 9 * (stuck - 0.5), rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_it_does_not_crash_where_that_would_end_its_costs():
+    def success(absorbing):
+        settings = {"env.kwargs": {"reward": "costly", "crash_beyond": 0.8}, "train.steps": 3000}
+        settings["replay.absorbing_endings"] = absorbing
+        return success_after_training(small_config("toys:Point-v0", settings))
+
+    assert success(True) >= 0.9
+    assert success(False) <= 0.3
+
+
 def test_a_declared_task_takes_neither_the_reward_nor_the_harmless_end_of_a_goalless_one():
     settings = {
         "parts.clock": {"observation": [1], "tolerance": 0.1},
@@ -117,6 +158,6 @@ def test_dense_endings_without_a_success_key_are_refused_rather_than_punished():
 def test_rewards_are_clipped_with_their_extra_terms_and_so_is_the_range():
     returns, never = Returns(0.9, absorbing=False, clip=1), np.zeros(3, bool)
     outcome = Outcome(np.array([-0.5, -0.5, 0]), never, never)
-    rewards, _ = returns.apply_endings(outcome, np.array([0, -7, 30]), np.zeros(3))
+    rewards, _ = returns.apply_endings(outcome, np.array([0, -7, 30]), np.zeros(3), np.zeros(0))
     assert rewards.tolist() == [-0.5, -1, 1]
     assert returns.value_range == pytest.approx((-10, 10))

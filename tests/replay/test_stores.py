@@ -62,8 +62,9 @@ def test_self_imitation_keeps_only_successes_and_always_filters(tmp_path):
 def test_the_curriculum_chooses_what_to_imitate(tmp_path):
     dataset = saved(tmp_path, shown("key1") + shown("key2"))
     trainer = trained(small_config("playroom", dataset, {"train.steps": 3200}))
-    for success in (False, True) * 20 + (False,) * 6 + (True,) * 6:
-        trainer.components.curriculum.record(PLAYROOM.index("key2"), success)
+    curriculum = trainer.components.guidance.curriculum
+    curriculum.competence[:] = curriculum.progress[:] = 0
+    curriculum.belief[[PLAYROOM.index("key1"), PLAYROOM.index("key2")]] = 1 / 6, 5 / 6
     trainer.take_metrics()
     trainer.components.sampler.batches(200)
     metrics = trainer.take_metrics()

@@ -23,10 +23,10 @@ def test_no_episode_holds_a_step_of_another_even_if_arrays_are_reused():
 def test_practice_follows_the_curriculum_and_self_evaluation_is_uniform_and_noise_free():
     settings = {"curriculum.self_evaluation_share": 0.4, "exploration.random_actions": 1}
     components = components_for("toys:Sliders-v0", settings)
-    components.curriculum.record(2, False)
-    components.curriculum.record(2, True)
+    curriculum = components.guidance.curriculum
+    curriculum.belief = np.array([0, 0, 1])
     finished = collect(components, 1200, warming_up=False)
-    for evaluating, expected in ((True, [1 / 3] * 3), (False, [0.4 / 3, 0.4 / 3, 0.4 / 3 + 0.6])):
+    for evaluating, expected in ((True, [1 / 3] * 3), (False, [0.1 / 3, 0.1 / 3, 0.1 / 3 + 0.9])):
         episodes = [episode for episode, flag in finished if flag == evaluating]
         shares = np.bincount([episode.task for episode in episodes]) / len(episodes)
         assert shares == pytest.approx(expected, abs=0.06)
@@ -53,13 +53,14 @@ def test_a_task_that_starts_met_is_not_chosen():
     assert {episode.task for episode, _ in finished} == {0, 2}
 
 
-def test_replay_follows_the_curriculum_too():
-    trainer = make_trainer(small_config("toys:Sliders-v0", {"curriculum.self_evaluation_share": 0}))
+def test_replay_has_its_own_shares():
+    trainer = make_trainer(small_config("toys:Sliders-v0", {"curriculum.uniform_share": 0}))
     for _ in range(20):
         trainer.step()
-    trainer.components.curriculum.record(1, False)
-    trainer.components.curriculum.record(1, True)
+    curriculum = trainer.components.guidance.curriculum
+    curriculum.belief, curriculum.competence = np.array([1, 1, 0]), np.array([1, 0, 0])
+    curriculum.progress[:] = 0
     codes = np.concatenate(
         [batch.features[:, -3:] for batch in trainer.components.sampler.batches(50)]
     )
-    assert codes.mean(axis=0) == pytest.approx([0.4 / 3, 0.4 / 3 + 0.6, 0.4 / 3], abs=0.03)
+    assert codes.mean(axis=0) == pytest.approx(np.array([1.05, 2.05, 0]) / 3.1, abs=0.03)

@@ -1,15 +1,22 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
-from goalrl.core.data import State
+import goalrl
+from goalrl.core.data import NO_TASK, Clock, Decision, EpisodeResult, Evidence, Situation, State
+from goalrl.curriculum.stones import SteppingStones
 from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.goals.tasks import TaskSet
 from goalrl.parallel.communicator import SingleProcess
+from goalrl.rollout.acting import stack_rows
+from goalrl.rollout.helping import HelpedBehavior
 from goalrl.rollout.relay import Relay, RelayConfig
 from goalrl.training.building import build_trainer
-from helpers import small_config, success_after_training
+from helpers import metric_rows, small_config
+from pushing import DECOY, HAND, relay_on
 
-STACK, CARRY, APPROACH = range(3)
+STACK, CARRY, APPROACH, UNIFORM = range(4)
 TASKS = TaskSet(
     {"cube": PartConfig(goal=(0,)), "hand": PartConfig(goal=(1,))},
     {
@@ -20,16 +27,18 @@ TASKS = TaskSet(
     observation_size=1,
     environment_goal_size=2,
 )
-MAGNET = {
-    "parts.hand": {"observation": [0, 1, 2]},
-    "parts.puck": {"goal": [0, 1, 2]},
-    "tasks.carry.guide": "approach",
-    "tasks.approach": {"parts": ["hand"], "toward": ["puck"], "tolerance": 0.15},
-}
+ALL = np.ones(3, bool)
 
 
-def make_relay(**settings):
-    return Relay(RelayConfig(**settings), TASKS, np.random.default_rng(0))
+def make_relay(steps=0, **settings):
+    config = RelayConfig(**{"guide_probability": 0.6} | settings)
+    return Relay(config, TASKS, np.random.default_rng(0), Clock(own_steps=steps))
+
+
+def acting_shares(relay, task, cube, hand):
+    achieved = np.tile([cube, hand], (5000, 1))
+    state, tasks = State(achieved, achieved, 0 * achieved), np.full(5000, task)
+    return np.bincount(relay.acting_tasks(state, tasks, tasks >= 0), minlength=3) / 5000
 
 
 @pytest.mark.parametrize(
@@ -43,55 +52,113 @@ def make_relay(**settings):
     ],
 )
 def test_a_guide_acts_until_its_hand_over(task, cube, hand, shares):
-    achieved = np.tile([cube, hand], (5000, 1))
-    acting = make_relay().acting_tasks(State(achieved, achieved, 0 * achieved), np.full(5000, task))
-    assert np.bincount(acting, minlength=3) / 5000 == pytest.approx(shares, abs=0.02)
+    assert acting_shares(make_relay(), task, cube, hand) == pytest.approx(shares, abs=0.02)
 
 
 def test_guides_get_their_share_of_replay_once_they_have_steps():
-    chosen, has_samples = np.array([1.0, 0, 0]), np.ones(3, bool)
-    assert make_relay().replay_probabilities(chosen, has_samples) == pytest.approx(
-        [0.8, 0.16, 0.04]
-    )
+    chosen = np.array([1.0, 0, 0])
+    assert make_relay().replay_probabilities(chosen, ALL) == pytest.approx([0.8, 0.16, 0.04])
     assert make_relay().replay_probabilities(chosen, chosen > 0) == pytest.approx(chosen)
-    assert make_relay(enabled=False).replay_probabilities(chosen, has_samples) == pytest.approx(
-        chosen
-    )
+    assert make_relay(enabled=False).replay_probabilities(chosen, ALL) == pytest.approx(chosen)
 
 
 @pytest.mark.parametrize(("steps", "left"), [(0, 1), (750, 0.25), (1000, 0), (5000, 0)])
 def test_a_fading_guide_acts_and_is_replayed_ever_less(steps, left):
-    relay, achieved = make_relay(fade_steps=1000), np.tile([1.0, 0.6], (5000, 1))
-    relay.fade(steps)
-    acting = relay.acting_tasks(State(achieved, achieved, 0 * achieved), np.full(5000, CARRY))
-    assert (acting == APPROACH).mean() == pytest.approx(0.6 * left, abs=0.02)
-    shares = relay.replay_probabilities(np.array([0, 1.0, 0]), np.ones(3, bool))
-    assert shares == pytest.approx([0, 1 - 0.2 * left, 0.2 * left])
+    relay = make_relay(steps, fade_steps=1000)
+    assert acting_shares(relay, CARRY, 1.0, 0.6)[APPROACH] == pytest.approx(0.6 * left, abs=0.02)
+    shares = relay.replay_probabilities(np.array([0, 1.0, 0]), ALL)
+    assert shares[APPROACH] == pytest.approx(0.2 * 0.85 * left)
+
+
+def test_training_fades_the_relay_by_a_ranks_own_steps():
+    config = small_config("pushing:Puck-v0", relay_on(HAND), {"relay.fade_steps": 64})
+    communicator = SingleProcess()
+    trainer = build_trainer(config, communicator)
+    communicator.size = 2
+    for _ in range(32 // config.train.environments):
+        trainer.step()
+    shares = trainer.components.sampler.setup.with_guides(np.array([1.0, 0]), np.ones(2, bool))
+    assert shares[1] == pytest.approx(0.2 * 0.85 / 2)
 
 
 @pytest.mark.parametrize(
-    ("fade_steps", "ranks", "share"), [(100, 1, 0), (200, 2, 0.1), ("none", 1, 0.2)]
+    ("alone", "guided", "share"), [(0, 0, 0.85), (0.2, 0.8, 0.75), (0.8, 0.8, 0.15), (0.1, 0, 0.15)]
 )
-def test_training_fades_the_relay_by_a_ranks_own_steps(fade_steps, ranks, share):
-    config = small_config("toys:Magnet-v0", MAGNET, {"relay.fade_steps": fade_steps})
-    communicator = SingleProcess()
-    trainer = build_trainer(config, communicator)
-    communicator.size = ranks
-    # The last of these begins after 100 steps.
-    for _ in range(100 // config.train.environments + 1):
-        trainer.step()
-    shares = trainer.components.sampler.setup.with_guides(np.array([1.0, 0]), np.ones(2, bool))
-    assert shares[1] == pytest.approx(share)
+def test_a_guide_is_used_as_far_as_it_gets_the_object_moving_sooner(alone, guided, share):
+    relay = make_relay()
+    for is_guided, promptness in [(False, alone), (True, guided)] * 200:
+        evidence = Evidence(ALL, ALL, np.zeros(0), promptness, NO_TASK, True, is_guided, False)
+        relay.add(EpisodeResult(CARRY, None, None, evidence))
+    assert relay.guided_share(CARRY) == pytest.approx(share, abs=0.01)
+
+
+class Echo:
+    """Its action is the task that it is asked to act for."""
+
+    history, info_keys = 1, ()
+
+    def initial_memory(self):
+        return {}
+
+    def act(self, situation, memory):
+        return Decision(situation.tasks, {}, {})
+
+
+def acting_along(places, task, stone=NO_TASK, belief=1, **settings):
+    relay = make_relay(guide_probability=1, **settings)
+    relay.guided_share = lambda _task: 1
+    stones = SteppingStones(1, np.ones((3, 3), bool), SimpleNamespace(belief=belief * ALL))
+    stones.choose = lambda *_: stone
+    actions = SimpleNamespace(uniform=lambda _random, count: [UNIFORM] * count)
+    interface = SimpleNamespace(tasks=TASKS, actions=actions)
+    behavior = HelpedBehavior(Echo(), interface, relay, stones, None, Clock(), idle_until=0)
+    memory, acting = stack_rows([behavior.initial_memory()]), []
+    for place in np.array(places)[:, None]:
+        situation = Situation(State(place, place, 0 * place), np.array([task]), {})
+        actions, memory, _ = behavior.act(situation, memory)
+        acting.append(actions[0])
+    return acting
+
+
+def test_the_task_acts_while_an_object_that_its_guide_has_reached_moves_on():
+    places = [[5, 0], [6, 0], [6, 5.5], [7, 6.5], [9, 6.5], [9, 6.5]]
+    assert acting_along(places, CARRY) == [APPROACH] * 3 + [CARRY] * 2 + [APPROACH]
+
+
+def test_a_stone_is_pursued_until_it_is_met_and_never_again():
+    places = [[5.0, 0], [1, 0], [0, 0], [3, 0]]
+    assert acting_along(places, STACK, CARRY, enabled=False) == [CARRY, CARRY, STACK, STACK]
+    assert acting_along(places, STACK, CARRY, belief=0.2, enabled=False)[2:] == [UNIFORM] * 2
+
+
+def successes(folder, settings):
+    shared = {"learner.hidden_sizes": [64, 64], "eval": {"interval": 1000, "episodes": 50}}
+    goalrl.train(small_config("pushing:Puck-v0", shared, settings), folder)
+    return metric_rows(folder)
 
 
 @pytest.mark.slow
-def test_relay_finds_an_object_that_plain_exploration_misses():
-    settings = MAGNET | {
-        "relay.guide_probability": 0.9,
-        "learner.hidden_sizes": [64, 64],
-        "learner.discount": 0.9,
-        "train.steps": 14_000,
-    }
-    assert success_after_training(small_config("toys:Magnet-v0", settings)) >= 0.6
-    control = small_config("toys:Magnet-v0", settings, {"relay.enabled": False})
-    assert success_after_training(control) <= 0.2
+def test_a_discovered_relay_finds_an_object_that_plain_exploration_misses(tmp_path):
+    settings = {"env.kwargs.reach": 0.06, "train.steps": 12_000}
+    rows = successes(tmp_path / "relay", settings)
+    control = successes(tmp_path / "none", settings | {"relay.enabled": False})
+    assert rows[-1]["eval/success_rate"] >= 0.8
+    assert control[-1]["eval/success_rate"] <= 0.3
+
+
+@pytest.mark.slow
+def test_a_relay_on_a_decoy_steps_aside(tmp_path):
+    def steps_to_success(name, settings):
+        settings = settings | {"train.steps": 20_000, "train.until_success": 0.8}
+        runs = [
+            successes(tmp_path / f"{name}{seed}", settings | {"train.seed": seed})
+            for seed in range(3)
+        ]
+        return np.mean([rows[-1]["env_steps"] for rows in runs]), runs[0][-1].get("guided/main")
+
+    (wrong, guided), (none, _) = (
+        steps_to_success("decoy", relay_on(DECOY)),
+        steps_to_success("none", {"relay.enabled": False}),
+    )
+    assert guided == 0.15
+    assert wrong <= 1.2 * none < 20_000

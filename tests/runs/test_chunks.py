@@ -118,6 +118,11 @@ def test_a_checkpoint_does_not_grow_once_the_ring_is_full(tmp_path):
     settings = {"replay.capacity": 320, "train.updates_per_step": 0.01, "eval.interval": 10**6}
     settings |= {"replay.prioritized": True, "train.checkpoint_interval": 60, "train.steps": 1800}
     goalrl.train(small_config("toys:Point-v0", settings), tmp_path)
-    full = sum(sizes(tmp_path).values())
+
+    def size():
+        # The shared file holds one or two evaluated policies.
+        return sum(path.stat().st_size for path in tmp_path.glob("checkpoint-*/[!s]*"))
+
+    full = size()
     goalrl.resume(tmp_path, steps=4800, trust_code=True)
-    assert sum(sizes(tmp_path).values()) == pytest.approx(full, rel=0.01)
+    assert size() == pytest.approx(full, rel=0.01)

@@ -46,6 +46,7 @@ def test_a_job_that_was_taken_for_dead_writes_no_more(holder):
 
     with pytest.raises(goalrl.TrainingError, match="another job has taken over"):
         goalrl.train(small_config(), holder.parent, resume=True, on_progress=take_over)
-    assert Checkpoint(holder.parent).env_steps == 0
+    # That is the first one, which holds the steps of discovery.
+    assert Checkpoint(holder.parent).env_steps == 40
     assert not (holder.parent / "policy.safetensors").exists()
     assert holder.read_text() == ELSEWHERE

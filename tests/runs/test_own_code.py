@@ -115,7 +115,11 @@ def test_wrappers_apply_in_order_with_their_keywords():
 
 
 def test_a_network_of_the_users_learns():
-    settings = {"learner.network": "plugins:network", "train.steps": 2000}
+    settings = {
+        "learner.network": "plugins:network",
+        "train.steps": 2000,
+        "learner.hidden_sizes": [128],
+    }
     assert success_after_training(small_config("toys:Point-v0", settings)) >= 0.9
 
 

@@ -9,6 +9,7 @@ import pytest
 import safetensors.numpy
 
 import goalrl
+from fixtures.make_runs import TINY
 from goalrl.environments.making import make_gymnasium
 from goalrl.goals.declarations import TaskConfig
 from goalrl.learners.registry import LEARNERS
@@ -249,3 +250,23 @@ def test_a_finished_run_is_left_as_the_older_goalrl_stored_it(tmp_path):
     folder = copied(FIXTURES / "runs-1" / "dqn", tmp_path)
     assert goalrl.resume(folder).env_steps == metric_rows(folder)[-1]["env_steps"]
     assert contents(folder) == contents(FIXTURES / "runs-1" / "dqn")
+
+
+def test_its_first_command_resumes_a_run_with_the_defaults_that_it_had(tmp_path):
+    folder = copied(FIXTURES / "runs-1" / "td3-relay", tmp_path)
+    before = find_runs(folder)[0].settings
+    for steps in (100, 120):
+        settings = TINY | {"learner.name": "td3", "train.steps": steps}
+        goalrl.train(goalrl.load_config("fetch-push", settings), folder, resume=True)
+        assert find_runs(folder)[0].settings == before | {"train.steps": steps}
+    other = goalrl.load_config("fetch-push", settings | {"learner.discount": 0.5})
+    with pytest.raises(goalrl.InputError, match="holds another run"):
+        goalrl.train(other, folder, resume=True)
+
+
+def test_old_steps_are_known_by_their_task_where_only_one_can_have_asked():
+    (rank,) = read_state(FIXTURES / "runs-3" / "actor-critic-dqn-tutor")["ranks"]
+    store = rank["stores"]["replay"]["store"]
+    tasks, steps = store["columns"]["task"], np.flatnonzero(store["columns"]["steps_left"])
+    assert (tasks[steps] >= 0).any()
+    assert all(store["useful"][tasks[step], step] for step in steps if tasks[step] >= 0)

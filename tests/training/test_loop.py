@@ -10,7 +10,8 @@ from helpers import make_trainer, metric_rows, run_python, same_weights, small_c
 
 def test_the_run_folder_holds_config_versions_and_metrics(point_run):
     folder = point_run.folder
-    assert goalrl.load_config(folder / "config.toml") == small_config()
+    discovered = {"relay.discovery_steps": 40}
+    assert goalrl.load_config(folder / "config.toml") == small_config("toys:Point-v0", discovered)
     assert {"goalrl", "torch", "mujoco"} <= json.loads((folder / "run.json").read_text())[
         "versions"
     ].keys()
@@ -102,12 +103,29 @@ def test_the_wrong_kind_of_argument_is_explained(point_run):
         goalrl.evaluate(point_run.folder)
 
 
-@pytest.mark.parametrize("horizon", [1, 50])
-def test_the_policy_is_a_running_mean_of_the_actor(horizon):
+@pytest.mark.parametrize(("horizon", "window"), [(1, 1), (5, 5), (50, (160 + 10) / 20)])
+def test_the_policy_is_a_running_mean_over_at_most_a_twentieth_of_the_updates(horizon, window):
     trainer = trained(small_config("toys:Point-v0", {"train.policy_averaging": horizon}))
     policy, learner = trainer.policy, trainer.components.learner
     before = policy.actor.network.flat.detach().clone()
     trainer.learn(10)
-    kept = (1 - 1 / horizon) ** 10
+    kept = (1 - 1 / window) ** 10
     expected = kept * before + (1 - kept) * learner.actor.network.flat
     torch.testing.assert_close(policy.actor.network.flat, expected)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:the run made no update")
+def test_evaluation_takes_a_small_share_of_the_steps_unless_it_is_planned(tmp_path):
+    def evaluated(name, settings):
+        idle = {"train.steps": 20_000, "train.warmup_steps": 20_000, "train.environments": 40}
+        config = goalrl.load_config(
+            "toys:Point-v0", {"env.max_episode_steps": 200} | idle | settings
+        )
+        rows = metric_rows(goalrl.train(config, tmp_path / name).folder)
+        return config.eval.episodes, [row["env_steps"] for row in rows]
+
+    # Each takes 2,400 steps, which are 15% of 16,000.
+    assert evaluated("default", {}) == (12, [5000, 20_000])
+    planned = {"eval.interval": 5000, "eval.episodes": 12, "train.steps": 15_000}
+    assert evaluated("planned", planned)[1] == [5000, 10_000, 15_000]

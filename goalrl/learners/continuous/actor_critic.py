@@ -116,6 +116,9 @@ class ActorCritic(Learner[ConfigType]):
             values: Tensor = self.values(self.critic(features, actions, chosen=chosen))
         return values
 
+    def estimate_values(self, batch: Batch) -> Tensor:
+        return self.q_values(batch.features, batch.actions).mean(dim=0)
+
     def imitation_loss(self, imitated: Imitated) -> Tensor:
         return cloning_loss(imitated, self.actor(imitated.features), self.q_values)
 

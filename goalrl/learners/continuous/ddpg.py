@@ -37,7 +37,7 @@ class D4PGConfig(DDPGConfig):
 
 class DDPG(ActorCritic[DDPGConfig]):
     config_type = DDPGConfig
-    defaults: ClassVar[dict[str, Any]] = {"exploration": {"noise": 0.2, "random_actions": 0.2}}
+    defaults: ClassVar[dict[str, Any]] = {"exploration": {"noise": 0.2, "random_actions": 0.1}}
 
     @classmethod
     def make_actor(cls, config: DDPGConfig, networks: Networks) -> Actor:

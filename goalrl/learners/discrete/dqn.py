@@ -107,6 +107,9 @@ class DQN(Learner[DQNConfig]):
         outputs = self.actor.arrange(self.actor.network(batch.features))
         return values.loss(batch, chosen(outputs, batch.actions), targets)
 
+    def estimate_values(self, batch: Batch) -> Tensor:
+        return self.actor.action_values(batch.features).amax(dim=1)
+
     def imitation_loss(self, imitated: Imitated) -> Tensor:
         values = self.actor.action_values(imitated.features)
         return margin_loss(imitated, values, self.config.imitation_margin)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from goalrl.core.errors import InputError
-from goalrl.runs.formats import version_1, version_2
+from goalrl.runs.formats import version_1, version_2, version_3
 
 Content = dict[str, Any]
 Step = Callable[[Content], Content]
@@ -40,6 +40,11 @@ MIGRATIONS = {
         description=version_2.migrate_description,
         policy=version_2.migrate_policy,
         checkpoint=version_2.migrate_checkpoint,
+    ),
+    3: Migration(
+        config=version_3.migrate_config,
+        description=version_3.migrate_description,
+        checkpoint=version_3.migrate_checkpoint,
     ),
 }
 FORMAT_VERSION = max(MIGRATIONS) + 1

@@ -1,0 +1,1 @@
+"""Finding, from random steps, what the agent moves its goal with."""

@@ -1,0 +1,105 @@
+"""Whether a goal needs a relay, and which candidate for the effector has earned belief."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from goalrl.discovery.effectors import Effector, propose
+from goalrl.discovery.motion import Motion
+
+_DRIVEN = 0.3
+# An arm's joints move its tip now this way and now that, which no one regression explains well.
+_WEAKLY_DRIVEN = 0.1
+_RESTLESS = 0.8
+_STEPS_TO_CALL_RESTLESS = 400
+_MOST_AXES = 3
+_FEWEST_EPISODES = 3
+_MOST_ONSETS = 60
+_COMPARED_STEPS = 2000
+# At an onset, an effector is nearer than in all but exp(-2), or a seventh, of the other steps.
+_LEAST_SURPRISE = 2.0
+_SURE_DEVIATIONS = 6
+# A candidate with more fitted to it must be better by this factor.
+_MARGIN = 1.15
+# At onsets and usually, in ways to the goal. Entries farther off are in other units or frames.
+_FARTHEST = np.array([1.5, 20])
+
+
+class Finding(NamedTuple):
+    """An effector, or the reason why there is none."""
+
+    sure: bool
+    reason: str = ""
+    effector: Effector | None = None
+    contact: float = 0.0
+    """How near it is when the goal starts to move."""
+    crossing_steps: float = 0.0
+    """What it takes to get to the object and on to the goal, at the fastest pace seen."""
+
+
+def judge(motion: Motion) -> Finding:
+    """The best that can be said so far."""
+    if motion.goal_is_discrete:
+        return Finding(True, "is discrete")
+    if not motion.way:
+        return Finding(False, "starts where it should be")
+    if motion.restless_share > _RESTLESS:
+        if motion.explained(motion.goal_changes).max() > _DRIVEN:
+            return Finding(True, "follows the actions")
+        return Finding(len(motion) >= _STEPS_TO_CALL_RESTLESS, "moves all the time")
+    if (size := motion.goals.shape[1]) > _MOST_AXES:
+        return Finding(
+            len(motion) >= _STEPS_TO_CALL_RESTLESS, f"has {size} entries, so is no position"
+        )
+    changes, onsets = motion.after - motion.before, len(motion.onsets)
+    # A velocity changes by as much as it varies, and a position by less.
+    lasting = changes.var(axis=0) < 0.7 * motion.after.var(axis=0)
+    driven = np.flatnonzero(lasting & (motion.explained(changes) > _WEAKLY_DRIVEN))
+    nothing = Finding(
+        onsets >= _MOST_ONSETS, "moves, but no effector fits" if onsets else "never moved"
+    )
+    if len(driven) < size or not len(motion.resting):
+        return nothing
+    if not onsets:
+        return _guess(motion, next(propose(motion, driven))) or nothing
+    best, surprise = None, _LEAST_SURPRISE / _MARGIN
+    for kind in propose(motion, driven):
+        surprises = [_surprise(motion, effector) for effector in kind]
+        if kind and max(surprises) > _MARGIN * surprise:
+            best, surprise = kind[int(np.argmax(surprises))], max(surprises)
+    if best is None:
+        return nothing
+    # By chance, each onset's surprise has a mean and a deviation of 1.
+    significant = (surprise - 1) * onsets**0.5 >= _SURE_DEVIATIONS
+    varied = len(set(motion.episodes[motion.onsets])) >= _FEWEST_EPISODES
+    contact = np.median(best.distances(motion.after[motion.onsets], motion.goals[motion.onsets]))
+    return _found(motion, best, float(contact), significant and varied)
+
+
+def _surprise(motion: Motion, effector: Effector) -> float:
+    """The mean over onsets of -log(the share of resting steps at which it is as near)."""
+    others = motion.resting[:: len(motion.resting) // _COMPARED_STEPS + 1]
+    usual, at_onsets = (
+        effector.distances(motion.after[rows], motion.goals[rows])
+        for rows in (others, motion.onsets)
+    )
+    if (np.array([np.median(at_onsets), np.median(usual)]) > _FARTHEST * motion.way).any():
+        return 0.0
+    ranks = np.searchsorted(np.sort(usual), at_onsets * effector.optimism, side="right")
+    return float(-np.log((ranks + 1) / (len(usual) + 1)).mean())
+
+
+def _guess(motion: Motion, candidates: list[Effector]) -> Finding | None:
+    """Without an onset: the nearest entries, if they have been on both sides of the goal."""
+    for effector in candidates[:1]:
+        offsets = effector.offsets(motion.after, motion.goals)
+        if (offsets.min(axis=0) < 0).all() and (offsets.max(axis=0) > 0).all():
+            return _found(motion, effector, float(np.linalg.norm(offsets, axis=1).min()), False)
+    return None
+
+
+def _found(motion: Motion, effector: Effector, contact: float, sure: bool) -> Finding:
+    before, after = (effector.offsets(one, motion.goals) for one in (motion.before, motion.after))
+    pace = np.quantile(np.linalg.norm(after - before, axis=1), 0.95)
+    way = np.linalg.norm(before[motion.ages == 0], axis=1).mean() + motion.way
+    return Finding(sure, "", effector, contact, float(way / pace))

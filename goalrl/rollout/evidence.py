@@ -1,0 +1,51 @@
+"""What a finished episode shows of the agent's influence."""
+
+import numpy as np
+
+from goalrl.core.data import NO_TASK, Array, Columns, Episode, Evidence
+from goalrl.core.protocols import GoalSpec
+from goalrl.curriculum.influence import responses
+from goalrl.goals.interface import Interface
+from goalrl.replay.usefulness import info_row, met_tasks
+
+# Shares of the way from an episode's start to its goal.
+_MOVED = 0.2
+_CHANGED = 0.01
+
+
+def evidence_of(
+    episode: Episode, memory: Columns, interface: Interface, spec: GoalSpec
+) -> Evidence:
+    """`memory` is what the behavior carried to the episode's end."""
+    tasks, achieved = interface.tasks, episode.achieved.astype(np.float64)
+    at_start, at_end = (
+        met_tasks(spec, episode.achieved[row], episode.desired[row], info_row(episode.info, row))
+        for row in (0, -1)
+    )
+    if not np.isnan(episode.successes[-1]):
+        at_end[episode.task] = episode.successes[-1]
+    mask, start = tasks.masks[episode.task], episode.achieved[:1]
+    goal = spec.task_goals(start, episode.desired[:1], np.array([episode.task]))[0]
+    way = float(np.linalg.norm((goal - achieved[0])[mask]))
+    moved = np.linalg.norm((achieved[1:] - achieved[0])[:, mask], axis=1) > _MOVED * way
+    several = tasks.practiced.sum() > 1
+    return Evidence(
+        met_at_start=at_start,
+        met_at_end=at_end,
+        responses=_responses(episode, achieved, way, interface) if several else np.zeros(0),
+        promptness=float(moved.any() * (1 - moved.argmax() / len(moved))),
+        stone=int(memory.get("stone", NO_TASK)),
+        met_stone=not memory.get("on_stone", False),
+        guided=bool(memory.get("guided", False)),
+        handed_over=bool(memory.get("touched", False)),
+    )
+
+
+def _responses(episode: Episode, achieved: Array, way: float, interface: Interface) -> Array:
+    """A change below a tenth of its part's tolerance may be jitter."""
+    least = interface.tasks.tolerances / 10
+    least[np.isinf(least)] = _CHANGED * way
+    changes = np.diff(achieved, axis=0)
+    return responses(
+        np.sign(changes) * (np.abs(changes) > least), interface.actions.as_vectors(episode.actions)
+    )

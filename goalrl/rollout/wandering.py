@@ -1,0 +1,59 @@
+"""Uniform actions in one environment, before there is any policy."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from goalrl.core.data import Columns, Decision, Episode, Situation
+from goalrl.core.seeding import Stream, episode_seed
+from goalrl.environments.problem import EnvironmentProblem
+from goalrl.environments.stability import Stability, UnstableError
+from goalrl.rollout.acting import Context, decide
+from goalrl.rollout.episode import OngoingEpisode
+
+
+class Wanderer:
+    """It is its own behavior, and takes the practiced tasks in turn."""
+
+    history = 1
+    info_keys: Sequence[str] = ()
+
+    def __init__(self, problem: EnvironmentProblem, random: np.random.Generator) -> None:
+        self._problem = problem
+        self._random = random
+        self._stability = Stability()
+        self._ended: list[Episode | None] = []
+        self._ongoing: OngoingEpisode | None = None
+
+    @property
+    def episodes(self) -> list[Episode | None]:
+        """None for one that broke the simulator. The last may be cut short."""
+        return self._ended + ([self._ongoing.finish()] if self._ongoing else [])
+
+    def initial_memory(self) -> Columns:
+        return {}
+
+    def act(self, situation: Situation, memory: Columns) -> Decision:
+        actions = self._problem.interface.actions.uniform(self._random, len(situation.tasks))
+        return Decision(actions, {}, {})
+
+    def walk(self, steps: int, stopped: Callable[[], bool]) -> None:
+        for _ in range(steps):
+            if stopped():
+                return
+            ongoing = self._ongoing = self._ongoing or self._begin()
+            try:
+                episode = ongoing.step(decide(self.act, [ongoing.context]).actions[0], {})
+                if episode is None:
+                    continue
+            except UnstableError:
+                episode = None
+            self._stability.record(unstable=episode is None)
+            self._ended.append(episode)
+            self._ongoing = None
+
+    def _begin(self) -> OngoingEpisode:
+        problem, seed = self._problem, episode_seed(self._random, Stream.TRAINING_EPISODES)
+        tasks = np.flatnonzero(problem.interface.tasks.practiced)
+        task = int(tasks[len(self._ended) % len(tasks)])
+        return OngoingEpisode(problem.environment, problem.spec, task, seed, Context(self, {}))

@@ -1,0 +1,69 @@
+"""From version 3, which discovered nothing, and did not know which task had asked for a goal."""
+
+from functools import partial
+
+import numpy as np
+
+from goalrl.core.data import NO_TASK
+from goalrl.core.state import Chunk, StateDict
+from goalrl.goals.interface import Interface
+from goalrl.goals.tasks import TaskSet
+
+
+def migrate_config(old: StateDict) -> StateDict:
+    old.setdefault("relay", {}).setdefault("discovery_steps", 0)
+    old.setdefault("curriculum", {}).setdefault("stone_share", 0.0)
+    return old
+
+
+def migrate_description(old: StateDict) -> StateDict:
+    return {"measured": {}, "older_defaults": True} | old
+
+
+def migrate_checkpoint(old: StateDict) -> StateDict:
+    interface, trainer = Interface.from_description(old["interface"]), old["trainer"]
+    tasks = interface.tasks
+    count, several = len(tasks), bool(tasks.practiced.sum() > 1)
+    old["evaluations"]["steps_spent"] = 0
+    trainer["curriculum"]["practice"] = [[] for _ in range(count)]
+    sums = np.zeros((3, tasks.goal_size * several, interface.actions.size))
+    trainer["guidance"] = {
+        "influence": {"sums": sums, "met": np.zeros((2, count))},
+        "relay": {
+            "promptness": np.tile([0, 3.0], (count, 1)),
+            "episodes": np.full((count, 2), 3.0),
+        },
+        "stones": {"tries": np.zeros((count, count)), "helps": np.zeros((count, count))},
+    }
+    trainer["diagnosis"] = {"counts": np.zeros(4), "met": np.zeros((2, count)), "said": False}
+    guided = old["config"]["relay"]["enabled"] and any(task.guide for task in tasks.configs)
+    for rank in old["ranks"]:
+        rank["unshared"] = [[*result, None] for result in rank["unshared"]]
+        for name in ("replay", "demonstrations", "successes"):
+            for chunk in rank["stores"][name]["store"]["chunks"]:
+                chunk["rows"] = Chunk(partial(_with_tasks, chunk["rows"], tasks))
+        for episode in rank["source"].get("inner", rank["source"])["unfinished"]:
+            if several or guided:
+                flags = ("planned", "on_stone", "guided", "touched")
+                episode["memory"] |= {name: np.array(False) for name in flags}
+                episode["memory"] |= {
+                    "stone": np.array(NO_TASK),
+                    "achieved": np.zeros(tasks.goal_size),
+                }
+    return old
+
+
+def _with_tasks(chunk: Chunk, tasks: TaskSet) -> StateDict:
+    """An episode's last step serves its own task, and another only if it moves that one's part."""
+    rows = chunk.read()
+    useful, left = rows["useful"], rows["columns"]["steps_left"]
+    setting_goals = np.array([task.toward is None for task in tasks.configs])
+    if setting_goals.sum() == 1:
+        askers = np.full(len(left), setting_goals.argmax())
+    else:
+        last = np.arange(len(left)) + left - 1
+        served = useful[:, last.clip(0, len(left) - 1)] & setting_goals[:, None]
+        known = (served.sum(axis=0) == 1) & (last < len(left))
+        askers = np.where(known, served.argmax(axis=0), NO_TASK)
+    rows["columns"]["task"] = np.where(left > 0, askers, 0).astype(np.int32)
+    return rows

@@ -1,0 +1,107 @@
+"""Why a run is not learning, and what to try next."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from goalrl.config.schema import Config
+from goalrl.core.data import Array, Clock, EpisodeResult
+from goalrl.core.state import StateDict
+from goalrl.goals.tasks import TaskSet
+
+_KEPT = 0.99
+_FEWEST_EPISODES = 20
+_FEWEST_UPDATES = 200
+# Hard tasks show no success for a long time, so a run gets half its budget, within these bounds.
+_PATIENCE = (20_000, 50_000)
+_ABOVE_FLOOR = 0.1
+_NEVER = 0.05
+_SELDOM = 0.5
+_NEAR_BOUND = 0.05
+_MOST = 0.9
+
+
+class Diagnosis:
+    """Its counts fade over about a hundred episodes."""
+
+    def __init__(self, config: Config, tasks: TaskSet, clock: Clock) -> None:
+        self._config = config
+        self._tasks = tasks
+        self._clock = clock
+        self._counts = np.zeros(4)
+        """Episodes: all, those that moved their goal, the guided, and those guided to the end."""
+        self._met = np.zeros((2, len(tasks)))
+        """For each task, the episodes that met it at their start, and at their end."""
+        self._said = False
+
+    def add(self, result: EpisodeResult) -> None:
+        if (evidence := result.evidence) is not None:
+            seen = [1, evidence.promptness > 0, evidence.guided, evidence.handed_over]
+            self._counts = _KEPT * self._counts + seen
+            self._met = _KEPT * self._met + [evidence.met_at_start, evidence.met_at_end]
+
+    def is_due(self, last: bool) -> bool:
+        patience = np.clip((self._config.train.steps or 0) / 2, *_PATIENCE)
+        enough = self._counts[0] >= _FEWEST_EPISODES and self._clock.updates >= _FEWEST_UPDATES
+        return bool(enough and not self._said and (last or self._clock.own_steps >= patience))
+
+    def explain(self, successes: Mapping[str, float | None], values: Array | None) -> str | None:
+        """`values` are the critic's on a batch, with 0 the least return and 1 the most."""
+        floors, in_training = self._met / self._counts[0]
+        known = {name: rate for name, rate in successes.items() if rate is not None}
+        tasks = [self._tasks.index(name) for name in known]
+        # An evaluation may have few episodes, so training's count too.
+        gains = np.maximum([*known.values()], in_training[tasks]) - floors[tasks]
+        if not known or gains.max() > _ABOVE_FLOOR or min(known.values()) > _MOST:
+            return None
+        self._said = True
+        success, floor = np.mean([*known.values()]), floors[tasks].mean()
+        return (
+            f"not learning after {self._clock.env_steps:,} steps: success is "
+            f"{success:.2f}, and doing nothing gives about {floor:.2f}. "
+            f"{self._cause(values)}"
+        )
+
+    def state_dict(self) -> StateDict:
+        return {"counts": self._counts, "met": self._met, "said": self._said}
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self._counts, self._met = state["counts"].copy(), state["met"].copy()
+        self._said = state["said"]
+
+    def _cause(self, values: Array | None) -> str:
+        episodes, moved, guided, handed_over = self._counts
+        relay, has_goals = self._config.relay, self._tasks.masks.any()
+        toward = [guide for guide in self._tasks.guides if guide in self._tasks.toward]
+        if guided >= 1 and toward and handed_over < _NEVER * guided and moved < _SELDOM * episodes:
+            return (
+                f"The guide {self._tasks.names[toward[0]]!r} never gets near its hand-over "
+                "distance. Check in config.toml that its parts are the effector and the object, "
+                "and that the robot can reach the object."
+            )
+        if has_goals and moved < _SELDOM * episodes:
+            never = moved < _NEVER * episodes
+            often = "never moves" if never else f"moves in only {moved / episodes:.0%} of episodes"
+            if toward and relay.enabled and self._clock.own_steps < _PATIENCE[0] and not never:
+                cure = " so far. Its guide takes some thousands of steps to learn: raise --steps."
+            elif toward and relay.enabled:
+                cure = ", even with a guide. Lower the guide's hand_over, or give --demos."
+            elif relay.enabled and relay.discovery_steps and not toward:
+                cure = (
+                    ", and no effector fits. Put the position of what moves it into the "
+                    "observation, or declare a guide, or give --demos."
+                )
+            else:
+                cure = ", so hindsight has little to relabel. Try a relay, or give --demos."
+            return f"The achieved goal {often}{cure}"
+        if values is not None and np.mean(values < _NEAR_BOUND) > _MOST:
+            return (
+                "Values sit at their lower bound, so no goal seems within reach. Raise "
+                "learner.discount, or widen the tolerance."
+            )
+        if values is not None and np.mean(values > 1 - _NEAR_BOUND) > _MOST:
+            return (
+                "Values sit at their upper bound, so every goal seems as good as met. Lower "
+                "learner.discount, or set learner.name = 'td3'."
+            )
+        return "Watch it with `goalrl eval DIR --video out.gif`, and then try more --steps."

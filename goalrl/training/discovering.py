@@ -1,0 +1,135 @@
+"""The phase before a run is built: random steps, until it is clear whether a relay would help."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from goalrl.config.defaults import measured_defaults
+from goalrl.config.schema import Config
+from goalrl.config.validation import Table, merge, validate
+from goalrl.core.data import Episode
+from goalrl.core.protocols import Communicator
+from goalrl.core.seeding import Stream, random_stream
+from goalrl.discovery.declaring import Target, declare, describe, find_targets
+from goalrl.discovery.judging import Finding, judge
+from goalrl.discovery.motion import Motion, Walk
+from goalrl.environments.problem import EnvironmentProblem
+from goalrl.parallel.communicator import sharing_input_errors
+from goalrl.rollout.wandering import Wanderer
+
+MOST_STEPS = 8000
+# Judging costs as much as there are steps, so it waits for a tenth more each time.
+_GROWTH = 1.1
+
+
+class Discovery(NamedTuple):
+    config: Config
+    """With what was found. If the budget or a signal came first, it still `discovers`."""
+    problem: EnvironmentProblem
+    episodes: list[Episode | None]
+    """This rank's, and None for each that broke the simulator."""
+    rounds: int
+    """As many steps as so many rounds of training."""
+    message: str | None
+
+
+def discover(
+    config: Config,
+    problem: EnvironmentProblem,
+    communicator: Communicator,
+    stopped: Callable[[], bool],
+) -> Discovery:
+    """With `relay.discovery_steps` given, it only takes those steps, so that a run repeats."""
+    train, searching = config.train, config.discovers
+    targets = find_targets(problem.interface.tasks) if searching else []
+    pictured = problem.interface.goal_image is not None or not problem.interface.observation_size
+    most = config.relay.discovery_steps or MOST_STEPS * (bool(targets) and not pictured)
+    random = random_stream(train.seed, Stream.DISCOVERY, communicator.rank)
+    wanderer, search = Wanderer(problem, random), _Search(targets, problem, communicator)
+    round_steps, rounds = train.environments * communicator.size, 0
+    affordable = math.ceil(train.budget(communicator.size) / round_steps)
+    complete = most == 0
+    while not complete and rounds < affordable and not any(communicator.gather(stopped())):
+        count = min(train.cycle_length, affordable - rounds)
+        with sharing_input_errors(communicator):
+            wanderer.walk(count * train.environments, stopped)
+        rounds += count
+        if count == train.cycle_length and not any(communicator.gather(stopped())):
+            complete = rounds * round_steps >= most
+            complete |= searching and search.is_sure(wanderer.episodes, rounds, last=complete)
+    episodes, message = wanderer.episodes, None
+    if searching and complete:
+        steps = rounds * round_steps
+        found = merge(search.tables(config), {"relay": {"discovery_steps": steps}})
+        config = validate(merge(config.to_table(), found)).model_copy(update={"env": config.env})
+        problem = problem.with_declared(config.parts, config.tasks)
+        episodes = [episode and _with_observed(episode, problem) for episode in episodes]
+        if targets and pictured:
+            message = "no effector can be found in images, so there is no relay."
+        elif targets:
+            message = f"found in {steps:,} random steps: {describe(search.findings)}."
+    return Discovery(config, problem, episodes, rounds, message)
+
+
+class _Search:
+    """Rank 0 judges all ranks' steps, so that no difference in rounding can split them."""
+
+    def __init__(
+        self, targets: list[Target], problem: EnvironmentProblem, communicator: Communicator
+    ) -> None:
+        self.findings = [(target, Finding(sure=False)) for target in targets]
+        self._problem = problem
+        self._communicator = communicator
+        self._judged_at = 0
+
+    def is_sure(self, own: Sequence[Episode | None], rounds: int, last: bool) -> bool:
+        if rounds < _GROWTH * self._judged_at and not last:
+            return False
+        self._judged_at, vectors = rounds, self._problem.interface.actions.as_vectors
+        walks = [
+            Walk(one.observations, one.achieved, one.desired, vectors(one.actions))
+            for one in own
+            if one is not None
+        ]
+        walks = [walk for share in self._communicator.gather(walks) for walk in share]
+        if self._communicator.rank == 0 and walks:
+            self.findings = [
+                (target, finding if finding.sure else judge(_motion(walks, target)))
+                for target, finding in self.findings
+            ]
+        self.findings = self._communicator.gather(self.findings)[0]
+        return all(finding.sure for _, finding in self.findings)
+
+    def tables(self, config: Config) -> Table:
+        found = [pair for pair in self.findings if pair[1].effector is not None]
+        tables: list[Table] = [declare(*pair) for pair in found]
+        crossing = max((finding.crossing_steps for _, finding in found), default=math.inf)
+        for name, table in measured_defaults(self._problem.horizon, crossing).items():
+            left = {key: table[key] for key in table if f"{name}.{key}" not in config.stated}
+            tables.append({name: left})
+        return reduce(merge, tables, {})
+
+
+def _motion(walks: list[Walk], target: Target) -> Motion:
+    own = np.s_[:, target.entries]
+    return Motion(
+        [walk._replace(goals=walk.goals[own], desired=walk.desired[own]) for walk in walks]
+    )
+
+
+def _with_observed(episode: Episode, problem: EnvironmentProblem) -> Episode:
+    """As if the new parts had been declared when it happened."""
+    tasks = problem.interface.tasks
+    if tasks.goal_size == episode.achieved.shape[1]:
+        return episode
+    # Row by row, since a batch's product may round otherwise.
+    observed = np.array(list(map(tasks.observe, episode.observations, episode.achieved)))
+    return replace(
+        episode,
+        achieved=np.hstack([episode.achieved, observed]),
+        desired=np.hstack([episode.desired, observed[:-1]]),
+    )

@@ -1,0 +1,70 @@
+"""All that learns, from every rank's episodes, what to practise next and with which help."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from goalrl.config.schema import Config
+from goalrl.core.data import NO_TASK, Array, Clock, EpisodeResult
+from goalrl.core.state import StateDict
+from goalrl.curriculum.influence import Influence
+from goalrl.curriculum.registry import make_curriculum
+from goalrl.curriculum.stones import SteppingStones
+from goalrl.goals.interface import Interface
+from goalrl.rollout.helping import possible_stones
+from goalrl.rollout.relay import Relay
+
+_REJECTED = 0.01
+
+
+class Guidance:
+    def __init__(
+        self, config: Config, interface: Interface, random: np.random.Generator, clock: Clock
+    ) -> None:
+        tasks, actions = interface.tasks, interface.actions
+        self._practiced = tasks.practiced
+        self.curriculum = make_curriculum(config.curriculum, tasks.names)
+        self.relay = Relay(config.relay, tasks, random, clock)
+        possible = possible_stones(tasks, self.relay)
+        self.stones = SteppingStones(config.curriculum.stone_share, possible, self.curriculum)
+        self._several = tasks.practiced.sum() > 1
+        self._influence = Influence(
+            tasks.masks[:, : tasks.goal_size * self._several], actions.size, actions.discrete
+        )
+        self.curriculum.belief = self._influence.belief
+
+    @property
+    def influenced(self) -> Array:
+        """The tasks whose changes the agent may have caused. Guides are always among them."""
+        influenced: Array = (self.curriculum.belief > _REJECTED) | ~self._practiced
+        return influenced
+
+    def add(self, results: Iterable[EpisodeResult]) -> None:
+        curriculum, changed = self.curriculum, False
+        for result in results:
+            for part in (self._influence, self.relay, self.stones):
+                part.add(result)
+            changed, evidence = self._several, result.evidence
+            if result.succeeded is not None:
+                curriculum.record(result.task, result.succeeded)
+            elif evidence is not None:
+                # Competence is for doing a task from the start, so only the first one counts.
+                if evidence.stone == NO_TASK:
+                    curriculum.record_practice(result.task, bool(evidence.met_at_end[result.task]))
+                else:
+                    curriculum.record_practice(evidence.stone, evidence.met_stone)
+        if changed:
+            curriculum.belief = self._influence.belief
+
+    def state_dict(self) -> StateDict:
+        return {
+            "influence": self._influence.state_dict(),
+            "relay": self.relay.state_dict(),
+            "stones": self.stones.state_dict(),
+        }
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self._influence.load_state_dict(state["influence"])
+        self.relay.load_state_dict(state["relay"])
+        self.stones.load_state_dict(state["stones"])
+        self.curriculum.belief = self._influence.belief

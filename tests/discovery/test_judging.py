@@ -1,0 +1,124 @@
+from functools import cache
+
+import gymnasium
+import numpy as np
+import pytest
+
+import goalrl_envs  # noqa: F401
+from goalrl.discovery.declaring import Target, declare
+from goalrl.discovery.judging import judge
+from goalrl.discovery.motion import Motion
+from goalrl.goals.declarations import PartConfig, TaskConfig
+from goalrl.goals.tasks import TaskSet
+from pushing import HAND, REACH, random_walks
+
+TURN = 1000 * np.array([[0.6, -0.8], [0.8, 0.6]])
+
+
+@cache
+def puck_walks(count=400, **options):
+    return random_walks(gymnasium.make("Puck-v0", **options), count)
+
+
+def seen_as(change, walks):
+    return [walk._replace(observations=change(walk.observations)) for walk in walks]
+
+
+def declared_distances(finding, walks):
+    """From the goal to the effector, by the tables that a run would get."""
+    tables = declare(Target(None, [0, 1], ["main"]), finding)
+    parts = {name: PartConfig(**part) for name, part in tables["parts"].items()}
+    tasks = {name: TaskConfig(**task) for name, task in tables["tasks"].items()}
+    observations, goals = (np.concatenate([walk[field] for walk in walks]) for field in (0, 1))
+    effector = TaskSet(parts, tasks, observations.shape[1], 2).observe(observations, goals)
+    return np.linalg.norm(effector - goals, axis=1)
+
+
+@pytest.mark.parametrize("options", [{}, {"inertia": 0.8}, {"noise": 0.005}], ids=str)
+def test_the_hand_is_found_beside_its_mirror_image_and_its_velocity(options):
+    finding = judge(Motion(puck_walks(150, **options)))
+    assert finding.sure
+    assert finding.effector.entries.tolist() == HAND
+    assert 0.5 * REACH < finding.contact < REACH
+    part = declare(Target(None, [0, 1], ["main"]), finding)["parts"]["effector"]
+    assert part.keys() == {"observation", "tolerance"}
+
+
+def padded_and_shuffled(values):
+    noise = np.random.default_rng(int(1e6 * abs(values[0, 0]))).normal(size=(len(values), 242))
+    return np.hstack([values, noise])[:, np.random.default_rng(0).permutation(250)]
+
+
+@pytest.mark.parametrize(
+    ("change", "error"),
+    [
+        (padded_and_shuffled, 1e-9),
+        (lambda seen: np.hstack([seen[:, :2] @ TURN + 5e6, seen[:, 2:4] @ TURN + 5e6]), 1e-6),
+        (lambda seen: np.hstack([seen[:, 2:6], 100 * (seen[:, 2:4] - seen[:, :2])]), 1e-6),
+        (lambda seen: seen[:, :2] @ TURN * [1e-3, 1] + [7, -300], 0.15),
+    ],
+    ids=["among noise", "in another frame", "only the vector to it", "in units of its own"],
+)
+def test_the_declared_effector_is_as_far_from_the_goal_as_the_hand(change, error):
+    plain = puck_walks()
+    walks = seen_as(change, plain)
+    finding = judge(Motion(walks))
+    assert finding.sure
+    true = np.concatenate(
+        [np.linalg.norm(one.observations[:, :2] - one.goals, axis=1) for one in plain]
+    )
+    found = declared_distances(finding, walks)
+    assert np.abs(found * true.mean() / found.mean() - true).mean() < error
+
+
+def test_a_mirror_image_of_the_hand_will_do_once_it_is_fitted():
+    finding = judge(Motion(seen_as(lambda seen: seen[:, 2:], puck_walks())))
+    assert sorted(finding.effector.entries) == [4, 5]
+    np.testing.assert_allclose(np.abs(finding.effector.slope.sum(axis=0)), 1, atol=0.15)
+
+
+def test_driven_entries_that_only_stay_near_the_goal_are_no_effector():
+    walks = []
+    for walk in puck_walks(900):
+        decoy = walk.goals[0] + 0.02 * np.vstack([[0, 0], walk.actions.cumsum(axis=0)])[:, ::-1]
+        walks.append(walk._replace(observations=np.hstack([decoy, walk.goals])))
+    assert judge(Motion(walks))[:3] == (True, "moves, but no effector fits", None)
+
+
+def test_few_onsets_leave_it_unsure_and_none_leave_a_guess():
+    assert not judge(Motion(puck_walks(150)[:8])).sure
+    still = judge(Motion(seen_as(lambda seen: seen[:, 2:6], puck_walks(30, reach=0))))
+    assert still[:3] == (False, "never moved", None)
+    shift = np.array([0, 10])
+    apart = [
+        walk._replace(
+            observations=walk.observations[:, :2] + shift,
+            goals=walk.goals + shift,
+            desired=walk.desired + shift,
+        )
+        for walk in puck_walks(30, reach=0)
+    ]
+    guess = judge(Motion(apart))
+    assert (guess.sure, guess.effector.entries.tolist()) == (False, HAND)
+
+
+def test_a_torque_driven_arms_tip_is_found():
+    finding = judge(Motion(random_walks(gymnasium.make("goalrl/ArmPush-v0"), 60)))
+    assert (finding.sure, finding.effector.entries.tolist()) == (True, [11, 12])
+    assert finding.contact == pytest.approx(0.025 + 0.035, abs=0.015)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda walk: walk.observations[:, :2], "follows the actions"),
+        (lambda walk: np.cos(np.arange(26)[:, None] / [5, 7]), "moves all the time"),
+        (lambda walk: np.tile(walk.goals, 2), "has 4 entries, so is no position"),
+    ],
+)
+def test_goals_that_need_no_relay_or_can_have_none(change, reason):
+    walks = [
+        walk._replace(goals=change(walk), desired=np.tile(walk.desired, change(walk).shape[1] // 2))
+        for walk in puck_walks(150)[:20]
+    ]
+    assert judge(Motion(walks))[:3] == (True, reason, None)
