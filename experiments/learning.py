@@ -15,32 +15,24 @@ from result_files import RESULTS, add_run
 NO_HINDSIGHT = {"replay.relabel.future": 0}
 NO_RELAY = {"relay.enabled": False}
 UNIFORM = {"curriculum.uniform_share": 1}
-FETCH_TASKS = {"eval.tasks": ["reach", "push", "pick-and-place"], "train.steps": 400_000}
-PICK_AND_PLACE = "FetchPickAndPlace-v4"
+NO_STONES = {"curriculum.stone_share": 0}
+SHORT = {"train.steps": 50_000}
+DISGUISED = {"env.wrappers": [{"name": "disguise:Disguised"}]}
+FETCH_TASKS = {"eval.tasks": ["reach", "push", "pick-and-place"], "train.steps": 200_000}
+DISTRACTED = {"env.kwargs.distractors": 7}
+SIX_OBJECTS = {"eval.tasks": ["key1", "door1", "chest1", "key2", "door2", "chest2"]}
+PUSH, PICK_AND_PLACE = "FetchPush-v4", "FetchPickAndPlace-v4"
+MULTITASK, CAR = "goalrl/FetchMultiTask-v0", "goalrl/SteeredCar-v0"
 NOISY_DEMOS = RecordingPlan(100, noise=0.42)
 TUTOR_ONLY = {"env.kwargs.tutor_only": ["key2"], "eval.tasks": ["key1", "door1", "chest1"]}
 TUTOR_BUDGET = {"train.steps": 300_000}
 SMALL_TABLE = {"learner.name": "tabular", "env.kwargs.bits": 5, "train.steps": 30_000}
-# Each puts one ingredient of fetch-pick-and-place back to goalrl's default.
-ABLATIONS = {
-    "lasting-guide": {"relay.fade_steps": None},
-    "long-episodes": {"exploration.max_episode_steps": None},
-    "long-horizon": {"learner.discount": 0.98},
-    "plain-adam": {
-        "learner.learning_rate": 0.001,
-        "learner.schedule": "constant",
-        "learner.weight_decay": 0,
-    },
-    "future-goals": {"replay.relabel.future": 0.8, "replay.relabel.past_desired": 0},
-    "more-samples-kept": {"replay.keep_met": 0.3, "replay.keep_stray": 1},
-    "no-averaging": {"train.policy_averaging": 1},
-}
 
 
-def curriculum_pair(name, recipe, overrides, keep_curves=False):
-    """Competence progress, and uniform choice as its control."""
+def curriculum_pair(name, recipe, overrides):
+    """The curriculum, and uniform choice as its control."""
     return {
-        name: Experiment(recipe, overrides, stop_at_target=True, keep_curves=keep_curves),
+        name: Experiment(recipe, overrides, stop_at_target=True),
         f"{name}-uniform": Experiment(recipe, overrides | UNIFORM, stop_at_target=True),
     }
 
@@ -51,22 +43,23 @@ EXPERIMENTS = {
     "reach-defaults": Experiment("FetchReach-v4", interval=200, stop_at_target=True),
     "bit-flip": Experiment("bit-flip"),
     "bit-flip-no-hindsight": Experiment("bit-flip", NO_HINDSIGHT),
-    "push": Experiment("fetch-push", twice_as_long=True),
-    "push-no-relay": Experiment("fetch-push", NO_RELAY),
-    "pick-and-place": Experiment("fetch-pick-and-place", twice_as_long=True),
-    "pick-and-place-no-relay": Experiment("fetch-pick-and-place", NO_RELAY),
-    **{
-        f"ablation-{name}": Experiment("fetch-pick-and-place", overrides)
-        for name, overrides in ABLATIONS.items()
-    },
-    "slide": Experiment("fetch-slide", target=0.8),
-    "multitask": Experiment("fetch-multitask", FETCH_TASKS, stop_at_target=True),
+    "push": Experiment(PUSH, SHORT),
+    "push-no-relay": Experiment(PUSH, SHORT | NO_RELAY),
+    "push-disguised": Experiment(PUSH, DISGUISED, stop_at_target=True),
+    "pick-and-place": Experiment(PICK_AND_PLACE, SHORT),
+    "pick-and-place-no-relay": Experiment(PICK_AND_PLACE, SHORT | NO_RELAY),
+    "slide": Experiment("FetchSlide-v4", {"train.steps": 250_000}, interval=25_000),
+    "arm-push": Experiment("goalrl/ArmPush-v0", stop_at_target=True),
+    "car": Experiment(CAR, stop_at_target=True),
+    "car-free-crash": Experiment(CAR, {"env.kwargs.crash_reward": 0}, stop_at_target=True),
     **curriculum_pair(
-        "multitask-distractors", "fetch-multitask", FETCH_TASKS | {"env.kwargs.distractors": 4}
+        "multitask-distractors", MULTITASK, FETCH_TASKS | {"env.kwargs.distractors": 4}
     ),
     **curriculum_pair("playroom", "playroom", {}),
-    **curriculum_pair(
-        "playroom-distractors", "playroom", {"env.kwargs.distractors": 7}, keep_curves=True
+    **curriculum_pair("playroom-distractors", "playroom", DISTRACTED),
+    **curriculum_pair("playroom-distractors-no-stones", "playroom", DISTRACTED | NO_STONES),
+    "playroom-distractors-chests": Experiment(
+        "playroom", DISTRACTED | SIX_OBJECTS, stop_at_target=True
     ),
     **curriculum_pair("reacher-accuracy", "reacher-accuracy", {}),
     **{
@@ -85,7 +78,7 @@ EXPERIMENTS = {
     "bit-flip-tabular": Experiment("goalrl/BitFlip-v0", SMALL_TABLE, 1000, stop_at_target=True),
     "pixel-grid": Experiment("pixel-grid", interval=1000),
     "feedback": Experiment("playroom-feedback", {"feedback.tutor": "scripted"}, interval=250),
-    "point-maze": Experiment("point-maze"),
+    "point-maze": Experiment("PointMaze_UMaze-v3", stop_at_target=True),
     "hand-reach": Experiment("hand-reach", interval=20_000, minutes=30),
     **{
         f"demos-{count}": Experiment(
@@ -104,7 +97,7 @@ EXPERIMENTS = {
         PICK_AND_PLACE, {"demos.cloning_only": True}, demos=NOISY_DEMOS
     ),
     "stack": Experiment("fetch-stack", demos=RecordingPlan(100, tasks=["stack"])),
-    "tutor-only": Experiment("playroom-tutor", TUTOR_ONLY, keep_curves=True),
+    "tutor-only": Experiment("playroom-tutor", TUTOR_ONLY),
     "tutor": Experiment("playroom-tutor", TUTOR_BUDGET, stop_at_target=True),
     "tutor-none": Experiment(
         "playroom-tutor", TUTOR_BUDGET | {"tutor.kind": "none"}, stop_at_target=True

@@ -17,6 +17,7 @@ from goalrl.evaluation.evaluator import Evaluator, evaluation_seeds
 from goalrl.imitation.recorder import Recorder, RecordingPlan
 from goalrl.parallel.communicator import connect
 
+TARGET = 0.9
 SCREENING_EPISODES = 50
 CONFIRMATION_EPISODES = 200
 FINAL_EPISODES = 200
@@ -31,13 +32,8 @@ class Experiment:
     interval: int = 5000
     stop_at_target: bool = False
     """Stop at the confirmed crossing, and so measure no final success."""
-    target: float = 0.9
-    """Stands in for the 90% in the figures' names."""
-    twice_as_long: bool = False
-    """On one rank, train on to twice the budget, and measure the final success there too."""
     minutes: float = math.inf
     """Stop after so much of one core's time, checks included."""
-    keep_curves: bool = False
     demos: RecordingPlan | None = None
     """Recorded from the expert for each run, with the run's seed."""
     expert: str | None = None
@@ -54,7 +50,6 @@ class TargetWatcher:
     def __init__(self, config: goalrl.Config, experiment: Experiment) -> None:
         self.figures = dict.fromkeys(["first_crossing", "steps_to_90", "seconds_to_90"])
         self._stop = experiment.stop_at_target
-        self._target = experiment.target
         self._deadline = time.process_time() + 60 * experiment.minutes
         self._config = config
         self._evaluator = None
@@ -91,7 +86,7 @@ class TargetWatcher:
             for start in range(0, len(seeds), CHUNK):
                 report = self._evaluator.run([task], seeds[start : start + CHUNK])
                 failures += round((1 - report.success_rate) * report.episodes)
-                if failures > round((1 - self._target) * len(seeds)):
+                if failures > round((1 - TARGET) * len(seeds)):
                     # It will likely fail next time too, so it goes first.
                     self._tasks.remove(task)
                     self._tasks.insert(0, task)
@@ -127,20 +122,9 @@ def measure(experiment: Experiment, seed: int, overrides: dict[str, Any]) -> dic
             list(Recorder(environment, expert, plan, dataset).record())
             notes["demos_success"] = summarize_dataset(dataset).success_rate
         config = goalrl.load_config(experiment.recipe, experiment.overrides | settings | overrides)
-        budget, at_budget = config.train.budget(communicator.size), {}
-        watcher = TargetWatcher(config, experiment)
-        goes_on = experiment.twice_as_long and communicator.size == 1
-
-        def watch(progress):
-            if not at_budget:
-                watcher(progress)
-            if goes_on and progress.report is not None and progress.env_steps == budget:
-                at_budget["final_success"] = final_success(progress.policy, config)
-                at_budget.update(steps=budget, train_seconds=round(progress.train_seconds, 1))
-
-        # Nothing in a run depends on its budget, so the longer run passes through the shorter.
+        budget, watcher = config.train.budget(communicator.size), TargetWatcher(config, experiment)
         with suppress(EnoughError):
-            goalrl.train(config.with_train(steps=(1 + goes_on) * budget), folder, on_progress=watch)
+            goalrl.train(config, folder, on_progress=watcher)
         if communicator.rank > 0:
             return None
         rows = [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
@@ -156,14 +140,7 @@ def measure(experiment: Experiment, seed: int, overrides: dict[str, Any]) -> dic
         "train_seconds": round(rows[-1]["train_seconds"], 1),
         "products": run["products"],
         "versions": run["versions"],
-        **at_budget,
     }
     if not (experiment.stop_at_target and figures["steps_to_90"] is not None):
-        figures["twice_as_long" if goes_on else "final_success"] = final_success(policy, config)
-    if experiment.keep_curves:
-        kinds = ("competence/", "probability/", "imitated/")
-        names = [name for name in rows[-1] if name.startswith(kinds)]
-        figures["curves"] = {
-            name: [round(row.get(name, 0), 2) for row in rows] for name in ["env_steps", *names]
-        }
+        figures["final_success"] = final_success(policy, config)
     return figures

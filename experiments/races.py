@@ -42,7 +42,7 @@ def against_peers(task):
     """Our whole recipe, and the peers in five times its time."""
     from peers import peer_after
 
-    run = measure(replace(EXPERIMENTS[task], twice_as_long=False), 0, {})
+    run = measure(EXPERIMENTS[task], 0, {})
     ours = {key: run[key] for key in ("steps", "train_seconds")}
     runs = {"goalrl DDPG": ours | {"success": run["final_success"][task]}}
     config = goalrl.load_config(f"fetch-{task}", ZOO)
@@ -65,7 +65,7 @@ def doing_nothing():
 def two_ranks():
     """Training time to 90% on PickAndPlace, on one rank and on two in turn."""
     name, runs = "pick-and-place", {"one rank": [], "two ranks": []}
-    alone = replace(EXPERIMENTS[name], stop_at_target=True, twice_as_long=False)
+    alone = replace(EXPERIMENTS[name], stop_at_target=True)
     script = [sys.executable, Path(__file__).with_name("learning.py"), name]
     for seed in range(5):
         runs["one rank"].append(measure(alone, seed, {}))

@@ -31,17 +31,8 @@ def row(name, runs):
     return f"| {' | '.join(map(str, cells))} |"
 
 
-def longer_row(name, runs):
-    finals = [min(run["twice_as_long"].values()) for run in runs]
-    return f"| `{name}` | {len(runs)} | {spread(finals, '.3f')} |"
-
-
 def rows():
-    longer = {
-        name: [run for run in read_runs(RESULTS / f"{name}.jsonl") if "twice_as_long" in run]
-        for name in EXPERIMENTS
-    }
-    return [longer_row(name, runs) for name, runs in longer.items() if runs] + [
+    return [
         row(name, list(runs))
         for name in EXPERIMENTS
         for _, runs in groupby(read_runs(RESULTS / f"{name}.jsonl"), lambda run: run["ranks"])

@@ -31,6 +31,11 @@ SMALL = {
     "eval.interval": 200,
     "eval.episodes": 5,
 }
+FETCH_RELAY = {
+    "parts": {"effector": {"observation": [0, 1, 2]}, "object": {"goal": [0, 1, 2]}},
+    "tasks.push.guide": "approach",
+    "tasks.approach": {"parts": ["effector"], "toward": ["object"]},
+}
 
 
 def small_config(target="toys:Point-v0", *overrides):

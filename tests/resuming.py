@@ -15,7 +15,7 @@ from goalrl.replay.chunking import ChangeChunks
 from goalrl.replay.store import EpisodeStore
 from goalrl.runs.formats.checkpoint import Checkpoint
 from goalrl.runs.run import Run
-from helpers import TESTS, small_config
+from helpers import FETCH_RELAY, TESTS, small_config
 
 UNEVEN = {"env.kwargs": {"ends_on_success": True, "crash_beyond": 0.6, "reward": "reads info"}}
 PENDULUM = {
@@ -52,7 +52,7 @@ SETUPS = {
         "playroom-feedback",
         {"feedback.tutor": "scripted", "replay.prioritized": True, "train.updates_per_step": 0.5},
     ),
-    "relay on MuJoCo": ("fetch-push", {"env.max_episode_steps": 12}),
+    "relay on MuJoCo": ("fetch-push", FETCH_RELAY | {"env.max_episode_steps": 12}),
 }
 # In the first episodes, in the warm-up, within a cycle, and at the end of one.
 BREAKS = (8, 56, 248, 320)

@@ -17,9 +17,9 @@ from goalrl.replay.replay import ReplayConfig
 # A cloned policy explores better than uniform actions do.
 _WITH_DEMONSTRATIONS = {"train": {"warmup_steps": 0}}
 _FOR_CONTINUOUS_GOALS = {
-    "learner": {"weight_decay": 0.1},
+    "learner": {"learning_rate": 0.002, "weight_decay": 0.1, "schedule": "cosine"},
     "replay": {"keep_met": 0.1},
-    "train": {"policy_averaging": 300},
+    "train": {"warmup_steps": 500, "policy_averaging": 300},
 }
 _RELABELING = {"replay": {"relabel": {"future": 0.6, "past_desired": 0.2}}}
 _EXPERT_SUCCESS = 0.9
@@ -37,7 +37,8 @@ def with_defaults(draft: Draft, problem: Problem[Interface], expert: bool) -> Co
     name = draft.table.get("learner", {}).get("name", _default_learner(problem.interface, expert))
     learner, interface = find_learner(name), problem.interface
     layers = [_problem_defaults(problem), _evaluation_defaults(draft.config, problem, expert)]
-    if interface.tasks.goal_size and not interface.actions.discrete:
+    tuned = {} if draft.names_its_learner or not expert else dict(learner.needs.expert_defaults)
+    if interface.tasks.goal_size and not (interface.actions.discrete or tuned):
         layers.append(_FOR_CONTINUOUS_GOALS)
         # Shares that the user gives have to add up with the others as they know them.
         if not any(key.startswith("replay.relabel") for key in draft.config.stated):
@@ -46,19 +47,22 @@ def with_defaults(draft: Draft, problem: Problem[Interface], expert: bool) -> Co
         layers.append({"relay": {"discovery_steps": 0}})
     layers.append(learner.defaults)
     if expert:
-        tuned = {} if draft.names_its_learner else learner.needs.expert_defaults
-        layers.append(_expert_defaults(draft.config, problem, dict(tuned)))
+        layers.append(_expert_defaults(draft.config, problem, tuned))
     if draft.config.demos.dataset is not None:
         layers.append(_WITH_DEMONSTRATIONS)
     config = validate(reduce(merge, [*layers, {"learner": {"name": name}}, draft.table]))
-    return config.with_source(draft.factory).with_stated(draft.table)
+    return config.with_source(draft.factory).with_stated(draft.table, draft.by_recipe)
 
 
-def measured_defaults(step_limit: int, crossing_steps: float) -> Table:
-    """From the steps that it takes to get to the object and on to the goal, or infinity."""
+def measured_defaults(step_limit: int, crossing_steps: float, led: bool) -> Table:
+    """From the steps that it takes to get to the goal, or infinity.
+
+    Unless a relay or a dense reward has `led` the way, exploring needs its whole episodes.
+    """
     table: Table = {"learner": {"discount": _discount(step_limit, crossing_steps)}}
     # By then, an object has mostly got to its goal or out of reach.
-    if (enough := max(_CROSSINGS_IN_AN_EPISODE * crossing_steps, _SHORTEST_EPISODE)) < step_limit:
+    enough = max(_CROSSINGS_IN_AN_EPISODE * crossing_steps, _SHORTEST_EPISODE)
+    if led and enough < step_limit:
         table["exploration"] = {"max_episode_steps": round(enough)}
     return table
 

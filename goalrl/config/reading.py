@@ -13,7 +13,7 @@ from goalrl.core.errors import InputError, suggest
 from goalrl.datasets.reading import locate
 from goalrl.environments.config import EnvConfig, Factory, label
 from goalrl.learners.registry import LEARNERS, find_learner
-from goalrl.storage.tables import read_toml
+from goalrl.storage.tables import dotted, read_toml
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ class Draft:
     factory: Factory | None
     names_its_learner: bool
     """Whether the target itself does, and so is taken to be tuned."""
+    by_recipe: frozenset[str]
+    """The keys that only one of goalrl's recipes sets."""
 
     def on_top_of(self, base: Table) -> "Draft":
         table = merge(base, self.table)
@@ -39,6 +41,8 @@ def read_draft(target: str | os.PathLike[str] | Factory, overrides: Mapping[str,
     else:
         factory, table = target, {"env": {"id": label(target), "factory": True}}
     names_its_learner = "name" in _learner_table(table)
+    of_target = dict(dotted(table)) if factory is None and target in recipe_files() else {}
+    by_recipe = frozenset(of_target.keys() - dict(dotted(changes)).keys())
     table = merge(_without_other_learner(table, changes), changes)
     _learner_table(table)
     for key in table.keys() - Config.model_fields.keys():
@@ -49,7 +53,7 @@ def read_draft(target: str | os.PathLike[str] | Factory, overrides: Mapping[str,
         table = merge(table, {"demos": {"dataset": str(locate(config.demos.dataset))}})
     if config.init.run is not None:
         table = merge(table, {"init": {"run": str(Path(config.init.run).resolve())}})
-    return Draft(table, config.with_source(factory), factory, names_its_learner)
+    return Draft(table, config.with_source(factory), factory, names_its_learner, by_recipe)
 
 
 def read_env_config(

@@ -1,6 +1,6 @@
 """A run's whole config: one table per component."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -60,6 +60,7 @@ class InitConfig(Settings):
 @dataclass(frozen=True)
 class _Origin:
     stated: frozenset[str] = field(default=frozenset(), compare=False)
+    by_recipe: frozenset[str] = field(default=frozenset(), compare=False)
 
 
 class Config(Settings):
@@ -89,6 +90,11 @@ class Config(Settings):
         return self._origin.stated
 
     @property
+    def typed(self) -> frozenset[str]:
+        """Those of them that the user gave, and not one of goalrl's recipes."""
+        return self.stated - self._origin.by_recipe
+
+    @property
     def starts_at_random(self) -> bool:
         return self.train.warmup_steps > 0 and not (self.init.run or self.demos.dataset)
 
@@ -98,9 +104,9 @@ class Config(Settings):
         wanted = self.relay.enabled and self.relay.discovery_steps is None
         return wanted and self.starts_at_random and not (self.tasks or self.parts)
 
-    def with_stated(self, table: Mapping[str, Any]) -> "Config":
+    def with_stated(self, table: Mapping[str, Any], by_recipe: Iterable[str] = ()) -> "Config":
         config = self.model_copy()
-        config._origin = _Origin(frozenset(key for key, _ in dotted(table)))
+        config._origin = _Origin(frozenset(key for key, _ in dotted(table)), frozenset(by_recipe))
         return config
 
     def with_train(self, **changes: Any) -> "Config":

@@ -1,5 +1,6 @@
 """Whether a goal needs a relay, and which candidate for the effector has earned belief."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,12 @@ import numpy as np
 from goalrl.discovery.effectors import Effector, propose
 from goalrl.discovery.motion import Motion
 
+SHORT_EPISODE = 100
+STARTS = 6
+_FAST = 0.95
+# A goal that is the robot itself may have to turn, or go round walls.
+_DETOUR = 2.5
+_SHORTEST_CROSSING = 20
 _DRIVEN = 0.3
 # An arm's joints move its tip now this way and now that, which no one regression explains well.
 _WEAKLY_DRIVEN = 0.1
@@ -33,20 +40,18 @@ class Finding(NamedTuple):
     effector: Effector | None = None
     contact: float = 0.0
     """How near it is when the goal starts to move."""
-    crossing_steps: float = 0.0
-    """What it takes to get to the object and on to the goal, at the fastest pace seen."""
+    crossing_steps: float = math.inf
+    """What it takes to get to any object and on to the goal, at a fast pace."""
 
 
-def judge(motion: Motion) -> Finding:
+def judge(motion: Motion, step_limit: int) -> Finding:
     """The best that can be said so far."""
     if motion.goal_is_discrete:
         return Finding(True, "is discrete")
     if not motion.way:
         return Finding(False, "starts where it should be")
     if motion.restless_share > _RESTLESS:
-        if motion.explained(motion.goal_changes).max() > _DRIVEN:
-            return Finding(True, "follows the actions")
-        return Finding(len(motion) >= _STEPS_TO_CALL_RESTLESS, "moves all the time")
+        return _restless(motion, step_limit)
     if (size := motion.goals.shape[1]) > _MOST_AXES:
         return Finding(
             len(motion) >= _STEPS_TO_CALL_RESTLESS, f"has {size} entries, so is no position"
@@ -76,6 +81,18 @@ def judge(motion: Motion) -> Finding:
     return _found(motion, best, float(contact), significant and varied)
 
 
+def _restless(motion: Motion, step_limit: int) -> Finding:
+    """In long episodes its pace is worth knowing too, and that takes several starts."""
+    driven = motion.explained(motion.goal_changes).max() > _DRIVEN
+    sure = driven or len(motion) >= _STEPS_TO_CALL_RESTLESS
+    finding = Finding(sure, "follows the actions" if driven else "moves all the time")
+    if step_limit <= SHORT_EPISODE:
+        return finding
+    pace = np.quantile(np.linalg.norm(motion.goal_changes, axis=1), _FAST)
+    crossing = max(_DETOUR * motion.way / pace, _SHORTEST_CROSSING)
+    return finding._replace(sure=sure and motion.episodes[-1] > STARTS, crossing_steps=crossing)
+
+
 def _surprise(motion: Motion, effector: Effector) -> float:
     """The mean over onsets of -log(the share of resting steps at which it is as near)."""
     others = motion.resting[:: len(motion.resting) // _COMPARED_STEPS + 1]
@@ -100,6 +117,6 @@ def _guess(motion: Motion, candidates: list[Effector]) -> Finding | None:
 
 def _found(motion: Motion, effector: Effector, contact: float, sure: bool) -> Finding:
     before, after = (effector.offsets(one, motion.goals) for one in (motion.before, motion.after))
-    pace = np.quantile(np.linalg.norm(after - before, axis=1), 0.95)
+    pace = np.quantile(np.linalg.norm(after - before, axis=1), _FAST)
     way = np.linalg.norm(before[motion.ages == 0], axis=1).mean() + motion.way
     return Finding(sure, "", effector, contact, float(way / pace))

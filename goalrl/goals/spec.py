@@ -54,6 +54,16 @@ class TaskSpec:
         return 1.0 if _USUAL_REWARDS[0] <= size <= _USUAL_REWARDS[1] or size <= 0 else float(size)
 
     @property
+    def step_cost(self) -> float:
+        """A dense reward makes it almost free to wait beside a goal that would end the episode.
+
+        As much again as a start costs makes it worth backing off for another try.
+        """
+        if self._own_goal is None or not (self.dense and self._endings.ends_on_success.any()):
+            return 0.0
+        return float((1 + self.surplus[0]) * self._own_goal.reward_size)
+
+    @property
     def masks(self) -> Array:
         return self._tasks.masks
 

@@ -29,22 +29,24 @@ class Returns:
         self._absorbing = absorbing
         self._seen = self._agreed = _Seen()
         self._unit = 1.0
+        self._step_cost = 0.0
 
     @property
     def value_range(self) -> tuple[float, float]:
         """Of all that this rank has seen."""
         worst, best = ((reward - self._baseline) / self._unit for reward in self._seen[:2])
-        return worst / (1 - self.discount), best / (1 - self.discount)
+        return worst / (1 - self.discount), max(best, 0) / (1 - self.discount)
 
     @property
     def _baseline(self) -> float:
-        """What is taken off every step where steps short of a goal earn positive rewards.
+        """What is taken off every step, so that lingering short of a goal never pays.
 
-        A success that ends an episode is then worth the best reward for ever. Paying that out at
-        the last step would be equivalent, but so large a jump drives the actor into saturation.
+        A success that ends an episode is then worth that much for ever. Paying that out at the
+        last step would be equivalent, but so large a jump drives the actor into saturation.
         """
         agreed = self._agreed
-        return agreed.best * (self._absorbing and agreed.lingering_pays and agreed.success_counts)
+        best = agreed.best * (agreed.lingering_pays and agreed.success_counts)
+        return (best + self._step_cost) * self._absorbing
 
     def observe(self, rewards: Array) -> Array:
         """Returns them within the clip."""
@@ -86,11 +88,13 @@ class Returns:
             "success_counts": self._seen.success_counts,
         }
 
-    def agree(self, measurements: list[StateDict], unit: float = 1.0) -> None:
+    def agree(
+        self, measurements: list[StateDict], unit: float = 1.0, step_cost: float = 0.0
+    ) -> None:
         """From those of all ranks. The learner sees rewards as multiples of `unit`."""
         worst, best, *flags = zip(*(_Seen(**one) for one in measurements), strict=True)
         self._seen = self._agreed = _Seen(min(worst), max(best), *map(any, flags))
-        self._unit = unit
+        self._unit, self._step_cost = unit, step_cost
 
     def forget_lingering(self) -> None:
         """Until a bonus for success was known as one, relabelling paid it short of the goal too."""

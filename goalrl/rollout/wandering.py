@@ -6,6 +6,7 @@ import numpy as np
 
 from goalrl.core.data import Columns, Decision, Episode, Situation
 from goalrl.core.seeding import Stream, episode_seed
+from goalrl.discovery.judging import SHORT_EPISODE, STARTS
 from goalrl.environments.problem import EnvironmentProblem
 from goalrl.environments.stability import Stability, UnstableError
 from goalrl.rollout.acting import Context, decide
@@ -13,7 +14,10 @@ from goalrl.rollout.episode import OngoingEpisode
 
 
 class Wanderer:
-    """It is its own behavior, and takes the practiced tasks in turn."""
+    """It is its own behavior, and takes the practiced tasks in turn.
+
+    Its first episodes are short, so that it soon has seen several starts.
+    """
 
     history = 1
     info_keys: Sequence[str] = ()
@@ -43,7 +47,8 @@ class Wanderer:
                 return
             ongoing = self._ongoing = self._ongoing or self._begin()
             try:
-                episode = ongoing.step(decide(self.act, [ongoing.context]).actions[0], {})
+                limit = SHORT_EPISODE if len(self._ended) < STARTS else None
+                episode = ongoing.step(decide(self.act, [ongoing.context]).actions[0], {}, limit)
                 if episode is None:
                     continue
             except UnstableError:

@@ -19,14 +19,14 @@ from goalrl.runs.formats.checkpoint import POINTER, Checkpoint, reading
 from goalrl.runs.formats.policy_file import locate_policy, reading_policy
 
 
-def settings_to_adopt(run: str) -> Table:
-    """The tasks that a policy learned on, and a discount that may have been measured with them."""
-    with reading_policy(locate_policy(run, best=False)) as (description, _):
-        stored = description["config"]
-        adopted = {name: stored[name] for name in ("parts", "tasks") if name in stored}
-        if stored["relay"].get("discovery_steps"):
-            adopted["learner"] = {"discount": stored["learner"]["discount"]}
-        return adopted
+def settings_to_adopt(config: Config) -> Table:
+    """The old layers and, unless tasks are declared, the old tasks and their discount."""
+    with reading_policy(locate_policy(str(config.init.run), best=False)) as (description, _):
+        stored, declares = description["config"], config.parts or config.tasks
+        measured = ["discount"] if stored["relay"].get("discovery_steps") and not declares else []
+        adopted = {"learner": {key: stored["learner"][key] for key in ("hidden_sizes", *measured)}}
+        tables = () if declares else ("parts", "tasks")
+        return adopted | {name: stored[name] for name in tables if name in stored}
 
 
 def start_from_policy(config: Config, policy: Policy) -> None:

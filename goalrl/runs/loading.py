@@ -38,8 +38,8 @@ def load_config(
     `expert` those of `goalrl expert`. The environment is made, but neither reset nor stepped.
     """
     draft = read_draft(target, overrides or {})
-    if draft.config.init.run is not None and not (draft.config.parts or draft.config.tasks):
-        draft = draft.on_top_of(settings_to_adopt(draft.config.init.run))
+    if draft.config.init.run is not None:
+        draft = draft.on_top_of(settings_to_adopt(draft.config))
     env = draft.config.env
     with closing(make_gymnasium(env, training=False)) as stock:
         if env.check:

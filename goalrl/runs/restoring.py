@@ -66,13 +66,13 @@ def resumed_config(config: Config, checkpoint: Checkpoint, table: Table) -> Conf
 
 
 def _with_what_it_left_open(config: Config, stored: Table, description: Table) -> Config:
-    """What the run has measured or, if defaults have changed since, what it began with."""
+    """What the run has measured or, if defaults and recipes have changed, what it began with."""
     older, table = description["older_defaults"], config.to_table()
     if not (older or (config.discovers and description["measured"])):
         return config
 
     def is_open(key: str) -> bool:
-        left = key not in config.stated and key not in FREE_KEYS
+        left = key not in config.typed and key not in FREE_KEYS
         return left and (older or key in description["measured"])
 
     for name in _WITH_DEFAULTS:

@@ -132,7 +132,9 @@ def build_trainer(
     )
     suspects = problem.describe_layers() if config.env.check else None
     # Until the ranks first meet, it knows only the dataset, which they all have.
-    stores.returns.agree([stores.returns.measurements()], problem.spec.reward_unit)
+    stores.returns.agree(
+        [stores.returns.measurements()], problem.spec.reward_unit, problem.spec.step_cost
+    )
     trainer = AgentTrainer(config, components, communicator, pretraining, suspects)
     if discovery is not None:
         trainer.take(

@@ -37,7 +37,8 @@ class Components:
         """From all ranks' `measurements` of rewards and success. Returns any fault in them."""
         surplus = self.spec.surplus
         fault = self.spec.agree([one["spec"] for one in measurements])
-        self.stores.returns.agree([one["returns"] for one in measurements], self.spec.reward_unit)
+        seen = [one["returns"] for one in measurements]
+        self.stores.returns.agree(seen, self.spec.reward_unit, self.spec.step_cost)
         if self.spec.surplus[1] != surplus[1]:
             self.stores.returns.forget_lingering()
         if self.spec.goal_moves:

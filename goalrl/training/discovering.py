@@ -97,8 +97,9 @@ class _Search:
         ]
         walks = [walk for share in self._communicator.gather(walks) for walk in share]
         if self._communicator.rank == 0 and walks:
+            limit = self._problem.horizon
             self.findings = [
-                (target, finding if finding.sure else judge(_motion(walks, target)))
+                (target, finding if finding.sure else judge(_motion(walks, target), limit))
                 for target, finding in self.findings
             ]
         self.findings = self._communicator.gather(self.findings)[0]
@@ -107,8 +108,10 @@ class _Search:
     def tables(self, config: Config) -> Table:
         found = [pair for pair in self.findings if pair[1].effector is not None]
         tables: list[Table] = [declare(*pair) for pair in found]
-        crossing = max((finding.crossing_steps for _, finding in found), default=math.inf)
-        for name, table in measured_defaults(self._problem.horizon, crossing).items():
+        # Beside an object, whatever else moves is the effector or a distractor.
+        crossing = max((one.crossing_steps for _, one in found or self.findings), default=math.inf)
+        led = bool(found) or self._problem.spec.dense
+        for name, table in measured_defaults(self._problem.horizon, crossing, led).items():
             left = {key: table[key] for key in table if f"{name}.{key}" not in config.stated}
             tables.append({name: left})
         return reduce(merge, tables, {})

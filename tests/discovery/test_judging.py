@@ -7,7 +7,7 @@ import pytest
 import goalrl_envs  # noqa: F401
 from goalrl.discovery.declaring import Target, declare
 from goalrl.discovery.judging import judge
-from goalrl.discovery.motion import Motion
+from goalrl.discovery.motion import Motion, Walk
 from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.goals.tasks import TaskSet
 from pushing import HAND, REACH, random_walks
@@ -18,6 +18,10 @@ TURN = 1000 * np.array([[0.6, -0.8], [0.8, 0.6]])
 @cache
 def puck_walks(count=400, **options):
     return random_walks(gymnasium.make("Puck-v0", **options), count)
+
+
+def judged(walks, step_limit=25):
+    return judge(Motion(walks), step_limit)
 
 
 def seen_as(change, walks):
@@ -36,7 +40,7 @@ def declared_distances(finding, walks):
 
 @pytest.mark.parametrize("options", [{}, {"inertia": 0.8}, {"noise": 0.005}], ids=str)
 def test_the_hand_is_found_beside_its_mirror_image_and_its_velocity(options):
-    finding = judge(Motion(puck_walks(150, **options)))
+    finding = judged(puck_walks(150, **options))
     assert finding.sure
     assert finding.effector.entries.tolist() == HAND
     assert 0.5 * REACH < finding.contact < REACH
@@ -62,7 +66,7 @@ def padded_and_shuffled(values):
 def test_the_declared_effector_is_as_far_from_the_goal_as_the_hand(change, error):
     plain = puck_walks()
     walks = seen_as(change, plain)
-    finding = judge(Motion(walks))
+    finding = judged(walks)
     assert finding.sure
     true = np.concatenate(
         [np.linalg.norm(one.observations[:, :2] - one.goals, axis=1) for one in plain]
@@ -72,7 +76,7 @@ def test_the_declared_effector_is_as_far_from_the_goal_as_the_hand(change, error
 
 
 def test_a_mirror_image_of_the_hand_will_do_once_it_is_fitted():
-    finding = judge(Motion(seen_as(lambda seen: seen[:, 2:], puck_walks())))
+    finding = judged(seen_as(lambda seen: seen[:, 2:], puck_walks()))
     assert sorted(finding.effector.entries) == [4, 5]
     np.testing.assert_allclose(np.abs(finding.effector.slope.sum(axis=0)), 1, atol=0.15)
 
@@ -82,12 +86,12 @@ def test_driven_entries_that_only_stay_near_the_goal_are_no_effector():
     for walk in puck_walks(900):
         decoy = walk.goals[0] + 0.02 * np.vstack([[0, 0], walk.actions.cumsum(axis=0)])[:, ::-1]
         walks.append(walk._replace(observations=np.hstack([decoy, walk.goals])))
-    assert judge(Motion(walks))[:3] == (True, "moves, but no effector fits", None)
+    assert judged(walks)[:3] == (True, "moves, but no effector fits", None)
 
 
 def test_few_onsets_leave_it_unsure_and_none_leave_a_guess():
-    assert not judge(Motion(puck_walks(150)[:8])).sure
-    still = judge(Motion(seen_as(lambda seen: seen[:, 2:6], puck_walks(30, reach=0))))
+    assert not judged(puck_walks(150)[:8]).sure
+    still = judged(seen_as(lambda seen: seen[:, 2:6], puck_walks(30, reach=0)))
     assert still[:3] == (False, "never moved", None)
     shift = np.array([0, 10])
     apart = [
@@ -98,12 +102,12 @@ def test_few_onsets_leave_it_unsure_and_none_leave_a_guess():
         )
         for walk in puck_walks(30, reach=0)
     ]
-    guess = judge(Motion(apart))
+    guess = judged(apart)
     assert (guess.sure, guess.effector.entries.tolist()) == (False, HAND)
 
 
 def test_a_torque_driven_arms_tip_is_found():
-    finding = judge(Motion(random_walks(gymnasium.make("goalrl/ArmPush-v0"), 60)))
+    finding = judged(random_walks(gymnasium.make("goalrl/ArmPush-v0"), 60))
     assert (finding.sure, finding.effector.entries.tolist()) == (True, [11, 12])
     assert finding.contact == pytest.approx(0.025 + 0.035, abs=0.015)
 
@@ -121,4 +125,15 @@ def test_goals_that_need_no_relay_or_can_have_none(change, reason):
         walk._replace(goals=change(walk), desired=np.tile(walk.desired, change(walk).shape[1] // 2))
         for walk in puck_walks(150)[:20]
     ]
-    assert judge(Motion(walks))[:3] == (True, reason, None)
+    assert judged(walks)[:3] == (True, reason, None)
+
+
+def test_in_long_episodes_the_pace_of_a_driven_goal_is_measured_from_several_starts():
+    angles = np.random.default_rng(0).uniform(0, 2 * np.pi, (7, 100))
+    walks = []
+    for actions in np.stack([np.cos(angles), np.sin(angles)], axis=-1):
+        places = np.vstack([[0, 0], 0.01 * actions.cumsum(axis=0)])
+        walks.append(Walk(places, places, np.tile([0.3, 0.4], (100, 1)), actions))
+    assert [judged(walks[:count], 500).sure for count in (6, 7)] == [False, True]
+    assert judged(walks, 500).crossing_steps == pytest.approx(2.5 * 0.5 / 0.01)
+    assert judged(walks[:1], 100)[::4] == (True, np.inf)

@@ -81,3 +81,27 @@ def test_distances():
     turned = np.array([[np.cos(0.25), 0, 0, np.sin(0.25)]])
     for sign in (1, -1):
         assert quaternion(np.array([[1.0, 0, 0, 0]]), sign * turned) == pytest.approx([0.5])
+
+
+def test_a_mapped_part_is_its_matrix_times_its_entries_plus_its_offset():
+    parts = {
+        "plain": PartConfig(observation=(2,)),
+        "mapped": PartConfig(observation=(1, 0), goal=(1,), matrix=((1, 10, 100),), offset=(0.5,)),
+    }
+    tasks = TaskSet(parts, {"own": TaskConfig()}, observation_size=3, environment_goal_size=2)
+    assert tasks.observe(np.array([1.0, 2, 3]), np.array([4.0, 5])).tolist() == [3, 512.5]
+
+
+@pytest.mark.parametrize(
+    ("part", "cause"),
+    [
+        ({"observation": (0, 1), "matrix": ((1, 0), (1,))}, "rows have 2 numbers"),
+        ({"observation": (0,), "offset": (1,)}, "a `matrix`"),
+        ({"goal": (0,), "matrix": ((1,),)}, "needs `observation` entries"),
+        ({"observation": (0,), "matrix": ((1,),), "offset": (1, 2)}, "one number in `offset`"),
+        ({"observation": (0,), "goal": (2,), "matrix": ((1, 1),)}, "outside the goal's 2"),
+    ],
+)
+def test_a_faulty_map_is_refused(part, cause):
+    with pytest.raises(InputError, match=cause):
+        TaskSet({"mapped": PartConfig(**part)}, {"own": TaskConfig()}, 3, 2)

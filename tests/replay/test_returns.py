@@ -123,6 +123,22 @@ def test_a_crash_costs_its_penalty_once_and_staying_there_for_ever(reward):
         np.testing.assert_allclose(found, paid - 30.5 + 9 * (stuck - 0.5), rtol=1e-5)
 
 
+@pytest.mark.parametrize("ends", [False, True])
+def test_waiting_beside_a_dense_goal_that_would_end_the_episode_costs_more(ends):
+    settings = {
+        "env.kwargs": {"reward": "dense", "ends_on_success": ends},
+        "train.warmup_steps": 999,
+    }
+    components = trained(small_config("toys:Point-v0", settings)).components
+    replay, cost = components.stores.replay, components.spec.step_cost
+    steps = replay.store.useful_steps(0)
+    goals = replay.store.read("achieved", steps + 1) + np.array([0.3, 0])
+    found = replay.transitions(steps, goals, np.zeros(len(steps), int))
+    assert 0.3 < cost < 2 if ends else cost == 0
+    np.testing.assert_allclose(found.rewards, -0.3 - cost, rtol=1e-5)
+    assert found.value_range[1] == 0
+
+
 @pytest.mark.slow
 def test_it_does_not_crash_where_that_would_end_its_costs():
     def success(absorbing):

@@ -4,7 +4,7 @@ import pytest
 
 import goalrl
 from goalrl.runs.formats import migrations
-from helpers import run_python, small_config
+from helpers import FETCH_RELAY, run_python, small_config
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,9 @@ def test_a_reloaded_policy_gives_the_same_actions(tmp_path, target, settings):
 
 @pytest.mark.filterwarnings("ignore:the run made no update")
 def test_a_relay_policy_takes_stock_observations_and_imports_neither_mujoco_nor_mpi(tmp_path):
-    goalrl.train(small_config("fetch-push", {"train.steps": 8, "eval.episodes": 1}), tmp_path)
+    goalrl.train(
+        small_config("fetch-push", FETCH_RELAY, {"train.steps": 8, "eval.episodes": 1}), tmp_path
+    )
     done = run_python(
         f"import sys, goalrl; policy = goalrl.load_policy({str(tmp_path)!r})\n"
         "action = policy(dict(observation=[0] * 25, achieved_goal=[0] * 3, desired_goal=[1] * 3))\n"
