@@ -18,6 +18,7 @@ UNIFORM = {"curriculum.uniform_share": 1}
 NO_STONES = {"curriculum.stone_share": 0}
 SHORT = {"train.steps": 50_000}
 DISGUISED = {"env.wrappers": [{"name": "disguise:Disguised"}]}
+OWN_UNITS = {"env.wrappers": [{"name": "disguise:Disguised", "kwargs": {"own_units": True}}]}
 FETCH_TASKS = {"eval.tasks": ["reach", "push", "pick-and-place"], "train.steps": 200_000}
 DISTRACTED = {"env.kwargs.distractors": 7}
 SIX_OBJECTS = {"eval.tasks": ["key1", "door1", "chest1", "key2", "door2", "chest2"]}
@@ -46,6 +47,7 @@ EXPERIMENTS = {
     "push": Experiment(PUSH, SHORT),
     "push-no-relay": Experiment(PUSH, SHORT | NO_RELAY),
     "push-disguised": Experiment(PUSH, DISGUISED, stop_at_target=True),
+    "push-own-units": Experiment(PUSH, OWN_UNITS, stop_at_target=True),
     "pick-and-place": Experiment(PICK_AND_PLACE, SHORT),
     "pick-and-place-no-relay": Experiment(PICK_AND_PLACE, SHORT | NO_RELAY),
     "slide": Experiment("FetchSlide-v4", {"train.steps": 250_000}, interval=25_000),

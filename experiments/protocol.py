@@ -129,7 +129,7 @@ def measure(experiment: Experiment, seed: int, overrides: dict[str, Any]) -> dic
             return None
         rows = [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
         run = json.loads(Path(folder, "run.json").read_text())
-        policy = goalrl.load_policy(folder)
+        policy = goalrl.load_policy(folder, trust_code=True)
     figures = {
         "seed": seed,
         "ranks": communicator.size,

@@ -1,6 +1,6 @@
 """Speed benchmarks. Run them on an idle machine; each writes results/speed-NAME.json.
 
-python experiments/speed.py updates | replay | stepper | profile
+python experiments/speed.py updates | replay | stepper | profile | audit | discovery
 python experiments/speed.py reach | push | pick-and-place | doing-nothing | two-ranks
 mpirun -n 2 python experiments/speed.py ranks
 """
@@ -18,6 +18,7 @@ import numpy as np
 import torch
 
 import goalrl
+from discovering import discovery
 from goalrl.nn.kernels import choose_kernels
 from goalrl.parallel.communicator import SingleProcess, connect
 from goalrl.training.building import build_trainer
@@ -150,10 +151,11 @@ def ranks():
 
 
 def main():
-    named = (updates, reach, replay, ranks, stepper, profile, audit, doing_nothing, two_ranks)
-    benchmarks = {benchmark.__name__.replace("_", "-"): benchmark for benchmark in named} | {
-        task: partial(against_peers, task) for task in RACED_TASKS
-    }
+    named = (updates, reach, replay, ranks, stepper, profile, audit, discovery)
+    benchmarks = {
+        benchmark.__name__.replace("_", "-"): benchmark
+        for benchmark in (*named, doing_nothing, two_ranks)
+    } | {task: partial(against_peers, task) for task in RACED_TASKS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=benchmarks)
     name, rank = parser.parse_args().name, connect().rank

@@ -30,7 +30,8 @@ def without_copies(runs: list[StoredRun]) -> list[StoredRun]:
 
 
 def _essence(run: StoredRun) -> dict[str, Any]:
-    return {key: value for key, value in run.settings.items() if key not in NO_DIFFERENCE}
+    settings = run.settings | run.measured
+    return {key: value for key, value in settings.items() if key not in NO_DIFFERENCE}
 
 
 def _is_copy(run: StoredRun, other: StoredRun) -> bool:

@@ -29,6 +29,7 @@ _STYLE: Any = {
 _COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _DASHES = ("-", "--", ":", "-.")
 _MARKERS = ("", "o", "s", "^", "x")
+_SHARES = ("success", "competence", "belief")
 _PANEL_HEIGHT = 2.5
 _NARROWEST_PANEL = 2.3
 
@@ -87,7 +88,7 @@ def _draw_panel(axes: Axes, panel: Panel, looks: dict[str, dict[str, Any]], acro
     axes.set_xlabel(across)
     _wrap(axes.set_ylabel(panel.quantity), _PANEL_HEIGHT - 0.7)
     axes.set_xlim(left=0)
-    if "success" in panel.quantity:
+    if any(word in panel.quantity for word in _SHARES):
         axes.set_ylim(-0.03, 1.03)
     elif "probability" in panel.quantity:
         axes.set_ylim(bottom=0)

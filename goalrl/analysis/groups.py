@@ -65,7 +65,8 @@ def _split(
             together = [other for other in keys if _layout(_parts(runs, other)) == _layout(parts)]
             groups: Groups = {}
             for value in sorted(parts, key=_natural_order):
-                settings = parts[value][0].settings
+                first = parts[value][0]
+                settings = dict.fromkeys(first.measured, "measured") | first.settings
                 named = [key] if key in _LEADING else together
                 words = (f"{one}={_spelled(settings.get(one))}" for one in named)
                 groups |= _split(parts[value], keys, (*label, *words), weak)

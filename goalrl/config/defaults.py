@@ -54,15 +54,15 @@ def with_defaults(draft: Draft, problem: Problem[Interface], expert: bool) -> Co
     return config.with_source(draft.factory).with_stated(draft.table, draft.by_recipe)
 
 
-def measured_defaults(step_limit: int, crossing_steps: float, led: bool) -> Table:
+def measured_defaults(step_limit: int, crossing_steps: float, has_relay: bool) -> Table:
     """From the steps that it takes to get to the goal, or infinity.
 
-    Unless a relay or a dense reward has `led` the way, exploring needs its whole episodes.
+    Without a relay, the way may be far longer than it looks, so episodes stay whole.
     """
     table: Table = {"learner": {"discount": _discount(step_limit, crossing_steps)}}
     # By then, an object has mostly got to its goal or out of reach.
     enough = max(_CROSSINGS_IN_AN_EPISODE * crossing_steps, _SHORTEST_EPISODE)
-    if led and enough < step_limit:
+    if has_relay and enough < step_limit:
         table["exploration"] = {"max_episode_steps": round(enough)}
     return table
 

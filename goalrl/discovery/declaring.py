@@ -9,7 +9,8 @@ from goalrl.discovery.judging import Finding
 from goalrl.goals.tasks import TaskSet
 
 # A guide that stops at the first touch leaves a gripper beside its object, not around it.
-_HAND_OVER_IN_CONTACTS = 0.6
+_HAND_OVER_IN_CONTACTS = 0.4
+_TOLERANCE_IN_CONTACTS = 0.65
 
 
 class Target(NamedTuple):
@@ -40,7 +41,8 @@ def declare(target: Target, finding: Finding) -> dict[str, dict[str, Any]]:
     assert finding.effector is not None
     suffix = "" if target.part is None else f"-{target.part}"
     effector, guide, moved = f"effector{suffix}", f"approach{suffix}", target.part or "object"
-    parts = {effector: _part(finding.effector, target) | {"tolerance": _rounded(finding.contact)}}
+    tolerance = _rounded(_TOLERANCE_IN_CONTACTS * finding.contact)
+    parts = {effector: _part(finding.effector, target) | {"tolerance": tolerance}}
     if target.part is None:
         parts[moved] = {"goal": target.entries}
     approach = {"parts": [effector], "toward": [moved], "hand_over": _hand_over(finding)}
@@ -56,8 +58,9 @@ def describe(findings: list[tuple[Target, Finding]]) -> str:
     for target, finding in findings:
         clause = f"{finding.reason}, so it gets no relay"
         if finding.effector is not None:
+            moved = finding.reason or f"{'is' if finding.sure else 'may be'} moved by"
             clause = (
-                f"{'is' if finding.sure else 'may be'} moved by an effector in observation entries "
+                f"{moved} an effector in observation entries "
                 f"{finding.effector.entries.tolist()}, so a relay leads that to within "
                 f"{_hand_over(finding):g} of it"
             )
@@ -72,7 +75,7 @@ def _part(effector: Effector, target: Target) -> dict[str, Any]:
     """The goal plus the effector's offset from it, with no more terms than that takes."""
     entries, scale, slope, shift, _ = effector
     part: dict[str, Any] = {"observation": entries.tolist()}
-    of_goal = np.eye(len(entries)) - scale @ slope
+    of_goal = np.eye(len(scale)) - scale @ slope
     if not np.allclose(of_goal, 0):
         part |= {"goal": target.entries, "matrix": np.hstack([scale, of_goal]).tolist()}
     elif shift.any() or not np.array_equal(scale, np.eye(len(entries))):

@@ -9,6 +9,7 @@ import numpy as np
 from goalrl.core.data import Array
 from goalrl.discovery.motion import Motion
 
+MOST_AXES = 3
 _CHOICES_FOR_AN_AXIS = 3
 _EXACT = 1e-6
 _FEWEST_ONSETS_TO_FIT = 12
@@ -38,8 +39,22 @@ class Effector(NamedTuple):
 
 
 def propose(motion: Motion, driven: Array) -> Iterator[list[Effector]]:
-    """Kinds of candidates among the entries `driven`, from the least fitted to the most."""
+    """Kinds of candidates among the entries `driven`, from the least fitted to the most.
+
+    Those for all of the goal's axes come first, and then those for the axes that vary.
+    """
+    size, varying = motion.goals.shape[1], motion.varying_axes
+    yield from _kinds(motion, driven)
+    if len(varying) < size:
+        widen = np.eye(size)[:, varying]
+        for kind in _kinds(motion.along(varying), driven):
+            yield [one._replace(scale=widen @ one.scale, slope=one.slope @ widen.T) for one in kind]
+
+
+def _kinds(motion: Motion, driven: Array) -> Iterator[list[Effector]]:
     size, onsets = motion.goals.shape[1], motion.onsets
+    if not 0 < size <= min(len(driven), MOST_AXES):
+        return
     yield _in_frame(motion, driven, np.eye(size), np.zeros(size))
     if (frame := _frame_of_observation(motion)) is not None:
         yield _in_frame(motion, driven, *frame)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from goalrl.discovery.effectors import Effector, propose
+from goalrl.discovery.effectors import MOST_AXES, Effector, propose
 from goalrl.discovery.motion import Motion
 
 SHORT_EPISODE = 100
@@ -17,12 +17,15 @@ _SHORTEST_CROSSING = 20
 _DRIVEN = 0.3
 # An arm's joints move its tip now this way and now that, which no one regression explains well.
 _WEAKLY_DRIVEN = 0.1
+# Shares of the way to the goal, in a few steps.
+_CREEPING, _MOVING = 0.001, 0.01
 _RESTLESS = 0.8
+_GUESSED_CONTACT = 0.2
 _STEPS_TO_CALL_RESTLESS = 400
-_MOST_AXES = 3
 _FEWEST_EPISODES = 3
 _MOST_ONSETS = 60
 _COMPARED_STEPS = 2000
+_CONTACT_BEFORE = 0.7
 # At an onset, an effector is nearer than in all but exp(-2), or a seventh, of the other steps.
 _LEAST_SURPRISE = 2.0
 _SURE_DEVIATIONS = 6
@@ -44,18 +47,20 @@ class Finding(NamedTuple):
     """What it takes to get to any object and on to the goal, at a fast pace."""
 
 
-def judge(motion: Motion, step_limit: int) -> Finding:
-    """The best that can be said so far."""
+def judge(motion: Motion, needs_pace: bool = False) -> Finding:
+    """The best that can be said so far. With `needs_pace`, of a goal that needs no relay too."""
     if motion.goal_is_discrete:
         return Finding(True, "is discrete")
     if not motion.way:
         return Finding(False, "starts where it should be")
-    if motion.restless_share > _RESTLESS:
-        return _restless(motion, step_limit)
-    if (size := motion.goals.shape[1]) > _MOST_AXES:
-        return Finding(
-            len(motion) >= _STEPS_TO_CALL_RESTLESS, f"has {size} entries, so is no position"
-        )
+    patient = len(motion) >= _STEPS_TO_CALL_RESTLESS
+    creeps = motion.restless_share(_CREEPING) > _RESTLESS
+    if creeps and motion.explained(motion.goal_changes).max() > _DRIVEN:
+        return _restless(motion, Finding(True, "follows the actions"), needs_pace)
+    if motion.restless_share(_MOVING) > _RESTLESS:
+        return _restless(motion, Finding(patient, "moves all the time"), needs_pace)
+    if (size := len(motion.varying_axes)) > MOST_AXES:
+        return Finding(patient, f"has {size} entries that vary, and is no position")
     changes, onsets = motion.after - motion.before, len(motion.onsets)
     # A velocity changes by as much as it varies, and a position by less.
     lasting = changes.var(axis=0) < 0.7 * motion.after.var(axis=0)
@@ -63,10 +68,10 @@ def judge(motion: Motion, step_limit: int) -> Finding:
     nothing = Finding(
         onsets >= _MOST_ONSETS, "moves, but no effector fits" if onsets else "never moved"
     )
-    if len(driven) < size or not len(motion.resting):
+    if not len(driven) or not len(motion.resting):
         return nothing
     if not onsets:
-        return _guess(motion, next(propose(motion, driven))) or nothing
+        return _guess(motion, next(propose(motion, driven), [])) or nothing
     best, surprise = None, _LEAST_SURPRISE / _MARGIN
     for kind in propose(motion, driven):
         surprises = [_surprise(motion, effector) for effector in kind]
@@ -77,20 +82,22 @@ def judge(motion: Motion, step_limit: int) -> Finding:
     # By chance, each onset's surprise has a mean and a deviation of 1.
     significant = (surprise - 1) * onsets**0.5 >= _SURE_DEVIATIONS
     varied = len(set(motion.episodes[motion.onsets])) >= _FEWEST_EPISODES
-    contact = np.median(best.distances(motion.after[motion.onsets], motion.goals[motion.onsets]))
+    goals = motion.goals[motion.onsets]
+    before, after = (
+        best.distances(one[motion.onsets], goals) for one in (motion.before, motion.after)
+    )
+    # With long steps, the effector ends up right where the object was.
+    contact = max(np.median(after), _CONTACT_BEFORE * np.median(before))
     return _found(motion, best, float(contact), significant and varied)
 
 
-def _restless(motion: Motion, step_limit: int) -> Finding:
-    """In long episodes its pace is worth knowing too, and that takes several starts."""
-    driven = motion.explained(motion.goal_changes).max() > _DRIVEN
-    sure = driven or len(motion) >= _STEPS_TO_CALL_RESTLESS
-    finding = Finding(sure, "follows the actions" if driven else "moves all the time")
-    if step_limit <= SHORT_EPISODE:
+def _restless(motion: Motion, finding: Finding, needs_pace: bool) -> Finding:
+    if not needs_pace:
         return finding
     pace = np.quantile(np.linalg.norm(motion.goal_changes, axis=1), _FAST)
-    crossing = max(_DETOUR * motion.way / pace, _SHORTEST_CROSSING)
-    return finding._replace(sure=sure and motion.episodes[-1] > STARTS, crossing_steps=crossing)
+    crossing = max(float(_DETOUR * motion.way / pace), _SHORTEST_CROSSING)
+    sure = finding.sure and bool(motion.episodes[-1] > STARTS)
+    return finding._replace(sure=sure, crossing_steps=crossing)
 
 
 def _surprise(motion: Motion, effector: Effector) -> float:
@@ -111,7 +118,8 @@ def _guess(motion: Motion, candidates: list[Effector]) -> Finding | None:
     for effector in candidates[:1]:
         offsets = effector.offsets(motion.after, motion.goals)
         if (offsets.min(axis=0) < 0).all() and (offsets.max(axis=0) > 0).all():
-            return _found(motion, effector, float(np.linalg.norm(offsets, axis=1).min()), False)
+            finding = _found(motion, effector, _GUESSED_CONTACT * motion.way, sure=False)
+            return finding._replace(reason="never moved, but lies within the range of")
     return None
 
 

@@ -1,6 +1,7 @@
 """How an observation and a goal move under random actions."""
 
 from collections.abc import Sequence
+from copy import copy
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ _LEAST_F_RATIO = 4
 _STRETCH = 6
 _NOISE_FACTOR = 4
 _LEAST_MOTION = 0.005
+_LEAST_SPREAD = 0.05
+_MOST_CELLS = 30
 _STILL_STEPS = 2
 _MOST_ONSETS_AN_EPISODE = 2
 
@@ -53,9 +56,21 @@ class Motion:
 
     @property
     def goal_is_discrete(self) -> bool:
-        return not any(
-            (values % 1).any() for values in (self.goals, self.goal_changes, self.desired)
-        )
+        """Whole numbers, and too few of them on the way to be millimetres or pixels."""
+        numbers = (self.goals, self.goal_changes, self.desired)
+        return self.way < _MOST_CELLS and not any((values % 1).any() for values in numbers)
+
+    @property
+    def varying_axes(self) -> Array:
+        """A planar scene may still give its goal a height."""
+        spreads = np.vstack([self.goals, self.desired]).std(axis=0)
+        return np.flatnonzero(spreads > _LEAST_SPREAD * self.way)
+
+    def along(self, axes: Array) -> "Motion":
+        """With only these axes of the goal, and the same onsets."""
+        narrow = copy(self)
+        narrow.resting, narrow.onsets, narrow.goals = self.resting, self.onsets, self.goals[:, axes]
+        return narrow
 
     def explained(self, changes: Array) -> Array:
         """For each column, R² of its regression on the last few actions, or 0 if insignificant.
@@ -76,16 +91,14 @@ class Motion:
         best: Array = shares.reshape(2, -1).max(axis=0)
         return best
 
-    @cached_property
-    def restless_share(self) -> float:
-        """Of the stretches of a few steps in which the goal gets somewhere."""
+    def restless_share(self, least: float) -> float:
+        """Of the stretches of a few steps in which the goal gets `least` of the way somewhere."""
         rows = np.flatnonzero(self.ages >= _STRETCH)
         ways = np.linalg.norm(self.goals[rows] - self.goals[rows - _STRETCH], axis=1)
-        least = _LEAST_MOTION * self.way
         if not len(rows):
-            return float(np.mean(self._speeds > least))
+            return float(np.mean(self._speeds > least * self.way))
         is_noise = np.median(ways) < 1.5 * np.median(self._speeds)
-        return float(np.mean(ways > (self._threshold if is_noise else least / 5)))
+        return float(np.mean(ways > (self._threshold if is_noise else least * self.way)))
 
     @cached_property
     def resting(self) -> Array:

@@ -11,6 +11,8 @@ from goalrl.replay.usefulness import info_row, met_tasks
 # Shares of the way from an episode's start to its goal.
 _MOVED = 0.2
 _CHANGED = 0.01
+_TAKEN_BACK = 0.25
+_NOISE_FACTOR = 4
 
 
 def evidence_of(
@@ -27,7 +29,8 @@ def evidence_of(
     mask, start = tasks.masks[episode.task], episode.achieved[:1]
     goal = spec.task_goals(start, episode.desired[:1], np.array([episode.task]))[0]
     way = float(np.linalg.norm((goal - achieved[0])[mask]))
-    moved = np.linalg.norm((achieved[1:] - achieved[0])[:, mask], axis=1) > _MOVED * way
+    path = achieved[:, mask]
+    moved = np.linalg.norm(path[1:] - path[0], axis=1) > max(_MOVED * way, _sensor_noise(path))
     several = tasks.practiced.sum() > 1
     return Evidence(
         met_at_start=at_start,
@@ -39,6 +42,13 @@ def evidence_of(
         guided=bool(memory.get("guided", False)),
         handed_over=bool(memory.get("touched", False)),
     )
+
+
+def _sensor_noise(path: Array) -> float:
+    """How far noise alone may seem to move it. Noise takes back each change in the next step."""
+    changes = np.diff(path, axis=0)
+    taken_back = -(changes[1:] * changes[:-1]).sum() > _TAKEN_BACK * np.square(changes).sum()
+    return float(taken_back and _NOISE_FACTOR * np.median(np.linalg.norm(changes, axis=1)))
 
 
 def _responses(episode: Episode, achieved: Array, way: float, interface: Interface) -> Array:

@@ -12,8 +12,8 @@ from goalrl.rollout.relay import Relay
 
 # In hand-over distances: how near a guide has to be, and how far its object has to move in a step,
 # for the guide to have set it moving.
-_TOUCHING = 2.5
-_MOVING = 0.05
+_TOUCHING = 4.0
+_MOVING = 0.08
 
 
 def possible_stones(tasks: TaskSet, relay: Relay) -> Array:

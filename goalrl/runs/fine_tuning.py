@@ -18,15 +18,26 @@ from goalrl.rollout.policy import Policy
 from goalrl.runs.formats.checkpoint import POINTER, Checkpoint, reading
 from goalrl.runs.formats.policy_file import locate_policy, reading_policy
 
+_OF_THE_NETWORKS = ("hidden_sizes", "discount")
+
 
 def settings_to_adopt(config: Config) -> Table:
-    """The old layers and, unless tasks are declared, the old tasks and their discount."""
+    """The old layers and discount, and any relay, unless `config` declares all of its tasks."""
     with reading_policy(locate_policy(str(config.init.run), best=False)) as (description, _):
-        stored, declares = description["config"], config.parts or config.tasks
-        measured = ["discount"] if stored["relay"].get("discovery_steps") and not declares else []
-        adopted = {"learner": {key: stored["learner"][key] for key in ("hidden_sizes", *measured)}}
-        tables = () if declares else ("parts", "tasks")
-        return adopted | {name: stored[name] for name in tables if name in stored}
+        stored, tasks = description["config"], description["config"].get("tasks", {})
+        kept = {key: value for key, value in stored["learner"].items() if key in _OF_THE_NETWORKS}
+        if (
+            not any("toward" in task for task in tasks.values())
+            or config.tasks.keys() >= tasks.keys()
+        ):
+            return {"learner": kept}
+        cut = {"max_episode_steps": stored["exploration"].get("max_episode_steps")}
+        return {
+            "learner": kept,
+            "exploration": cut,
+            "parts": stored.get("parts", {}),
+            "tasks": tasks,
+        }
 
 
 def start_from_policy(config: Config, policy: Policy) -> None:

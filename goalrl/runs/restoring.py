@@ -46,7 +46,7 @@ def resumed_config(config: Config, checkpoint: Checkpoint, table: Table) -> Conf
     # Validating imports the learner, so only one that the user's config names too.
     if table["learner"]["name"] == config.learner.name:
         table = validate(table).to_table()
-        config = _with_what_it_left_open(config, table, read_description(run))
+        config = with_what_was_left_open(config, table, read_description(run))
     stored, given = _identity(table), _identity(config.to_table())
     for key in ("learner.name", *stored, *given):
         if stored.get(key) != given.get(key):
@@ -65,15 +65,14 @@ def resumed_config(config: Config, checkpoint: Checkpoint, table: Table) -> Conf
     return config.with_train(steps=steps)
 
 
-def _with_what_it_left_open(config: Config, stored: Table, description: Table) -> Config:
+def with_what_was_left_open(config: Config, stored: Table, description: Table) -> Config:
     """What the run has measured or, if defaults and recipes have changed, what it began with."""
     older, table = description["older_defaults"], config.to_table()
-    if not (older or (config.discovers and description["measured"])):
-        return config
+    # The default number of episodes follows from keys that may change.
+    left_open = {"eval.episodes", *(description["measured"] if config.discovers else ())}
 
     def is_open(key: str) -> bool:
-        left = key not in config.typed and key not in FREE_KEYS
-        return left and (older or key in description["measured"])
+        return key not in config.typed and key not in FREE_KEYS and (older or key in left_open)
 
     for name in _WITH_DEFAULTS:
         own, theirs = table.setdefault(name, {}), stored.get(name, {})
@@ -82,7 +81,9 @@ def _with_what_it_left_open(config: Config, stored: Table, description: Table) -
             both = ({name: {key: one[key]}} for one in (own, theirs) if key in one)
             if all(is_open(inner) for one in both for inner, _ in dotted(one)):
                 own[key] = theirs.get(key)
-    if not (config.parts or config.tasks):
+    if (older or (config.discovers and description["measured"])) and not (
+        config.parts or config.tasks
+    ):
         table |= {name: stored[name] for name in ("parts", "tasks") if name in stored}
     return validate(table).model_copy(update={"env": config.env})
 

@@ -14,12 +14,17 @@ from goalrl.core.signals import StopRequest
 from goalrl.core.state import StateDict
 from goalrl.evaluation.evaluator import Evaluator, evaluation_seeds
 from goalrl.evaluation.report import Report
+from goalrl.evaluation.thresholds import SUCCESS, meets
 from goalrl.parallel.communicator import SharedInputError
 from goalrl.rollout.policy import Policy
 from goalrl.runs.folder import mark_stopped
 from goalrl.runs.formats.checkpoint import Checkpoint, reading, save_checkpoint
 from goalrl.runs.history import EvaluationHistory
 from goalrl.runs.restoring import loading_weights
+
+# Only a policy that comes this near its threshold on so many episodes is given all of them.
+_SCREENING_EPISODES = 10
+_SCREENING_SLACK = 0.3
 
 
 def say(line: str) -> None:
@@ -121,10 +126,21 @@ class Run:
         config, trainer = self.config, self.trainer
         seeds = evaluation_seeds(config.train.seed, Stream.SELECTION_EPISODES, config.eval.episodes)
         tasks = config.eval.tasks or trainer.policy.tasks
-        report = self.evaluator.run_unless(stop.is_set, tasks, seeds, self.communicator)
+        least, last = config.train.until_success, trainer.time >= self.history.rule.budget
+        screens = least is not None and config.eval.most_share is not None and not last
+        first = seeds[:_SCREENING_EPISODES] if screens else seeds
+        report = self.evaluator.run_unless(stop.is_set, tasks, first, self.communicator)
+        spent = sum(attempt.steps for attempt in self.evaluator.attempts)
+        if (
+            report
+            and least is not None
+            and len(first) < len(seeds)
+            and meets(report.to_metrics(), SUCCESS, least - _SCREENING_SLACK)
+        ):
+            report = self.evaluator.run_unless(stop.is_set, tasks, seeds, self.communicator)
         if report is None:
             return None
-        self.history.steps_spent += sum(attempt.steps for attempt in self.evaluator.attempts)
+        self.history.steps_spent += spent
         self.history.record(trainer.time, self.train_seconds, report, trainer.take_metrics())
         successes = {name: task.success_rate for name, task in report.tasks.items()}
         if (advice := trainer.diagnose(successes, self._finished)) and self.communicator.rank == 0:

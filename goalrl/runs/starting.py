@@ -89,10 +89,10 @@ def train(
     trainer = run.trainer
     cloning_updates = config.demos.cloning_updates * (config.demos.dataset is not None)
     if trainer.updates == cloning_updates and trainer.time and communicator.rank == 0:
-        warnings.warn(
-            "the run made no update: it ended within train.warmup_steps or its first episodes.",
-            stacklevel=2,
-        )
+        phase = "train.warmup_steps or its first episodes"
+        if run.config.discovers:
+            phase = "the discovery of its relay, which relay.discovery_steps = 0 skips"
+        warnings.warn(f"the run made no update: it ended within {phase}.", stacklevel=2)
     return _result(path, run.train_seconds, trainer.policy, run.history)
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,18 +28,19 @@ class StoredRun:
     rows: list[dict[str, Any]]
     dataset_digest: str | None
     paused_or_training: bool
+    measured: dict[str, Any] = field(default_factory=dict)
+    """What discovery set."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         first = read_description(folder)
         settings = dict(dotted(read_config_table(folder))) | {"ranks": first["ranks"]}
-        for key, before in first["measured"].items():
-            settings[key] = before
-            if before is None:
-                del settings[key]
+        measured = {key: settings.pop(key, None) for key in first["measured"]}
+        settings |= {key: was for key, was in first["measured"].items() if was is not None}
         versions = [job["versions"] for job in (first, *first["resumed"])]
         alive = first["stopped"] or is_in_use(folder)
-        return cls(folder, settings, versions, read_metrics(folder), first["dataset_sha256"], alive)
+        rows = read_metrics(folder)
+        return cls(folder, settings, versions, rows, first["dataset_sha256"], alive, measured)
 
     @property
     def crashed(self) -> bool:

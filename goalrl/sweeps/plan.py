@@ -19,8 +19,9 @@ from goalrl.config.schema import Config
 from goalrl.core.errors import InputError
 from goalrl.datasets.reading import dataset_digest
 from goalrl.parallel.launcher import launched_as
-from goalrl.runs.formats.description import holds_run
+from goalrl.runs.formats.description import holds_run, read_config_table, read_description
 from goalrl.runs.loading import load_config
+from goalrl.runs.restoring import with_what_was_left_open
 from goalrl.runs.stored import StoredRun
 from goalrl.storage.outputs import FilePath
 from goalrl.storage.tables import dotted
@@ -69,6 +70,10 @@ def plan(
     for run in runs:
         if (stored := _stored(run.folder)) is None:
             continue
+        if (description := read_description(run.folder))["older_defaults"]:
+            table = read_config_table(run.folder)
+            if table["learner"]["name"] == run.config.learner.name:
+                run.config = with_what_was_left_open(run.config, table, description)
         wanted = dict(dotted(run.config.to_table())) | {"ranks": stored.settings["ranks"]}
         learned, dataset = stored.settings.get("demos.dataset"), run.config.demos.dataset
         if learned != dataset or (

@@ -21,6 +21,12 @@ _NEAR_BOUND = 0.05
 _MOST = 0.9
 
 
+def describe_horizon(config: Config) -> str:
+    steps = config.exploration.max_episode_steps
+    cut = "" if steps is None else f", and exploration.max_episode_steps {steps}"
+    return f"learner.discount is {config.learner.discount:g}{cut}"
+
+
 class Diagnosis:
     """Its counts fade over about a hundred episodes."""
 
@@ -70,30 +76,12 @@ class Diagnosis:
         self._said = state["said"]
 
     def _cause(self, values: Array | None) -> str:
-        episodes, moved, guided, handed_over = self._counts
-        relay, has_goals = self._config.relay, self._tasks.masks.any()
-        toward = [guide for guide in self._tasks.guides if guide in self._tasks.toward]
-        if guided >= 1 and toward and handed_over < _NEVER * guided and moved < _SELDOM * episodes:
-            return (
-                f"The guide {self._tasks.names[toward[0]]!r} never gets near its hand-over "
-                "distance. Check in config.toml that its parts are the effector and the object, "
-                "and that the robot can reach the object."
-            )
+        episodes, moved, _, _ = self._counts
+        has_goals = self._tasks.masks.any()
         if has_goals and moved < _SELDOM * episodes:
-            never = moved < _NEVER * episodes
+            never = bool(moved < _NEVER * episodes)
             often = "never moves" if never else f"moves in only {moved / episodes:.0%} of episodes"
-            if toward and relay.enabled and self._clock.own_steps < _PATIENCE[0] and not never:
-                cure = " so far. Its guide takes some thousands of steps to learn: raise --steps."
-            elif toward and relay.enabled:
-                cure = ", even with a guide. Lower the guide's hand_over, or give --demos."
-            elif relay.enabled and relay.discovery_steps and not toward:
-                cure = (
-                    ", and no effector fits. Put the position of what moves it into the "
-                    "observation, or declare a guide, or give --demos."
-                )
-            else:
-                cure = ", so hindsight has little to relabel. Try a relay, or give --demos."
-            return f"The achieved goal {often}{cure}"
+            return f"The achieved goal {often}{self._cure_for_stillness(never)}"
         if values is not None and np.mean(values < _NEAR_BOUND) > _MOST:
             return (
                 "Values sit at their lower bound, so no goal seems within reach. Raise "
@@ -104,4 +92,27 @@ class Diagnosis:
                 "Values sit at their upper bound, so every goal seems as good as met. Lower "
                 "learner.discount, or set learner.name = 'td3'."
             )
-        return "Watch it with `goalrl eval DIR --video out.gif`, and then try more --steps."
+        return (
+            "Watch it with `goalrl eval DIR --video out.gif`. Try more --steps and, if goals take "
+            f"long to reach, a longer horizon: {describe_horizon(self._config)}."
+        )
+
+    def _cure_for_stillness(self, never: bool) -> str:
+        (_, _, guided, handed_over), relay = self._counts, self._config.relay
+        toward = [guide for guide in self._tasks.guides if guide in self._tasks.toward]
+        if not (relay.enabled and (toward or relay.discovery_steps)):
+            return ", so hindsight has little to relabel. Try a relay, or give --demos."
+        if not toward:
+            return (
+                ", and no effector fits. Declare a guide, or give --demos. Discovery needs a goal "
+                "that is a position, and the position of what moves it in the observation."
+            )
+        if guided >= 1 and handed_over < _NEVER * guided:
+            return (
+                f", and the guide {self._tasks.names[toward[0]]!r} never gets near its hand-over "
+                "distance. Check in config.toml that its parts are the effector and the object, "
+                "and that the robot can reach the object."
+            )
+        if self._clock.own_steps < _PATIENCE[0] and not never:
+            return " so far. Its guide takes some thousands of steps to learn: raise --steps."
+        return ", even with a guide. Lower the guide's hand_over, or give --demos."

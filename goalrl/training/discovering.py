@@ -15,11 +15,12 @@ from goalrl.core.data import Episode
 from goalrl.core.protocols import Communicator
 from goalrl.core.seeding import Stream, random_stream
 from goalrl.discovery.declaring import Target, declare, describe, find_targets
-from goalrl.discovery.judging import Finding, judge
+from goalrl.discovery.judging import SHORT_EPISODE, Finding, judge
 from goalrl.discovery.motion import Motion, Walk
 from goalrl.environments.problem import EnvironmentProblem
 from goalrl.parallel.communicator import sharing_input_errors
 from goalrl.rollout.wandering import Wanderer
+from goalrl.training.diagnosis import describe_horizon
 
 MOST_STEPS = 8000
 # Judging costs as much as there are steps, so it waits for a tenth more each time.
@@ -72,6 +73,7 @@ def discover(
             message = "no effector can be found in images, so there is no relay."
         elif targets:
             message = f"found in {steps:,} random steps: {describe(search.findings)}."
+            message += f" {describe_horizon(config)}."
     return Discovery(config, problem, episodes, rounds, message)
 
 
@@ -97,9 +99,10 @@ class _Search:
         ]
         walks = [walk for share in self._communicator.gather(walks) for walk in share]
         if self._communicator.rank == 0 and walks:
-            limit = self._problem.horizon
+            # Only a dense reward shows a way round walls that lies beyond a short horizon.
+            needs_pace = self._problem.spec.dense and self._problem.horizon > SHORT_EPISODE
             self.findings = [
-                (target, finding if finding.sure else judge(_motion(walks, target), limit))
+                (target, finding if finding.sure else judge(_motion(walks, target), needs_pace))
                 for target, finding in self.findings
             ]
         self.findings = self._communicator.gather(self.findings)[0]
@@ -110,8 +113,7 @@ class _Search:
         tables: list[Table] = [declare(*pair) for pair in found]
         # Beside an object, whatever else moves is the effector or a distractor.
         crossing = max((one.crossing_steps for _, one in found or self.findings), default=math.inf)
-        led = bool(found) or self._problem.spec.dense
-        for name, table in measured_defaults(self._problem.horizon, crossing, led).items():
+        for name, table in measured_defaults(self._problem.horizon, crossing, bool(found)).items():
             left = {key: table[key] for key in table if f"{name}.{key}" not in config.stated}
             tables.append({name: left})
         return reduce(merge, tables, {})

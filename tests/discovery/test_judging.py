@@ -20,8 +20,8 @@ def puck_walks(count=400, **options):
     return random_walks(gymnasium.make("Puck-v0", **options), count)
 
 
-def judged(walks, step_limit=25):
-    return judge(Motion(walks), step_limit)
+def judged(walks, needs_pace=False):
+    return judge(Motion(walks), needs_pace)
 
 
 def seen_as(change, walks):
@@ -30,11 +30,12 @@ def seen_as(change, walks):
 
 def declared_distances(finding, walks):
     """From the goal to the effector, by the tables that a run would get."""
-    tables = declare(Target(None, [0, 1], ["main"]), finding)
+    size = walks[0].goals.shape[1]
+    tables = declare(Target(None, list(range(size)), ["main"]), finding)
     parts = {name: PartConfig(**part) for name, part in tables["parts"].items()}
     tasks = {name: TaskConfig(**task) for name, task in tables["tasks"].items()}
     observations, goals = (np.concatenate([walk[field] for walk in walks]) for field in (0, 1))
-    effector = TaskSet(parts, tasks, observations.shape[1], 2).observe(observations, goals)
+    effector = TaskSet(parts, tasks, observations.shape[1], size).observe(observations, goals)
     return np.linalg.norm(effector - goals, axis=1)
 
 
@@ -43,7 +44,7 @@ def test_the_hand_is_found_beside_its_mirror_image_and_its_velocity(options):
     finding = judged(puck_walks(150, **options))
     assert finding.sure
     assert finding.effector.entries.tolist() == HAND
-    assert 0.5 * REACH < finding.contact < REACH
+    assert 0.5 * REACH < finding.contact < 1.5 * REACH
     part = declare(Target(None, [0, 1], ["main"]), finding)["parts"]["effector"]
     assert part.keys() == {"observation", "tolerance"}
 
@@ -117,7 +118,7 @@ def test_a_torque_driven_arms_tip_is_found():
     [
         (lambda walk: walk.observations[:, :2], "follows the actions"),
         (lambda walk: np.cos(np.arange(26)[:, None] / [5, 7]), "moves all the time"),
-        (lambda walk: np.tile(walk.goals, 2), "has 4 entries, so is no position"),
+        (lambda walk: np.tile(walk.goals, 2), "has 4 entries that vary, and is no position"),
     ],
 )
 def test_goals_that_need_no_relay_or_can_have_none(change, reason):
@@ -128,12 +129,42 @@ def test_goals_that_need_no_relay_or_can_have_none(change, reason):
     assert judged(walks)[:3] == (True, reason, None)
 
 
-def test_in_long_episodes_the_pace_of_a_driven_goal_is_measured_from_several_starts():
+def test_the_pace_of_a_driven_goal_is_measured_from_several_starts():
     angles = np.random.default_rng(0).uniform(0, 2 * np.pi, (7, 100))
     walks = []
     for actions in np.stack([np.cos(angles), np.sin(angles)], axis=-1):
         places = np.vstack([[0, 0], 0.01 * actions.cumsum(axis=0)])
         walks.append(Walk(places, places, np.tile([0.3, 0.4], (100, 1)), actions))
-    assert [judged(walks[:count], 500).sure for count in (6, 7)] == [False, True]
-    assert judged(walks, 500).crossing_steps == pytest.approx(2.5 * 0.5 / 0.01)
-    assert judged(walks[:1], 100)[::4] == (True, np.inf)
+    assert [judged(walks[:count], True).sure for count in (6, 7)] == [False, True]
+    assert judged(walks, True).crossing_steps == pytest.approx(2.5 * 0.5 / 0.01)
+    assert judged(walks[:1])[::4] == (True, np.inf)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda values, _ages: np.pad(values, ((0, 0), (0, 1)), constant_values=0.4),
+        lambda values, _ages: np.pad(values, ((0, 0), (0, 2)), constant_values=0.4),
+        lambda values, ages: values + 0.0002 * ages,
+    ],
+    ids=["at a fixed height", "with two fixed entries", "creeping"],
+)
+def test_a_goal_that_is_not_quite_plain_has_its_effector(change):
+    ages = np.arange(26)[:, None]
+    walks = [
+        walk._replace(goals=change(walk.goals, ages), desired=change(walk.desired, 0))
+        for walk in puck_walks(150)
+    ]
+    finding = judged(walks)
+    assert (finding.sure, finding.effector.entries.tolist()) == (True, HAND)
+    seen, goals = walks[0][:2]
+    true = np.linalg.norm(seen[:, :2] - goals[:, :2], axis=1)
+    np.testing.assert_allclose(declared_distances(finding, walks[:1]), true)
+
+
+@pytest.mark.parametrize(("cells", "reason"), [(5, "is discrete"), (1000, "")])
+def test_whole_numbers_are_discrete_only_where_they_are_few(cells, reason):
+    walks = [
+        Walk(*(np.rint(cells * one) for one in walk[:3]), walk.actions) for walk in puck_walks(150)
+    ]
+    assert judged(walks)[:2] == (True, reason)

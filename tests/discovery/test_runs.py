@@ -35,7 +35,8 @@ def test_it_says_what_it_found_in_one_line_and_declares_it(goalrl_command, tmp_p
     steps, hand_over = config.relay.discovery_steps, config.tasks["approach"].hand_over
     assert caplog.messages == [
         f"found in {steps:,} random steps: the goal is moved by an effector in observation "
-        f"entries [0, 1], so a relay leads that to within {hand_over} of it."
+        f"entries [0, 1], so a relay leads that to within {hand_over} of it. "
+        "learner.discount is 0.9."
     ]
     assert list(config.parts["effector"].observation) == HAND
     assert config.tasks["main"].guide == "approach"
@@ -59,6 +60,7 @@ def test_its_steps_count_and_are_stored(tmp_path, monkeypatch):
 def test_its_config_repeats_the_run(found, tmp_path):
     goalrl.train(stored_config(found), tmp_path)
     assert stored_state(tmp_path) == stored_state(found)
+    assert [row["runs"] for row in goalrl.compare([found, tmp_path])] == [1]
 
 
 @pytest.mark.parametrize("pause", [52, 2200])
@@ -130,6 +132,12 @@ def test_it_measures_the_horizon_unless_the_user_has_set_it(tmp_path):
     assert 30 <= steps < 60
     stated = {"learner.discount": 0.99, "exploration.max_episode_steps": "none"}
     assert horizon("stated", stated) == (0.99, None)
+
+
+def test_fine_tuning_can_amend_the_tasks_that_it_adopts(found):
+    settings = {"init.run": str(found), "tasks.approach.hand_over": 0.02}
+    approach = small_config(PUCK, settings).tasks["approach"]
+    assert (approach.hand_over, approach.toward) == (0.02, ("object",))
 
 
 def test_seeds_that_measured_otherwise_are_one_group(found, tmp_path):

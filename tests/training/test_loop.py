@@ -5,7 +5,15 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import goalrl
-from helpers import make_trainer, metric_rows, run_python, same_weights, small_config, trained
+from helpers import (
+    SMALL,
+    make_trainer,
+    metric_rows,
+    run_python,
+    same_weights,
+    small_config,
+    trained,
+)
 
 
 def test_the_run_folder_holds_config_versions_and_metrics(point_run):
@@ -129,3 +137,30 @@ def test_evaluation_takes_a_small_share_of_the_steps_unless_it_is_planned(tmp_pa
     assert evaluated("default", {}) == (12, [5000, 20_000])
     planned = {"eval.interval": 5000, "eval.episodes": 12, "train.steps": 15_000}
     assert evaluated("planned", planned)[1] == [5000, 10_000, 15_000]
+
+
+def test_only_a_policy_near_its_threshold_is_given_all_episodes(tmp_path):
+    def episodes(name, settings):
+        quick = {key: value for key, value in SMALL.items() if not key.startswith("eval")}
+        config = goalrl.load_config(
+            "toys:Point-v0", quick | {"train.until_success": 0.9} | settings
+        )
+        config = config.model_copy(
+            update={"eval": config.eval.model_copy(update={"interval": 400})}
+        )
+        seen = []
+        goalrl.train(config, tmp_path / name, resume=True, on_progress=seen.append)
+        return [(one.report.episodes, one.report.success_rate >= 0.6) for one in seen if one.report]
+
+    reports = episodes("learning", {"train.steps": 4000, "train.warmup_steps": 400})
+    assert (reports[0], reports[-1]) == ((10, False), (50, True))
+
+
+def test_a_run_keeps_its_default_episodes_when_it_resumes_with_a_threshold(tmp_path):
+    settings = {"env.max_episode_steps": 100, "train.warmup_steps": 40, "train.steps": 200}
+    goalrl.train(goalrl.load_config("toys:Point-v0", settings), tmp_path)
+    longer = goalrl.load_config(
+        "toys:Point-v0", settings | {"train.steps": 240, "train.until_success": 1}
+    )
+    assert longer.eval.episodes == 50
+    assert goalrl.train(longer, tmp_path, resume=True).report.episodes == 25
