@@ -100,6 +100,9 @@ class ArmPush(MujocoTaskEnv):
     def place_markers(self) -> None:
         self.data.site("goal").xpos[:2] = self.goal
 
+    def _met(self, achieved: Array, desired: Array, info: Any) -> Any:
+        return super()._met(achieved, desired, None)
+
     def _away_from(self, other: Array) -> Array:
         while True:
             point: Array = _WORK_CENTER + self.np_random.uniform(-_WORK_RANGE, _WORK_RANGE, 2)

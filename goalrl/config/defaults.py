@@ -29,6 +29,7 @@ _HORIZONS_IN_AN_EPISODE = 3
 _CROSSINGS_IN_A_HORIZON = 1.2
 _CROSSINGS_IN_AN_EPISODE = 3.2
 _SHORTEST_EPISODE = 30
+_DENSE_ACTION_L2 = 0.03
 _STEPS_OF_AN_EVALUATION = 2500
 _EVALUATION_EPISODES = (10, 50)
 
@@ -54,15 +55,15 @@ def with_defaults(draft: Draft, problem: Problem[Interface], expert: bool) -> Co
     return config.with_source(draft.factory).with_stated(draft.table, draft.by_recipe)
 
 
-def measured_defaults(step_limit: int, crossing_steps: float, has_relay: bool) -> Table:
-    """From the steps that it takes to get to the goal, or infinity.
-
-    Without a relay, the way may be far longer than it looks, so episodes stay whole.
-    """
+def measured_defaults(step_limit: int, crossing_steps: float, dense: bool) -> Table:
+    """From the steps that it takes to get to the goal, or infinity where those are not known."""
     table: Table = {"learner": {"discount": _discount(step_limit, crossing_steps)}}
-    # By then, an object has mostly got to its goal or out of reach.
+    if dense:
+        # A dense reward tells actions apart by less, so the usual penalty would outweigh it.
+        table["learner"]["action_l2"] = _DENSE_ACTION_L2
+    # By then, an episode has mostly got to its goal or got stuck, and a new one teaches more.
     enough = max(_CROSSINGS_IN_AN_EPISODE * crossing_steps, _SHORTEST_EPISODE)
-    if has_relay and enough < step_limit:
+    if enough < step_limit:
         table["exploration"] = {"max_episode_steps": round(enough)}
     return table
 

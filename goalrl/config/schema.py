@@ -123,8 +123,9 @@ class Config(Settings):
         declared = self.model_dump(mode="json", exclude_none=True, exclude_unset=True)
         table.update({key: declared.get(key) for key in ("parts", "tasks")})
         # A table must tell what the user has set from what is left to discovery.
-        if self.discovers and "learner.discount" not in self.stated:
-            del table["learner"]["discount"]
+        for key in ("discount", "action_l2") if self.discovers else ():
+            if f"learner.{key}" not in self.stated:
+                table["learner"].pop(key, None)
         if self.discovers and "exploration.max_episode_steps" in self.stated:
             table["exploration"].setdefault("max_episode_steps", "none")
         return {key: value for key, value in table.items() if value}

@@ -12,7 +12,7 @@ SHORT_EPISODE = 100
 STARTS = 6
 _FAST = 0.95
 # A goal that is the robot itself may have to turn, or go round walls.
-_DETOUR = 2.5
+_DETOUR = 2
 _SHORTEST_CROSSING = 20
 _DRIVEN = 0.3
 # An arm's joints move its tip now this way and now that, which no one regression explains well.

@@ -113,9 +113,12 @@ class _Search:
         tables: list[Table] = [declare(*pair) for pair in found]
         # Beside an object, whatever else moves is the effector or a distractor.
         crossing = max((one.crossing_steps for _, one in found or self.findings), default=math.inf)
-        for name, table in measured_defaults(self._problem.horizon, crossing, bool(found)).items():
-            left = {key: table[key] for key in table if f"{name}.{key}" not in config.stated}
-            tables.append({name: left})
+        measured = measured_defaults(self._problem.horizon, crossing, self._problem.spec.dense)
+        for name, table in measured.items():
+            keys = table.keys() & type(getattr(config, name)).model_fields.keys()
+            tables.append(
+                {name: {key: table[key] for key in keys if f"{name}.{key}" not in config.stated}}
+            )
         return reduce(merge, tables, {})
 
 

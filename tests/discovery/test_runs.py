@@ -134,6 +134,14 @@ def test_it_measures_the_horizon_unless_the_user_has_set_it(tmp_path):
     assert horizon("stated", stated) == (0.99, None)
 
 
+@pytest.mark.parametrize(("reward", "penalty"), [("sparse", 0.1), ("dense", 0.03)])
+def test_a_dense_reward_gets_a_lower_penalty_on_actions(reward, penalty, tmp_path):
+    goalrl.train(
+        small_config("toys:Point-v0", {"env.kwargs.reward": reward, "train.steps": 80}), tmp_path
+    )
+    assert stored_config(tmp_path).learner.action_l2 == penalty
+
+
 def test_fine_tuning_can_amend_the_tasks_that_it_adopts(found):
     settings = {"init.run": str(found), "tasks.approach.hand_over": 0.02}
     approach = small_config(PUCK, settings).tasks["approach"]

@@ -6,7 +6,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import goalrl_envs  # noqa: F401
-from helpers import run_python
+from helpers import run_python, small_config, trained
 
 CASES = [
     ("goalrl/BitFlip-v0", {"bits": 3}),
@@ -91,3 +91,10 @@ def test_all_render_without_a_display():
 def test_bad_options_are_refused(name, options, cause):
     with pytest.raises(ValueError, match=cause):
         gymnasium.make(f"goalrl/{name}-v0", **options)
+
+
+@pytest.mark.parametrize("name", ["goalrl/ArmPush-v0", "goalrl/SteeredCar-v0"])
+def test_those_without_tasks_train_as_plain_goal_environments(name):
+    trainer = trained(small_config(name, {"env.max_episode_steps": 20}))
+    assert trainer.updates > 0
+    assert trainer.policy.tasks == ["main"]
