@@ -49,7 +49,6 @@ EXPERIMENTS = {
     "push-disguised": Experiment(PUSH, DISGUISED, stop_at_target=True),
     "push-own-units": Experiment(PUSH, OWN_UNITS, stop_at_target=True),
     "pick-and-place": Experiment(PICK_AND_PLACE, SHORT),
-    "pick-and-place-recipe": Experiment("fetch-pick-and-place", stop_at_target=True),
     "pick-and-place-no-relay": Experiment(PICK_AND_PLACE, SHORT | NO_RELAY),
     "slide": Experiment("FetchSlide-v4", {"train.steps": 250_000}, interval=25_000),
     "arm-push": Experiment("goalrl/ArmPush-v0", stop_at_target=True),

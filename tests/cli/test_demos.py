@@ -12,7 +12,7 @@ import pytest
 
 import goalrl
 from goalrl.datasets.summary import summarize_dataset
-from helpers import GOALRL, SMALL, run, set_flags
+from helpers import GOALRL, SMALL, heed_ctrl_c, run, set_flags
 
 PLAYROOM = ["demos", "record", "goalrl/Playroom-v0", "--expert", "scripted"]
 
@@ -104,7 +104,9 @@ def test_recording_never_overwrites(goalrl_command):
 @pytest.mark.slow
 def test_an_interrupted_recording_keeps_its_finished_episodes(tmp_path, number):
     command = [GOALRL, *PLAYROOM, "--episodes", "100000", "--out", tmp_path / "cut"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c
+    ) as process:
         while (
             process.poll() is None and not (tmp_path / "cut" / "data" / "main_data.hdf5").exists()
         ):

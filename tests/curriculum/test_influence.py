@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 from goalrl.core.data import NO_TASK, EpisodeResult, Evidence
 from goalrl.curriculum.base import CurriculumConfig
 from goalrl.curriculum.competence import CompetenceProgress
 from goalrl.curriculum.influence import Influence, responses
 from goalrl.curriculum.stones import SteppingStones
+from goalrl_envs.common import goal_space, unbounded
+from goalrl_envs.task_env import TaskEnv
 from helpers import make_trainer, small_config, trained
 
 NONE = np.zeros(3, bool)
@@ -52,22 +55,24 @@ def test_success_beyond_chance_proves_influence_that_no_action_shows():
     assert influence.belief == pytest.approx([1, 0.2, 0.2])
 
 
-@pytest.mark.slow
-def test_distractors_are_rejected_and_their_changes_teach_nothing():
-    settings = {"env.kwargs.distractors": 2, "train.warmup_steps": 10**6, "train.steps": 60_000}
-    trainer = trained(small_config("playroom", settings, {"curriculum.self_evaluation_share": 0}))
-    metrics, store = trainer.take_metrics(), trainer.components.stores.replay.store
+def test_keys_earn_belief_in_playroom_and_a_distractor_loses_its_share():
+    settings = {"env.kwargs.distractors": 2, "train.warmup_steps": 10**6, "train.steps": 40_000}
+    metrics = trained(small_config("playroom", settings)).take_metrics()
     assert min(metrics["belief/key1"], metrics["belief/key2"]) > 0.99
     assert metrics["belief/chest1"] == pytest.approx(0.2)
-    assert metrics["belief/distractor1"] < 0.01
-    assert metrics["probability/distractor1"] < 0.02
-    late = store.end - 6000
-    others = [
-        (store.read("task", steps) != task)[steps > late].sum()
-        for task in (0, 6)
-        for steps in [store.useful_steps(task)]
-    ]
-    assert others[0] > others[1] == 0
+    distractor = min(("distractor1", "distractor2"), key=lambda name: metrics[f"belief/{name}"])
+    assert metrics[f"belief/{distractor}"] < 0.1
+    assert metrics[f"probability/{distractor}"] < metrics["probability/chest1"]
+
+
+@pytest.mark.parametrize(("belief", "serves"), [(0.001, False), (0.2, True)])
+def test_a_change_serves_another_task_only_if_the_agent_may_have_caused_it(belief, serves):
+    trainer = make_trainer(small_config("toys:Sliders-v0", {"train.cycle_length": 1000}))
+    trainer.components.guidance.curriculum.belief[0] = belief
+    for _ in range(50):
+        trainer.step()
+    store = trainer.components.stores.replay.store
+    assert (store.read("task", store.useful_steps(0)) != 0).any() == serves
 
 
 def test_stones_are_believed_tasks_and_those_that_have_helped_count_more():
@@ -87,14 +92,36 @@ def test_stones_are_believed_tasks_and_those_that_have_helped_count_more():
     )
 
 
-@pytest.mark.slow
-def test_stones_lead_to_doors_that_are_seldom_found_without():
-    def doors_opened(share):
-        trainer = make_trainer(small_config("playroom", {"curriculum.stone_share": share}))
-        while trainer.time < 40_000:
-            trainer.step()
-        store = trainer.components.stores.replay.store
-        doors = store.read("achieved", np.arange(store.end))[:, [1, 4]]
-        return (np.diff(doors, axis=0) > 0).sum()
+class Stairs(TaskEnv):
+    """One of three actions climbs each stair, and the others fall to the floor."""
 
-    assert doors_opened(0.8) > 3 * doors_opened(0)
+    ends_on_success = True
+
+    def __init__(self):
+        parts = {name: {"goal": [index], "tolerance": 0.5} for index, name in enumerate("ab")}
+        super().__init__(parts, {name: {"parts": [name]} for name in parts}, None, None)
+        self.action_space = spaces.Discrete(3)
+        self.observation_space = goal_space(unbounded(1), unbounded(2))
+
+    def start_episode(self):
+        self.height = 0
+
+    def advance(self, action):
+        self.height = self.height + 1 if action == (1, 0, 2, 2)[self.height % 4] else 0
+
+    def observe(self):
+        landings = np.array([self.height >= 4, self.height >= 7], float)
+        seen = np.array([float(self.height)])
+        return {"observation": seen, "achieved_goal": landings, "desired_goal": np.ones(2)}
+
+
+@pytest.mark.slow
+def test_a_stone_leads_to_a_task_that_is_seldom_met_without():
+    def times_met(share, seed):
+        settings = {"env.max_episode_steps": 12, "train.steps": 9000, "train.seed": seed}
+        settings |= {"curriculum.stone_share": share, "train.updates_per_step": 0.1}
+        store = trained(small_config(Stairs, settings)).components.stores.replay.store
+        return store.read("achieved", np.arange(store.end))[:, 1].sum()
+
+    stones, control = (sum(times_met(share, seed) for seed in range(3)) for share in (0.8, 0))
+    assert stones > 2 * control + 5

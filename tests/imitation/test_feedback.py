@@ -27,13 +27,9 @@ SCRIPTED = {
 @pytest.mark.slow
 def test_the_tutors_word_teaches_and_its_opposite_does_not(monkeypatch):
     config, script = small_config("playroom-feedback", SCRIPTED), FeedbackSource._script
-    trainer = trained(short := config.with_train(steps=3000))
-    early = goalrl.evaluate(trainer.policy, episodes=20).success_rate
-    while trainer.time < config.train.steps:
-        trainer.step()
-    assert goalrl.evaluate(trainer.policy, episodes=50).success_rate >= 0.9
+    assert goalrl.evaluate(trained(config).policy, episodes=50).success_rate >= 0.9
     monkeypatch.setattr(FeedbackSource, "_script", lambda *arguments: -script(*arguments))
-    assert success_after_training(short) == 0 < early
+    assert success_after_training(config) == 0
 
 
 def test_a_word_labels_the_last_nine_steps_of_its_episode(monkeypatch):

@@ -2,6 +2,7 @@ import json
 import shutil
 import signal
 import sys
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -137,15 +138,15 @@ def test_another_number_of_ranks_keeps_all_experience(tmp_path):
     assert done.returncode == 0, done.stderr
     second = stored_rows(tmp_path)
     assert Checkpoint(tmp_path).ranks == 2
-    assert sorted(row for row in second if row in first) == sorted(first)
+    assert Counter(first) <= Counter(second)
 
     goalrl.resume(tmp_path, steps=404, trust_code=True)
     third = stored_rows(tmp_path)
     assert len(third) > settings["replay.capacity"]
     assert set(second) <= set(third)
-    # 4 + 8 episodes were cut short, and with the whole ones they hold all of the 400 steps.
+    # Discovery's last episode and 4 + 8 more were cut short. With the rest they hold all steps.
     episodes = Checkpoint(tmp_path).read()["trainer"]["statistics"]["episodes"]
-    assert len(third) == 400 + episodes + 12
+    assert len(third) == 400 + episodes + 13
     resumed = json.loads((tmp_path / "run.json").read_text())["resumed"]
     assert [(job["env_steps"], job["ranks"]) for job in resumed] == [(200, 2), (400, 1)]
 
