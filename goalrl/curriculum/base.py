@@ -117,7 +117,7 @@ class Curriculum(ABC):
 
     def _estimate(self, task: int) -> None:
         """Exploring episodes are noisy, and noise-free ones few and old, so the better count."""
-        estimates = [_windowed(one[task]) for one in (self._histories, self._practice) if one[task]]
+        estimates = [_windowed(one[task]) for one in (self._practice, self._histories) if one[task]]
         if estimates:
             best = max(estimates, key=lambda estimate: estimate[0])
             self.competence[task], self.progress[task], self._windows[task] = best

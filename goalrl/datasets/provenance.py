@@ -126,10 +126,13 @@ def _driven_otherwise(here: _Steps, there: _Steps, entries: int) -> Array:
         return np.zeros(0, bool)
     effects, their_effects = (np.linalg.lstsq(*data, rcond=1e-6)[0] for data in (own, theirs))
     driven = np.minimum(_explained(*own, effects), _explained(*theirs, their_effects))
-    otherwise: Array = (driven > _WELL_EXPLAINED) & (
-        _explained(*theirs, effects) < _POORLY_EXPLAINED
-    )
-    return otherwise
+    driven = driven > _WELL_EXPLAINED
+    otherwise: Array = driven & (_explained(*theirs, effects) < _POORLY_EXPLAINED)
+    if 2 * otherwise.sum() >= driven.sum():
+        return otherwise
+    # Holding an object weakens what actions do to a few entries, but it reverses nothing.
+    reversed_entries: Array = otherwise & ((effects * their_effects).sum(axis=0) < 0)
+    return reversed_entries
 
 
 def _inputs(actions: Array, interface: Interface) -> Array:

@@ -65,6 +65,13 @@ def test_exploring_episodes_count_where_they_show_more():
     assert curriculum.competence == pytest.approx([0.5, 1, 0.5])
 
 
+def test_old_progress_in_rare_self_evaluations_does_not_keep_a_mastered_task_interesting():
+    curriculum = after("0011")
+    for _ in range(20):
+        curriculum.record_practice(0, True)
+    assert curriculum.weights() == pytest.approx([0.05])
+
+
 def test_choice_is_uniform_in_the_control():
     curriculum = after("01", "00", "", belief=[1, 0, 0], uniform_share=1)
     for shares in (curriculum.probabilities(ALL), curriculum.replay_probabilities(ALL)):

@@ -7,6 +7,8 @@ import pytest
 
 import goalrl
 from demos import performed, point_expert, saved
+from goalrl.config.reading import read_env_config
+from goalrl.imitation.recorder import Recorder, RecordingPlan
 from helpers import TESTS, make_trainer, small_config
 from toys import Point
 
@@ -112,3 +114,11 @@ def test_a_run_goes_on_only_under_the_name_of_its_own_dataset(tmp_path):
     assert (run / "config.toml").read_text() == before
     goalrl.train(config(moved, 220), run, resume=True)
     assert str(moved) in (run / "config.toml").read_text()
+
+
+def test_an_expert_that_carries_an_object_is_not_taken_for_another_robot(tmp_path):
+    target, dataset = "FetchPickAndPlace-v4", str(tmp_path / "demos")
+    plan = RecordingPlan(3, seed=10)
+    list(Recorder(read_env_config(target, {}, None), None, plan, dataset).record())
+    config = small_config(target, {"demos.dataset": dataset, "train.environments": 1})
+    assert len(make_trainer(config).components.stores.demonstrations.store.spans()) == 3
