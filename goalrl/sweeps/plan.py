@@ -16,6 +16,7 @@ from urllib.parse import quote
 import numpy as np
 
 from goalrl.config.schema import Config
+from goalrl.config.validation import validate
 from goalrl.core.errors import InputError
 from goalrl.datasets.reading import dataset_digest
 from goalrl.parallel.launcher import launched_as
@@ -73,7 +74,9 @@ def plan(
         if (description := read_description(run.folder))["older_defaults"]:
             table = read_config_table(run.folder)
             if table["learner"]["name"] == run.config.learner.name:
-                run.config = with_what_was_left_open(run.config, table, description)
+                run.config = with_what_was_left_open(
+                    run.config, validate(table).to_table(), description
+                )
         wanted = dict(dotted(run.config.to_table())) | {"ranks": stored.settings["ranks"]}
         learned, dataset = stored.settings.get("demos.dataset"), run.config.demos.dataset
         if learned != dataset or (

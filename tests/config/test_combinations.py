@@ -98,4 +98,6 @@ def test_switching_a_complete_config_gives_the_new_learner_its_own_defaults(tmp_
 )
 def test_a_key_of_an_option_that_is_off_warns(key):
     with pytest.warns(UserWarning, match=f"{key} does nothing"):
-        goalrl.load_config("toys:Point-v0", {key: 0.5, "tasks.main": {}})
+        goalrl.load_config(
+            "toys:Point-v0", {key: 0.5, "tasks.main": {}, "learner.schedule": "constant"}
+        )

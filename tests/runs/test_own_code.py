@@ -117,8 +117,9 @@ def test_wrappers_apply_in_order_with_their_keywords():
 def test_a_network_of_the_users_learns():
     settings = {
         "learner.network": "plugins:network",
-        "train.steps": 2000,
-        "learner.hidden_sizes": [128],
+        "train.steps": 3200,
+        "learner.learning_rate": 0.01,
+        "learner.hidden_sizes": [64],
     }
     assert success_after_training(small_config("toys:Point-v0", settings)) >= 0.9
 
