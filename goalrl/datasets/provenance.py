@@ -13,7 +13,6 @@ from goalrl.datasets.conversion import pays_extra
 from goalrl.datasets.demonstration import Demonstration, Origin, Spaces, fields
 from goalrl.datasets.reading import checked_episodes, reading
 from goalrl.environments.problem import EnvironmentProblem
-from goalrl.goals.interface import Interface
 from goalrl.goals.tasks import TaskSet
 
 _CURE = "If that is meant, set demos.allow_mismatch = true."
@@ -82,9 +81,10 @@ def check_same_dynamics(name: str, problem: EnvironmentProblem, episodes: list[E
         np.array([interface.read(getattr(step, side)).observation for step in steps], float)
         for side in ("before", "after")
     )
-    here = _Steps(_inputs(np.array([step.action for step in steps]), interface), before, after)
+    vectors = interface.actions.as_vectors
+    here = _Steps(vectors(np.array([step.action for step in steps])), before, after)
     there = _Steps(
-        _inputs(np.concatenate([episode.actions for episode in episodes]), interface),
+        vectors(np.concatenate([episode.actions for episode in episodes])),
         np.concatenate([episode.observations[:-1] for episode in episodes], dtype=float),
         np.concatenate([episode.observations[1:] for episode in episodes], dtype=float),
     )
@@ -133,13 +133,6 @@ def _driven_otherwise(here: _Steps, there: _Steps, entries: int) -> Array:
     # Holding an object weakens what actions do to a few entries, but it reverses nothing.
     reversed_entries: Array = otherwise & ((effects * their_effects).sum(axis=0) < 0)
     return reversed_entries
-
-
-def _inputs(actions: Array, interface: Interface) -> Array:
-    if interface.actions.discrete:
-        codes: Array = np.eye(interface.actions.size)[actions]
-        return codes
-    return actions.astype(float)
 
 
 def _explained(inputs: Array, changes: Array, coefficients: Array) -> Array:
