@@ -99,6 +99,12 @@ EXPERIMENTS = {
         PICK_AND_PLACE, {"demos.cloning_only": True}, demos=NOISY_DEMOS
     ),
     "stack": Experiment("fetch-stack", demos=RecordingPlan(100, tasks=["stack"])),
+    "microwave": Experiment(
+        "FrankaKitchen-v1",
+        {"env.kwargs.tasks_to_complete": ["microwave"]},
+        stop_at_target=True,
+        demos=RecordingPlan(25, noise=0.1, successful_only=True),
+    ),
     "tutor-only": Experiment("playroom-tutor", TUTOR_ONLY),
     "tutor": Experiment("playroom-tutor", TUTOR_BUDGET, stop_at_target=True),
     "tutor-none": Experiment(

@@ -119,4 +119,4 @@ def main():
 
 
 if __name__ == "__main__":
-    on_a_rank() if launched_as()[1] > 1 else main()
+    main() if launched_as().alone else on_a_rank()

@@ -116,7 +116,8 @@ def measure(experiment: Experiment, seed: int, overrides: dict[str, Any]) -> dic
     with tempfile.TemporaryDirectory() as folder:
         if experiment.demos is not None:
             settings["demos.dataset"] = dataset = f"{folder}/demos"
-            environment = read_env_config(experiment.recipe, {}, None)
+            own = {key: value for key, value in experiment.overrides.items() if key[:4] == "env."}
+            environment = read_env_config(experiment.recipe, own, None)
             expert = experiment.expert and trained_expert(experiment.expert, seed)
             plan = replace(experiment.demos, seed=seed)
             list(Recorder(environment, expert, plan, dataset).record())

@@ -12,7 +12,8 @@ target=${1:?name a recipe, a config file or an environment}
 folder=${2:?name the run folder}
 shift 2
 
-srun goalrl train "$target" --out "$folder" --resume "$@"
+# Where a cluster kills all ranks once one exits, their 75 would become the code of a kill.
+srun --kill-on-bad-exit=0 goalrl train "$target" --out "$folder" --resume "$@"
 code=$?
 # 75: stopped by a signal, and saved.
 if [ "$code" -eq 75 ]; then

@@ -1,7 +1,17 @@
 """Goal-conditioned and multi-task robot learning."""
 
+import sys
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+if sys.platform == "win32":
+    # Before the first import that would fail there with a riddle.
+    _REFUSAL = "goalrl does not run on Windows itself. Use it within WSL: run `wsl --install`."
+    if Path(sys.argv[0]).stem in ("goalrl", "-m"):
+        print(f"error: {_REFUSAL}", file=sys.stderr)
+        sys.exit(2)
+    raise ImportError(_REFUSAL)
 
 from goalrl.parallel.launcher import end_job_on_uncaught_errors
 
@@ -26,6 +36,7 @@ if TYPE_CHECKING:
     from goalrl.nn.actors import Actor
     from goalrl.nn.batch import Batch
     from goalrl.rollout.policy import Policy
+    from goalrl.runs.checking import check_env
     from goalrl.runs.formats.policy_file import load_policy
     from goalrl.runs.loading import load_config
     from goalrl.runs.run import Progress
@@ -60,6 +71,7 @@ __all__ = [
     "Tabular",
     "Tamer",
     "TrainingError",
+    "check_env",
     "compare",
     "evaluate",
     "export",
@@ -100,6 +112,7 @@ _MODULES = {
     "Tabular": "learners.discrete.tabular",
     "Tamer": "learners.discrete.tamer",
     "TrainingError": "core.errors",
+    "check_env": "runs.checking",
     "compare": "analysis.comparison",
     "evaluate": "evaluation.scoring",
     "export": "exporting.onnx_file",

@@ -48,7 +48,7 @@ def examine() -> Iterator[tuple[str, Finding]]:
     versions = {name: installed_version(name) for name in _PACKAGES}
     listed = ", ".join(f"{name} {version or 'missing'}" for name, version in versions.items())
     yield "versions", Finding("ok", f"Python {platform.python_version()}, {listed}")
-    cores, memory = len(available_cores()), memory_limit() / 1e9
+    cores, memory = available_cores(), memory_limit() / 1e9
     yield "machine", Finding("ok", f"{platform.machine()}, {cores} cores, {memory:.0f} GB")
     yield "combinations", check_versions(versions)
     yield "CPU path", _cpu_path()

@@ -20,7 +20,10 @@ def point_expert(observation):
 
 def performed(name, act, count, noise=0.0, options=None, **kwargs):
     environment = gymnasium.make(name, **kwargs)
-    act = with_noise(act, ActionScale(environment.action_space), noise, np.random.default_rng(0))
+    if noise:
+        act = with_noise(
+            act, ActionScale(environment.action_space), noise, np.random.default_rng(0)
+        )
     return [demonstrate(environment, act, seed, options) for seed in range(count)]
 
 
@@ -29,7 +32,7 @@ def as_arrays(episodes):
     rows = [
         {
             **episode.observations,
-            "actions": episode.actions,
+            **episode.actions,
             "rewards": episode.rewards,
             "terminations": (np.arange(len(episode)) == len(episode) - 1) & episode.terminated,
             **{f"infos/{key}": values for key, values in episode.infos.items()},

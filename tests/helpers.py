@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import sysconfig
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
 import torch
 
 import goalrl
@@ -21,6 +23,13 @@ ROOT = TESTS.parent
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 GOALRL = SCRIPTS / "goalrl"
 
+# The library beside the tests' Python is MPICH, and CI runs as root.
+OPEN_MPI = [
+    "MPI4PY_LIBMPI=libmpi.so.40",
+    "OMPI_ALLOW_RUN_AS_ROOT=1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
+]
+MPIS = ["mpich", pytest.param("openmpi", marks=pytest.mark.slow)]
 SMALL = {
     "learner.hidden_sizes": [32, 32],
     "learner.batch_size": 64,
@@ -94,9 +103,17 @@ def heed_ctrl_c():
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
-def run(*command, ranks=None, cwd=None, **variables):
+def launcher_words(ranks, mpi="mpich"):
+    if mpi == "mpich":
+        return [SCRIPTS / "mpiexec", "-n", ranks]
+    if shutil.which("mpiexec.openmpi") is None:
+        pytest.skip("needs Debian's openmpi-bin")
+    return ["env", *OPEN_MPI, "mpiexec.openmpi", "--oversubscribe", "-n", ranks]
+
+
+def run(*command, ranks=None, mpi="mpich", cwd=None, **variables):
     """The time limit only turns a hang into a failure."""
-    launcher = [SCRIPTS / "mpiexec", "-n", ranks] if ranks else []
+    launcher = launcher_words(ranks, mpi) if ranks else []
     return subprocess.run(
         [str(part) for part in (*launcher, *command)],
         env=os.environ | {"PYTHONPATH": str(TESTS)} | variables,

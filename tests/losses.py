@@ -12,11 +12,15 @@ ROWS, FEATURES, OBSERVED, ACTIONS = 32, 3, 2, 2
 LOW, HIGH = -1.2, -0.2
 
 
-def make(name, **settings):
+def make(name, choices=(), **settings):
     torch.manual_seed(0)
     kind = LEARNERS[name]
     networks = Networks(
-        FEATURES, ACTIONS, lambda *sizes, **_: torch.nn.Linear(*sizes[:2]), OBSERVED
+        FEATURES,
+        sum(choices) or ACTIONS,
+        lambda *sizes, **_: torch.nn.Linear(*sizes[:2]),
+        OBSERVED,
+        choices,
     )
     learner = kind(kind.config_type(**settings), networks, SingleProcess(), torch.Generator())
     # Targets that differ from their sources show which of the two a loss reads.
@@ -24,6 +28,8 @@ def make(name, **settings):
         if not parameter.requires_grad and name != "tabular":
             parameter += 0.5 * torch.randn_like(parameter)
     actions = torch.randint(ACTIONS, (ROWS,)) if kind.discrete else torch.rand(ROWS, ACTIONS)
+    if choices:
+        actions = torch.stack([torch.randint(count, (ROWS,)) for count in choices], dim=1)
     discounts = 0.9 * (torch.rand(ROWS) > 0.2)
     features, next_features = torch.randn(2, ROWS, FEATURES)
     return learner, Batch(

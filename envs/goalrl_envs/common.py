@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -38,3 +40,11 @@ def check_render_mode(mode: str | None) -> str | None:
 def paint(cells: Array) -> Array:
     """An image from a grid of colors."""
     return cells.astype(np.uint8).repeat(_PIXELS_PER_CELL, 0).repeat(_PIXELS_PER_CELL, 1)
+
+
+class UnlistedWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """It leaves no trace in the spec, which datasets store, and which must open without it."""
+
+    @property
+    def spec(self) -> EnvSpec | None:  # type: ignore[override]
+        return self.env.spec

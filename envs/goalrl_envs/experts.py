@@ -17,6 +17,7 @@ SCRIPTED_IDS = (
     "FetchReach-v4",
     "FetchPush-v4",
     "FetchPickAndPlace-v4",
+    "FrankaKitchen-v1",
     "goalrl/FetchMultiTask-v0",
     "goalrl/Playroom-v0",
 )
@@ -25,7 +26,7 @@ SCRIPTED_IDS = (
 def scripted_expert(environment: gymnasium.Env[Any, Any]) -> Expert | None:
     """The one that this very environment publishes, or ours for a stock Fetch environment."""
     if environment.has_wrapper_attr("scripted_expert"):
-        published: Expert = environment.get_wrapper_attr("scripted_expert")()
+        published: Expert | None = environment.get_wrapper_attr("scripted_expert")()
         return published
     kinds = [kind.__name__ for kind in type(environment.unwrapped).__mro__]
     controller = next((_STOCK_FETCH[kind] for kind in kinds if kind in _STOCK_FETCH), None)

@@ -1,10 +1,9 @@
 """`goalrl check-env` and `goalrl doctor`."""
 
 from collections.abc import Iterable
-from contextlib import closing
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Exit
 
 from goalrl.cli import options
 
@@ -14,17 +13,15 @@ if TYPE_CHECKING:
 
 def check_env(
     env: Annotated[str, Argument(help="A Gymnasium id, or a recipe or TOML file that names one.")],
-    steps: Annotated[int, Option(min=10, max=10**6, help="Random steps to look at.")] = 2000,
+    steps: Annotated[
+        int, options.whole_option(least=10, most=10**6, help="Random steps to look at.")
+    ] = 2000,
     settings: options.Settings = None,
 ) -> None:
     """Test what hindsight relies on in an environment, and say how to mend each fault."""
-    from goalrl.config.reading import read_env_config
-    from goalrl.environments.checks.suite import check_fully
-    from goalrl.environments.making import make_gymnasium
+    from goalrl.runs.checking import check_lazily
 
-    config = read_env_config(env, dict(map(options.parse_setting, settings or [])), None)
-    with closing(make_gymnasium(config, training=False)) as environment:
-        _report(check_fully(environment, steps))
+    _report(check_lazily(env, steps, dict(map(options.parse_setting, settings or []))))
 
 
 def doctor() -> None:

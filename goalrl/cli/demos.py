@@ -13,20 +13,22 @@ from goalrl.cli.output import counting_display
 from goalrl.core.errors import InputError
 from goalrl.core.importing import refuse_untrusted
 from goalrl.core.signals import STOPPED_AND_SAVED, stop_requests
-from goalrl.parallel.launcher import launched_as
+from goalrl.parallel.communicator import connect
 
 
 def record(
     env: Annotated[str, Argument(help="A Gymnasium id, or a recipe or TOML file that names one.")],
     expert: Annotated[str, Option(metavar="scripted|DIR", help="The script, or a run folder.")],
-    episodes: Annotated[int, Option(min=1, help="How many episodes to keep.")],
+    episodes: Annotated[int, options.whole_option(least=1, help="How many episodes to keep.")],
     out: Annotated[
         str, Option(metavar="DATASET", help="A new folder, or a Minari id such as pick/expert-v0.")
     ],
     task: Annotated[
         list[str] | None, Option(metavar="NAME", help="Only this task. Several take turns.")
     ] = None,
-    seed: Annotated[int, Option(min=0, help="Chooses the episodes and the noise.")] = 0,
+    seed: Annotated[
+        int, options.whole_option(least=0, help="Chooses the episodes and the noise.")
+    ] = 0,
     noise: Annotated[
         float, Option(help="The deviation for actions in [-1, 1], or a share of discrete ones.")
     ] = 0.0,
@@ -35,7 +37,8 @@ def record(
     ] = False,
     frames: Annotated[bool, Option("--frames", help="Store a rendered image per step.")] = False,
     frame_width: Annotated[
-        int | None, Option(min=1, metavar="PIXELS", help="Store frames, scaled to this width.")
+        int | None,
+        options.whole_option(least=1, metavar="PIXELS", help="Store frames, scaled to this width."),
     ] = None,
     best: Annotated[bool, Option("--best", help="The run's best policy, not its latest.")] = False,
     settings: options.Settings = None,
@@ -46,7 +49,7 @@ def record(
     from goalrl.imitation.recorder import Recorder, RecordingPlan
     from goalrl.runs.formats.policy_file import read_policy
 
-    if launched_as()[1] > 1:
+    if connect().size > 1:
         raise InputError("recording is one process's job. Run it without mpirun.")
     policy = None if expert == "scripted" else read_policy(expert, best, trust_code, env)
     overrides = dict(map(options.parse_setting, settings or []))

@@ -14,8 +14,10 @@ from goalrl.cli.output import describe_report, describe_scored
 
 def evaluate(
     run: options.Run,
-    episodes: Annotated[int, Option(min=1, help="Episodes for each task.")] = 100,
-    seed: Annotated[int, Option(min=0, help="Chooses the episodes; training sees none.")] = 0,
+    episodes: Annotated[int, options.whole_option(least=1, help="Episodes for each task.")] = 100,
+    seed: Annotated[
+        int, options.whole_option(least=0, help="Chooses the episodes; training sees none.")
+    ] = 0,
     env: Annotated[
         str | None, Option(metavar="ID", help="Another environment, set up as the run's.")
     ] = None,
@@ -29,12 +31,16 @@ def evaluate(
     action_noise: Annotated[
         float, Option(metavar="X", help="A deviation in [-1, 1], or a share of uniform actions.")
     ] = 0,
-    action_delay: Annotated[int, Option(metavar="STEPS", help="Actions act so much later.")] = 0,
+    action_delay: Annotated[
+        int, options.whole_option(metavar="STEPS", help="Actions act so much later.")
+    ] = 0,
     csv: Annotated[Path | None, Option(metavar="FILE", help="A row for each episode.")] = None,
     video: Annotated[Path | None, Option(metavar="FILE", help="An .mp4 or .gif file.")] = None,
-    video_episodes: Annotated[int, Option(min=1, help="So many of each task are filmed.")] = 5,
+    video_episodes: Annotated[
+        int, options.whole_option(least=1, help="So many of each task are filmed.")
+    ] = 5,
     frame_width: Annotated[
-        int | None, Option(metavar="PIXELS", help="Scale the video and the window.")
+        int | None, options.whole_option(metavar="PIXELS", help="Scale the video and the window.")
     ] = None,
     live: Annotated[bool, Option("--live", help="Show the episodes in a window.")] = False,
     failures_only: Annotated[
@@ -44,6 +50,7 @@ def evaluate(
     trust_code: options.TrustCode = False,
 ) -> None:
     """Measure a trained policy's success, without exploration noise."""
+    from goalrl.environments.single import opening_once
     from goalrl.runs.formats.policy_file import read_policy
 
     policy = read_policy(run, best, trust_code, env)
@@ -55,20 +62,21 @@ def evaluate(
         "overrides": overrides,
     }
     evaluation = partial(goalrl.evaluate, policy, env, **chosen)
-    report = evaluation(
-        observation_noise=observation_noise,
-        action_noise=action_noise,
-        action_delay=action_delay,
-        csv=csv,
-        video=video,
-        video_episodes=video_episodes,
-        frame_width=frame_width,
-        live=live,
-        failures_only=failures_only,
-    )
+    with opening_once():
+        report = evaluation(
+            observation_noise=observation_noise,
+            action_noise=action_noise,
+            action_delay=action_delay,
+            csv=csv,
+            video=video,
+            video_episodes=video_episodes,
+            frame_width=frame_width,
+            live=live,
+            failures_only=failures_only,
+        )
+        idle = evaluation(do_nothing=True) if floor else None
     figures, text = report.to_dict(), describe_report(report)
-    if floor:
-        idle = evaluation(do_nothing=True)
+    if idle is not None:
         figures["floor"], text = idle.to_dict(), f"{text}\ndoing nothing: {describe_report(idle)}"
     print(json.dumps(figures) if as_json else f"{text}\n{describe_scored(report)}")
 

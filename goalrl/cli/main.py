@@ -1,6 +1,7 @@
 """The `goalrl` command. Commands import what they need when they run, so that help is instant."""
 
 import gc
+import io
 import shlex
 import sys
 import time
@@ -10,6 +11,7 @@ from pathlib import Path
 import typer
 
 from goalrl.cli import analyze, check, demos, evaluate, recipes, sweep, train
+from goalrl.core.blame import blaming_own_code, place_in_own_code
 from goalrl.core.errors import InputError, Stopped, TrainingError
 from goalrl.parallel.communicator import SharedInputError
 from goalrl.parallel.launcher import launched_as
@@ -44,23 +46,41 @@ def main() -> None:
     # At the default threshold, collecting takes a quarter of the time that importing torch does.
     gc.set_threshold(100_000)
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    # Configs and JSON are UTF-8, whatever the locale says.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
-        app(prog_name="goalrl")
+        _run_command()
     except InputError as error:
-        if launched_as()[0] == 0:
+        if launched_as().rank == 0:
             print(f"error: {error}", file=sys.stderr)
         elif not isinstance(error, SharedInputError):
             # The launcher may kill rank 0 as soon as this rank exits, so let it speak first.
             time.sleep(2)
         sys.exit(2)
     except Stopped as stop:
-        if launched_as()[0] == 0:
+        if launched_as().rank == 0:
             step = f" at step {stop.env_steps:,}" * (sys.argv[1] != "sweep")
             saved = f"stopped and saved{step}"
             print(f"{saved}. To go on{_how_to_go_on(stop.folder)}", file=sys.stderr)
         raise
     except TrainingError as error:
         sys.exit(f"error: {error}")
+
+
+def _run_command() -> None:
+    try:
+        with blaming_own_code():
+            app(prog_name="goalrl")
+    except MemoryError as error:
+        raise TrainingError(
+            f"out of memory: {error}. Lower replay.capacity or the networks' sizes, or allow more."
+        ) from error
+    except SystemExit as error:
+        if (place := place_in_own_code(error)) is not None:
+            raise InputError(f"your code called sys.exit({error.code!r}): {place}.") from error
+        raise
 
 
 def _how_to_go_on(folder: Path) -> str:
@@ -70,5 +90,5 @@ def _how_to_go_on(folder: Path) -> str:
     if words[1] in ("train", "expert"):
         words += ["--out", str(folder)] * ("--out" not in flags)
         words += ["--resume"] * ("--resume" not in flags)
-    launcher = ", under the same launcher" * (launched_as()[1] > 1 and "--workers" not in flags)
+    launcher = ", under the same launcher" * (not launched_as().alone and "--workers" not in flags)
     return f"{launcher}: {shlex.join(words)}"

@@ -7,10 +7,11 @@ import shlex
 import tomllib
 import warnings
 from contextlib import suppress
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from goalrl.core.errors import InputError
 
@@ -18,19 +19,41 @@ _NO_PLAIN_WORD = re.compile(
     r"none|null|nil|yes|no|on|off|[-+\u2212(]?[.,]?\d[\d.,/ %)-]*|", re.IGNORECASE
 )
 
+_FACTORS = {"k": 10**3, "K": 10**3, "M": 10**6}
+
+
+def whole_option(*flags: str, least: int = 0, most: int = 2**63 - 1, **options: Any) -> Any:
+    """An option that takes 100000, 100_000, 1e5 or 100k."""
+
+    def parse(given: str | int) -> int:
+        text = str(given).strip()
+        with suppress(ArithmeticError, ValueError):
+            factor = _FACTORS.get(text[-1:], 1)
+            number = Decimal(text[:-1] if factor > 1 else text) * factor
+            if not least <= number <= most:
+                limit = f"least is {least}" if number < least else f"most is {most:,}"
+                raise BadParameter(f"the {limit}, and this is {text}.")
+            if number == int(number):
+                return int(number)
+        raise BadParameter(f"{text!r} is no whole number. Write it as 100000, 1e5 or 100k.")
+
+    options.setdefault("metavar", "N")
+    return Option(*flags, parser=parse, **options)
+
+
 Target = Annotated[str, Argument(help="A recipe, a TOML file, or a Gymnasium id.")]
 Out = Annotated[
     Path | None, Option(metavar="DIR", help="The run folder. By default a new one in runs/.")
 ]
-Seed = Annotated[int | None, Option(help="The seed of all random streams.")]
-Steps = Annotated[int | None, Option(help="Environment steps, over all ranks.")]
+Seed = Annotated[int | None, whole_option(help="The seed of all random streams.")]
+Steps = Annotated[int | None, whole_option(help="Environment steps, over all ranks.")]
 UntilSuccess = Annotated[
     float | None, Option(metavar="P", help="Stop once every task's success reaches P.")
 ]
 UntilReturn = Annotated[
     float | None, Option(metavar="R", help="Stop once every task's mean return reaches R.")
 ]
-Workers = Annotated[int | None, Option(min=1, help="Start this many MPI ranks.")]
+Workers = Annotated[int | None, whole_option(least=1, help="Start this many MPI ranks.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N.")]
 Demos = Annotated[
     str | None,

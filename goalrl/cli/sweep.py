@@ -15,6 +15,7 @@ import goalrl
 from goalrl.cli import options
 from goalrl.cli.output import counting_display
 from goalrl.core.errors import InputError, TrainingError
+from goalrl.storage.paths import user_path
 
 if TYPE_CHECKING:
     from goalrl.sweeps.plan import SweepRun
@@ -28,12 +29,15 @@ def sweep(
         list[str] | None, Option(metavar="KEY=A,B", help="Try each value, with every other key's.")
     ] = None,
     jobs: Annotated[
-        int | None, Option(min=1, help="Runs at a time. By default, as many as the cores take.")
+        int | None,
+        options.whole_option(
+            least=1, help="Runs at a time. By default, as many as the cores take."
+        ),
     ] = None,
     steps: options.Steps = None,
     until_success: options.UntilSuccess = None,
     until_return: options.UntilReturn = None,
-    workers: Annotated[int, Option(min=1, help="MPI ranks for each run.")] = 1,
+    workers: Annotated[int, options.whole_option(least=1, help="MPI ranks for each run.")] = 1,
     device: options.Device = None,
     demos: options.Demos = None,
     init: options.Init = None,
@@ -51,7 +55,7 @@ def sweep(
     )
     numbers, axes = parse_seeds(seeds), parse_grid(grid or [])
     if dry_run:
-        for run in plan(target, out, numbers, axes, overrides, workers):
+        for run in plan(target, user_path(out), numbers, axes, overrides, workers, jobs)[0]:
             print(f"{run.state:8}  {run.folder}")
         return
     with _display() as show:

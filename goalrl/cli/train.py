@@ -46,15 +46,18 @@ def training_command(*, expert: bool) -> Callable[..., None]:
         ranks = _start_ranks(workers, dry_run)
 
         communicator = connect()
-        with sharing_input_errors(communicator):
-            config = goalrl.load_config(target, overrides, expert=expert)
-        if dry_run:
-            if communicator.rank == 0:
-                print(f"# The budget is {config.train.budget(ranks):,} steps.")
-                print(config.to_toml(), end="")
-            return
-        with progress_display(show_return=config.train.until_return is not None) as show:
-            result = goalrl.train(config, out, resume=resume, on_progress=show)
+        from goalrl.environments.single import opening_once
+
+        with opening_once():
+            with sharing_input_errors(communicator):
+                config = goalrl.load_config(target, overrides, expert=expert)
+            if dry_run:
+                if communicator.rank == 0:
+                    print(f"# The budget is {config.train.budget(ranks):,} steps.")
+                    print(config.to_toml(), end="")
+                return
+            with progress_display(show_return=config.train.until_return is not None) as show:
+                result = goalrl.train(config, out, resume=resume, on_progress=show)
         _print_result(result)
         if expert and communicator.rank == 0:
             _finish_expert(config, result)
@@ -64,7 +67,9 @@ def training_command(*, expert: bool) -> Callable[..., None]:
 
 def resume(
     run: Annotated[Path, Argument(help="A run folder.")],
-    steps: Annotated[int | None, Option(min=1, help="The run's new total, over all ranks.")] = None,
+    steps: Annotated[
+        int | None, options.whole_option(least=1, help="The run's new total, over all ranks.")
+    ] = None,
     workers: options.Workers = None,
     device: options.Device = None,
     env: Annotated[
@@ -84,8 +89,9 @@ def resume(
 def _print_result(result: Result) -> None:
     if connect().rank == 0:
         print(f"trained for {result.env_steps:,} steps in {result.train_seconds:.1f} s")
-        print(describe_report(result.report))
-        print(describe_scored(result.report))
+        if result.report is not None:
+            print(describe_report(result.report))
+            print(describe_scored(result.report))
         print(f"saved in {result.folder}")
 
 
@@ -93,7 +99,7 @@ def _start_ranks(workers: int | None, dry_run: bool) -> int:
     """The run's rank count. If a launcher has to start them, this process becomes it."""
     if workers == 1:
         forget_launcher()
-    _, ranks = launched_as()
+    ranks = launched_as().size or connect().size
     if workers not in (None, ranks):
         if ranks > 1:
             raise InputError(
@@ -111,6 +117,6 @@ def _finish_expert(config: Config, result: Result) -> None:
 
     figure = plot_returns(result.folder, config.env.id, config.train.until_return)
     figure.savefig(result.folder / "returns.png", dpi=150)
-    if not result.reached:
+    if result.best is not None and not result.reached:
         shortfall = StoppingRule.of(config.to_table()).describe_shortfall(result.best.to_metrics())
         raise TrainingError(f"the budget ended before the threshold: {shortfall}.")

@@ -12,6 +12,7 @@ from goalrl.core.protocols import Problem
 from goalrl.core.settings import Settings
 from goalrl.goals.interface import Interface
 from goalrl.imitation.feedback import COMMENTATOR, FeedbackConfig
+from goalrl.learners.base import Learner
 from goalrl.learners.needs import Inputs, Needs
 from goalrl.learners.registry import LEARNERS, find_learner
 from goalrl.replay.stores import rows_for
@@ -23,6 +24,11 @@ _OF_GUIDES = ("guide_probability", "replay_share", "fade_steps")
 def check_config(config: Config, problem: Problem[Interface]) -> None:
     interface, learner = problem.interface, find_learner(config.learner.name)
     _check_actions(config, interface)
+    _check_one_instance(config, learner.needs)
+    if not config.eval.episodes and {config.train.until_success, config.train.until_return} != {
+        None
+    }:
+        raise InputError("a threshold is judged by evaluations, so eval.episodes cannot be 0.")
     _check_capacities(config, problem.horizon)
     _check_imitation(config, learner.needs)
     if config.replay.prioritized and not learner.gives_errors:
@@ -44,23 +50,40 @@ def check_config(config: Config, problem: Problem[Interface]) -> None:
     _warn_of_unused_keys(config, interface)
 
 
+def check_ranks(config: Config, ranks: int) -> None:
+    if config.env.one_instance and ranks > 1:
+        raise InputError(f"{config.env.id} exists once, so it cannot serve {ranks} ranks. Use one.")
+
+
+def _check_one_instance(config: Config, needs: Needs) -> None:
+    if config.env.one_instance:
+        alone = {"train.environments": 1, "env.subprocesses": False, "tutor.kind": "none"}
+        _require(config, alone, "with one instance")
+    if config.env.control_period is not None and needs.takes_feedback:
+        raise InputError("feedback sets its own pace. Leave out env.control_period.")
+
+
 def _check_actions(config: Config, interface: Interface) -> None:
     exploration, actions = config.exploration, interface.actions
-    if find_learner(config.learner.name).discrete != actions.discrete:
-        fitting = [
-            name for name, learner in LEARNERS.items() if learner.discrete == actions.discrete
-        ]
+    several = len(actions.heads) > 1
+
+    def fits(learner: type[Learner[Any]]) -> bool:
+        return learner.discrete == actions.discrete and (learner.multi_discrete or not several)
+
+    if not fits(find_learner(config.learner.name)):
+        kind = "mixed" if actions.counts else "continuous"
+        kind = f"{'multi-' * several}discrete" if actions.discrete else kind
+        fitting = [name for name, learner in LEARNERS.items() if fits(learner)]
         raise InputError(
-            f"learner {config.learner.name!r} does not fit the "
-            f"{'discrete' if actions.discrete else 'continuous'} actions of {config.env.id}. "
+            f"learner {config.learner.name!r} does not fit the {kind} actions of {config.env.id}. "
             f"Set learner.name to one of: {', '.join(fitting)}."
         )
     if exploration.noop_starts and not actions.discrete:
         raise InputError("exploration.noop_starts needs discrete actions.")
-    if exploration.noop_starts and exploration.noop_action >= actions.size:
+    if actions.counts and exploration.noop_action >= min(actions.counts):
         raise InputError(
             f"exploration.noop_action is {exploration.noop_action}, but the actions count from "
-            f"0 to {actions.size - 1}."
+            f"0 to {min(actions.counts) - 1}."
         )
 
 

@@ -22,6 +22,8 @@ _FOR_CONTINUOUS_GOALS = {
     "train": {"warmup_steps": 500, "policy_averaging": 300},
 }
 _RELABELING = {"replay": {"relabel": {"future": 0.6, "past_desired": 0.2}}}
+_ON_ONE_INSTANCE = {"train": {"environments": 1}}
+_PACED_INTERVAL = 1000
 _EXPERT_SUCCESS = 0.9
 _MOST_REPLAY_BYTES = 4 * 10**9
 # A step limit usually leaves several times what a task needs.
@@ -49,6 +51,10 @@ def with_defaults(draft: Draft, problem: Problem[Interface], expert: bool) -> Co
     layers.append(learner.defaults)
     if expert:
         layers.append(_expert_defaults(draft.config, problem, tuned))
+    if draft.config.env.one_instance:
+        layers.append(_ON_ONE_INSTANCE)
+    if draft.config.env.control_period is not None:
+        layers.append(_paced_defaults(draft.config))
     if draft.config.demos.dataset is not None:
         layers.append(_WITH_DEMONSTRATIONS)
     config = validate(reduce(merge, [*layers, {"learner": {"name": name}}, draft.table]))
@@ -100,6 +106,16 @@ def _evaluation_defaults(draft: Config, problem: Problem[Interface], expert: boo
     fewest, most = _EVALUATION_EPISODES
     episodes = min(max(_STEPS_OF_AN_EVALUATION // (tasks * problem.horizon), fewest), most)
     return {"eval": {"episodes": episodes, "most_share": 0.15}}
+
+
+def _paced_defaults(draft: Config) -> Table:
+    """A robot's steps are slow and dear, so fewer lie between checkpoints, and go to evaluating."""
+    ends_the_run = draft.train.until_success is not None or draft.train.until_return is not None
+    fewest = _EVALUATION_EPISODES[0]
+    return {
+        "train": {"checkpoint_interval": _PACED_INTERVAL},
+        "eval": {"interval": _PACED_INTERVAL, "episodes": 2 * fewest if ends_the_run else fewest},
+    }
 
 
 def _expert_defaults(draft: Config, problem: Problem[Interface], tuned: Table) -> Table:

@@ -5,7 +5,7 @@ from itertools import pairwise
 from goalrl.config.schema import Config
 from goalrl.core.errors import InputError
 from goalrl.goals.interface import Interface
-from goalrl.parallel.memory import memory_limit
+from goalrl.parallel.memory import memory_limit, room_in_process
 
 # The most that a learner keeps per weight: three networks, each with a target, moments and a
 # gradient. And per unit and row of a batch: their activations, forward and back.
@@ -19,13 +19,14 @@ _BYTES_PER_SUBPROCESS = 90e6
 def row_bytes(interface: Interface) -> int:
     """The observation, the action, two goals as float64, images as bytes, and the bookkeeping."""
     observation = interface.observation_size * interface.flattener.dtype.itemsize
-    actions = 2 if interface.actions.discrete else interface.actions.size
+    actions = 2 * len(interface.actions.heads) or interface.actions.size
     goals = interface.tasks.goal_size * (16 if interface.goal_image is None else 1)
     pixels = sum(image.size for image in interface.images)
     return observation + 4 * actions + goals + pixels + 18 + 10 * len(interface.tasks)
 
 
-def check_memory(config: Config, interface: Interface, local_ranks: int) -> None:
+def estimate_memory(config: Config, interface: Interface) -> dict[str, float]:
+    """One rank's bytes, by the setting that they follow from."""
     learner, row = config.learner, row_bytes(interface)
     seen = interface.observation_size + sum(image.size for image in interface.images)
     inputs = config.replay.history * seen + 2 * interface.tasks.goal_size + interface.actions.size
@@ -36,17 +37,23 @@ def check_memory(config: Config, interface: Interface, local_ranks: int) -> None
     trees = _BYTES_PER_PRIORITY * len(interface.tasks) * config.replay.prioritized
     own_successes = config.self_imitation.capacity * (config.self_imitation.share > 0)
     processes = config.train.environments * config.env.subprocesses
-    needs = {
+    return {
         f"env.subprocesses for {processes} environments": processes * _BYTES_PER_SUBPROCESS,
         f"replay.capacity = {config.replay.capacity}": config.replay.capacity * (row + trees),
         f"self_imitation.capacity = {own_successes}": own_successes * row,
         f"learner.hidden_sizes = {list(learner.hidden_sizes)}": weights * _BYTES_PER_WEIGHT,
         f"learner.batch_size = {learner.batch_size}": rows * sum(widths) * _BYTES_PER_ACTIVATION,
     }
-    total, limit = sum(needs.values()) * local_ranks, memory_limit()
-    if total > limit:
-        ranks = f" for this machine's {local_ranks} ranks" if local_ranks > 1 else ""
-        raise InputError(
-            f"with {max(needs, key=needs.__getitem__)} the run needs about {total / 1e9:,.1f} GB"
-            f"{ranks}, and may use {limit / 1e9:,.1f} GB. Lower it."
-        )
+
+
+def check_memory(needs: dict[str, float], local_ranks: int) -> None:
+    ranks = f" for this machine's {local_ranks} ranks" if local_ranks > 1 else ""
+    for copies, limit, whose, cause in (
+        (local_ranks, memory_limit(), ranks, ""),
+        (1, room_in_process(), "", " more under its ulimit"),
+    ):
+        if (total := copies * sum(needs.values())) > limit:
+            raise InputError(
+                f"with {max(needs, key=needs.__getitem__)} the run needs about {total / 1e9:,.1f} "
+                f"GB{whose}, and may use {limit / 1e9:,.1f} GB{cause}. Lower it."
+            )

@@ -6,13 +6,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import gymnasium
+
 from goalrl.config.recipes import recipe_files
 from goalrl.config.schema import Config
 from goalrl.config.validation import Table, merge, validate
 from goalrl.core.errors import InputError, suggest
 from goalrl.datasets.reading import locate
-from goalrl.environments.config import EnvConfig, Factory, label
+from goalrl.environments.config import EnvConfig, Source, label
 from goalrl.learners.registry import LEARNERS, find_learner
+from goalrl.storage.paths import user_path
 from goalrl.storage.tables import dotted, read_toml
 
 
@@ -23,7 +26,7 @@ class Draft:
     table: Table
     config: Config
     """All of the table but the learner, whose keys depend on which it will be."""
-    factory: Factory | None
+    factory: Source | None
     names_its_learner: bool
     """Whether the target itself does, and so is taken to be tuned."""
     by_recipe: frozenset[str]
@@ -34,12 +37,13 @@ class Draft:
         return replace(self, table=table, config=_without_learner(table).with_source(self.factory))
 
 
-def read_draft(target: str | os.PathLike[str] | Factory, overrides: Mapping[str, Any]) -> Draft:
+def read_draft(target: Source | os.PathLike[str], overrides: Mapping[str, Any]) -> Draft:
     changes, factory = _nested(overrides), None
     if isinstance(target, str | os.PathLike):
         table = _read_target(os.fspath(target))
     else:
         factory, table = target, {"env": {"id": label(target), "factory": True}}
+        table["env"] |= {"one_instance": True} if isinstance(target, gymnasium.Env) else {}
     names_its_learner = "name" in _learner_table(table)
     of_target = dict(dotted(table)) if factory is None and target in recipe_files() else {}
     by_recipe = frozenset(of_target.keys() - dict(dotted(changes)).keys())
@@ -51,9 +55,13 @@ def read_draft(target: str | os.PathLike[str] | Factory, overrides: Mapping[str,
     # In full, so that a run's config.toml finds them again from any folder.
     if config.demos.dataset is not None:
         table = merge(table, {"demos": {"dataset": str(locate(config.demos.dataset))}})
+    if config.env.one_instance and "train.environments" in by_recipe:
+        table = merge(table, {"train": {"environments": 1}})
     if config.init.run is not None:
-        table = merge(table, {"init": {"run": str(Path(config.init.run).resolve())}})
-    return Draft(table, config.with_source(factory), factory, names_its_learner, by_recipe)
+        table = merge(table, {"init": {"run": str(user_path(config.init.run).resolve())}})
+    return Draft(
+        table, _without_learner(table).with_source(factory), factory, names_its_learner, by_recipe
+    )
 
 
 def read_env_config(
@@ -100,9 +108,9 @@ def _read_target(target: str) -> Table:
         raise InputError(
             f"to use an environment from {target}, write {Path(target).stem}:ItsId-v0."
         )
-    if target.lower().endswith(".toml") or Path(target).is_file():
-        return read_toml(Path(target))
-    if Path(target).is_dir():
+    if (path := user_path(target)).is_file() or target.lower().endswith(".toml"):
+        return read_toml(path)
+    if path.is_dir():
         raise InputError(f"{target} is a folder. To repeat a run, name its config.toml.")
     # Recipes are lower case; ids have capitals, a version or a module.
     if target != target.lower() or ":" in target or target.rpartition("-v")[2].isdigit():

@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, PrivateA
 
 from goalrl.core.settings import Settings, Share
 from goalrl.curriculum.base import CurriculumConfig
-from goalrl.environments.config import EnvConfig, Factory
+from goalrl.environments.config import EnvConfig, Source
 from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.imitation.feedback import FeedbackConfig
 from goalrl.imitation.tutor import TutorConfig
@@ -48,7 +48,7 @@ class TrainConfig(Settings):
 class EvalConfig(Settings):
     interval: PositiveInt = 5000
     most_share: PositiveFloat | None = None
-    episodes: Annotated[int, Field(gt=0, le=MOST_EPISODES)] = 50
+    episodes: Annotated[int, Field(ge=0, le=MOST_EPISODES)] = 50
     tasks: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
 
 
@@ -112,7 +112,7 @@ class Config(Settings):
     def with_train(self, **changes: Any) -> "Config":
         return self.model_copy(update={"train": self.train.model_copy(update=changes)})
 
-    def with_source(self, source: str | Factory | None) -> "Config":
+    def with_source(self, source: Source | None) -> "Config":
         if source is None:
             return self
         return self.model_copy(update={"env": self.env.with_source(source)})

@@ -15,6 +15,14 @@ class TrainingError(RuntimeError):
     """A run that started well cannot go on."""
 
 
+class BrokenContractError(InputError):
+    """An environment gave what Gymnasium's interface, or its own spaces, do not allow."""
+
+
+class LostConnectionError(TrainingError):
+    """An environment no longer reaches its robot or simulator."""
+
+
 class Stopped(SystemExit):
     """A signal stopped a run, and it is saved in `folder`. Uncaught, this exits with code 75."""
 

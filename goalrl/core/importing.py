@@ -9,8 +9,10 @@ from typing import Any
 
 from goalrl.core.errors import InputError, suggest
 
-# goalrl's own dependencies, from which only environment ids and wrapper classes are taken.
-KNOWN_MODULES = frozenset({"goalrl", "goalrl_envs", "gymnasium.wrappers", "gymnasium_robotics"})
+# goalrl's dependencies and extras, from which only environment ids and wrapper classes are taken.
+KNOWN_MODULES = frozenset(
+    {"goalrl", "goalrl_envs", "gymnasium.wrappers", "gymnasium_robotics", "panda_gym"}
+)
 
 
 def module_of(reference: object) -> str:
@@ -41,7 +43,11 @@ def import_named(key: str, reference: str, base: type | None = None) -> Any:
     if not module_of(reference):
         raise InputError(f"{key}: write module:Name, not {reference!r}.")
     module, name = import_module_of(reference), reference.rpartition(":")[2]
-    if not callable(found := getattr(module, name, None)):
+    try:
+        found = getattr(module, name, None)
+    except Exception as error:  # A module that imports on demand may lack a package.
+        raise InputError(f"{key}: cannot import {reference}: {error}") from error
+    if not callable(found):
         others = [other for other in dir(module) if not other.startswith("_")]
         raise InputError(
             f"{key}: {module.__name__} has no class or function {name!r}. {suggest(name, others)}"

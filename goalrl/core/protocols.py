@@ -111,6 +111,13 @@ class ExperienceSource(Protocol):
     def collect(self) -> Iterator[Experience]:
         """Go on by one round, and hand over what that finished."""
 
+    @property
+    def at_rest(self) -> bool:
+        """Whether evaluating now would disturb no episode."""
+
+    def pause(self) -> tuple[list[Experience], int]:
+        """As a job ends early: all that it has not handed over, and the rounds that this took."""
+
     def state_dict(self) -> StateDict: ...
 
     def resume(self, states: list[StateDict], share: slice | None) -> list[Episode]:
@@ -161,11 +168,18 @@ class Trainer(Protocol[PolicyType]):
         """Whether the ranks have just met, so that asking them something costs no wait."""
 
     @property
+    def at_rest(self) -> bool:
+        """Whether evaluating now would disturb no episode."""
+
+    @property
     def fault(self) -> str | None:
         """Why it must not go on, which all ranks find in the same step."""
 
     def step(self) -> None:
         """A short piece of work, after which the run may evaluate, save or stop."""
+
+    def pause(self) -> None:
+        """Before the last checkpoint of a job that ends early. Nothing moves after it."""
 
     def take_metrics(self) -> dict[str, float]:
         """Counts, and means since the last call."""

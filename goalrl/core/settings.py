@@ -1,5 +1,6 @@
 """The base of every component's config."""
 
+import json
 from collections.abc import Iterator, Sequence
 from types import NoneType
 from typing import Annotated, Any, get_args
@@ -13,6 +14,8 @@ from goalrl.core.errors import suggest
 def _storable(keywords: dict[str, Any]) -> dict[str, Any]:
     try:
         tomli_w.dumps(keywords)
+        # Policies and checkpoints have them as JSON, which has no dates.
+        json.dumps(keywords)
     except TypeError as error:
         raise ValueError(f"a run stores these as TOML, so use plain values. {error}") from error
     return keywords
@@ -26,7 +29,9 @@ Keywords = Annotated[dict[str, Any], AfterValidator(_storable)]
 class Settings(BaseModel):
     """A frozen group of config keys that refuses unknown ones."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, ser_json_inf_nan="constants"
+    )
 
     @model_validator(mode="before")
     @classmethod

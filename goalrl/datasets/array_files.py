@@ -9,18 +9,28 @@ import numpy as np
 
 from goalrl.core.data import Array
 from goalrl.core.errors import InputError
-from goalrl.datasets.demonstration import Dataset, Demonstration
+from goalrl.datasets.demonstration import ACTIONS, Dataset, Demonstration
 
 _INFOS = "infos/"
-_PER_STEP = ("actions", "rewards", "terminations", "truncations")
+_PER_STEP = ("rewards", "terminations", "truncations")
 _USUAL_OBSERVATIONS = ("observations", "observation", "achieved_goal", "desired_goal")
 
 
 def open_arrays(path: Path, observed: Collection[str] | None) -> Dataset:
     """Arrays that are neither in `observed` nor have a meaning of their own are ignored."""
-    arrays = _load(path)
-    for name in ("actions", "episode_lengths"):
-        if name not in arrays:
+    arrays, pickled = _load(path)
+    needed = (*_PER_STEP, "episode_lengths", *(observed or _USUAL_OBSERVATIONS))
+    for name in pickled:
+        if name in needed or _is_action(name):
+            raise InputError(
+                f"{name!r} holds pickled objects, which could run code. Save plain arrays of "
+                "numbers, with the episodes end to end."
+            )
+    for name, present in (
+        (ACTIONS, any(map(_is_action, arrays))),
+        ("episode_lengths", "episode_lengths" in arrays),
+    ):
+        if not present:
             raise InputError(
                 f"{name!r} is missing. The file needs actions, observations and episode_lengths "
                 f"(the number of actions in each episode), and has: {', '.join(arrays)}."
@@ -46,7 +56,7 @@ def open_arrays(path: Path, observed: Collection[str] | None) -> Dataset:
     pieces = {
         name: _split(name, values, lengths)
         for name, values in arrays.items()
-        if name in (*_PER_STEP, *observed) or name.startswith(_INFOS)
+        if name in (*_PER_STEP, *observed) or name.startswith(_INFOS) or _is_action(name)
     }
 
     def episodes() -> Iterator[Demonstration]:
@@ -56,26 +66,31 @@ def open_arrays(path: Path, observed: Collection[str] | None) -> Dataset:
     return Dataset(None, episodes)
 
 
-def _load(path: Path) -> dict[str, Array]:
-    arrays = {}
+def _is_action(name: str) -> bool:
+    return name.partition("/")[0] == ACTIONS
+
+
+def _load(path: Path) -> tuple[dict[str, Array], list[str]]:
+    """The plain arrays, and the names of those that it would take a pickle to read."""
+    arrays, pickled = {}, []
     try:
         with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as file:
             for name in file.files:
-                arrays[name] = np.asarray(file[name])
-    except ValueError as error:
-        raise InputError(
-            f"{name!r} is damaged, or holds pickled objects, which could run code. Save plain "
-            f"arrays of numbers, with the episodes end to end. NumPy says: {error}"
-        ) from error
+                try:
+                    arrays[name] = np.asarray(file[name])
+                except ValueError as error:
+                    if "allow_pickle" not in str(error):
+                        raise InputError(f"{name!r} is damaged. NumPy says: {error}") from error
+                    pickled.append(name)
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError) as error:
         raise InputError(f"it is cut off, or is no .npz file: {error}.") from error
-    return arrays
+    return arrays, pickled
 
 
 def _split(name: str, values: Array, lengths: Array) -> list[Array]:
     steps, states = lengths.sum(), lengths.sum() + len(lengths)
     rows = len(np.atleast_1d(values))
-    allowed = [steps] if name in _PER_STEP else [states, steps]
+    allowed = [steps] if name in _PER_STEP or _is_action(name) else [states, steps]
     if rows not in allowed or values.ndim == 0:
         raise InputError(
             f"{name!r} has {rows} rows, and 'episode_lengths' calls for {allowed[0]}. Put the "
@@ -89,8 +104,8 @@ def _demonstration(index: int, columns: dict[str, Array]) -> Demonstration:
     for name in ("terminations", "truncations"):
         if name in columns and columns[name][:-1].any():
             raise InputError(f"episode {index}: {name!r} is true before its last step.")
-    actions, rewards, terminations, _ = (columns.pop(name, None) for name in _PER_STEP)
-    assert actions is not None
+    rewards, terminations, _ = (columns.pop(name, None) for name in _PER_STEP)
+    actions = {name: columns.pop(name) for name in list(columns) if _is_action(name)}
     return Demonstration(
         {name: values for name, values in columns.items() if not name.startswith(_INFOS)},
         actions,

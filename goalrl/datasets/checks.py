@@ -6,20 +6,24 @@ import numpy as np
 from gymnasium import spaces
 
 from goalrl.core.data import Array
-from goalrl.datasets.demonstration import Demonstration, Spaces, fields
+from goalrl.datasets.demonstration import Demonstration, Spaces, action_fields, fields
 from goalrl.environments.goal_environment import SUCCESS_KEYS
+from goalrl.spaces.actions import Choices, is_unbounded
 
 # Bounds that went through float32 and back may be off by this share of their range.
 _ROUNDING = 1e-6
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 def spaces_fault(stored: Spaces, wanted: Spaces) -> str | None:
-    found, needed = (fields(pair.observations) for pair in (stored, wanted))
+    found, needed = (
+        fields(pair.observations) | action_fields(pair.actions) for pair in (stored, wanted)
+    )
     for name in {**needed, **found}:
-        if found.get(name) != needed.get(name):
+        # The bounds that a run gives to unbounded actions are checked step by step.
+        open_ended = name in action_fields(stored.actions) and is_unbounded(found[name])
+        if found.get(name) != needed.get(name) and not (open_ended and name in needed):
             return _difference(name, found.get(name, "missing"), needed.get(name, "none"))
-    if stored.actions != wanted.actions:
-        return _difference("actions", stored.actions, wanted.actions)
     return None
 
 
@@ -33,7 +37,7 @@ def consistency_fault(demonstration: Demonstration) -> str | None:
     if steps == 0:
         return "'actions' is empty."
     columns = [(name, values, [steps + 1]) for name, values in demonstration.observations.items()]
-    columns.append(("actions", demonstration.actions, [steps]))
+    columns += [(name, values, [steps]) for name, values in demonstration.actions.items()]
     if demonstration.rewards is not None:
         if demonstration.rewards.ndim != 1:
             return f"'rewards' has shape {demonstration.rewards.shape}, not one number a step."
@@ -66,6 +70,8 @@ def _column_fault(name: str, values: Array, lengths: list[int], steps: int) -> s
         return f"{name!r} has {len(values)} rows for {steps} actions, not {lengths[0]}.{cure}"
     if (row := _first_row(~np.isfinite(values))) is not None:
         return f"{name!r} has NaN or infinity at step {row}."
+    if values.itemsize > 4 and (row := _first_row(np.abs(values) > _LARGEST)) is not None:
+        return f"{name!r} has {np.abs(values[row]).max():.3g} at step {row}, too large for float32."
     return None
 
 
@@ -77,11 +83,18 @@ def bounds_fault(demonstration: Demonstration, wanted: Spaces) -> str | None:
         values = demonstration.observations[name]
         if fault := _shape_fault(name, values, space) or _choice_fault(name, values, space):
             return fault
-    actions, space = demonstration.actions, wanted.actions
-    if fault := _shape_fault("actions", actions, space) or _choice_fault("actions", actions, space):
-        return fault
-    if isinstance(space, spaces.Box) and (row := _first_row(_outside(actions, space))) is not None:
-        return f"'actions' is out of bounds at step {row}: {actions[row]} is not in {space}."
+    for name, space in action_fields(wanted.actions).items():
+        if name not in demonstration.actions:
+            needed = ", ".join(action_fields(wanted.actions))
+            return f"{name!r} is missing. The environment's actions need: {needed}."
+        values = demonstration.actions[name]
+        if fault := _shape_fault(name, values, space) or _choice_fault(name, values, space):
+            return fault
+        if (
+            isinstance(space, spaces.Box)
+            and (row := _first_row(_outside(values, space))) is not None
+        ):
+            return f"{name!r} is out of bounds at step {row}: {values[row]} is not in {space}."
     return None
 
 
@@ -111,11 +124,11 @@ def _shape_fault(name: str, values: Array, space: spaces.Space[Any]) -> str | No
 
 
 def _choice_fault(name: str, values: Array, space: spaces.Space[Any]) -> str | None:
-    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
         return None
-    choices = values - space.start
-    count = space.n if isinstance(space, spaces.Discrete) else space.nvec
-    row = _first_row((choices < 0) | (choices >= count) | (choices % 1 != 0))
+    allowed = Choices(space)
+    choices = values.reshape(len(values), -1) - allowed.starts
+    row = _first_row((choices < 0) | (choices >= allowed.counts) | (choices % 1 != 0))
     if row is None:
         return None
     return f"{name!r} is out of bounds at step {row}: {values[row]} is not in {space}."

@@ -13,7 +13,7 @@ from goalrl.core.data import (
     ending_of,
     stack_states,
 )
-from goalrl.datasets.demonstration import Demonstration, assemble, fields
+from goalrl.datasets.demonstration import Demonstration, action_fields, assemble, fields
 from goalrl.environments.problem import EnvironmentProblem
 from goalrl.environments.trial import reward_of
 from goalrl.goals.interface import GOAL_KEYS
@@ -83,12 +83,14 @@ class Converter:
         met = met_tasks(self._spec, achieved[-1], desired[-2], info_row(info, -1)) & tasks.practiced
         # A dense reward cannot tell a crash, so an unexplained end is not punished as one.
         goal_met = met.any() or self._spec.dense
+        actions = self._interface.actions
+        names = action_fields(actions.space)
         return Episode(
             task=self._intended_task(demonstration),
             observations=observations,
             achieved=achieved,
             desired=desired[:-1],
-            actions=self._interface.actions.from_environment(demonstration.actions),
+            actions=actions.from_columns([demonstration.actions[name] for name in names]),
             rewards=outcome.reward + extra_rewards,
             extra_rewards=extra_rewards,
             successes=successes,

@@ -13,6 +13,7 @@ from goalrl.environments.goal_environment import SUCCESS_KEYS
 
 FRAMES = "frames"
 """The entry of `infos` that holds rendered images."""
+ACTIONS = "actions"
 _UNNAMED = "observations"
 _OF_RENDERING = ("render_mode", "camera_id", "camera_name")
 _WATCHING_WRAPPERS = (
@@ -29,7 +30,8 @@ class Demonstration:
 
     observations: dict[str, Array]
     """By the names that `fields` gives."""
-    actions: Array
+    actions: dict[str, Array]
+    """By the names that `action_fields` gives."""
     rewards: Array | None
     terminated: bool
     infos: dict[str, Array]
@@ -38,7 +40,7 @@ class Demonstration:
     """The one that it was recorded for, if the log says."""
 
     def __len__(self) -> int:
-        return len(self.actions)
+        return len(next(iter(self.actions.values())))
 
     def step_info(self, key: str) -> Array:
         return self.infos[key][-len(self) :]
@@ -106,6 +108,11 @@ def fields(tree: Any, path: str = "") -> dict[str, Any]:
         for key, branch in branches
         for name, leaf in fields(branch, f"{path}{key}/").items()
     }
+
+
+def action_fields(tree: Any) -> dict[str, Any]:
+    """Under the name "actions", or such as "actions/gripper"."""
+    return fields({ACTIONS: tree})
 
 
 def assemble(space: spaces.Space[Any], leaves: Mapping[str, Any], path: str = "") -> Any:

@@ -12,12 +12,23 @@ import minari
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from minari.data_collector import EpisodeBuffer
+from minari.dataset._storages.hdf5_storage import HDF5Storage
 from minari.dataset.minari_storage import MinariStorage
 from minari.namespace import create_namespace, list_local_namespaces
 from minari.storage import get_dataset_path
 
 from goalrl.core.errors import InputError, TrainingError
-from goalrl.datasets.demonstration import Dataset, Demonstration, Origin, Spaces, assemble, fields
+from goalrl.datasets.demonstration import (
+    ACTIONS,
+    Dataset,
+    Demonstration,
+    Origin,
+    Spaces,
+    action_fields,
+    assemble,
+    fields,
+)
+from goalrl.storage.paths import user_path
 
 _ID = re.compile(r"([\w-]{2,}/)*[\w-]+-v\d+")
 _SPARE_BYTES = 2**20
@@ -40,6 +51,8 @@ def open_minari(folder: Path) -> Dataset:
         missing = [key for key in ("observation_space", "action_space") if key not in metadata]
         # Without them Minari would build the environment, and so run code that the file names.
         storage = None if missing else MinariStorage.read(data)
+        if isinstance(storage, HDF5Storage) and "jpeg_encoding" not in metadata:
+            storage = HDF5Storage(data, *_spaces_of(storage), not _has_raw_images(storage))
         count = int(metadata["total_episodes"])
         made = json.loads(metadata.get("env_spec") or "null")
         origin = made and Origin.of(made["id"], made["kwargs"], made["additional_wrappers"])
@@ -63,14 +76,26 @@ def open_minari(folder: Path) -> Dataset:
                 raise InputError(f"episode {index} is cut off or damaged: {error}.") from error
             yield demonstration
 
-    return Dataset(Spaces(storage.observation_space, storage.action_space), episodes, origin)
+    return Dataset(_spaces_of(storage), episodes, origin)
+
+
+def _spaces_of(storage: MinariStorage) -> Spaces:
+    return Spaces(storage.observation_space, storage.action_space)
+
+
+def _has_raw_images(storage: HDF5Storage) -> bool:
+    """Minari 0.5.2 and before stored them raw, and 0.5.3 as JPEG. Neither says so."""
+    raw = HDF5Storage(storage.data_path, *_spaces_of(storage), jpeg_encoding=False)
+    first = next(iter(raw.get_episodes([0])))["observations"] if raw.total_episodes else {}
+    shapes = {name: space.shape for name, space in fields(storage.observation_space).items()}
+    return all(np.shape(values)[1:] == shapes[name] for name, values in fields(first).items())
 
 
 def _demonstration(episode: dict[str, Any]) -> Demonstration:
     observations, infos = fields(episode["observations"]), fields(episode["infos"] or {})
     return Demonstration(
         {name: np.asarray(values) for name, values in observations.items()},
-        np.asarray(episode["actions"]),
+        {name: np.asarray(values) for name, values in action_fields(episode["actions"]).items()},
         np.asarray(episode["rewards"]),
         bool(np.any(episode["terminations"][-1:])),
         {name: np.asarray(values) for name, values in infos.items()},
@@ -81,7 +106,7 @@ class MinariWriter:
     """Writes each episode as it comes, and nothing at all before the first."""
 
     def __init__(self, name: str, spaces: Spaces, spec: EnvSpec | None, description: str) -> None:
-        path = Path(name).expanduser()
+        path = user_path(name)
         # demos/pick-v0 has the form of an id, but means a folder where there is a ./demos.
         stored = (
             None if len(path.parts) > 1 and Path(path.parts[0]).is_dir() else folder_of_id(name)
@@ -105,7 +130,7 @@ class MinariWriter:
             seed=seed,
             options=options,
             observations=assemble(self._spaces.observations, demonstration.observations),
-            actions=demonstration.actions,
+            actions=assemble(self._spaces.actions, demonstration.actions, f"{ACTIONS}/"),
             rewards=list(demonstration.rewards),
             terminations=list(last & demonstration.terminated),
             truncations=list(last & (not demonstration.terminated)),

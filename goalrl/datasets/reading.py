@@ -10,6 +10,7 @@ from goalrl.datasets.array_files import open_arrays
 from goalrl.datasets.checks import bounds_fault, consistency_fault, spaces_fault
 from goalrl.datasets.demonstration import Dataset, Demonstration, Spaces
 from goalrl.storage.files import file_digest
+from goalrl.storage.paths import user_path
 
 
 def locate(name: str) -> Path:
@@ -17,7 +18,7 @@ def locate(name: str) -> Path:
     # Imported late here and below, so that runs and policies without demonstrations need no Minari.
     from goalrl.datasets.minari_files import folder_of_id
 
-    places = [place for place in (Path(name).expanduser(), folder_of_id(name)) if place]
+    places = [place for place in (user_path(name), folder_of_id(name)) if place]
     found = {place.resolve() for place in places if name and place.exists()}
     if not found:
         raise InputError(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from goalrl.datasets.demonstration import FRAMES, fields
+from goalrl.datasets.demonstration import FRAMES, action_fields, fields
 from goalrl.datasets.reading import checked_episodes, reading
 
 
@@ -31,12 +31,12 @@ def summarize_dataset(name: str) -> Summary:
             successes.append(episode.successes[-1])
             if episode.rewards is not None:
                 returns.append(episode.rewards.sum())
-    arrays = {**episode.observations, "actions": episode.actions}
+    arrays = episode.observations | episode.actions
     if FRAMES in episode.infos:
         arrays[FRAMES] = episode.infos[FRAMES]
     spaces = {key: f"{values.dtype} {values.shape[1:]}" for key, values in arrays.items()}
     if dataset.spaces is not None:
-        stored = {**fields(dataset.spaces.observations), "actions": dataset.spaces.actions}
+        stored = fields(dataset.spaces.observations) | action_fields(dataset.spaces.actions)
         spaces.update({key: " ".join(str(space).split()) for key, space in stored.items()})
     return Summary(
         len(lengths),

@@ -11,8 +11,7 @@ from goalrl.discovery.motion import Motion
 SHORT_EPISODE = 100
 STARTS = 6
 _FAST = 0.95
-# A goal that is the robot itself may have to turn, or go round walls.
-_DETOUR = 2
+# A goal that is the robot itself may have to turn, or gather speed.
 _SHORTEST_CROSSING = 20
 _DRIVEN = 0.3
 # An arm's joints move its tip now this way and now that, which no one regression explains well.
@@ -95,7 +94,7 @@ def _restless(motion: Motion, finding: Finding, needs_pace: bool) -> Finding:
     if not needs_pace:
         return finding
     pace = np.quantile(np.linalg.norm(motion.goal_changes, axis=1), _FAST)
-    crossing = max(float(_DETOUR * motion.way / pace), _SHORTEST_CROSSING)
+    crossing = max(float(motion.way / pace), _SHORTEST_CROSSING)
     sure = finding.sure and bool(motion.episodes[-1] > STARTS)
     return finding._replace(sure=sure, crossing_steps=crossing)
 

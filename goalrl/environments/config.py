@@ -4,13 +4,18 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 import gymnasium
-from pydantic import Field, PrivateAttr
+from pydantic import Field, PrivateAttr, model_validator
 
 from goalrl.core.errors import InputError
 from goalrl.core.importing import KNOWN_MODULES, module_of
 from goalrl.core.settings import Keywords, Settings
+from goalrl_envs.common import UnlistedWrapper
 
+_IF_SET = ("control_period", "action_low", "action_high")
 Factory = Callable[..., gymnasium.Env[Any, Any]]
+
+Source = str | Factory | gymnasium.Env[Any, Any]
+"""An id, a function that makes environments, or the only one."""
 
 
 class WrapperConfig(Settings):
@@ -26,9 +31,20 @@ class EnvConfig(Settings):
     fast_stepper: bool = True
     subprocesses: bool = False
     check: bool = True
+    one_instance: bool = False
+    control_period: Annotated[float, Field(ge=1e-3, le=60)] | None = None
+    action_low: float | tuple[float, ...] | None = None
+    action_high: float | tuple[float, ...] | None = None
     factory: bool = False
     """If so, `id` is only a label. The function itself cannot be stored."""
     _factory: Factory | None = PrivateAttr(None)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _pace_only_one(cls, table: Any) -> Any:
+        """Several copies would each wait for the others' periods."""
+        period = table.get("control_period") if isinstance(table, dict) else None
+        return table if str(period).lower() == "none" else table | {"one_instance": True}
 
     @property
     def modules(self) -> set[str]:
@@ -38,9 +54,9 @@ class EnvConfig(Settings):
 
     def describe(self) -> dict[str, Any]:
         """All that bears on an episode."""
-        return self.model_dump(
-            mode="json", include={"id", "kwargs", "wrappers", "max_episode_steps"}
-        )
+        keys = {key for key in _IF_SET if getattr(self, key) is not None}
+        keys |= {"id", "kwargs", "wrappers", "max_episode_steps"}
+        return self.model_dump(mode="json", include=keys)
 
     def rendering(self) -> "EnvConfig":
         return self.model_copy(update={"kwargs": self.kwargs | {"render_mode": "rgb_array"}})
@@ -48,27 +64,55 @@ class EnvConfig(Settings):
     def given_factory(self) -> Factory:
         if self._factory is None:
             raise InputError(
-                f"this run's environment came from the Python function {self.id}, which a run "
-                "cannot store. Give it again: goalrl.evaluate(policy, factory), "
-                "goalrl.resume(folder, env=factory) or goalrl.load_config(factory)."
+                f"this run's environment came from the Python function or object {self.id}, "
+                "which a run cannot store. Give it again: goalrl.evaluate(policy, it), "
+                "goalrl.resume(folder, env=it) or goalrl.load_config(it)."
             )
         return self._factory
 
-    def with_source(self, source: str | Factory) -> "EnvConfig":
-        """Another id or factory, set up as this one is."""
+    def with_source(self, source: Source) -> "EnvConfig":
+        """Another source, set up as this one is."""
         if isinstance(source, str):
             config = self.model_copy(update={"id": source, "factory": False})
             config._factory = None
             return config
-        if not callable(source):
-            raise InputError(
-                "goalrl makes several environments, so it takes an id or a function that makes "
-                f"one, not an object of type {type(source).__name__}."
-            )
-        config = self.model_copy(update={"id": label(source), "factory": True})
-        config._factory = source
+        given = isinstance(source, gymnasium.Env)
+        config = self.model_copy(
+            update={
+                "id": label(source),
+                "factory": True,
+                "one_instance": self.one_instance or given,
+            }
+        )
+        config._factory = _lending(source) if isinstance(source, gymnasium.Env) else source
         return config
 
 
-def label(factory: Factory) -> str:
-    return str(getattr(factory, "__name__", type(factory).__name__))
+def label(source: Factory | gymnasium.Env[Any, Any]) -> str:
+    if isinstance(source, gymnasium.Env):
+        return type(source.unwrapped).__name__
+    if not callable(source):
+        raise InputError(
+            "goalrl takes an id, a function that makes an environment, or one gymnasium.Env, not "
+            f"an object of type {type(source).__name__}."
+        )
+    return str(getattr(source, "__name__", type(source).__name__))
+
+
+class _Lent(UnlistedWrapper):
+    def close(self) -> None:
+        """That is for its owner."""
+
+
+def _lending(environment: gymnasium.Env[Any, Any]) -> Factory:
+    def lend(render_mode: str | None = None, **others: Any) -> gymnasium.Env[Any, Any]:
+        if others or render_mode not in (None, environment.render_mode):
+            wanted = others or {"render_mode": render_mode}
+            raise InputError(
+                f"{label(environment)} is already made, so it cannot be given {wanted}."
+            )
+        return _Lent(environment)
+
+    # So that a run records the version of the package that it is from.
+    lend.__module__ = type(environment.unwrapped).__module__
+    return lend

@@ -8,9 +8,12 @@ import gymnasium
 import numpy as np
 
 from goalrl.core.data import Array, State
-from goalrl.core.errors import InputError, TrainingError, suggest
+from goalrl.core.errors import BrokenContractError, InputError, TrainingError, suggest
+from goalrl.environments.guard import one_number
 from goalrl.goals.declarations import PartConfig, TaskConfig
-from goalrl.goals.interface import GOAL_KEYS, Interface
+from goalrl.goals.interface import GOAL_KEYS, Interface, has_goal_keys
+from goalrl.goals.layout import GoalLayout
+from goalrl.spaces.flattening import layout_fault, value_fault
 
 SUCCESS_KEYS = ("is_success", "success")
 DEFAULT_TASK = "main"
@@ -42,7 +45,9 @@ class GoalEnvironment:
         self.gymnasium = environment
         self.declared = parts, tasks
         published = self.attribute("goal_tasks") or {}
-        all_parts = _amend(self.attribute("goal_parts") or {}, parts)
+        all_parts = _amend(
+            self.attribute("goal_parts") or _by_key(environment, parts, tasks), parts
+        )
         all_tasks = _amend(published, tasks) or {DEFAULT_TASK: {}}
         _check_new_tasks(published, tasks)
         self.interface = Interface(
@@ -62,7 +67,8 @@ class GoalEnvironment:
             )
         self._set_goals: dict[int, float] = {}
         self._desired = np.zeros(0)
-        self._native_goal = np.zeros(0)
+        self._own_goal = np.zeros(0)
+        """The environment's, before any is set in its place."""
 
     @property
     def step_limit(self) -> int:
@@ -76,19 +82,21 @@ class GoalEnvironment:
         return self._read(observation), info
 
     def step(self, action: Array) -> Step:
-        goal, native_goal = self._desired, self._native_goal
+        goal, own_goal, layout = self._desired, self._own_goal, self.interface.goal_layout
         observation, paid, terminated, truncated, info = self.gymnasium.step(
             self.interface.actions.to_environment(action)
         )
         state = self._read(observation)
         reward = extra_reward = _finite("its reward", paid)
-        if self.interface.goal_space is not None:
+        if layout is not None:
             achieved = observation[GOAL_KEYS[0]]
-            computed = self._compute_reward(achieved, native_goal, info)
+            computed = self._compute_reward(achieved, layout.as_given(own_goal), info)
             extra_reward -= _finite("the result of compute_reward", computed)
-            if extra_reward and not np.array_equal(native_goal, self._native_goal):
+            if extra_reward and not np.array_equal(own_goal, self._own_goal):
                 # Some environments move the goal before they pay, and some after.
-                expected = np.asarray(self._compute_reward(achieved, self._native_goal, info))
+                expected = np.asarray(
+                    self._compute_reward(achieved, observation[GOAL_KEYS[1]], info)
+                )
                 if abs(reward - expected.item()) < abs(extra_reward):
                     goal, extra_reward = state.desired, reward - expected.item()
         success = success_of(info)
@@ -105,7 +113,7 @@ class GoalEnvironment:
         self.gymnasium.close()
 
     def _read(self, observation: Any) -> State:
-        state = self.interface.read(observation)
+        state = read_observation(self.interface, observation)
         # A sum is finite only if every term is, and this runs on every step.
         if not math.isfinite(np.concatenate(state[:3]).sum(dtype=np.float64)):
             for name, values in zip(("observation", *GOAL_KEYS), state[:3], strict=True):
@@ -114,8 +122,8 @@ class GoalEnvironment:
         if self._set_goals:
             state.desired[list(self._set_goals)] = list(self._set_goals.values())
         self._desired = state.desired
-        if self.interface.goal_space is not None:
-            self._native_goal = np.array(observation[GOAL_KEYS[1]])
+        if self.interface.goal_layout is not None:
+            self._own_goal = self.interface.goal_layout.flat(observation[GOAL_KEYS[1]])
         return state
 
     def _draw_goals(self, seed: int, pursued: int) -> dict[int, float]:
@@ -145,21 +153,53 @@ class GoalEnvironment:
         )
 
 
+def read_observation(interface: Interface, observation: Any) -> State:
+    """What is wrong is looked for only once something is, since this runs on every step."""
+    try:
+        state, goal_size = interface.read(observation), interface.tasks.goal_size
+        if tuple(map(len, state[:3])) == (interface.observation_size, goal_size, goal_size):
+            return state
+        cause = "it has other sizes"
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        cause = str(error).rstrip(".")
+    space = interface.observation_space
+    fault = layout_fault(space, observation) or value_fault(space, observation) or cause
+    raise BrokenContractError(f"the environment left its observation space: {fault}.")
+
+
 def success_of(info: Mapping[str, Any]) -> float:
     """NaN where the environment does not say."""
     for key in SUCCESS_KEYS:
         if key in info:
-            if (success := np.asarray(info[key])).size != 1:
-                raise InputError(f"info's success is {success}. Make it one boolean.")
+            if (success := np.asarray(info[key])).size != 1 or success.dtype.kind not in "biuf":
+                raise BrokenContractError(f"info's success is {success}. Make it one boolean.")
             return float(success.item())
     return math.nan
 
 
 def _finite(source: str, value: Any) -> float:
-    number = float(value if isinstance(value, float) else np.asarray(value).item())
-    if not math.isfinite(number):
+    if not math.isfinite(number := one_number(source, value)):
         raise TrainingError(f"the environment gave {number} as {source}.")
     return number
+
+
+def _by_key(
+    environment: gymnasium.Env[Any, Any],
+    parts: Mapping[str, PartConfig],
+    tasks: Mapping[str, TaskConfig],
+) -> dict[str, dict[str, Any]]:
+    """Where a goal is a dictionary, each key that is named without any entries is a part."""
+    space: Any = environment.observation_space
+    if not has_goal_keys(space):
+        return {}
+    named = {
+        name for task in tasks.values() for name in (*(task.parts or ()), *(task.toward or ()))
+    }
+    return {
+        name: {"goal": list(entries)}
+        for name, entries in GoalLayout(*(space[key] for key in GOAL_KEYS)).entries.items()
+        if (not parts[name].size if name in parts else name in named)
+    }
 
 
 def _amend(

@@ -1,8 +1,9 @@
 """From an id or a factory to a Gymnasium environment."""
 
 import contextlib
-import importlib
+import importlib.util
 import io
+from collections.abc import Iterable
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
@@ -10,28 +11,37 @@ from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, parse_env_id
-from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit
+from gymnasium.wrappers import TimeLimit
 
+from goalrl.core.blame import is_device_error, place_in_own_code
 from goalrl.core.errors import InputError
-from goalrl.core.importing import import_module_of, import_named
-from goalrl.environments.config import EnvConfig, WrapperConfig
+from goalrl.core.importing import import_module_of
+from goalrl.environments.bounds import bounded_actions
+from goalrl.environments.config import EnvConfig
+from goalrl.environments.guard import FOR_OLD_GYM, Guard, check_signatures, close_quietly
+from goalrl.environments.pacing import Pace
+from goalrl.environments.single import borrow
 from goalrl.environments.stability import StabilityWatch
+from goalrl.environments.wrapping import check_wrappers, layers_of, wrap
 from goalrl_envs import FAST_ENTRY_POINTS
+from goalrl_envs.adapters import adapted
 
 # Hindsight needs finished episodes, so an environment that sets no limit gets this one.
 DEFAULT_STEP_LIMIT = 1000
-_REFUSED = {
-    NormalizeObservation: "Its statistics would not be saved with the policy, and goalrl "
-    "normalizes observations itself.",
-    NormalizeReward: "Its scale drifts, so stored rewards would go stale and returns mean nothing.",
-}
+# Their ids are known without `module:`, if they are installed.
+_OTHER_SUITES = ("panda_gym",)
+_ONLY_ONCE = (
+    "If it exists only once, as a robot does, set env.one_instance = true, or give goalrl the "
+    "object itself."
+)
 
 
-def registered_ids() -> list[str]:
-    """All ids that can be built, the robotics ones included."""
+def registered_ids(suites: Iterable[str] = ()) -> list[str]:
+    """All ids that can be built, the robotics ones included, and those of installed `suites`."""
     # The import prints a notice about environments that the user may never touch.
     with contextlib.redirect_stderr(io.StringIO()):
-        importlib.import_module("gymnasium_robotics")
+        for suite in ("gymnasium_robotics", *filter(importlib.util.find_spec, suites)):
+            importlib.import_module(suite)
     # Ids that need the abandoned mujoco-py would be bad suggestions.
     return [
         name for name, spec in gymnasium.registry.items() if "MujocoPy" not in str(spec.entry_point)
@@ -44,6 +54,8 @@ def find_spec(identifier: str) -> EnvSpec:
     if module:
         import_module_of(identifier)
     known = registered_ids()
+    if name not in known and not module:
+        known = registered_ids(_OTHER_SUITES)
     if name in known:
         return gymnasium.registry[name]
     # Compare without versions, and answer with the newest.
@@ -59,41 +71,69 @@ def _stem(identifier: str) -> str:
     return identifier.lower().rsplit("-v", 1)[0]
 
 
-def make_gymnasium(config: EnvConfig, *, training: bool) -> gymnasium.Env[Any, Any]:
-    """Evaluation always gets the stock environment; training may get its faster twin."""
-    make = _from_factory if config.factory else partial(_from_id, training=training)
+def make_gymnasium(
+    config: EnvConfig, *, training: bool, another: bool = False
+) -> gymnasium.Env[Any, Any]:
+    """Evaluation always gets the stock environment; training may get its faster twin.
+
+    It is `another` if one is open already.
+    """
+    make = partial(_wrapped, config, training, another)
+    return borrow(config.id, make) if config.one_instance else Guard(make(), borrowed=False)
+
+
+def no_second_copy(config: EnvConfig, cause: str) -> str:
+    return f"goalrl steps several copies of {config.id}, and the second {cause} {_ONLY_ONCE}"
+
+
+def _wrapped(config: EnvConfig, training: bool, another: bool) -> gymnasium.Env[Any, Any]:
+    environment = adapted(_opened(config, training, another))
+    with contextlib.ExitStack() as unless_refused:
+        unless_refused.callback(close_quietly, environment)
+        for wrapper in config.wrappers:
+            environment = wrap(environment, wrapper)
+        check_wrappers(environment, may_hide_goals=not config.check)
+        for layer in (layers := layers_of(environment)):
+            check_signatures(layer)
+        environment = StabilityWatch(environment)
+        environment.action_space = bounded_actions(layers, config)
+        unless_refused.pop_all()
+    period = config.control_period
+    return environment if period is None else Pace(environment, period)
+
+
+def _opened(config: EnvConfig, training: bool, another: bool) -> gymnasium.Env[Any, Any]:
     try:
-        environment = make(config)
+        return _from_factory(config) if config.factory else _from_id(config, training)
     except InputError:
         raise
-    except (TypeError, ValueError) as error:
-        if not config.kwargs:
-            raise
+    except SystemExit as error:
+        raise InputError(f"making {config.id} called sys.exit({error.code!r}).") from error
+    except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
+        raise InputError(f"{config.id} cannot be built: {error}") from error
+    except Exception as error:
         cause = str(error).split(" was raised from the environment creator")[0]
+        if another:
+            raise InputError(no_second_copy(config, f"cannot be made: {cause}.")) from error
+        if is_device_error(error):
+            cure = "" if config.one_instance else f" {_ONLY_ONCE}"
+            raise InputError(
+                f"{config.id} cannot be opened: {type(error).__name__}: {cause}. Is it switched "
+                f"on, and has its last user closed it?{cure}"
+            ) from error
+        if "gymnasium.Env" in cause and place_in_own_code(error) is None:
+            raise InputError(f"{config.id} is no gymnasium.Env. {FOR_OLD_GYM}") from error
+        if not (config.kwargs and isinstance(error, TypeError | ValueError)):
+            raise
         raise InputError(
             f"{config.id} refuses env.kwargs = {config.kwargs}: {cause}. "
             "Change them with --set, or in Python with overrides."
         ) from error
-    except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
-        raise InputError(f"{config.id} cannot be built: {error}") from error
-    for wrapper in config.wrappers:
-        environment = _wrap(environment, wrapper)
-    for layer in layers_of(environment):
-        for kind, reason in _REFUSED.items():
-            if isinstance(layer, kind):
-                raise InputError(f"leave out {kind.__name__}. {reason}")
-    return StabilityWatch(environment)
-
-
-def layers_of(environment: gymnasium.Env[Any, Any]) -> list[gymnasium.Env[Any, Any]]:
-    """From the outermost wrapper to the environment itself."""
-    inner = layers_of(environment.env) if isinstance(environment, gymnasium.Wrapper) else []
-    return [environment, *inner]
 
 
 def has_fast_twin(config: EnvConfig) -> bool:
     """Not under a wrapper, which may change the actions or the model, or read what is skipped."""
-    if config.factory or config.wrappers or not config.fast_stepper:
+    if config.factory or config.wrappers or config.one_instance or not config.fast_stepper:
         return False
     spec = find_spec(config.id)
     return spec.entry_point in FAST_ENTRY_POINTS and not spec.additional_wrappers
@@ -112,7 +152,7 @@ def _from_factory(config: EnvConfig) -> gymnasium.Env[Any, Any]:
     if not isinstance(environment, gymnasium.Env):
         raise InputError(
             f"{config.id} must return one gymnasium.Env, not {type(environment).__name__}. goalrl "
-            "steps several itself, so leave out any vector environment."
+            f"steps several itself, so leave out any vector environment. {FOR_OLD_GYM}"
         )
     if not any(isinstance(layer, TimeLimit) for layer in layers_of(environment)):
         own = getattr(environment.unwrapped, "_max_episode_steps", None)
@@ -120,14 +160,3 @@ def _from_factory(config: EnvConfig) -> gymnasium.Env[Any, Any]:
     if config.max_episode_steps is not None:
         environment.set_wrapper_attr("_max_episode_steps", config.max_episode_steps)
     return environment
-
-
-def _wrap(environment: gymnasium.Env[Any, Any], config: WrapperConfig) -> gymnasium.Env[Any, Any]:
-    wrapper = import_named("env.wrappers", config.name, gymnasium.Wrapper)
-    if issubclass(wrapper, TimeLimit):
-        raise InputError(f"env.wrappers: instead of {config.name}, set env.max_episode_steps.")
-    try:
-        wrapped: gymnasium.Env[Any, Any] = wrapper(environment, **config.kwargs)
-    except (TypeError, ValueError, AssertionError) as error:
-        raise InputError(f"env.wrappers: {config.name} refuses {config.kwargs}: {error}") from error
-    return wrapped

@@ -69,13 +69,15 @@ class Pool:
             environment.close()
 
     def _new_member(self) -> Member:
+        assert not self._config.one_instance
         if self._config.subprocesses:
             return Subprocess(self._make, self.first, self._info_keys)
         member = self._make()
         if member.gymnasium.unwrapped is self.first.gymnasium.unwrapped:
             raise InputError(
                 f"{self._config.id} returns the same environment each time. goalrl steps "
-                "several in turn, so make a new one on every call."
+                "several in turn, so make a new one on every call. If it exists only once, give "
+                "goalrl the object itself."
             )
         return member
 
@@ -91,4 +93,4 @@ def _make(
     if registered is not None and ":" not in config.id:
         registered_ids()
         gymnasium.registry.setdefault(registered.id, registered)
-    return GoalEnvironment(make_gymnasium(config, training=training), parts, tasks)
+    return GoalEnvironment(make_gymnasium(config, training=training, another=True), parts, tasks)

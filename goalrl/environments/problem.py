@@ -8,15 +8,20 @@ from gymnasium import wrappers
 
 from goalrl.environments.config import EnvConfig
 from goalrl.environments.goal_environment import GoalEnvironment
-from goalrl.environments.making import layers_of
-from goalrl.environments.stability import StabilityWatch
 from goalrl.environments.trial import TrialStep
+from goalrl.environments.wrapping import layers_of
 from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.goals.own_goal import OwnGoal
 from goalrl.goals.spec import TaskSpec
+from goalrl_envs.common import UnlistedWrapper
 
 # They change neither rewards nor goals.
-_PASSIVE = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, StabilityWatch)
+_PASSIVE = (
+    wrappers.TimeLimit,
+    wrappers.OrderEnforcing,
+    wrappers.PassiveEnvChecker,
+    UnlistedWrapper,
+)
 
 
 class EnvironmentProblem:

@@ -1,10 +1,15 @@
 """Noticing two copies of an environment that are clients of one simulator or robot."""
 
+from threading import Timer
+
 import numpy as np
 
 from goalrl.core.data import Array, State
-from goalrl.core.errors import InputError
-from goalrl.environments.pool import Member
+from goalrl.core.errors import InputError, LostConnectionError
+from goalrl.core.telling import say
+from goalrl.environments.config import EnvConfig
+from goalrl.environments.making import no_second_copy
+from goalrl.environments.pool import Member, Pool
 from goalrl.environments.stability import UnstableError
 from goalrl.environments.trial import Player
 
@@ -12,6 +17,23 @@ _FEWEST_TRIALS = 3
 _MOST_TRIALS = 16
 _OTHERS_STEPS = 8
 _LEAST_RATIO = 3
+_PATIENCE_SECONDS = 60
+
+
+def open_copies(pool: Pool, config: EnvConfig, count: int, player: Player) -> None:
+    """Grow the pool, and make sure that its members are not one robot."""
+    # A server for one client may leave the second waiting for ever.
+    hint = Timer(_PATIENCE_SECONDS, say, [no_second_copy(config, "is slow to answer.")])
+    hint.start()
+    try:
+        pool.grow(count)
+        if config.check:
+            with pool.pair() as (one, other):
+                check_independent(one, other, player)
+    except LostConnectionError as error:
+        raise InputError(no_second_copy(config, f"fails: {error}")) from error
+    finally:
+        hint.cancel()
 
 
 def check_independent(first: Member, second: Member, player: Player) -> None:
@@ -39,7 +61,7 @@ def check_independent(first: Member, second: Member, player: Player) -> None:
     if trials == _MOST_TRIALS:
         raise InputError(
             "two copies of the environment share one simulator or robot: stepping one moves the "
-            "other. goalrl trains and evaluates on several in turn, so give each its own."
+            "other. Give each its own or, if there is only one, set env.one_instance = true."
         )
 
 

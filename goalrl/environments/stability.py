@@ -7,11 +7,11 @@ from types import ModuleType
 from typing import Any, cast
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec
 
 from goalrl.core.data import Array
 from goalrl.core.errors import TrainingError
 from goalrl.core.state import StateDict
+from goalrl_envs.common import UnlistedWrapper
 
 _RECENT_EPISODES = 100
 _MOST_UNSTABLE = 20
@@ -23,7 +23,7 @@ class UnstableError(TrainingError):
     """Raised by the step that went wrong. The environment can be reset."""
 
 
-class StabilityWatch(gymnasium.Wrapper[Any, Any, Any, Any]):
+class StabilityWatch(UnlistedWrapper):
     """Does nothing for an environment that has no `MjData` by its second reset."""
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
@@ -31,11 +31,6 @@ class StabilityWatch(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._searches_left = 2
         self._path: list[Any] | None = None
         self._fatal: Array | None = None
-
-    @property
-    def spec(self) -> EnvSpec | None:  # type: ignore[override]
-        """Datasets store the spec, and must open without goalrl."""
-        return self.env.spec
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         started = self.env.reset(seed=seed, options=options)

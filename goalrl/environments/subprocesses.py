@@ -20,7 +20,7 @@ from goalrl.core.signals import STOP_SIGNALS
 from goalrl.environments.goal_environment import GoalEnvironment, Step
 
 # A child that took itself for a rank would try to join the job.
-_LAUNCHER_PREFIXES = ("PMI_", "PMIX_", "OMPI_", "MV2_", "SLURM_STEP_NUM_TASKS")
+_LAUNCHER_PREFIXES = ("PMI_", "PMIX_", "OMPI_", "MV2_", "PALS_", "SLURM_STEP_NUM_TASKS")
 _CLOSING_SECONDS = 5
 
 
@@ -105,7 +105,12 @@ def serve() -> None:
     threading.Thread(target=_end_with_parent, args=[os.getppid()], daemon=True).start()
     with Connection(int(sys.argv[1])) as connection, suppress(EOFError, ConnectionError):
         recipe, info_keys = connection.recv()
-        with closing(cloudpickle.loads(recipe)()) as environment:
+        try:
+            environment = cloudpickle.loads(recipe)()
+        except InputError as error:
+            connection.recv()
+            return connection.send(error)
+        with closing(environment):
             while True:
                 method, *arguments = connection.recv()
                 connection.send(_answer(getattr(environment, method), arguments, info_keys))

@@ -9,8 +9,8 @@ import gymnasium
 import numpy as np
 
 from goalrl.core.data import Array
-from goalrl.core.errors import InputError
 from goalrl.environments.goal_environment import success_of
+from goalrl.environments.guard import one_number
 from goalrl.environments.stability import Stability, UnstableError
 from goalrl.goals.interface import GOAL_KEYS
 from goalrl.goals.own_goal import Sample
@@ -61,14 +61,12 @@ def play(
     actions = ActionScale(environment.action_space)
     choose = (player or uniform_player(actions))(seed)
     started = environment.reset(seed=seed)
-    if not (isinstance(started, tuple) and len(started) == 2):
-        raise InputError("reset() must return (observation, info).")
     before, info = deepcopy(started[0]), started[1]
     for _ in range(most_steps):
         action = choose(before, info)
-        after, reward, *ended, info = _step(environment, actions.to_environment(action))
-        after, reward = deepcopy(after), float(np.asarray(reward).item())
-        yield TrialStep(before, after, reward, bool(ended[0]), bool(ended[1]), dict(info), action)
+        after, reward, *ended, info = environment.step(actions.to_environment(action))
+        after = deepcopy(after)
+        yield TrialStep(before, after, float(reward), ended[0], ended[1], dict(info), action)
         if any(ended):
             return
         before = after
@@ -94,16 +92,4 @@ def trial(
 
 def reward_of(environment: Environment, achieved: Any, desired: Any, info: Any) -> float:
     compute_reward = environment.get_wrapper_attr("compute_reward")
-    return float(np.asarray(compute_reward(achieved, desired, info)).item())
-
-
-def _step(environment: Environment, action: Any) -> tuple[Any, ...]:
-    try:
-        return environment.step(action)
-    except ValueError as error:
-        # Gymnasium's own wrappers are the first to stumble over Gym's four values.
-        if "expected 5, got 4" not in str(error):
-            raise
-        raise InputError(
-            "step() must return (observation, reward, terminated, truncated, info)."
-        ) from error
+    return one_number("the result of compute_reward", compute_reward(achieved, desired, info))

@@ -48,7 +48,7 @@ class Evaluator:
         several: bool = True,
     ) -> None:
         self._perturbations = perturbations
-        self._most_environments = _MOST_ENVIRONMENTS if several else 1
+        self._most_environments = _MOST_ENVIRONMENTS if several and not config.one_instance else 1
         self._policy = policy
         self.problem = EnvironmentProblem(config, stock_environment(policy, config))
         self._pool = Pool(self.problem, policy.behavior.info_keys, training=False)
@@ -68,8 +68,12 @@ class Evaluator:
         tasks: Sequence[str],
         seeds: list[int],
         communicator: Communicator,
+        earlier: Sequence[Attempt] = (),
     ) -> Report | None:
-        """The same, shared out among the ranks. None if `stopped` came true on any of them."""
+        """The same, shared out among the ranks. None if `stopped` came true on any of them.
+
+        The report counts the `earlier` attempts too.
+        """
         own_seeds = seeds[communicator.rank :: communicator.size]
         indices = [self._policy.interface.tasks.index(name) for name in tasks]
         shares = communicator.gather([self._attempts(task, own_seeds, stopped) for task in indices])
@@ -78,6 +82,7 @@ class Evaluator:
         ]
         if len(self.attempts) < len(tasks) * len(seeds):
             return None
+        self.attempts = [*earlier, *self.attempts]
         report = summarize(self.attempts, self.problem.describe())
         has_goals = self._policy.interface.goal_space is not None
         if report.success_rate is None and has_goals and communicator.rank == 0:

@@ -142,5 +142,10 @@ def describe_environment(table: Mapping[str, Any]) -> str:
     words = [call(table["id"], table.get("kwargs"))]
     words += [f"in {call(one['name'], one.get('kwargs'))}" for one in table.get("wrappers", ())]
     words += [f"giving {table['made']}"] if "made" in table else []
+    words += [
+        f"with {key}={table[key]}"
+        for key in ("control_period", "action_low", "action_high")
+        if key in table
+    ]
     limit = table.get("max_episode_steps")
     return " ".join(words) + (f", at most {limit} steps" if limit else "")

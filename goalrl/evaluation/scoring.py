@@ -7,10 +7,11 @@ from typing import Any
 
 from goalrl.config.reading import changed_env_config
 from goalrl.config.schema import MOST_EPISODES
+from goalrl.core.blame import blaming_own_code
 from goalrl.core.errors import InputError
 from goalrl.core.importing import refuse_untrusted
 from goalrl.core.seeding import Stream
-from goalrl.environments.config import EnvConfig, Factory
+from goalrl.environments.config import EnvConfig, Source
 from goalrl.environments.rendering import Camera
 from goalrl.environments.versions import warn_of_other_versions
 from goalrl.evaluation.evaluator import Evaluator, evaluation_seeds
@@ -21,9 +22,10 @@ from goalrl.rollout.policy import Policy
 from goalrl.storage.outputs import FilePath, csv_text, output_file
 
 
+@blaming_own_code()
 def evaluate(
     policy: Policy,
-    env: str | Factory | None = None,
+    env: Source | None = None,
     *,
     episodes: int = 100,
     seed: int = 0,
@@ -43,7 +45,7 @@ def evaluate(
 ) -> Report:
     """Run `episodes` episodes of each task, from seeds that no training run ever sees.
 
-    `env` is an id or a factory with the same spaces, by default the one that the policy learned on.
+    `env` is an id, a factory or an environment, by default the one that the policy learned on.
     It gets the run's arguments, wrappers and step limit, unless `overrides` has other `env` keys.
     The other arguments are the flags of `goalrl eval`, and `do_nothing` gives its floor.
     """

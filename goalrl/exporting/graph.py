@@ -10,9 +10,11 @@ from torch import Tensor, nn
 
 from goalrl.core.data import Array, State
 from goalrl.core.errors import InputError
+from goalrl.exporting.outputs import as_outputs
 from goalrl.goals.interface import GOAL_KEYS
 from goalrl.rollout.policy import Policy
 from goalrl.spaces.images import image_of
+from goalrl.spaces.nesting import leaves
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -58,9 +60,10 @@ class PolicyGraph(nn.Module):
         precise_goals = bool(coarse[self._history * start :].any())
         # With nothing else to observe, the achieved goal is the observation.
         self.goals = [
-            Input(key, (key,), space, precise_goals)
+            Input("/".join(map(str, (key, *path))), (key, *path), leaf, precise_goals)
             for key in GOAL_KEYS
-            if space is not None and key != self.observed[0].name
+            if space is not None and self.observed[0].path[0] != key
+            for path, leaf in leaves(space)
         ]
         self.goal_dtype = np.float64 if precise_goals else np.float32
         self._real = torch.float64 if coarse.any() else torch.float32
@@ -69,10 +72,11 @@ class PolicyGraph(nn.Module):
         self.goal_size = max((len(tasks.entries[task]) for task in self.boxed), default=0)
         self.names = [one.name for one in (*self.observed, *self.goals)]
         self.names += ["task"] * (len(self.tasks) > 1) + ["goal"] * bool(self.boxed)
-        if len({*self.names, "action"}) <= len(self.names):
-            raise InputError(f"the inputs {self.names} and the output 'action' share a name.")
+        self.outputs = ["/".join(map(str, ("action", *path))) for path in interface.actions.paths]
+        if len({*self.names, *self.outputs}) < len(self.names) + len(self.outputs):
+            raise InputError(f"the inputs {self.names} and outputs {self.outputs} share a name.")
 
-    def forward(self, *tensors: Tensor) -> Tensor:
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         given, interface = dict(zip(self.names, tensors, strict=True)), self._interface
         rows = tensors[0].shape[0]
         numbers = [torch.zeros(rows, self._history, 0, dtype=self._real)]
@@ -86,13 +90,11 @@ class PolicyGraph(nn.Module):
         achieved, desired = self._goals(given, observation[:, 0], tasks)
         images = torch.cat(pixels, dim=2).flatten(1) if pixels else None
         state = State._make([observation.flatten(1), achieved, desired, images])
-        actions = _scaled(self._behavior.choose(state, cast(Array, tasks)), interface.actions.space)
+        actions = self._behavior.choose(state, cast(Array, tasks))
         # A graph cannot refuse, and clipping would turn an infinity into full throttle.
         given_numbers = torch.cat([observation.flatten(1), achieved, desired], dim=1)
         usable = (given_numbers.abs() <= _LARGEST).sum(dim=1) == given_numbers.shape[1]
-        space = interface.actions.space
-        refusal = int(space.start) - 1 if isinstance(space, spaces.Discrete) else math.nan
-        return torch.where(usable.reshape(-1, *[1] * (actions.ndim - 1)), actions, refusal)
+        return as_outputs(interface.actions, actions, usable)
 
     def _goals(self, given: dict[str, Tensor], newest: Tensor, tasks: Tensor) -> list[Tensor]:
         """The achieved and the desired one, as the interface reads them, with any given goal."""
@@ -100,7 +102,7 @@ class PolicyGraph(nn.Module):
         if not layout.goal_size:
             return [newest[:, :0]] * 2
         own = [newest[:, layout.observed]] if layout.observed else []
-        goals = [[given[key].reshape(-1, size).to(self._real)] if size else [] for key in GOAL_KEYS]
+        goals = [[self._goal(given, key)] if size else [] for key in GOAL_KEYS]
         for part in layout.mapped:
             sources = [newest[:, part.observation]]
             sources += [goals[0][0][:, part.goal]] if part.goal else []
@@ -114,6 +116,11 @@ class PolicyGraph(nn.Module):
             )
             desired = torch.where((tasks == task).unsqueeze(1), changed, desired)
         return [achieved, desired]
+
+    def _goal(self, given: dict[str, Tensor], key: str) -> Tensor:
+        parts = [one for one in (*self.observed, *self.goals) if one.path[:1] == (key,)]
+        flat = (given[one.name].reshape(-1, math.prod(one.space.shape or ())) for one in parts)
+        return torch.cat([part.to(self._real) for part in flat], dim=1)
 
 
 def _flattened(values: Tensor, space: spaces.Space[Any]) -> Tensor:
@@ -129,12 +136,3 @@ def _flattened(values: Tensor, space: spaces.Space[Any]) -> Tensor:
         for index, (start, count) in enumerate(zip(starts, counts, strict=True))
     ]
     return torch.cat(codes, dim=2)
-
-
-def _scaled(actions: Tensor, space: spaces.Space[Any]) -> Tensor:
-    if isinstance(space, spaces.Discrete):
-        return actions + int(space.start)
-    assert isinstance(space, spaces.Box)
-    low, high = (torch.tensor(bound.tolist()).float() for bound in (space.low, space.high))
-    scaled = low + (actions.reshape(-1, *space.shape) + 1) / 2 * (high - low)
-    return torch.minimum(torch.maximum(scaled, low), high)

@@ -2,10 +2,9 @@
 
 import json
 import logging
+import math
 import warnings
 from copy import deepcopy
-from functools import reduce
-from operator import getitem
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +18,8 @@ from goalrl.core.extras import require_extra
 from goalrl.exporting.graph import Input, PolicyGraph
 from goalrl.goals.interface import GOAL_KEYS
 from goalrl.rollout.policy import Policy
+from goalrl.spaces.actions import Choices, Range
+from goalrl.spaces.nesting import leaf_at
 from goalrl.storage.outputs import FilePath, output_file
 
 _ONNX_FORMAT_VERSION = 1
@@ -26,6 +27,7 @@ _OPSET = 18
 _TRIALS = 100
 # As a share of an action's range.
 _TOLERANCE = 1e-3
+_TIPPED_SHARE = 0.02
 
 
 class _Trial(NamedTuple):
@@ -47,7 +49,7 @@ def export(policy: Policy, out: FilePath) -> float:
     inputs = {name: np.array([one.inputs[name] for one in trials]) for name in graph.names}
     with output_file(out, [".onnx"]) as draft:
         _write(policy, graph, inputs, draft)
-        return _check(policy, draft, inputs, np.array([one.action for one in trials]))
+        return _check(policy, draft, inputs, [one.action for one in trials])
 
 
 def _write(policy: Policy, graph: PolicyGraph, inputs: dict[str, Array], path: Path) -> None:
@@ -61,7 +63,7 @@ def _write(policy: Policy, graph: PolicyGraph, inputs: dict[str, Array], path: P
                 graph,
                 tuple(torch.from_numpy(values[:3]) for values in inputs.values()),
                 input_names=graph.names,
-                output_names=["action"],
+                output_names=graph.outputs,
                 dynamic_shapes=(tuple({0: batch} for _ in inputs),),
                 opset_version=_OPSET,
                 verbose=False,
@@ -82,23 +84,28 @@ def _write(policy: Policy, graph: PolicyGraph, inputs: dict[str, Array], path: P
     program.save(path, external_data=False)
 
 
-def _check(policy: Policy, path: Path, inputs: dict[str, Array], expected: Array) -> float:
+def _check(policy: Policy, path: Path, inputs: dict[str, Array], actions: list[Any]) -> float:
     import onnxruntime
 
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     if isinstance(session.get_inputs()[0].shape[0], int):
         raise TrainingError("the network fixes its batch's size. Use rows.shape[0], not len(rows).")
-    (together,) = session.run(None, inputs)
-    (alone,) = session.run(None, {name: values[:1] for name, values in inputs.items()})
-    differences = np.abs(np.concatenate([together - expected, alone - expected[:1]]))
-    space = policy.interface.actions.space
-    limit = _TOLERANCE * (space.high - space.low) if isinstance(space, spaces.Box) else 0
-    if not (differences <= limit).all():
-        raise TrainingError(
-            f"the exported actions differ from the policy's by up to {differences.max():.3g}, so "
-            "nothing was written."
-        )
-    return float(differences.max())
+    together = session.run(None, inputs)
+    alone = session.run(None, {name: values[:1] for name, values in inputs.items()})
+    scale, largest = policy.interface.actions, 0.0
+    for keys, part, *found in zip(scale.paths, scale.parts, together, alone, strict=True):
+        expected = np.array([leaf_at(keys, action) for action in [*actions, actions[0]]], float)
+        differences = np.abs(np.concatenate(found) - expected)
+        limit = _TOLERANCE * (part.high - part.low) if isinstance(part, Range) else 0
+        # Rounding may tip a choice between two that are all but equal.
+        stepped = isinstance(part, Choices) or part.whole
+        if (~(differences <= limit)).mean() > _TIPPED_SHARE * (stepped and not scale.discrete):
+            raise TrainingError(
+                f"the exported actions differ from the policy's by up to {differences.max():.3g}, "
+                "so nothing was written."
+            )
+        largest = max(largest, float(differences.max()))
+    return largest
 
 
 def _trial(policy: Policy, graph: PolicyGraph, random: np.random.Generator) -> _Trial:
@@ -124,7 +131,7 @@ def _trial(policy: Policy, graph: PolicyGraph, random: np.random.Generator) -> _
 
 
 def _part(observation: Any, one: Input) -> Array:
-    return np.asarray(reduce(getitem, one.path, observation), one.dtype)
+    return np.asarray(leaf_at(one.path, observation), one.dtype)
 
 
 def _typical_observation(policy: Policy, graph: PolicyGraph, random: np.random.Generator) -> Any:
@@ -138,12 +145,14 @@ def _typical_observation(policy: Policy, graph: PolicyGraph, random: np.random.G
             entries = slice(start, start + spaces.flatdim(one.space))
             values = random.normal(means[entries], deviations[entries])
             typical = values.astype(one.dtype).reshape(one.space.shape or ())
-            reduce(getitem, one.path, observation)[...] = typical
+            leaf_at(one.path, observation)[...] = typical
 
     start = 0
     for one in graph.observed:
         draw(one, start)
         start += spaces.flatdim(one.space) * (one.dtype != np.uint8)
+    starts = dict.fromkeys(GOAL_KEYS, policy.behavior.history * start)
     for one in graph.goals:
-        draw(one, policy.behavior.history * start)
+        draw(one, starts[one.path[0]])
+        starts[one.path[0]] += math.prod(one.space.shape or ())
     return observation

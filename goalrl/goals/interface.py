@@ -9,6 +9,7 @@ from gymnasium import spaces
 from goalrl.core.data import Image, State
 from goalrl.core.errors import InputError
 from goalrl.goals.declarations import PartConfig, TaskConfig
+from goalrl.goals.layout import GoalLayout
 from goalrl.goals.tasks import TaskSet
 from goalrl.spaces.actions import ActionScale
 from goalrl.spaces.descriptions import build_space, describe_space
@@ -16,6 +17,10 @@ from goalrl.spaces.flattening import Flattener
 from goalrl.spaces.images import as_image, image_of
 
 GOAL_KEYS = ("achieved_goal", "desired_goal")
+
+
+def has_goal_keys(space: spaces.Space[Any]) -> bool:
+    return isinstance(space, spaces.Dict) and set(GOAL_KEYS) <= {*space}
 
 
 class Interface:
@@ -32,23 +37,16 @@ class Interface:
         self._described_observations = describe_space(observation_space)
         self.actions = ActionScale(action_space)
         self.goal_space: spaces.Space[Any] | None = None
+        self.goal_layout: GoalLayout | None = None
         self.goal_image: Image | None = None
         state_space = observation_space
         self.environment_goal_size = 0
-        if isinstance(observation_space, spaces.Dict) and set(GOAL_KEYS) <= {*observation_space}:
-            self.goal_space, desired = (observation_space[key] for key in GOAL_KEYS)
-            if self.goal_space.shape is None or self.goal_space.shape != desired.shape:
-                raise InputError(
-                    "achieved_goal and desired_goal must be arrays of one shape, "
-                    f"but they are {self.goal_space} and {desired}."
-                )
-            given, kept = np.dtype(desired.dtype), np.dtype(self.goal_space.dtype)
-            if not np.can_cast(given, kept, "same_kind"):
-                raise InputError(
-                    f"achieved_goal is {kept} and desired_goal {given}. "
-                    "Hindsight puts one in place of the other, so give them the same dtype."
-                )
-            self.environment_goal_size = int(np.prod(self.goal_space.shape))
+        if isinstance(observation_space, spaces.Dict) and has_goal_keys(observation_space):
+            self.goal_layout = GoalLayout(*(observation_space[key] for key in GOAL_KEYS))
+            self.goal_space, self.environment_goal_size = (
+                self.goal_layout.space,
+                self.goal_layout.size,
+            )
             rest = [item for item in observation_space.items() if item[0] not in GOAL_KEYS]
             state_space = spaces.Dict(rest or [(GOAL_KEYS[0], self.goal_space)])
             self.goal_image = image_of(self.goal_space)
@@ -63,14 +61,12 @@ class Interface:
     def read(self, observation: Any) -> State:
         """Flat copies of an observation and its goals. Observed entries get their present value."""
         flat, images = self.flattener.numbers(observation), self.flattener.pixels(observation)
-        if self.goal_space is None:
+        if self.goal_layout is None:
             observed = self.tasks.observe(flat, flat[:0])
             return State(flat, observed, observed.copy(), images)
         for key in GOAL_KEYS if self.goal_image is not None else ():
-            as_image(observation[key], self.goal_space)
-        achieved, desired = (
-            np.array(observation[key], self.goal_space.dtype).ravel() for key in GOAL_KEYS
-        )
+            as_image(observation[key], self.goal_layout.space)
+        achieved, desired = (self.goal_layout.flat(observation[key]) for key in GOAL_KEYS)
         if (observed := self.tasks.observe(flat, achieved)).size:
             achieved, desired = (np.concatenate([goal, observed]) for goal in (achieved, desired))
         return State(flat, achieved, desired, images)

@@ -53,8 +53,8 @@ class OwnGoal:
     def __init__(
         self, compute_reward: Callable[..., Any], interface: Interface, samples: list[Sample]
     ) -> None:
-        assert interface.goal_space is not None
-        self._space = interface.goal_space
+        assert interface.goal_layout is not None
+        self._layout = interface.goal_layout
         self._size = interface.environment_goal_size
         self._compute_reward = compute_reward
         self._largest_met_gap = 0.0
@@ -142,7 +142,7 @@ class OwnGoal:
         """As a batch, unless that fails or its `audited` rows get other rewards alone."""
         if self.batched:
             try:
-                rewards = np.asarray(self._compute_reward(achieved, desired, infos), np.float64)
+                rewards = np.asarray(self._computed(achieved, desired, infos), np.float64)
             except Exception:  # Code written for one row can fail on a batch in any way.
                 rewards = np.zeros(())
             self.batched = rewards.shape == infos.shape
@@ -160,8 +160,11 @@ class OwnGoal:
         return self._row_by_row(achieved, desired, infos)
 
     def _native(self, goals: Array) -> Array:
-        own = goals[:, : self._size].astype(self._space.dtype, copy=False)
-        return own.reshape(len(goals), *(self._space.shape or ()))
+        return goals[:, : self._size].astype(self._layout.dtype, copy=False)
+
+    def _computed(self, achieved: Array, desired: Array, info: Any) -> Any:
+        as_given = self._layout.as_given
+        return self._compute_reward(as_given(achieved), as_given(desired), info)
 
     def _infos(self, info: Info, count: int) -> Array:
         infos = np.empty(count, object)
@@ -172,13 +175,13 @@ class OwnGoal:
 
     def _row_by_row(self, achieved: Array, desired: Array, infos: Any) -> Array:
         rows = zip(achieved, desired, infos, strict=True)
-        return np.array([np.asarray(self._compute_reward(*row)).item() for row in rows], np.float64)
+        return np.array([np.asarray(self._computed(*row)).item() for row in rows], np.float64)
 
     def _hard_rows(self, samples: list[Sample]) -> tuple[Array, Array, Array]:
         """The samples, and then goals that are met, or missed by a little or in a few entries."""
         random, count = np.random.default_rng(0), len(samples)
         achieved, desired = (
-            np.array(goals, self._space.dtype).reshape(count, -1)
+            np.array(list(map(self._layout.flat, goals)))
             for goals in ([one.achieved for one in samples], [one.desired for one in samples])
         )
         rows = random.integers(count, size=_NEAR_MISSES)

@@ -8,8 +8,12 @@ import gymnasium
 import numpy as np
 
 from goalrl.core.data import Array
-from goalrl.datasets.demonstration import FRAMES, Demonstration, fields
+from goalrl.core.errors import BrokenContractError
+from goalrl.datasets.demonstration import FRAMES, Demonstration, action_fields, fields
+from goalrl.rollout.acting import stack_rows
 from goalrl.spaces.actions import ActionScale
+from goalrl.spaces.flattening import layout_fault
+from goalrl.spaces.nesting import leaf_at, leaves
 
 Act = Callable[[Any], Any]
 
@@ -24,6 +28,8 @@ def demonstrate(
     observations, infos = [], []
 
     def log(observation: Any, info: dict[str, Any]) -> None:
+        if fault := layout_fault(environment.observation_space, observation):
+            raise BrokenContractError(f"the environment left its observation space: {fault}.")
         # Copies, because an environment may reuse its arrays.
         observations.append(deepcopy(fields(observation)))
         numbers = {key: np.array(value) for key, value in info.items() if _is_numeric(value)}
@@ -32,15 +38,19 @@ def demonstrate(
     observation, info = environment.reset(seed=seed, options=options)
     log(observation, info)
     actions, rewards, terminated, truncated = [], [], False, False
+    kinds = action_fields(environment.action_space)
     while not (terminated or truncated):
         action = act(observation)
-        actions.append(np.array(action, environment.action_space.dtype))
+        parts = zip(kinds.items(), leaves(environment.action_space), strict=True)
+        actions.append(
+            {name: np.array(leaf_at(path, action), kind.dtype) for (name, kind), (path, _) in parts}
+        )
         observation, reward, terminated, truncated, info = environment.step(action)
         rewards.append(float(reward))
         log(observation, info)
     return Demonstration(
-        {name: np.array([step[name] for step in observations]) for name in observations[0]},
-        np.array(actions),
+        stack_rows(observations),
+        stack_rows(actions),
         np.array(rewards),
         bool(terminated),
         _columns(infos),
@@ -51,7 +61,7 @@ def with_noise(act: Act, actions: ActionScale, noise: float, random: np.random.G
     """`noise` is a deviation for actions in [-1, 1], or the share of uniform discrete ones."""
 
     def noisy(observation: Any) -> Any:
-        action = actions.from_environment(np.array([act(observation)]))[0]
+        action = actions.from_environment(act(observation))
         return actions.to_environment(actions.noisy(action, noise, random))
 
     return noisy if noise else act

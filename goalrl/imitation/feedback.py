@@ -66,6 +66,14 @@ class FeedbackSource:
                 own_task = np.arange(len(self._names)) == steps.task
                 yield Experience(steps, own_task, metrics={"feedback": steps.rewards[0]})
 
+    @property
+    def at_rest(self) -> bool:
+        return self.collector.at_rest
+
+    def pause(self) -> tuple[list[Experience], int]:
+        experiences, rounds = self.collector.pause()
+        return [experience._replace(steps=None) for experience in experiences], rounds
+
     def state_dict(self) -> StateDict:
         return self.collector.state_dict()
 

@@ -73,6 +73,13 @@ class TutoredSource:
         for episode in self.visit(steps, self._curriculum.competence):
             yield Experience(episode, demonstrated=True)
 
+    @property
+    def at_rest(self) -> bool:
+        return self.inner.at_rest
+
+    def pause(self) -> tuple[list[Experience], int]:
+        return self.inner.pause()
+
     def state_dict(self) -> StateDict:
         return {"inner": self.inner.state_dict(), "visits": self._visits}
 

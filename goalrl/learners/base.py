@@ -13,6 +13,7 @@ from goalrl.core.protocols import Communicator
 from goalrl.learners.needs import Footprint, Inputs, Needs
 from goalrl.nn.actors import Actor
 from goalrl.nn.batch import Batch, Imitated
+from goalrl.nn.heads import Heads
 from goalrl.nn.kernels import Precision
 from goalrl.nn.optimizer import Optimizer, OptimizerConfig
 from goalrl.nn.targets import Target
@@ -72,6 +73,12 @@ class Networks:
     make: Maker
     observation_size: int
     """Without images, so many of the first features are the observation."""
+    action_choices: tuple[int, ...] = ()
+    """With discrete actions, each dimension's count. `action_size` is their sum."""
+
+    @property
+    def heads(self) -> Heads:
+        return Heads(self.action_choices or [self.action_size])
 
 
 ConfigType = TypeVar("ConfigType", bound=LearnerConfig)
@@ -82,6 +89,8 @@ class Learner(nn.Module, ABC, Generic[ConfigType]):
 
     config_type: ClassVar[type[LearnerConfig]] = LearnerConfig
     discrete: ClassVar[bool] = False
+    multi_discrete: ClassVar[bool] = False
+    """Whether its discrete actions may have several dimensions."""
     gives_errors: ClassVar[bool] = False
     """Whether `update` returns "errors", which prioritized replay needs."""
     needs: ClassVar[Needs] = Needs()

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from goalrl.nn.batch import Imitated
+from goalrl.nn.heads import Heads
 
 
 def cloning_loss(
@@ -22,16 +22,16 @@ def cloning_loss(
     return (losses * (~imitated.filtered | (shown > own))).mean()
 
 
-def margin_loss(imitated: Imitated, values: Tensor, margin: float) -> Tensor:
+def margin_loss(imitated: Imitated, values: Tensor, heads: Heads, margin: float) -> Tensor:
     """How far the shown action is from leading all `values` by `margin`, with CLIC's filter."""
-    shown = functional.one_hot(imitated.actions, values.shape[1])
-    losses = (values + margin * (1 - shown)).amax(dim=1) - (values * shown).sum(dim=1)
-    return advantage_filtered(losses, imitated, lambda: values)
+    margins = torch.full_like(values, margin).scatter_(1, heads.columns(imitated.actions), 0)
+    losses = heads.highest(values + margins) - heads.chosen(values, imitated.actions)
+    return advantage_filtered(losses, imitated, lambda: heads.highest(values))
 
 
-def advantage_filtered(losses: Tensor, imitated: Imitated, values: Callable[[], Tensor]) -> Tensor:
-    """The mean, with a filtered row counting only if its return exceeds every action's value."""
+def advantage_filtered(losses: Tensor, imitated: Imitated, best: Callable[[], Tensor]) -> Tensor:
+    """The mean, with a filtered row counting only if its return exceeds the `best` value."""
     if imitated.filtered is None:
         return losses.mean()
     assert imitated.returns is not None
-    return (losses * (~imitated.filtered | (imitated.returns > values().amax(dim=1)))).mean()
+    return (losses * (~imitated.filtered | (imitated.returns > best()))).mean()

@@ -80,6 +80,10 @@ class Values(nn.Module):
     def mean(self, predictions: Tensor) -> Tensor:
         return predictions.squeeze(-1)
 
+    def pooled(self, outputs: Tensor) -> Tensor:
+        """From [rows, heads, size], the outputs whose prediction is the mean of the heads'."""
+        return outputs.mean(dim=1)
+
     def lowest(self, predictions: Tensor) -> Tensor:
         """For each row, that of the critic with the lowest value."""
         return predictions.amin(dim=0)
@@ -140,6 +144,9 @@ class Distribution(Values):
 
     def mean(self, predictions: Tensor) -> Tensor:
         return predictions @ self.support
+
+    def pooled(self, outputs: Tensor) -> Tensor:
+        return outputs.log_softmax(dim=-1).logsumexp(dim=1)
 
     def lowest(self, predictions: Tensor) -> Tensor:
         return predictions[self.mean(predictions).argmin(dim=0), torch.arange(predictions.shape[1])]

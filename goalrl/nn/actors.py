@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from goalrl.nn.heads import Heads
+
 LOG_DEVIATIONS = (-20, 2)
 
 
@@ -55,8 +57,9 @@ class GaussianActor(Actor):
 class ValueActor(Actor):
     """Takes the action of highest value, or samples by softmax if `temperature` is above zero."""
 
-    def __init__(self, network: nn.Module, temperature: float) -> None:
+    def __init__(self, network: nn.Module, heads: Heads, temperature: float) -> None:
         super().__init__(network)
+        self.heads = heads
         self._temperature = temperature
 
     def action_values(self, features: Tensor) -> Tensor:
@@ -64,10 +67,9 @@ class ValueActor(Actor):
         return values
 
     def forward(self, features: Tensor) -> Tensor:
-        return torch.argmax(self.action_values(features), dim=1)
+        return self.heads.best(self.action_values(features))
 
     def sample(self, features: Tensor, generator: torch.Generator) -> Tensor:
         if self._temperature == 0:
             return self.forward(features)
-        probabilities = torch.softmax(self.action_values(features) / self._temperature, dim=1)
-        return torch.multinomial(probabilities, 1, generator=generator).squeeze(1)
+        return self.heads.sample(self.action_values(features) / self._temperature, generator)

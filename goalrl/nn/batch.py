@@ -69,6 +69,9 @@ class Batch(NamedTuple):
         """Of losses whose last axis is the rows, with their importance weights."""
         return (losses if self.weights is None else losses * self.weights).mean()
 
+    def weighted(self, weights: Tensor) -> "Batch":
+        return self._replace(weights=weights if self.weights is None else self.weights * weights)
+
     def _raw(self, column: Callable[[Transitions], Array]) -> Tensor:
         assert self.origin is not None
         transitions, rows = self.origin

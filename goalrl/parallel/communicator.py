@@ -30,8 +30,7 @@ class SharedInputError(InputError):
 @cache
 def connect() -> Communicator:
     """Loads an MPI library only under a launcher."""
-    _, size = launched_as()
-    if size == 1:
+    if (launch := launched_as()).alone:
         return SingleProcess()
     try:
         import mpi4py
@@ -41,9 +40,9 @@ def connect() -> Communicator:
         from goalrl.parallel.mpi import MPIWorld
     except (ImportError, RuntimeError) as error:
         raise InputError(
-            f"{size} ranks were started, but mpi4py finds no MPI library. {INSTALL_HINT}"
+            f"ranks were started, but mpi4py finds no MPI library. {INSTALL_HINT}"
         ) from error
-    return MPIWorld(size)
+    return MPIWorld(launch)
 
 
 @contextmanager

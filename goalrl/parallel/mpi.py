@@ -12,14 +12,14 @@ from mpi4py import MPI
 from goalrl.core.data import Array
 from goalrl.core.errors import InputError, TrainingError
 from goalrl.core.protocols import Item
-from goalrl.parallel.launcher import end_job_on_uncaught_errors
+from goalrl.parallel.launcher import Launch, end_job_on_uncaught_errors
 
 _SHORT_WAIT_SECONDS = 0.05
 _ROLL_CALL_SECONDS = 2
 
 
 class MPIWorld:
-    def __init__(self, launched_size: int) -> None:
+    def __init__(self, launch: Launch) -> None:
         # MPICH would abort at its start, with a message that names neither cause nor cure.
         if "OMPI_COMM_WORLD_SIZE" in os.environ and MPI.get_vendor()[0] == "MPICH":
             raise _mismatch()
@@ -28,7 +28,7 @@ class MPIWorld:
         self._world = MPI.COMM_WORLD
         self.rank = self._world.Get_rank()
         self.size = self._world.Get_size()
-        if self.size != launched_size:
+        if self.size < launch.fewest or launch.size not in (None, self.size):
             raise _mismatch()
         self.patience = math.inf
         self._roll = self._world.Dup()
@@ -87,5 +87,5 @@ def _mismatch() -> InputError:
         f"the launcher and the library that mpi4py loads ({MPI.get_vendor()[0]}) come from "
         "different MPI installations, so the ranks would not find each other. Use that library's "
         "own mpirun, or srun with a fitting --mpi option. To use a cluster's MPI, run: "
-        "pip uninstall mpich"
+        "pip uninstall mpich. To run alone in spite of the launcher, give --workers 1."
     )

@@ -12,6 +12,7 @@ from goalrl.core.settings import Share
 from goalrl.core.state import StateDict
 from goalrl.replay.n_step import NStepReturns
 from goalrl.replay.priorities import Priorities, PrioritiesConfig
+from goalrl.replay.redistributing import take_share
 from goalrl.replay.region import GoalRegion
 from goalrl.replay.relabeling import RelabelConfig, Relabeler
 from goalrl.replay.returns import Returns
@@ -126,14 +127,15 @@ class Replay:
         if self.priorities is not None:
             self.priorities.load_state_dict(state["priorities"])
 
-    def redistribute(self, states: list[StateDict], share: slice, common: int = 0) -> None:
-        """Instead of a state, take a `share` of other ranks' episodes. All have `common` first."""
+    def redistribute(
+        self, states: list[StateDict], share: slice, common: int = 0, spare: int = 0
+    ) -> None:
+        """Instead of a state, take a `share` of other ranks' episodes. All have `common` first.
+
+        It leaves `spare` rows free.
+        """
         self._region.load_state_dict(states[0]["region"])
-        for index, state in enumerate(states):
-            source = EpisodeStore(1, len(self._spec.masks))
-            source.load_state_dict(state["store"])
-            spans = source.spans()
-            self.store.copy(source, spans[: 0 if index else common] + spans[common:][share])
+        take_share(self.store, [state["store"] for state in states], share, common, spare)
         if self.priorities is not None:
             self.priorities.redistribute(states[0]["priorities"])
 

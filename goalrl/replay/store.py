@@ -91,18 +91,11 @@ class EpisodeStore:
             end -= length + 1
         return spans[::-1]
 
-    def copy(self, source: "EpisodeStore", spans: list[range]) -> None:
-        """Add another store's episodes. The ring grows to fit them."""
-        self.make_room(sum(len(span) + 1 for span in spans))
-        useful = source._useful_marks(source.oldest, source.end)
-        for span in spans:
-            rows = np.arange(span.start, span.stop + 1)
-            # The last row holds only a state.
-            columns = {
-                name: source.read(name, rows[:-1] if name == "desired" else rows)
-                for name in source._columns
-            }
-            self._append(columns, source.read_info(rows), useful[:, rows[:-1] - source.oldest])
+    def add_rows(self, rows: StateDict) -> None:
+        """One episode, as `rows` gives it, with its images unpacked among the columns."""
+        # The last row holds only a state.
+        columns = rows["columns"] | {"desired": rows["columns"]["desired"][:-1]}
+        self._append(columns, rows["info"], rows["useful"][:, :-1])
 
     def make_room(self, rows: int, *, doubling: bool = False) -> None:
         """For `rows` more, in a ring that has not wrapped."""

@@ -141,17 +141,16 @@ class Stores:
         if share is None:
             self.load_state_dict(*states)
         else:
-            self._redistribute(states, share)
-            self.replay.store.make_room(sum(len(episode) + 1 for episode in begun))
+            self._redistribute(states, share, sum(len(episode) + 1 for episode in begun))
         for episode in begun:
             self.replay.add(episode)
 
-    def _redistribute(self, states: list[StateDict], share: slice) -> None:
+    def _redistribute(self, states: list[StateDict], share: slice, spare: int) -> None:
         self.returns.load_state_dict(states[0]["returns"])
         self._from_dataset = common = states[0]["from_dataset"]
         self.demonstrations.redistribute([one["demonstrations"] for one in states], share, common)
         self.successes.redistribute([one["successes"] for one in states], share)
-        self.replay.redistribute([one["replay"] for one in states], share)
+        self.replay.redistribute([one["replay"] for one in states], share, spare=spare)
 
     def _add_demonstration(self, episode: Episode, allowed: Array | None) -> None:
         tasks = self.practiced if allowed is None else self.practiced & allowed

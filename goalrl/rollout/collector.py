@@ -1,6 +1,7 @@
 """Experience from this rank's own environments, which step together on one call of a behavior."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,8 +30,26 @@ from goalrl.rollout.evidence import evidence_of
 _AUDITED_AT_ONCE = 100
 
 
+class Ended(NamedTuple):
+    ongoing: OngoingEpisode
+    episode: Episode | None
+    """None if it broke the simulator."""
+    evaluating: bool
+
+
+class Round(NamedTuple):
+    """What one step in every environment has to hand over."""
+
+    pieces: list[Episode]
+    """Of long episodes, for the audit."""
+    ended: list[Ended]
+
+
 class Collector:
-    """A `self_evaluation_share` of the episodes is `noise_free`, and on a task drawn uniformly."""
+    """A `self_evaluation_share` of the episodes is `noise_free`, and on a task drawn uniformly.
+
+    If it `takes_turns` with evaluation, it resets its environment only when it is about to step.
+    """
 
     def __init__(
         self,
@@ -41,6 +60,7 @@ class Collector:
         self_evaluation_share: float,
         most_exploring_steps: int | None,
         random: np.random.Generator,
+        takes_turns: bool = False,
     ) -> None:
         self._pool = pool
         self._environments = pool.members
@@ -56,29 +76,98 @@ class Collector:
         self.stepped: list[OngoingEpisode] = []
         """The episodes that took the last step."""
         self._evaluating = np.zeros(self.round_steps, bool)
-        self._episodes = [self._begin(index) for index in range(self.round_steps)]
+        self._takes_turns = takes_turns
+        self._round = Round([], [])
+        self._episodes: list[OngoingEpisode | None] = [None] * self.round_steps
+        if not takes_turns:
+            self._begun()
+
+    @property
+    def at_rest(self) -> bool:
+        return not self._takes_turns or self._episodes[0] is None
 
     def collect(self) -> Iterator[Experience]:
         """Take one step in every environment."""
-        actions, _, extras = decide(self._act, [episode.context for episode in self._episodes])
+        return self._hand_over(self._step())
+
+    def pause(self) -> tuple[list[Experience], int]:
+        """What ended in a round that another environment's failure cut short."""
+        cut_short, self._round = self._round, Round([], [])
+        return list(self._hand_over(cut_short)), 0
+
+    def state_dict(self) -> StateDict:
+        return {
+            "evaluating": self._evaluating,
+            "stability": self._stability.state_dict(),
+            "unfinished": [None if one is None else one.state_dict() for one in self._to_store()],
+        }
+
+    def resume(self, states: list[StateDict], share: slice | None) -> list[Episode]:
+        """After the random streams, from which an episode that cannot go on draws its successor."""
+        if share is not None:
+            # The first of the ranks that share them takes all.
+            stored = [one for state in states for one in state["unfinished"]] * (share.start == 0)
+            begun = [self._so_far(one) for one in stored if one and len(one["actions"])]
+            self._follow_up(0)
+            return [episode for episode in begun if episode is not None]
+        (state,), cut_short = states, []
+        self._evaluating = state["evaluating"].copy()
+        self._stability.load_state_dict(state["stability"])
+        for index, one in enumerate(state["unfinished"]):
+            environment = self._environments[index]
+            episode = one and continued(environment, self._spec, self._noise_free, one)
+            self._episodes[index] = episode
+            if episode is None:
+                self._follow_up(index)
+                cut_short += [Episode.from_state(one["so_far"])] if one and one["so_far"] else []
+        return cut_short
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _to_store(self) -> list[OngoingEpisode | None]:
+        return self._episodes
+
+    def _begun(self) -> list[OngoingEpisode]:
+        episodes = []
+        for index, episode in enumerate(self._episodes):
+            episodes.append(self._begin(index) if episode is None else episode)
+            self._episodes[index] = episodes[-1]
+        return episodes
+
+    def _follow_up(self, index: int) -> None:
+        # First, since the reset may fail.
+        self._episodes[index] = None
+        if not self._takes_turns:
+            self._episodes[index] = self._begin(index)
+
+    def _step(self) -> Round:
+        episodes = self._begun()
+        actions, _, extras = decide(self._act, [episode.context for episode in episodes])
         self._pool.begin_steps(self._environments, actions)
-        self.stepped, ended = [], []
+        self.stepped = []
         for index, (action, noted) in enumerate(with_extras(actions, extras)):
-            ongoing, evaluating = self._episodes[index], self._evaluating[index]
+            ongoing, evaluating = episodes[index], self._evaluating[index]
             limit = None if evaluating else self._most_exploring_steps
             try:
                 episode = ongoing.step(action, noted, limit)
                 self.stepped.append(ongoing)
                 if episode is None:
                     if len(ongoing) % _AUDITED_AT_ONCE == 0:
-                        self._spec.audit(ongoing.finish(_AUDITED_AT_ONCE))
+                        self._round.pieces.append(ongoing.finish(_AUDITED_AT_ONCE))
                     continue
             except UnstableError:
                 episode = None
             self._stability.record(unstable=episode is None)
-            ended.append((ongoing, episode, evaluating))
-            self._episodes[index] = self._begin(index)
-        for ongoing, episode, evaluating in ended:
+            self._round.ended.append(Ended(ongoing, episode, evaluating))
+            self._follow_up(index)
+        finished, self._round = self._round, Round([], [])
+        return finished
+
+    def _hand_over(self, finished: Round) -> Iterator[Experience]:
+        for piece in finished.pieces:
+            self._spec.audit(piece)
+        for ongoing, episode, evaluating in finished.ended:
             if episode is None:
                 yield Experience(
                     result=EpisodeResult(ongoing.task, None, False if evaluating else None)
@@ -95,34 +184,6 @@ class Collector:
             yield Experience(
                 episode, result=EpisodeResult(episode.task, score, succeeded, evidence)
             )
-
-    def state_dict(self) -> StateDict:
-        return {
-            "evaluating": self._evaluating,
-            "stability": self._stability.state_dict(),
-            "unfinished": [episode.state_dict() for episode in self._episodes],
-        }
-
-    def resume(self, states: list[StateDict], share: slice | None) -> list[Episode]:
-        """After the random streams, from which an episode that cannot go on draws its successor."""
-        if share is not None:
-            # The first of the ranks that share them takes all.
-            stored = [one for state in states for one in state["unfinished"]] * (share.start == 0)
-            begun = [self._so_far(one) for one in stored if len(one["actions"])]
-            self._episodes[0] = self._begin(0)
-            return [episode for episode in begun if episode is not None]
-        (state,), cut_short = states, []
-        self._evaluating = state["evaluating"].copy()
-        self._stability.load_state_dict(state["stability"])
-        for index, one in enumerate(state["unfinished"]):
-            episode = continued(self._environments[index], self._spec, self._noise_free, one)
-            if episode is None and one["so_far"] is not None:
-                cut_short.append(Episode.from_state(one["so_far"]))
-            self._episodes[index] = self._begin(index) if episode is None else episode
-        return cut_short
-
-    def close(self) -> None:
-        self._pool.close()
 
     def _act(self, situation: Situation, memory: Columns) -> Decision:
         decision = self._exploring.act(situation, memory)

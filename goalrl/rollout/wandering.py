@@ -34,6 +34,10 @@ class Wanderer:
         """None for one that broke the simulator. The last may be cut short."""
         return self._ended + ([self._ongoing.finish()] if self._ongoing else [])
 
+    @property
+    def steps(self) -> int:
+        return sum(len(episode) for episode in self._ended if episode) + len(self._ongoing or ())
+
     def initial_memory(self) -> Columns:
         return {}
 
@@ -41,9 +45,11 @@ class Wanderer:
         actions = self._problem.interface.actions.uniform(self._random, len(situation.tasks))
         return Decision(actions, {}, {})
 
-    def walk(self, steps: int, stopped: Callable[[], bool]) -> None:
+    def walk(self, steps: int, stopped: Callable[[], bool], to_rest: bool = False) -> None:
+        """With `to_rest`, no further than to the end of an episode."""
+        ended = len(self._ended)
         for _ in range(steps):
-            if stopped():
+            if stopped() or (to_rest and len(self._ended) > ended):
                 return
             ongoing = self._ongoing = self._ongoing or self._begin()
             try:

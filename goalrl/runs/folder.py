@@ -2,18 +2,19 @@
 
 import re
 import secrets
+import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from goalrl.config.schema import Config
 from goalrl.config.validation import learner_modules, merge, validate
-from goalrl.core.errors import InputError
+from goalrl.core.errors import InputError, TrainingError
 from goalrl.core.importing import module_of, refuse_untrusted
 from goalrl.datasets.reading import dataset_digest, locate
-from goalrl.environments.config import Factory
+from goalrl.environments.config import Source
 from goalrl.environments.versions import package_versions, warn_of_other_versions
 from goalrl.runs.formats.checkpoint import POINTER
 from goalrl.runs.formats.description import (
@@ -24,15 +25,16 @@ from goalrl.runs.formats.description import (
 )
 from goalrl.runs.formats.metrics import METRICS
 from goalrl.storage.files import replace_file, writing_into
-from goalrl.storage.lock import locked
+from goalrl.storage.lock import check_still_held, locked
 from goalrl.storage.tables import dotted
 from goalrl.training.networks import learner_kernels
 
+_OF_A_START = ("run.json", "config.toml", "tensorboard", "checkpoint-*")
 _RESULTS = (METRICS, "policy-*.safetensors")
 
 
 def default_folder(config: Config) -> Path:
-    name = re.sub(r"[^\w-]+", "-", config.env.id)
+    name = re.sub(r"[^\w-]+", "-", config.env.id)[:100]
     # The random end keeps apart jobs that start in the same second.
     return Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}")
 
@@ -44,22 +46,33 @@ def claim(path: Path, resume: bool) -> Iterator[None]:
         raise InputError(f"{path} is a file. Choose a folder for the run.")
     made = [folder for folder in (path, *path.parents) if not folder.exists()]
 
-    def remove_if_refused(remove: Callable[[], None]) -> None:
-        if not (path / "run.json").exists():
-            with suppress(OSError):
-                remove()
-
     with ExitStack() as stack:
         for folder in reversed(made):
-            stack.callback(remove_if_refused, folder.rmdir)
+            stack.callback(_remove_if_empty, folder)
         try:
             path.mkdir(parents=True, exist_ok=True)
             stack.enter_context(locked(path))
         except OSError as error:
             raise InputError(f"cannot start a run in {path}: {error.strerror}.") from error
-        stack.callback(remove_if_refused, (path / "lock").unlink)
+        stack.callback(_take_back, path, set(path.iterdir()))
         _check_content(path, resume)
         yield
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def _take_back(path: Path, before: set[Path]) -> None:
+    """All that a new run wrote, unless it got as far as its first checkpoint."""
+    if path / "run.json" in before or ((path / POINTER).exists() and path / POINTER not in before):
+        return
+    with suppress(OSError, TrainingError):
+        check_still_held(path)
+        written = {found for pattern in _OF_A_START for found in path.glob(pattern)} - before
+        for found in (*written, path / "lock"):
+            shutil.rmtree(found) if found.is_dir() else found.unlink()
 
 
 def _check_content(path: Path, resume: bool) -> None:
@@ -75,7 +88,7 @@ def _check_content(path: Path, resume: bool) -> None:
 
 
 def stored_config(
-    path: Path, changes: dict[str, Any], env: str | Factory | None, trust_code: bool
+    path: Path, changes: dict[str, Any], env: Source | None, trust_code: bool
 ) -> Config:
     """A run's own config, with `changes` to its train table where they are not None."""
     if not holds_run(path):

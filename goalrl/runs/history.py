@@ -5,7 +5,7 @@ import warnings
 from copy import deepcopy
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from goalrl.config.schema import Config
 from goalrl.core.state import StateDict
@@ -22,15 +22,22 @@ from goalrl.storage.files import writing_into
 @dataclass(frozen=True)
 class Evaluation:
     env_steps: int
-    report: Report
+    report: Report | None
+    """None where evaluation is off."""
     weights: StateDict
 
+    @property
+    def metrics(self) -> dict[str, Any]:
+        return {} if self.report is None else self.report.to_metrics()
+
     def state_dict(self) -> StateDict:
-        return {"env_steps": self.env_steps, "report": asdict(self.report), "weights": self.weights}
+        report = self.report and asdict(self.report)
+        return {"env_steps": self.env_steps, "report": report, "weights": self.weights}
 
     @classmethod
     def from_state(cls, state: StateDict) -> Self:
-        return cls(state["env_steps"], Report.from_dict(state["report"]), state["weights"])
+        report = state["report"] and Report.from_dict(state["report"])
+        return cls(state["env_steps"], report, state["weights"])
 
 
 class EvaluationHistory:
@@ -54,7 +61,7 @@ class EvaluationHistory:
     def finished_at(self, env_steps: int) -> bool:
         if self.last is None or self.last.env_steps < env_steps:
             return False
-        return self.rule.finished(env_steps, self.last.report.to_metrics())
+        return self.rule.finished(env_steps, self.last.metrics)
 
     def open(self) -> None:
         """Take back what the last job wrote after its checkpoint."""
@@ -69,14 +76,19 @@ class EvaluationHistory:
                 self._save_policy(self.best.env_steps, self.best.weights, best=True)
 
     def record(
-        self, env_steps: int, train_seconds: float, report: Report, training: dict[str, float]
+        self,
+        env_steps: int,
+        train_seconds: float,
+        report: Report | None,
+        training: dict[str, float],
     ) -> None:
         """`training` has the trainer's metrics since the last evaluation."""
         self.last = Evaluation(env_steps, report, deepcopy(self._policy.weights.state_dict()))
-        metrics, key = report.to_metrics(), self.rule.sort_key
-        if self.best is None or key(metrics) >= key(self.best.report.to_metrics()):
+        metrics, key = self.last.metrics, self.rule.sort_key
+        unranked = report is None or self.best is None or self.best.report is None
+        if unranked or (self.best and key(metrics) >= key(self.best.metrics)):
             self.best = self.last
-        if SUCCESS in self.rule.thresholds and report.success_rate is None:
+        if SUCCESS in self.rule.thresholds and report and report.success_rate is None:
             warnings.warn(
                 "without a success rate, until_success cannot stop the run.", stacklevel=1
             )

@@ -9,13 +9,14 @@ import torch
 
 from goalrl.config.combinations import check_config
 from goalrl.config.defaults import with_defaults
-from goalrl.config.limits import check_memory
+from goalrl.config.limits import check_memory, estimate_memory
 from goalrl.config.reading import read_draft
 from goalrl.config.schema import Config
+from goalrl.core.blame import blaming_own_code
 from goalrl.curriculum.registry import make_curriculum
 from goalrl.datasets.provenance import read_for
 from goalrl.environments.checks.suite import check_at_rest
-from goalrl.environments.config import Factory
+from goalrl.environments.config import Source
 from goalrl.environments.goal_environment import GoalEnvironment
 from goalrl.environments.making import make_gymnasium
 from goalrl.environments.problem import EnvironmentProblem
@@ -27,17 +28,25 @@ from goalrl.training.networks import build_learner, build_policy, learner_kernel
 
 
 def load_config(
-    target: str | os.PathLike[str] | Factory,
+    target: Source | os.PathLike[str],
     overrides: Mapping[str, Any] | None = None,
     *,
     expert: bool = False,
 ) -> Config:
-    """`target` is a recipe, a TOML file, a Gymnasium id or a factory; `overrides` has dotted keys.
+    """`target` is a recipe, a TOML file, a Gymnasium id, a factory or an environment.
 
-    Keys that neither sets get defaults chosen from the environment's spaces and horizon, or with
-    `expert` those of `goalrl expert`. The environment is made, but neither reset nor stepped.
+    `overrides` has dotted keys. Those that neither sets get defaults chosen from the environment's
+    spaces and horizon, or with `expert` those of `goalrl expert`. Nothing is reset or stepped.
     """
-    draft = read_draft(target, overrides or {})
+    return load_with_size(target, overrides or {}, expert)[0]
+
+
+@blaming_own_code()
+def load_with_size(
+    target: Source | os.PathLike[str], overrides: Mapping[str, Any], expert: bool = False
+) -> tuple[Config, float]:
+    """With the bytes that one rank of its run needs."""
+    draft = read_draft(target, overrides)
     if draft.config.init.run is not None:
         draft = draft.on_top_of(settings_to_adopt(draft.config))
     env = draft.config.env
@@ -48,9 +57,9 @@ def load_config(
         problem = EnvironmentProblem(env, environment)
         config = with_defaults(draft, problem, expert)
         check_config(config, problem)
-        check_memory(config, problem.interface, local_ranks=1)
+        check_memory(needs := estimate_memory(config, problem.interface), local_ranks=1)
         _try_what_it_names(config, problem)
-    return config
+    return config, sum(needs.values())
 
 
 def _try_what_it_names(config: Config, problem: EnvironmentProblem) -> None:

@@ -49,7 +49,8 @@ def resumed_config(config: Config, checkpoint: Checkpoint, table: Table) -> Conf
         config = with_what_was_left_open(config, table, read_description(run))
     stored, given = _identity(table), _identity(config.to_table())
     for key in ("learner.name", *stored, *given):
-        if stored.get(key) != given.get(key):
+        # As text, in which a NaN equals itself.
+        if stored.get(key) != given.get(key) and repr(stored.get(key)) != repr(given.get(key)):
             was, now = (json.dumps(one.get(key), default=str) for one in (stored, given))
             raise InputError(
                 f"{run} holds another run: it has {key} = {was}, not {now}. "

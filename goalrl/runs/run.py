@@ -1,17 +1,19 @@
 """A run under way: train, evaluate, record, save."""
 
-import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn
 
 from goalrl.config.schema import Config
-from goalrl.core.errors import Stopped
+from goalrl.core.blame import is_environment_failure
+from goalrl.core.errors import InputError, LostConnectionError, Stopped, TrainingError
 from goalrl.core.protocols import Communicator, Trainer
 from goalrl.core.seeding import Stream
 from goalrl.core.signals import StopRequest
 from goalrl.core.state import StateDict
+from goalrl.core.telling import say
 from goalrl.evaluation.evaluator import Evaluator, evaluation_seeds
 from goalrl.evaluation.report import Report
 from goalrl.evaluation.thresholds import SUCCESS, meets
@@ -25,11 +27,6 @@ from goalrl.runs.restoring import loading_weights
 # Only a policy that comes this near its threshold on so many episodes is given all of them.
 _SCREENING_EPISODES = 10
 _SCREENING_SLACK = 0.3
-
-
-def say(line: str) -> None:
-    """At this level, Python shows it on stderr unless the program has set up logging."""
-    logging.getLogger("goalrl").warning(line)
 
 
 @dataclass(frozen=True)
@@ -51,11 +48,33 @@ class Run:
     path: Path
     trainer: Trainer[Policy]
     history: EvaluationHistory
-    evaluator: Evaluator
+    evaluator: Evaluator | None
     communicator: Communicator
+    pace_metrics: Callable[[], dict[str, float]]
     train_seconds: float = 0.0
 
     def finish(self, stop: StopRequest, on_progress: Callable[[Progress], None] | None) -> None:
+        try:
+            self._go_on(stop, on_progress)
+        except Exception as error:
+            # The other ranks would have to save too, and they know nothing of it.
+            if self.communicator.size == 1 and is_environment_failure(error):
+                self.fail(error)
+            raise
+
+    def fail(self, error: Exception) -> NoReturn:
+        """Save, and raise an environment's `error` with that news."""
+        self.trainer.pause()
+        self.save()
+        saved = f"The run is saved at step {self.trainer.time:,}, to be resumed."
+        if isinstance(error, LostConnectionError):
+            mark_stopped(self.path)
+        if isinstance(error, InputError | TrainingError):
+            raise type(error)(f"{error} {saved}") from error.__cause__
+        error.add_note(saved)
+        raise error
+
+    def _go_on(self, stop: StopRequest, on_progress: Callable[[Progress], None] | None) -> None:
         trainer, interval = self.trainer, self.config.train.checkpoint_interval
         while not self._finished:
             time_before, was_pretraining, report = trainer.time, trainer.pretraining, None
@@ -64,6 +83,7 @@ class Run:
                 trainer.step()
                 self.train_seconds += time.perf_counter() - start
             if trainer.fault is not None:
+                trainer.pause()
                 self.save()
                 raise SharedInputError(
                     f"{trainer.fault} The run is saved at step {trainer.time:,}."
@@ -75,7 +95,9 @@ class Run:
                 on_progress(Progress(trainer.time, budget, seconds, trainer.policy, report))
             # Ranks ask each other only where they wait anyway: after updates or an evaluation.
             together = trainer.between_cycles or report is not None or self._evaluation_due
-            stopping = together and any(self.communicator.gather(stop.is_set()))
+            together |= self.config.env.one_instance
+            if stopping := together and any(self.communicator.gather(stop.is_set())):
+                trainer.pause()
             crossed = trainer.time // interval > time_before // interval
             if stopping or crossed or was_pretraining != trainer.pretraining or self._finished:
                 self.save()
@@ -113,7 +135,7 @@ class Run:
     @property
     def _evaluation_due(self) -> bool:
         now, evaluated_at = self.trainer.time, self.history.evaluated_at
-        if self.trainer.pretraining or now == evaluated_at:
+        if self.trainer.pretraining or now == evaluated_at or not self.trainer.at_rest:
             return False
         interval, share = self.config.eval.interval, self.config.eval.most_share
         head_start = now == 0 and (self.trainer.updates > 0 or self.config.init.run is not None)
@@ -122,27 +144,35 @@ class Run:
         return (crossed and affordable) or head_start or now >= self.history.rule.budget
 
     def _evaluate(self, stop: StopRequest) -> Report | None:
-        """None if a signal cut it short, and then it is still due on resuming."""
+        """None if evaluation is off, or if a signal cut it short and so it is due on resuming."""
+        trainer, report = self.trainer, None
+        if self.evaluator is not None and (report := self._score(self.evaluator, stop)) is None:
+            return None
+        metrics = trainer.take_metrics() | self.pace_metrics()
+        self.history.record(trainer.time, self.train_seconds, report, metrics)
+        if report is not None:
+            successes = {name: task.success_rate for name, task in report.tasks.items()}
+            advice = trainer.diagnose(successes, self._finished)
+            if advice and self.communicator.rank == 0:
+                say(advice)
+        return report
+
+    def _score(self, evaluator: Evaluator, stop: StopRequest) -> Report | None:
         config, trainer = self.config, self.trainer
         seeds = evaluation_seeds(config.train.seed, Stream.SELECTION_EPISODES, config.eval.episodes)
         tasks = config.eval.tasks or trainer.policy.tasks
         least, last = config.train.until_success, trainer.time >= self.history.rule.budget
         screens = least is not None and config.eval.most_share is not None and not last
         first = seeds[:_SCREENING_EPISODES] if screens else seeds
-        report = self.evaluator.run_unless(stop.is_set, tasks, first, self.communicator)
-        spent = sum(attempt.steps for attempt in self.evaluator.attempts)
+        report = evaluator.run_unless(stop.is_set, tasks, first, self.communicator)
+        played = evaluator.attempts
         if (
             report
             and least is not None
-            and len(first) < len(seeds)
+            and (rest := seeds[len(first) :])
             and meets(report.to_metrics(), SUCCESS, least - _SCREENING_SLACK)
         ):
-            report = self.evaluator.run_unless(stop.is_set, tasks, seeds, self.communicator)
-        if report is None:
-            return None
-        self.history.steps_spent += spent
-        self.history.record(trainer.time, self.train_seconds, report, trainer.take_metrics())
-        successes = {name: task.success_rate for name, task in report.tasks.items()}
-        if (advice := trainer.diagnose(successes, self._finished)) and self.communicator.rank == 0:
-            say(advice)
+            report = evaluator.run_unless(stop.is_set, tasks, rest, self.communicator, played)
+        if report is not None:
+            self.history.steps_spent += sum(attempt.steps for attempt in played)
         return report

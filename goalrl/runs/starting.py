@@ -8,17 +8,22 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import gymnasium
 import torch
 
-from goalrl.config.limits import check_memory
+from goalrl.config.combinations import check_ranks
+from goalrl.config.limits import check_memory, estimate_memory
 from goalrl.config.schema import Config
+from goalrl.core.blame import blaming_own_code
 from goalrl.core.errors import InputError
 from goalrl.core.protocols import Communicator
 from goalrl.core.signals import StopRequest, stop_requests
 from goalrl.core.state import StateDict
-from goalrl.environments.config import Factory
+from goalrl.core.telling import say
+from goalrl.environments.config import Source
+from goalrl.environments.single import opening_once
 from goalrl.evaluation.evaluator import Evaluator
 from goalrl.evaluation.report import Report
 from goalrl.goals.interface import Interface
@@ -31,13 +36,15 @@ from goalrl.runs.formats.checkpoint import POINTER, Checkpoint, reading
 from goalrl.runs.formats.description import read_description
 from goalrl.runs.formats.migrations import FORMAT_VERSION
 from goalrl.runs.history import EvaluationHistory
+from goalrl.runs.loading import load_config
 from goalrl.runs.restoring import (
     check_same_dataset,
     load_policy_weights,
     resumed_config,
     share_of_ranks,
 )
-from goalrl.runs.run import Progress, Run, say
+from goalrl.runs.run import Progress, Run
+from goalrl.storage.paths import user_path
 from goalrl.training.building import build_trainer, open_problem
 from goalrl.training.discovering import discover
 from goalrl.training.networks import build_policy
@@ -46,19 +53,22 @@ from goalrl.training.trials import try_environment
 
 @dataclass(frozen=True)
 class Result:
-    """A finished run. `report` is its last evaluation, and `reached` is true of that one."""
+    """A finished run. `report` is its last evaluation, and `reached` is true of that one.
+
+    With `eval.episodes = 0`, both reports are None.
+    """
 
     folder: Path
     env_steps: int
     train_seconds: float
     policy: Policy
-    report: Report
-    best: Report
+    report: Report | None
+    best: Report | None
     reached: bool
 
 
 def train(
-    config: Config,
+    config: Config | gymnasium.Env[Any, Any],
     out: str | os.PathLike[str] | None = None,
     *,
     resume: bool = False,
@@ -68,16 +78,23 @@ def train(
 
     Under mpirun, every rank must call this. `on_progress` runs on rank 0 after each round of
     steps, off the training clock. A signal saves the run and raises `Stopped`.
+    An environment in place of the config stands for `load_config` of it.
     """
+    if isinstance(config, gymnasium.Env):
+        config = load_config(config)
     if not isinstance(config, Config):
         raise InputError(f"train takes a config: goalrl.train(goalrl.load_config({config!r})).")
     if resume and out is None:
         raise InputError("--resume needs --out, so that the next job finds the same folder.")
     communicator = connect()
     communicator.patience = config.train.stall_seconds
-    with aborting_on_error(communicator), ExitStack() as stack:
+    with aborting_on_error(communicator), blaming_own_code(), ExitStack() as stack:
+        with sharing_input_errors(communicator):
+            check_ranks(config, communicator.size)
+            path = default_folder(config) if out is None else user_path(out)
+        lender = stack.enter_context(opening_once())
         stop = stack.enter_context(stop_requests())
-        path = communicator.gather(default_folder(config) if out is None else Path(out))[0]
+        path = communicator.gather(path)[0]
         config, stored = _claim(config, path, resume, communicator, stack)
         if stored is not None and (result := _if_finished(config, stored, communicator)):
             return result
@@ -85,6 +102,8 @@ def train(
             # Nothing had been learned, and the same seed takes the same steps again.
             stored = None
         run = _prepare(config, path, stored, communicator, stack, stop)
+        lender.in_use = True
+        stack.callback(setattr, lender, "in_use", False)
         run.finish(stop, on_progress)
     trainer = run.trainer
     cloning_updates = config.demos.cloning_updates * (config.demos.dataset is not None)
@@ -100,18 +119,18 @@ def resume(
     run: str | os.PathLike[str],
     *,
     steps: int | None = None,
-    env: str | Factory | None = None,
+    env: Source | None = None,
     device: str | None = None,
     trust_code: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Result:
     """Go on from a run's checkpoint, to its budget or to `steps` in all.
 
-    `env` is the run's `module:Id` or factory, given again.
+    `env` is the run's `module:Id`, factory or object, given again.
     """
     with sharing_input_errors(connect()):
         changes = {"steps": steps, "device": device}
-        config = stored_config(Path(run), changes, env, trust_code)
+        config = stored_config(user_path(run), changes, env, trust_code)
     return train(config, run, resume=True, on_progress=on_progress)
 
 
@@ -190,21 +209,26 @@ def _prepare(
     elif config.init.run is not None:
         load = partial(start_from_policy, config)
     given, discovery = config, None
+    with sharing_input_errors(communicator):
+        problem = open_problem(config)
+        stack.callback(problem.environment.close)
+        check_memory(estimate_memory(config, problem.interface), local_ranks)
     if stored is None and _begins_with_discovery(config):
         with sharing_input_errors(communicator):
-            problem = open_problem(config)
             try_environment(problem, None, for_dataset=False)
         discovery = discover(config, problem, communicator, stop.is_set)
         config = discovery.config
         if discovery.message is not None and communicator.rank == 0:
             say(discovery.message)
     with sharing_input_errors(communicator):
-        trainer = build_trainer(config, communicator, since, load, discovery)
+        trainer = build_trainer(config, communicator, since, load, discovery, problem)
         stack.enter_context(closing(trainer))
-        check_memory(config, trainer.policy.interface, local_ranks)
-        evaluator = stack.enter_context(closing(Evaluator(trainer.policy, config.env)))
+        evaluator = None
+        if config.eval.episodes:
+            evaluator = stack.enter_context(closing(Evaluator(trainer.policy, config.env)))
         history = stack.enter_context(closing(EvaluationHistory(path, config, trainer.policy)))
-        run = Run(config, path, trainer, history, evaluator, communicator)
+        pace_metrics = problem.published("take_pace_metrics") or dict
+        run = Run(config, path, trainer, history, evaluator, communicator, pace_metrics)
         if stored is not None:
             run.restore(*stored)
         elif config.init.run is not None:
@@ -215,6 +239,8 @@ def _prepare(
     with sharing_input_errors(communicator):
         if communicator.rank == 0:
             _take_over(config, path, since, history, communicator.size, given)
+    if discovery is not None and discovery.failure is not None:
+        run.fail(discovery.failure)
     if stored is None:
         run.save()
     else:
@@ -243,7 +269,7 @@ def _result(path: Path, seconds: float, policy: Policy, history: EvaluationHisto
     last, best = history.last, history.best
     assert last is not None
     assert best is not None
-    reached = history.rule.reached(last.report.to_metrics())
+    reached = history.rule.reached(last.metrics)
     return Result(path, last.env_steps, seconds, policy, last.report, best.report, reached)
 
 

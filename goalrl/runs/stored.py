@@ -13,6 +13,7 @@ from goalrl.runs.formats.description import holds_run, read_config_table, read_d
 from goalrl.runs.formats.metrics import read_metrics
 from goalrl.storage.lock import is_in_use
 from goalrl.storage.outputs import FilePath
+from goalrl.storage.paths import user_path
 from goalrl.storage.tables import dotted
 
 SWEEP_LOG = "train.log"
@@ -71,7 +72,7 @@ def find_runs(paths: FilePath | Iterable[FilePath]) -> list[StoredRun]:
     """Each run in or below the folders, once."""
     folders: dict[Path, Path] = {}
     searched: set[Path] = set()
-    for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
+    for path in map(user_path, [paths] if isinstance(paths, str | os.PathLike) else paths):
         if not path.is_dir():
             raise InputError(f"{path} is not a folder. Name runs, or folders that hold some.")
         walked = [Path(folder) for folder, _, _ in os.walk(path, followlinks=True)]

@@ -1,6 +1,8 @@
 """Between the learner's actions and the environment's."""
 
 import sys
+from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -8,55 +10,139 @@ from gymnasium import spaces
 
 from goalrl.core.data import Array
 from goalrl.core.errors import InputError
+from goalrl.spaces.nesting import Keys, leaf_at, leaves, name_of, nested
+
+# Some environments write the largest float for "no bound".
+_LARGEST_BOUND = 1e15
+_MOST_CHOICES = 100_000
+
+
+def is_unbounded(space: spaces.Space[Any]) -> bool:
+    if not isinstance(space, spaces.Box):
+        return False
+    return not (np.abs(np.array([space.low, space.high], np.float64)) < _LARGEST_BOUND).all()
+
+
+class Range:
+    """A Box. Each of its whole numbers, if it has those, gets an equal part of [-1, 1]."""
+
+    def __init__(self, space: spaces.Box) -> None:
+        self.space = space
+        self.size = space.low.size
+        self.whole = np.dtype(space.dtype).kind != "f"
+        self.low, self.high = space.low.astype(np.float64), space.high.astype(np.float64)
+        self.width = self.high - self.low + self.whole
+
+    def from_vector(self, vector: Array) -> Any:
+        scaled = self.low + (vector.reshape(self.low.shape).astype(np.float64) + 1) / 2 * self.width
+        scaled = np.floor(scaled) if self.whole else scaled
+        return np.asarray(scaled.clip(self.low, self.high), self.space.dtype)
+
+    def to_vectors(self, values: Array) -> Array:
+        center, half = (self.high + self.low).ravel() / 2, self.width.ravel() / 2
+        # An entry whose bounds coincide has nothing to choose.
+        scaled: Array = (values.reshape(len(values), -1) - center) / np.where(half > 0, half, 1)
+        return scaled.clip(-1, 1)
+
+
+class Choices:
+    """A Discrete, a MultiDiscrete or a MultiBinary. As a vector, each value has a score."""
+
+    def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary) -> None:
+        self.space = space
+        if isinstance(space, spaces.MultiBinary):
+            counts, starts = np.full(space.shape, 2), np.zeros(space.shape, int)
+        else:
+            counts = np.array(space.n) if isinstance(space, spaces.Discrete) else space.nvec
+            starts = np.array(space.start)
+        self.counts, self.starts = counts.ravel().astype(np.int64), starts.ravel().astype(np.int64)
+        self.size = int(self.counts.sum())
+
+    def from_indices(self, indices: Array) -> Any:
+        values = indices + self.starts
+        if isinstance(self.space, spaces.Discrete):
+            return int(values[0])
+        return values.reshape(self.space.shape).astype(self.space.dtype)
+
+    def to_indices(self, values: Array) -> Array:
+        indices: Array = values.astype(np.int64).reshape(len(values), -1) - self.starts
+        return indices
+
+    def from_vector(self, scores: Array) -> Any:
+        groups = np.split(scores, self.counts.cumsum()[:-1])
+        return self.from_indices(np.array([group.argmax() for group in groups]))
+
+    def to_vectors(self, values: Array) -> Array:
+        return np.where(_one_hot(self.to_indices(values), self.counts), 1.0, -1.0)
 
 
 class ActionScale:
-    """Learners act in [-1, 1] on every dimension, or by an index that starts at 0."""
+    """Learners act by indices from 0 if all is discrete, and else by a vector in [-1, 1].
+
+    Each discrete dimension is a *head*. With one head an action is an index, and with more a row.
+    """
 
     def __init__(self, space: spaces.Space[Any]) -> None:
-        if isinstance(space, spaces.Discrete):
-            self.size = int(space.n)
-        elif isinstance(space, spaces.Box) and space.is_bounded():
-            self.size = space.low.size
-            self._low, self._high = space.low.astype(np.float64), space.high.astype(np.float64)
-        else:
-            raise InputError(
-                f"actions must be Discrete or a Box with finite bounds, but they are {space}."
-            )
         self.space = space
-        self.discrete = isinstance(space, spaces.Discrete)
+        self.paths = [path for path, _ in leaves(space)]
+        self.parts = [_part(*leaf) for leaf in leaves(space)]
+        self.size = sum(part.size for part in self.parts)
+        """Of the vector, or all heads' choices."""
+        if not self.size:
+            raise InputError(f"the actions are {space}, which leaves nothing to choose.")
+        self._choices = [part for part in self.parts if isinstance(part, Choices)]
+        self.counts = [int(count) for part in self._choices for count in part.counts]
+        """Of the choices in each discrete dimension."""
+        self.discrete = len(self._choices) == len(self.parts)
+        self.heads = tuple(self.counts) if self.discrete else ()
+        self._shape = (len(self.heads),) if len(self.heads) > 1 else ()
+        sizes = [len(part.counts) for part in self._choices] if self.discrete else None
+        sizes = sizes or [part.size for part in self.parts]
+        ends = accumulate(sizes)
+        self.slices = [slice(end - size, end) for size, end in zip(sizes, ends, strict=True)]
+        """Each part's, of a learner's action."""
 
     def to_environment(self, action: Array) -> Any:
-        if isinstance(self.space, spaces.Discrete):
-            return int(action + self.space.start)
-        fraction = (action.reshape(self._low.shape).astype(np.float64) + 1) / 2
-        scaled = self._low + fraction * (self._high - self._low)
-        return scaled.clip(self._low, self._high).astype(self.space.dtype)
+        if self.discrete:
+            pairs, row = zip(self._choices, self.slices, strict=True), np.ravel(action)
+            return nested(self.space, (part.from_indices(row[own]) for part, own in pairs))
+        values = zip(self.parts, self.slices, strict=True)
+        return nested(self.space, (part.from_vector(action[own]) for part, own in values))
 
-    def from_environment(self, actions: Array) -> Array:
-        """For a batch."""
-        if isinstance(self.space, spaces.Discrete):
-            return actions.astype(np.int64).ravel() - int(self.space.start)
-        center, half = (self._high + self._low).ravel() / 2, (self._high - self._low).ravel() / 2
-        # An entry whose bounds coincide has nothing to choose.
-        scaled = (actions.reshape(len(actions), -1) - center) / np.where(half > 0, half, 1)
-        clipped: Array = scaled.clip(-1, 1).astype(np.float32)
-        return clipped
+    def from_environment(self, action: Any) -> Array:
+        one: Array = self.from_columns([np.array([leaf_at(path, action)]) for path in self.paths])[
+            0
+        ]
+        return one
+
+    def from_columns(self, columns: Sequence[Array]) -> Array:
+        """For a batch, with a column for each part."""
+        if self.discrete:
+            indices = np.hstack(list(map(Choices.to_indices, self._choices, columns)))
+            return indices.reshape(len(indices), *self._shape)
+        pairs = zip(self.parts, columns, strict=True)
+        return np.hstack([part.to_vectors(column) for part, column in pairs]).astype(np.float32)
 
     def as_vectors(self, actions: Array) -> Array:
         """For a batch of the learner's. Discrete ones become one-hot."""
-        return np.eye(self.size)[actions] if self.discrete else actions.astype(np.float64)
+        if self.discrete:
+            return _one_hot(actions.reshape(len(actions), len(self.heads)), np.array(self.heads))
+        return actions.astype(np.float64)
 
     def uniform(self, random: np.random.Generator, count: int) -> Array:
         if self.discrete:
-            return random.integers(self.size, size=count)
+            return random.integers(
+                self.heads if self._shape else self.size, size=(count, *self._shape)
+            )
         return random.uniform(-1, 1, (count, self.size)).astype(np.float32)
 
     def idle(self, discrete_choice: int) -> Array:
-        """Doing nothing: zero in the environment's units, or the nearest bound."""
-        if self.discrete:
-            return np.array(discrete_choice)
-        nothing: Array = self.from_environment(np.zeros((1, self.size)))[0]
+        """Doing nothing: that choice in each discrete dimension, and else the nearest to zero."""
+        columns = [
+            part.starts + discrete_choice if isinstance(part, Choices) else np.zeros(part.size)
+            for part in self.parts
+        ]
+        nothing: Array = self.from_columns([column[None] for column in columns])[0]
         return nothing
 
     def check_noise(self, noise: float) -> None:
@@ -71,3 +157,31 @@ class ActionScale:
         if not self.discrete:
             return action + random.normal(0, noise, self.size)
         return self.uniform(random, 1)[0] if random.random() < noise else action
+
+
+def _part(path: Keys, space: spaces.Space[Any]) -> Range | Choices:
+    name = name_of("action", path)
+    if is_unbounded(space):
+        raise InputError(
+            f"the {name} has no bounds: {space}. Set env.action_low and env.action_high to the "
+            "least and the most that the robot may be told."
+        )
+    if isinstance(space, spaces.Box):
+        return Range(space)
+    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        raise InputError(
+            f"the {name} is a {type(space).__name__}, which has no fixed size. Declare it with "
+            "Box, Discrete, MultiDiscrete and MultiBinary, in any Dict or Tuple."
+        )
+    if (choices := Choices(space)).size > _MOST_CHOICES:
+        raise InputError(
+            f"the {name} has {choices.size:,} choices, and goalrl takes {_MOST_CHOICES:,}. If they "
+            "are combinations, declare a MultiDiscrete, and if they are a scale, a Box."
+        )
+    return choices
+
+
+def _one_hot(indices: Array, counts: Array) -> Array:
+    codes = np.zeros((len(indices), counts.sum()))
+    np.put_along_axis(codes, indices + counts.cumsum() - counts, 1, axis=1)
+    return codes

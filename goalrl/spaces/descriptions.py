@@ -9,18 +9,19 @@ from goalrl.core.errors import InputError
 
 
 def describe_space(space: spaces.Space[Any]) -> dict[str, Any]:
+    own_dtype = {} if space.dtype == np.int64 else {"dtype": str(space.dtype)}
     match space:
         case spaces.Box():
             # As text, because JSON has no infinity.
             low, high = (bound.astype(str).tolist() for bound in (space.low, space.high))
             return {"type": "Box", "low": low, "high": high, "dtype": str(space.dtype)}
         case spaces.Discrete():
-            return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+            return {"type": "Discrete", "n": int(space.n), "start": int(space.start), **own_dtype}
         case spaces.MultiBinary():
             return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
         case spaces.MultiDiscrete():
             counts, start = space.nvec.tolist(), space.start.tolist()
-            return {"type": "MultiDiscrete", "counts": counts, "start": start}
+            return {"type": "MultiDiscrete", "counts": counts, "start": start, **own_dtype}
         case spaces.Tuple():
             return {"type": "Tuple", "items": [describe_space(item) for item in space]}
         case spaces.Dict():
@@ -30,17 +31,18 @@ def describe_space(space: spaces.Space[Any]) -> dict[str, Any]:
 
 
 def build_space(description: dict[str, Any]) -> spaces.Space[Any]:
+    own_dtype = {"dtype": description["dtype"]} if "dtype" in description else {}
     match description:
         case {"type": "Box", "low": low, "high": high, "dtype": dtype}:
             return spaces.Box(
                 np.array(low).astype(dtype), np.array(high).astype(dtype), dtype=dtype
             )
         case {"type": "Discrete", "n": count, "start": start}:
-            return spaces.Discrete(count, start=start)
+            return spaces.Discrete(count, start=start, **own_dtype)
         case {"type": "MultiBinary", "n": shape}:
             return spaces.MultiBinary(shape)
         case {"type": "MultiDiscrete", "counts": counts, "start": start}:
-            return spaces.MultiDiscrete(counts, start=start)
+            return spaces.MultiDiscrete(counts, start=start, **own_dtype)
         case {"type": "Tuple", "items": items}:
             return spaces.Tuple([build_space(item) for item in items])
         case {"type": "Dict", "items": items}:

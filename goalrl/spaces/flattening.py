@@ -1,8 +1,7 @@
 """From nested observations to flat vectors."""
 
-from collections.abc import Iterator
-from functools import partial, reduce
-from operator import getitem
+import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,54 +9,42 @@ from gymnasium import spaces
 
 from goalrl.core.data import Array
 from goalrl.spaces.images import as_image, image_of
+from goalrl.spaces.nesting import leaf_at, leaves, name_of
 
 
 class Flattener:
     """Reads a nested observation as one vector of numbers and one of pixels."""
 
     def __init__(self, space: spaces.Space[Any]) -> None:
-        self.leaves = leaves = [(path, leaf, image_of(leaf)) for path, leaf in _leaves(space, ())]
-        numbers = [(path, leaf) for path, leaf, image in leaves if image is None]
+        self.leaves = [(path, leaf, image_of(leaf)) for path, leaf in leaves(space)]
+        numbers = [(path, leaf) for path, leaf, image in self.leaves if image is None]
         # Looked up once, since this runs on every step.
         self._numbers = [
             (path, partial(spaces.flatten.dispatch(type(leaf)), leaf)) for path, leaf in numbers
         ]
-        self._pictured = [(path, leaf) for path, leaf, image in leaves if image is not None]
+        self._pictured = [(path, leaf) for path, leaf, image in self.leaves if image is not None]
         boxes = [leaf.dtype for _, leaf in numbers if isinstance(leaf, spaces.Box)]
         self.dtype = np.result_type(np.float32, *map(np.dtype, boxes))
         """float32, unless that would lose digits."""
-        self.images = [image for *_, image in leaves if image is not None]
+        self.images = [image for *_, image in self.leaves if image is not None]
         self.size = sum(spaces.flatdim(leaf) for _, leaf in numbers)
 
     def numbers(self, observation: Any) -> Array:
-        pieces: list[Any] = [
-            flatten(reduce(getitem, path, observation)) for path, flatten in self._numbers
-        ]
+        pieces: list[Any] = [flatten(leaf_at(path, observation)) for path, flatten in self._numbers]
         return np.concatenate(pieces or [[]], dtype=self.dtype)
 
     def pixels(self, observation: Any) -> Array | None:
         pieces = [
-            as_image(reduce(getitem, path, observation), leaf).ravel()
-            for path, leaf in self._pictured
+            as_image(leaf_at(path, observation), leaf).ravel() for path, leaf in self._pictured
         ]
         return np.concatenate(pieces) if pieces else None
 
 
-def _leaves(
-    space: spaces.Space[Any], path: tuple[Any, ...]
-) -> Iterator[tuple[tuple[Any, ...], spaces.Space[Any]]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, item in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _leaves(item, (*path, key))
-    else:
-        yield path, space
-
-
 def value_fault(space: spaces.Space[Any], observation: Any) -> str | None:
     """What flattening would turn into another value without a word."""
-    for path, leaf in _leaves(space, ()):
-        name = "observation" + "".join(f"[{key!r}]" for key in path)
-        given = reduce(getitem, path, observation)
+    for path, leaf in leaves(space):
+        name = name_of("observation", path)
+        given = leaf_at(path, observation)
         if image_of(leaf) is not None:
             continue
         if not are_usable(values := np.asarray(given, np.float64)):
@@ -72,3 +59,18 @@ def value_fault(space: spaces.Space[Any], observation: Any) -> str | None:
 def are_usable(values: Array) -> bool:
     """Finite in float32 too."""
     return bool((np.abs(values) <= np.finfo(np.float32).max).all())
+
+
+def layout_fault(space: spaces.Space[Any], observation: Any) -> str | None:
+    """A part that is missing, or has another size than its space."""
+    for path, leaf in leaves(space):
+        name = name_of("observation", path)
+        try:
+            given = np.asarray(leaf_at(path, observation), np.float64)
+        except (KeyError, IndexError):
+            return f"{name} is missing"
+        except (TypeError, ValueError):
+            return f"{name} is missing, or is not an array of numbers"
+        if given.size != math.prod(leaf.shape or ()):
+            return f"{name} has the shape {given.shape}, and its space {leaf.shape}"
+    return None

@@ -1,5 +1,6 @@
 """Writing so that a kill, a crash or a full disk leaves the old content or the new."""
 
+import errno
 import hashlib
 import os
 from collections.abc import Iterator
@@ -10,6 +11,9 @@ from safetensors import SafetensorError
 
 from goalrl.core.errors import TrainingError
 from goalrl.storage.lock import check_still_held
+
+# What a file system answers if it has no such operation.
+_UNSUPPORTED = (errno.EINVAL, errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
 def replace_file(path: Path, content: bytes) -> None:
@@ -30,6 +34,9 @@ def flush(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
     finally:
         os.close(descriptor)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from goalrl.core.errors import InputError
+from goalrl.storage.paths import user_path
 
 FilePath = str | os.PathLike[str]
 
@@ -17,7 +18,7 @@ FilePath = str | os.PathLike[str]
 @contextmanager
 def output_file(out: FilePath, suffixes: Sequence[str]) -> Iterator[Path]:
     """A draft that becomes `out` once it is whole. A bad name is refused before any work."""
-    path = Path(out)
+    path = user_path(out)
     if path.suffix.lower() not in suffixes:
         raise InputError(f"{path} must end in {' or '.join(suffixes)}.")
     if path.is_dir():

@@ -1,5 +1,6 @@
 """TOML files, and their nested tables."""
 
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -7,9 +8,11 @@ from typing import Any
 
 from goalrl.core.errors import InputError
 
-# What word processors and web pages put into pasted text.
-_LOOKALIKES = {
-    "\u201c\u201d\u2018\u2019": ' It has curly quotes; TOML needs straight ones (").',
+# What word processors and web pages put into pasted text, and Windows into paths.
+_SLIPS = {
+    r"(?m)^\s*(```|~~~)": " It has a Markdown fence; remove the lines that start with ``` or ~~~.",
+    r'"[^"\n]*\\[^btnfr"\\]': " A backslash in double quotes starts an escape; use single quotes.",
+    "[\u201c\u201d\u2018\u2019]": ' It has curly quotes; TOML needs straight ones (").',
     "\u00a0": " It has non-breaking spaces; TOML needs plain ones.",
 }
 
@@ -23,7 +26,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
-        hint = next((cure for marks, cure in _LOOKALIKES.items() if set(marks) & set(text)), "")
+        hint = next((cure for marks, cure in _SLIPS.items() if re.search(marks, text)), "")
         raise InputError(f"{path} is not valid TOML: {error}.{hint}") from error
 
 

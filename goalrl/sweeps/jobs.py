@@ -11,11 +11,11 @@ from typing import Any
 
 from goalrl.core.errors import InputError, Stopped
 from goalrl.core.signals import StopRequest, stop_requests
-from goalrl.parallel.cores import available_cores
 from goalrl.runs.formats.metrics import read_metrics
 from goalrl.runs.stored import SWEEP_LOG
 from goalrl.storage.lock import locked
 from goalrl.storage.outputs import FilePath
+from goalrl.storage.paths import user_path
 from goalrl.sweeps.plan import SweepRun, plan
 
 _POLL_SECONDS = 0.25
@@ -38,20 +38,20 @@ def sweep(
     """
     if jobs is not None and jobs < 1:
         raise InputError(f"jobs must be at least 1, not {jobs}.")
-    runs = plan(target, Path(out), seeds, grid or {}, overrides or {}, workers)
-    cores = workers * max(run.config.train.threads for run in runs)
+    out = user_path(out)
+    runs, jobs = plan(target, out, seeds, grid or {}, overrides or {}, workers, jobs)
     with ExitStack() as stack:
         try:
-            Path(out).mkdir(parents=True, exist_ok=True)
-            stack.enter_context(locked(Path(out)))
+            out.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(locked(out))
         except OSError as error:
             raise InputError(f"cannot start a sweep in {out}: {error.strerror}.") from error
         stop = stack.enter_context(stop_requests())
         pool = _Jobs(Path(stack.enter_context(tempfile.TemporaryDirectory())), workers)
         stack.callback(pool.stop)
-        pool.work(runs, jobs or max(len(available_cores()) // cores, 1), stop, on_progress)
+        pool.work(runs, jobs, stop, on_progress)
     if any(run.state in ("waiting", "running") for run in runs):
-        raise Stopped(Path(out), sum(run.env_steps for run in runs))
+        raise Stopped(out, sum(run.env_steps for run in runs))
     return runs
 
 

@@ -15,13 +15,16 @@ from urllib.parse import quote
 
 import numpy as np
 
+from goalrl.config.combinations import check_ranks
 from goalrl.config.schema import Config
 from goalrl.config.validation import validate
 from goalrl.core.errors import InputError
 from goalrl.datasets.reading import dataset_digest
-from goalrl.parallel.launcher import launched_as
+from goalrl.parallel.communicator import connect
+from goalrl.parallel.cores import available_cores
+from goalrl.parallel.memory import PROCESS_BYTES, memory_limit
 from goalrl.runs.formats.description import holds_run, read_config_table, read_description
-from goalrl.runs.loading import load_config
+from goalrl.runs.loading import load_with_size
 from goalrl.runs.restoring import with_what_was_left_open
 from goalrl.runs.stored import StoredRun
 from goalrl.storage.outputs import FilePath
@@ -48,19 +51,25 @@ def plan(
     grid: Mapping[str, Sequence[Any]],
     overrides: Mapping[str, Any],
     workers: int,
-) -> list[SweepRun]:
-    """Checks every point before any run starts. All points get a seed before any gets the next."""
+    jobs: int | None,
+) -> tuple[list[SweepRun], int]:
+    """The runs, and how many go at a time.
+
+    Checks every point before any run starts. All points get a seed before any gets the next.
+    """
     seeds = list(dict.fromkeys(_listed("seeds", seeds)))
     grid = {key: _listed(f"the grid's {key}", values) for key, values in grid.items()}
     _check(target, out, seeds, grid, overrides, workers)
-    configs = {}
+    configs, largest = {}, 0.0
     for values in product(*grid.values()):
         point = dict(zip(grid, values, strict=True))
         try:
-            config = load_config(target, {**overrides, **point})
+            config, size = load_with_size(target, {**overrides, **point})
         except InputError as error:
             where = ", ".join(f"{key}={value}" for key, value in point.items())
             raise InputError(f"with {where}: {error}" if point else str(error)) from error
+        check_ranks(config, workers)
+        largest = max(largest, size)
         configs[_folder_name(point)] = config.with_train(steps=config.train.budget(workers))
     runs = [
         SweepRun(out / name / f"seed-{seed}", config.with_train(seed=seed))
@@ -88,7 +97,21 @@ def plan(
             )
         run.state = "finished" if stored.settings == wanted and stored.finished else "waiting"
         run.env_steps = stored.rows[-1]["env_steps"] if stored.rows else 0
-    return runs
+    return runs, _count_jobs(runs, jobs, workers, workers * (largest + PROCESS_BYTES))
+
+
+def _count_jobs(runs: list[SweepRun], asked: int | None, workers: int, job_bytes: float) -> int:
+    if any(run.config.env.one_instance for run in runs):
+        most, reason = 1, "the environment exists once"
+    else:
+        most = max(int((limit := memory_limit()) // job_bytes), 1)
+        reason = f"a run needs about {job_bytes / 1e9:,.1f} of the {limit / 1e9:,.1f} GB"
+    if asked is None:
+        cores = workers * max(run.config.train.threads for run in runs)
+        return min(max(available_cores() // cores, 1), most)
+    if min(asked, len(runs)) > most:
+        raise InputError(f"--jobs can be at most {most}, since {reason}.")
+    return asked
 
 
 def _stored(folder: Path) -> StoredRun | None:
@@ -114,7 +137,7 @@ def _check(
 ) -> None:
     if not isinstance(target, str | os.PathLike):
         raise InputError("a sweep's runs are processes, so it takes module:Id, not a factory.")
-    if launched_as()[1] > 1:
+    if connect().size > 1:
         raise InputError("a sweep starts its own processes. Use --workers in place of mpirun.")
     if holds_run(out):
         raise InputError(f"{out} holds a single run. Choose another folder for the sweep.")

@@ -1,6 +1,7 @@
 """The one place that wires components together."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 
 import numpy as np
 import torch
@@ -18,7 +19,7 @@ from goalrl.environments.goal_environment import GoalEnvironment
 from goalrl.environments.making import make_gymnasium
 from goalrl.environments.pool import Pool
 from goalrl.environments.problem import EnvironmentProblem
-from goalrl.environments.sharing import check_independent
+from goalrl.environments.sharing import open_copies
 from goalrl.environments.trial import uniform_player
 from goalrl.goals.interface import Interface
 from goalrl.imitation.feedback import COMMENTATOR, FeedbackSource
@@ -31,6 +32,7 @@ from goalrl.rollout.collector import Collector
 from goalrl.rollout.evidence import evidence_of
 from goalrl.rollout.exploration import NoisyBehavior
 from goalrl.rollout.helping import HelpedBehavior
+from goalrl.rollout.paced import PacedCollector
 from goalrl.rollout.policy import Policy
 from goalrl.training.components import Components
 from goalrl.training.diagnosis import Diagnosis
@@ -42,9 +44,11 @@ from goalrl.training.trials import policy_player, try_environment
 
 
 def open_problem(config: Config) -> EnvironmentProblem:
-    first = GoalEnvironment(make_gymnasium(config.env, training=True), config.parts, config.tasks)
-    problem = EnvironmentProblem(config.env, first)
-    check_config(config, problem)
+    with ExitStack() as unless_refused:
+        made = unless_refused.enter_context(make_gymnasium(config.env, training=True))
+        problem = EnvironmentProblem(config.env, GoalEnvironment(made, config.parts, config.tasks))
+        check_config(config, problem)
+        unless_refused.pop_all()
     return problem
 
 
@@ -54,6 +58,7 @@ def build_trainer(
     since: int | None = None,
     load_policy: Callable[[Policy], None] | None = None,
     discovery: Discovery | None = None,
+    problem: EnvironmentProblem | None = None,
 ) -> AgentTrainer:
     """`since` is the step of the checkpoint that will be loaded into it, if one will.
 
@@ -61,7 +66,7 @@ def build_trainer(
     `discovery` brings its environment, already tried, and its steps.
     """
     streams, clock = Streams(config.train.seed, communicator.rank, since or 0), Clock()
-    problem = open_problem(config) if discovery is None else discovery.problem
+    problem = (problem or open_problem(config)) if discovery is None else discovery.problem
     policy, player = build_policy(config, problem.interface), None
     learner_noise = _generator(config.train.device, streams[Stream.LEARNER])
     learner = build_learner(config, policy, communicator, learner_noise.generator)
@@ -77,17 +82,19 @@ def build_trainer(
     if reads_dataset:
         _add_dataset(config, problem, stores)
     pool = Pool(problem, policy.behavior.info_keys, training=True)
-    pool.grow(config.train.environments)
-    if config.env.check:
-        with pool.pair() as (one, other):
-            check_independent(one, other, player or uniform_player(problem.interface.actions))
+    if not config.env.one_instance:
+        trying = player or uniform_player(problem.interface.actions)
+        open_copies(pool, config.env, config.train.environments, trying)
+    # A robot acts while the policy is being updated, so it gets a copy.
+    acting = build_policy(config, problem.interface) if config.env.control_period else policy
+
     random = streams[Stream.EXPLORATION]
     guidance = Guidance(config, problem.interface, random, clock)
     curriculum, relay = guidance.curriculum, guidance.relay
     actor_noise = _generator("cpu", streams[Stream.TRAINING_EPISODES])
     # A policy that is fine-tuned explores better than uniform actions do.
     uniform_until = config.train.warmup_steps * (config.init.run is None)
-    sampling = policy.behavior.sampling(actor_noise.generator)
+    sampling = acting.behavior.sampling(actor_noise.generator)
     helped = HelpedBehavior(
         sampling, problem.interface, relay, guidance.stones, random, clock, uniform_until
     )
@@ -96,7 +103,7 @@ def build_trainer(
     if config.feedback.tutor == "keyboard" and communicator.size > 1:
         raise InputError('feedback.tutor = "keyboard" needs a run with one rank.')
     source = _build_source(
-        config, problem, pool, exploring, policy.behavior, curriculum, clock, streams
+        config, problem, pool, exploring, policy, acting, curriculum, clock, streams
     )
     train = config.train
     setup = SamplerSetup(
@@ -191,7 +198,8 @@ def _build_source(
     problem: EnvironmentProblem,
     pool: Pool,
     exploring: Behavior,
-    noise_free: Behavior,
+    policy: Policy,
+    acting: Policy,
     curriculum: Curriculum,
     clock: Clock,
     streams: Streams,
@@ -199,15 +207,21 @@ def _build_source(
     tasks = problem.interface.tasks
     # With one task there is nothing to choose, so only a mentor makes it worth any episodes.
     needs_competence = tasks.practiced.sum() > 1 or config.tutor.kind == "mentor"
-    collector = Collector(
+    arguments = (
         pool,
         exploring,
-        noise_free,
+        acting.behavior,
         curriculum,
         config.curriculum.self_evaluation_share if needs_competence else 0,
         config.exploration.max_episode_steps,
         streams[Stream.TRAINING_EPISODES],
     )
+    if acting is not policy:
+        weights = policy.weights
+        return PacedCollector(
+            lambda: acting.weights.load_state_dict(weights.state_dict()), *arguments
+        )
+    collector = Collector(*arguments, takes_turns=config.env.one_instance)
     source: ExperienceSource = collector
     if find_learner(config.learner.name).needs.takes_feedback:
         commentator, random = problem.published(COMMENTATOR), streams[Stream.TUTOR]

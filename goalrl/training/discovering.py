@@ -12,6 +12,7 @@ from goalrl.config.defaults import measured_defaults
 from goalrl.config.schema import Config
 from goalrl.config.validation import Table, merge, validate
 from goalrl.core.data import Episode
+from goalrl.core.errors import LostConnectionError
 from goalrl.core.protocols import Communicator
 from goalrl.core.seeding import Stream, random_stream
 from goalrl.discovery.declaring import Target, declare, describe, find_targets
@@ -36,6 +37,7 @@ class Discovery(NamedTuple):
     rounds: int
     """As many steps as so many rounds of training."""
     message: str | None
+    failure: LostConnectionError | None
 
 
 def discover(
@@ -53,13 +55,22 @@ def discover(
     wanderer, search = Wanderer(problem, random), _Search(targets, problem, communicator)
     round_steps, rounds = train.environments * communicator.size, 0
     affordable = math.ceil(train.budget(communicator.size) / round_steps)
-    complete = most == 0
+    complete, failure = most == 0, None
+    # Judging takes a while, for which a robot can wait only between episodes.
+    paced = config.env.control_period is not None
     while not complete and rounds < affordable and not any(communicator.gather(stopped())):
-        count = min(train.cycle_length, affordable - rounds)
-        with sharing_input_errors(communicator):
-            wanderer.walk(count * train.environments, stopped)
-        rounds += count
-        if count == train.cycle_length and not any(communicator.gather(stopped())):
+        count = affordable - rounds if paced else min(train.cycle_length, affordable - rounds)
+        try:
+            with sharing_input_errors(communicator):
+                wanderer.walk(count * train.environments, stopped, to_rest=paced)
+        except LostConnectionError as error:
+            if not config.env.one_instance:
+                raise
+            rounds, failure = wanderer.steps, error
+            break
+        rounds = wanderer.steps if paced else rounds + count
+        whole = rounds < affordable if paced else count == train.cycle_length
+        if whole and not any(communicator.gather(stopped())):
             complete = rounds * round_steps >= most
             complete |= searching and search.is_sure(wanderer.episodes, rounds, last=complete)
     episodes, message = wanderer.episodes, None
@@ -74,7 +85,7 @@ def discover(
         elif targets:
             message = f"found in {steps:,} random steps: {describe(search.findings)}."
             message += f" {describe_horizon(config)}."
-    return Discovery(config, problem, episodes, rounds, message)
+    return Discovery(config, problem, episodes, rounds, message, failure)
 
 
 class _Search:

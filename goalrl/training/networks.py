@@ -22,6 +22,7 @@ from goalrl.nn.kernels import Kernels, choose_kernels
 from goalrl.nn.mlp import MLP
 from goalrl.nn.noisy import NoisyMLP
 from goalrl.rollout.policy import Policy
+from goalrl.spaces.actions import ActionScale
 
 
 def build_policy(config: Config, interface: Interface) -> Policy:
@@ -34,7 +35,7 @@ def build_policy(config: Config, interface: Interface) -> Policy:
         interface.goal_image,
         learner.needs.normalized_features,
     )
-    networks = _make_networks(config.learner, encoder, interface.actions.size)
+    networks = _make_networks(config.learner, encoder, interface.actions)
     # The caller's own torch stream stays as it was.
     with torch.random.fork_rng(devices=[]):
         actor = learner.make_actor(config.learner, networks)
@@ -46,7 +47,7 @@ def build_policy(config: Config, interface: Interface) -> Policy:
 def build_learner(
     config: Config, policy: Policy, communicator: Communicator, noise: torch.Generator
 ) -> Learner[Any]:
-    actions, device = policy.interface.actions.size, config.train.device
+    actions, device = policy.interface.actions, config.train.device
     networks = _make_networks(
         config.learner, policy.encoder, actions, learner_kernels(config), device
     )
@@ -72,7 +73,7 @@ def learner_kernels(config: Config) -> Kernels | None:
 def _make_networks(
     config: LearnerConfig,
     encoder: Encoder,
-    action_size: int,
+    actions: ActionScale,
     kernels: Kernels | None = None,
     device: str = "cpu",
 ) -> Networks:
@@ -91,7 +92,7 @@ def _make_networks(
             return dense(inputs).to(device)
         return Convolutional(encoder.images, config.image_channels, inputs, dense).to(device)
 
-    return Networks(encoder.size, action_size, make, encoder.observation_size)
+    return Networks(encoder.size, actions.size, make, encoder.observation_size, actions.heads)
 
 
 def _own_network(name: str, inputs: int, hidden_sizes: tuple[int, ...], outputs: int) -> nn.Module:

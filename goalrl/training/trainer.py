@@ -72,6 +72,13 @@ class AgentTrainer:
     def between_cycles(self) -> bool:
         return self._clock.rounds % self._train.cycle_length == 0
 
+    @property
+    def at_rest(self) -> bool:
+        return self.components.source.at_rest
+
+    def pause(self) -> None:
+        self.take(*self.components.source.pause())
+
     def step(self) -> None:
         """One round of the source and, at the end of a cycle, the updates that are due."""
         components, clock = self.components, self._clock

@@ -6,11 +6,13 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from minari.data_collector import EpisodeBuffer
+from minari.dataset.minari_storage import MinariStorage
 
 import goalrl
 from demos import as_arrays, performed, point_expert, saved
 from goalrl.datasets.demonstration import Demonstration, Spaces
-from goalrl.datasets.minari_files import MinariWriter
+from goalrl.datasets.minari_files import MinariWriter, open_minari
 from goalrl.datasets.reading import checked_episodes, reading
 from goalrl.datasets.summary import summarize_dataset
 from helpers import TESTS, make_trainer, small_config
@@ -68,7 +70,9 @@ def test_images_and_nested_observations_come_back_exactly(tmp_path):
         "arm/1/angle": random.random((3, 2), np.float32),
     }
     writer = MinariWriter(str(tmp_path), Spaces(space, spaces.Discrete(2)), None, "")
-    writer.add(Demonstration(observations, np.array([0, 1]), np.zeros(2), False, {}), 0, None)
+    writer.add(
+        Demonstration(observations, {"actions": np.array([0, 1])}, np.zeros(2), False, {}), 0, None
+    )
     with reading(str(tmp_path)) as dataset:
         (episode,) = checked_episodes(dataset)
     np.testing.assert_equal(episode.observations, observations)
@@ -223,3 +227,36 @@ def test_an_episode_that_starts_with_the_goal_before_earns_no_false_extra(tmp_pa
         episode.observations["desired_goal"][0] = episode.observations["achieved_goal"][1]
     config = small_config("toys:Point-v0", saved(tmp_path, episodes))
     assert not stored(config, "extra_reward").any()
+
+
+def test_pickled_entries_that_are_not_needed_are_left_unread(tmp_path):
+    arrays = as_arrays(performed("Point-v0", point_expert, 2))
+    unused = {"meta": np.array({"by": "me"}), "infos": np.array([{}] * 30)}
+    np.savez(tmp_path / "own.npz", **arrays, **unused)
+    assert summarize_dataset(str(tmp_path / "own.npz")).steps == 30
+    assert small_config("toys:Point-v0", {"demos.dataset": str(tmp_path / "own.npz")})
+
+
+@pytest.mark.parametrize("name", ["observation", "desired_goal", "rewards"])
+def test_a_number_that_float32_cannot_hold_is_named(name, tmp_path):
+    arrays = as_arrays(performed("Point-v0", point_expert, 2))
+    arrays[name][3] = 1e39
+    np.savez(tmp_path / "own.npz", **arrays)
+    with pytest.raises(goalrl.InputError, match=f"'{name}' has 1e.39 at step 3"):
+        small_config("toys:Point-v0", {"demos.dataset": str(tmp_path / "own.npz")})
+
+
+@pytest.mark.parametrize("jpeg", [False, True])
+def test_images_are_read_where_an_older_minari_did_not_say_how_it_stored_them(jpeg, tmp_path):
+    pictures = np.full((3, 32, 32, 3), 128, np.uint8)
+    space = spaces.Dict(camera=spaces.Box(0, 255, (32, 32, 3), np.uint8))
+    storage = MinariStorage.new(tmp_path / "data", space, spaces.Discrete(2), jpeg_encoding=jpeg)
+    steps = {"rewards": [0, 0], "terminations": [False] * 2, "truncations": [False, True]}
+    storage.update_episodes(
+        [EpisodeBuffer(observations={"camera": pictures}, actions=[0, 1], **steps)]
+    )
+    metadata = json.loads((path := tmp_path / "data" / "metadata.json").read_text())
+    del metadata["jpeg_encoding"]
+    path.write_text(json.dumps(metadata))
+    (episode,) = open_minari(tmp_path).episodes()
+    np.testing.assert_array_equal(episode.observations["camera"], pictures)

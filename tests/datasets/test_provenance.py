@@ -61,7 +61,7 @@ def test_so_it_is_for_a_robot_with_momentum(tmp_path):
     episodes = performed("twins:Heavy-v0", expert, 20)
     make_trainer(small_config("twins:Heavy-v0", saved(tmp_path, episodes)))
     for episode in episodes:
-        episode.actions[:] = Point.LOW + Point.HIGH - episode.actions
+        episode.actions["actions"] = Point.LOW + Point.HIGH - episode.actions["actions"]
     refused_unless_meant("actions move entry", "twins:Heavy-v0", saved(tmp_path, episodes))
 
 
@@ -76,7 +76,7 @@ def test_and_when_fine_tuning(tmp_path):
         with outcome:
             goalrl.train(small_config("toys:Point-v0", start, settings), tmp_path / name)
         for episode in episodes:
-            episode.actions[:] = Point.LOW + Point.HIGH - episode.actions
+            episode.actions["actions"] = Point.LOW + Point.HIGH - episode.actions["actions"]
 
 
 def test_another_task_or_scene(goalrl_command, tmp_path):

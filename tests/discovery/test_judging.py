@@ -136,7 +136,7 @@ def test_the_pace_of_a_driven_goal_is_measured_from_several_starts():
         places = np.vstack([[0, 0], 0.01 * actions.cumsum(axis=0)])
         walks.append(Walk(places, places, np.tile([0.3, 0.4], (100, 1)), actions))
     assert [judged(walks[:count], True).sure for count in (6, 7)] == [False, True]
-    assert judged(walks, True).crossing_steps == pytest.approx(2 * 0.5 / 0.01)
+    assert judged(walks, True).crossing_steps == pytest.approx(0.5 / 0.01)
     assert judged(walks[:1])[::4] == (True, np.inf)
 
 

@@ -5,7 +5,6 @@ from gymnasium.wrappers import TimeLimit
 
 import goalrl
 from goalrl.doctor import check_versions
-from goalrl.environments.checks.suite import check_fully
 from toys import Point
 from twins import Paying
 
@@ -67,7 +66,7 @@ class Crashing(Point):
 
 
 def complaints(environment):
-    findings = check_fully(TimeLimit(environment, 15), 600)
+    findings = goalrl.check_env(lambda: TimeLimit(environment, 15), steps=600).items()
     return [(name, *finding) for name, finding in findings if finding.level != "ok"]
 
 
@@ -118,11 +117,9 @@ def test_stock_environments_pass(goalrl_command, name):
     assert (code, "fault" in output, "ok       seeding" in output) == (0, False, True)
 
 
-def test_a_reward_that_changes_the_kitchen_is_refused(goalrl_command):
-    code, output, _ = goalrl_command("check-env", "FrankaKitchen-v1", "--steps=10")
-    assert (code, "changes the environment's state" in output) == (1, True)
-    code, _, errors = goalrl_command("train", "FrankaKitchen-v1")
-    assert (code, "changes the environment's state" in errors) == (2, True)
+def test_a_reward_that_changes_the_environment_is_refused_before_anything_moves():
+    with pytest.raises(goalrl.InputError, match="changes the environment's state"):
+        goalrl.load_config(Counting)
 
 
 def test_training_runs_the_quick_checks_unless_told_not_to():

@@ -44,4 +44,4 @@ def test_tutor_only_objects_respond_in_the_tutors_environment_alone():
     shown = demonstrate(own, scripted_expert(own).act, 0, {"task": "key1"})
     other.reset(seed=0, options={"task": "key1"})
     assert shown.terminated
-    assert not any(other.step(action)[2] for action in shown.actions)
+    assert not any(other.step(action)[2] for action in shown.actions["actions"])

@@ -1,10 +1,8 @@
 import json
 
 import numpy as np
-import pytest
 from gymnasium import spaces
 
-from goalrl import InputError
 from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.goals.interface import Interface
 from goalrl.spaces.actions import ActionScale
@@ -26,12 +24,6 @@ def test_random_actions_fill_lopsided_bounds():
     actions = np.array([scale.to_environment(action) for action in drawn])
     np.testing.assert_allclose(actions.min(0), LOPSIDED.low, atol=0.1)
     np.testing.assert_allclose(actions.max(0), LOPSIDED.high, atol=0.1)
-
-
-@pytest.mark.parametrize("space", [unbounded(2), spaces.MultiDiscrete([2, 3])])
-def test_unusable_action_spaces_are_refused(space):
-    with pytest.raises(InputError, match="Discrete or a Box with finite bounds"):
-        ActionScale(space)
 
 
 def test_nested_observations_read_the_same_after_a_trip_through_json():

@@ -6,19 +6,24 @@ import numpy as np
 import pytest
 
 from goalrl.parallel.cores import share_machine
-from helpers import GOALRL, SMALL, TESTS, metric_rows, run, run_python, set_flags
+from helpers import GOALRL, MPIS, SMALL, TESTS, metric_rows, run, run_python, set_flags
 
 pytestmark = pytest.mark.xdist_group("ranks")
 
 
+@pytest.fixture(scope="module", params=MPIS)
+def mpi(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def folder(tmp_path_factory, mpi):
     return tmp_path_factory.mktemp("ranks")
 
 
 @pytest.fixture(scope="module")
-def ranks(folder):
-    done = run(sys.executable, TESTS / "parallel" / "rank_program.py", folder, ranks=2)
+def ranks(folder, mpi):
+    done = run(sys.executable, TESTS / "parallel" / "rank_program.py", folder, ranks=2, mpi=mpi)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
@@ -92,11 +97,12 @@ def test_workers_start_ranks_that_write_one_run_and_warn_if_cores_are_short(tmp_
 
 
 FAULTY_ROBOT = """
-import os, toys
+import toys
+from goalrl.parallel.launcher import launched_as
 step, calls = toys.Point.step, []
 def faulty_step(self, action):
     calls.append(action)
-    if os.environ["PMI_RANK"] == "1" and len(calls) > 300:
+    if launched_as().rank == 1 and len(calls) > 300:
         raise OSError("the motor burned out")
     return step(self, action)
 toys.Point.step = faulty_step
@@ -104,14 +110,14 @@ toys.Point.step = faulty_step
 SCRIPTS = {
     "during": "import faulty, goalrl; goalrl.train(goalrl.load_config('Point-v0'))",
     "before": (
-        "import os, goalrl, helpers\n"
-        "if os.environ['PMI_RANK'] == '1': raise OSError('the motor burned out')\n"
+        "import goalrl, helpers; from goalrl.parallel.launcher import launched_as\n"
+        "if launched_as().rank == 1: raise OSError('the motor burned out')\n"
         "goalrl.train(helpers.small_config())"
     ),
     "between": (
-        "import os, goalrl, helpers\n"
+        "import goalrl, helpers; from goalrl.parallel.launcher import launched_as\n"
         "goalrl.train(helpers.small_config(), 'first')\n"
-        "if os.environ['PMI_RANK'] == '1': raise OSError('the motor burned out')\n"
+        "if launched_as().rank == 1: raise OSError('the motor burned out')\n"
         "goalrl.train(helpers.small_config(), 'second')"
     ),
 }
@@ -119,12 +125,12 @@ SCRIPTS = {
 
 @pytest.mark.parametrize("source", ["command", *SCRIPTS])
 @pytest.mark.slow
-def test_an_exception_on_one_rank_ends_the_job_with_its_traceback(tmp_path, source):
+def test_an_exception_on_one_rank_ends_the_job_with_its_traceback(tmp_path, source, mpi):
     (tmp_path / "faulty.py").write_text(FAULTY_ROBOT)
     if source == "command":
-        done = run(GOALRL, "train", "faulty:Point-v0", ranks=2, cwd=tmp_path)
+        done = run(GOALRL, "train", "faulty:Point-v0", ranks=2, mpi=mpi, cwd=tmp_path)
     else:
-        done = run_python(SCRIPTS[source], ranks=2, cwd=tmp_path)
+        done = run_python(SCRIPTS[source], ranks=2, mpi=mpi, cwd=tmp_path)
     assert done.returncode != 0
     assert "Traceback" in done.stderr
     assert "OSError: the motor burned out" in done.stderr

@@ -73,7 +73,7 @@ def test_a_run_from_a_factory_needs_it_again(goalrl_command, tmp_path):
     goalrl.train(goalrl.load_config(make_point, settings | {"train.steps": 150}), "pieces")
     for command in ("eval", "resume"):
         code, _, errors = goalrl_command(command, "pieces", "--trust-code")
-        assert (code, "came from the Python function make_point" in errors) == (2, True)
+        assert (code, "came from the Python function or object make_point" in errors) == (2, True)
     goalrl.resume("pieces", steps=400, env=make_point)
     assert stored_state(tmp_path / "pieces") == stored_state(tmp_path / "whole")
     report = goalrl.evaluate(goalrl.load_policy("pieces"), make_point, episodes=3)
@@ -85,8 +85,8 @@ def test_a_factory_must_make_a_new_plain_environment_each_time(tmp_path):
     with pytest.raises(goalrl.InputError, match="leave out any vector environment"):
         goalrl.load_config(lambda: gymnasium.make_vec("Pendulum-v1"))
     only = Point()
-    with pytest.raises(goalrl.InputError, match="a function that makes one"):
-        goalrl.load_config(only)
+    with pytest.raises(goalrl.InputError, match="not an object of type int"):
+        goalrl.load_config(7)
     with pytest.raises(goalrl.InputError, match="the same environment each time"):
         goalrl.train(goalrl.load_config(lambda: only, SMALL), tmp_path)
 

@@ -18,7 +18,17 @@ import torch
 import goalrl
 from goalrl.replay.sampler import TransitionSampler
 from goalrl.runs.formats.checkpoint import Checkpoint
-from helpers import GOALRL, SCRIPTS, SMALL, TESTS, heed_ctrl_c, run, set_flags, small_config
+from helpers import (
+    GOALRL,
+    OPEN_MPI,
+    SMALL,
+    TESTS,
+    heed_ctrl_c,
+    launcher_words,
+    run,
+    set_flags,
+    small_config,
+)
 from resuming import stored_state
 from toys import Point
 
@@ -27,9 +37,10 @@ ENDLESS = SMALL | {"train.steps": 10**9, "train.checkpoint_interval": 10**9}
 
 
 @contextmanager
-def job(folder, *launcher):
+def job(folder, *launcher, flags=()):
     """A run that has reached its first evaluation, and will not end by itself."""
-    command = [*launcher, GOALRL, "train", "toys:Point-v0", "--out", folder, *set_flags(ENDLESS)]
+    command = [*launcher, GOALRL, "train", "toys:Point-v0", *flags, "--out", folder]
+    command += set_flags(ENDLESS)
     with subprocess.Popen(
         list(map(str, command)),
         env=os.environ | {"PYTHONPATH": str(TESTS)},
@@ -50,17 +61,18 @@ def job(folder, *launcher):
 
 @pytest.mark.xdist_group("ranks")
 @pytest.mark.parametrize(
-    ("name", "ranks"),
+    ("name", "ranks", "mpi"),
     [
-        ("SIGINT", 1),
+        ("SIGINT", 1, None),
         *(
-            pytest.param(f"SIG{name}", 2, marks=pytest.mark.slow)
+            pytest.param(f"SIG{name}", 2, "mpich", marks=pytest.mark.slow)
             for name in ("INT", "TERM", "USR1")
         ),
+        pytest.param("SIGUSR1", 2, "openmpi", marks=pytest.mark.slow),
     ],
 )
-def test_a_signal_saves_and_exits_75(tmp_path, name, ranks):
-    with job(tmp_path, *[SCRIPTS / "mpiexec", "-n", ranks] * (ranks > 1)) as process:
+def test_a_signal_saves_and_exits_75(tmp_path, name, ranks, mpi):
+    with job(tmp_path, *(launcher_words(ranks, mpi) if mpi else ())) as process:
         os.killpg(process.pid, signal.Signals[name])
         _, errors = process.communicate(timeout=120)
     assert process.returncode == 75, errors
@@ -70,9 +82,26 @@ def test_a_signal_saves_and_exits_75(tmp_path, name, ranks):
     assert errors.count(f"stopped and saved at step {checkpoint.env_steps:,}") == 1
     assert "Traceback" not in errors
     assert ("under the same launcher" in errors) == (ranks > 1)
-    assert errors.strip().endswith(
-        shlex.join(["--out", str(tmp_path), *set_flags(ENDLESS), "--resume"])
+    assert shlex.join(["--out", str(tmp_path), *set_flags(ENDLESS), "--resume"]) + "\n" in errors
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("ranks")
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_workers_get_time_to_save_under_open_mpi_too(tmp_path, name):
+    """Its own launcher would kill them after a second, and this save takes longer."""
+    launcher_words(2, "openmpi")
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, time, goalrl.parallel.launcher as own\n"
+        "own.find_launcher, sync = lambda: 'mpiexec.openmpi', os.fsync\n"
+        "os.fsync = lambda file: time.sleep(0.3) or sync(file)"
     )
+    variables = ["env", *OPEN_MPI, f"PYTHONPATH={tmp_path}:{TESTS}"]
+    with job(tmp_path / "run", *variables, flags=["--workers=2"]) as process:
+        os.killpg(process.pid, signal.Signals[name])
+        _, errors = process.communicate(timeout=120)
+    assert process.returncode == 75, errors
+    assert Checkpoint(tmp_path / "run").env_steps >= 200
 
 
 def test_a_folder_has_one_writer_and_its_lock_dies_with_it(tmp_path):
@@ -238,7 +267,7 @@ def make_newer(path):
     [
         ("checkpoint.json", cut_off, "the checkpoint is damaged"),
         ("checkpoint.json", os.remove, "has lost its checkpoint.json"),
-        ("checkpoint.json", make_newer, "has format 99, and this goalrl reads up to 4. Upgrade"),
+        ("checkpoint.json", make_newer, "has format 99, and this goalrl reads up to 5. Upgrade"),
         ("run.json", make_newer, "has format 99"),
         ("run.json", cut_off, "run.json is damaged"),
         ("*/shared.safetensors", cut_off, "shared.safetensors: its content is not what was"),

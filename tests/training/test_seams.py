@@ -91,7 +91,9 @@ class Toy(goalrl.Learner):
 
     @classmethod
     def make_actor(cls, config, networks):
-        return ValueActor(networks.make(networks.feature_size, networks.action_size), 0)
+        return ValueActor(
+            networks.make(networks.feature_size, networks.action_size), networks.heads, 0
+        )
 
     def build(self, networks):
         self.optimizer = self.make_optimizer(self.actor.parameters())

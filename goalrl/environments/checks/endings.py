@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
 
 from goalrl.environments.checks.finding import Finding
 from goalrl.environments.checks.observations import has_goals
@@ -50,7 +51,11 @@ def check_success(environment: Environment, episodes: list[list[TrialStep]]) -> 
         yield Finding("fault", "info's success is not always 0 or 1. Make it a boolean.")
     elif has_goals(environment):
         # Where the goal moved, either one may have been judged.
-        steps = [one for one in steps if np.array_equal(one.goals[1], one.before[GOAL_KEYS[1]])]
+        steps = [
+            one
+            for one in steps
+            if data_equivalence(one.goals[1], one.before[GOAL_KEYS[1]], exact=True)
+        ]
         successes = np.array([step.success for step in steps])
         gaps = np.array(
             [

@@ -10,14 +10,13 @@ from gymnasium.utils.env_checker import data_equivalence
 from goalrl.environments.checks.finding import Finding
 from goalrl.environments.trial import Environment, TrialStep, play
 from goalrl.goals.declarations import TaskConfig
-from goalrl.goals.interface import GOAL_KEYS, Interface
+from goalrl.goals.interface import Interface, has_goal_keys
 
 _REPEATED_STEPS = 50
 
 
 def has_goals(environment: Environment) -> bool:
-    space = environment.observation_space
-    return isinstance(space, spaces.Dict) and set(GOAL_KEYS) <= {*space}
+    return has_goal_keys(environment.observation_space)
 
 
 def check_spaces(environment: Environment, episodes: list[list[TrialStep]]) -> Iterator[Finding]:

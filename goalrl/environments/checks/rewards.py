@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from goalrl.core.data import Array
 from goalrl.environments.checks.finding import Finding
-from goalrl.environments.making import layers_of
 from goalrl.environments.trial import Environment, TrialStep, reward_of
+from goalrl.environments.wrapping import layers_of
 from goalrl.goals.audit import RewardAudit, payments
 from goalrl.goals.declarations import TaskConfig
 from goalrl.goals.interface import GOAL_KEYS, Interface
+from goalrl.goals.layout import GoalLayout
 from goalrl.goals.own_goal import OwnGoal, Sample
 
 _SAMPLES = 10
@@ -21,9 +21,9 @@ _MOST_SAMPLES = 200
 
 
 def check_side_effects(environment: Environment, samples: list[Sample]) -> Iterator[Finding]:
-    state = _attributes(environment)
+    state, layout = _attributes(environment), _layout(environment)
     for sample in samples:
-        for pair in _pairs(sample):
+        for pair in _pairs(sample, layout):
             given = _plain(pair)
             reward_of(environment, *pair, sample.info)
             if _plain(pair) != given:
@@ -45,10 +45,12 @@ def check_purity(environment: Environment, episodes: list[list[TrialStep]]) -> I
         return
     samples = [step.sample for episode in episodes for step in episode]
     samples = samples[:: max(len(samples) // _SAMPLES, 1)]
+    layout = _layout(environment)
 
     def rewards() -> list[list[float]]:
         return [
-            [reward_of(environment, *pair, one.info) for pair in _pairs(one)] for one in samples
+            [reward_of(environment, *pair, one.info) for pair in _pairs(one, layout)]
+            for one in samples
         ]
 
     if fault := next(check_side_effects(environment, samples), None):
@@ -79,21 +81,21 @@ def check_purity(environment: Environment, episodes: list[list[TrialStep]]) -> I
     yield Finding("ok", "compute_reward depends on its arguments alone.")
 
 
-def _pairs(sample: Sample) -> list[tuple[Any, Any]]:
+def _layout(environment: Environment) -> GoalLayout:
+    return GoalLayout(*(environment.observation_space[key] for key in GOAL_KEYS))  # type: ignore[index]
+
+
+def _pairs(sample: Sample, layout: GoalLayout) -> list[tuple[Any, Any]]:
     """Goals as they were, met, and far apart."""
-    pairs = [deepcopy(sample[:2]), (deepcopy(sample.desired), deepcopy(sample.desired))]
-    if not isinstance(goal := deepcopy(sample.desired), Mapping):
-        goal = np.asarray(goal)
-        whole = goal.dtype.kind != "f"
-        far = (goal == 0) if whole else goal + _far(sample).reshape(goal.shape)
-        pairs.append((far.astype(goal.dtype), goal))
-    return pairs
-
-
-def _far(sample: Sample) -> Array:
-    """In the goal's own units, where the sample tells them."""
-    size = np.abs(np.subtract(sample.achieved, sample.desired, dtype=float)).max()
-    return np.linspace(7, 11, np.size(sample.desired)) * max(float(size), 1)
+    achieved, goal = layout.flat(sample.achieved), layout.flat(sample.desired)
+    # In the goal's own units, where the sample tells them.
+    size = max(float(np.abs(np.subtract(achieved, goal, dtype=float)).max()), 1)
+    far = (goal == 0) if goal.dtype.kind != "f" else goal + np.linspace(7, 11, len(goal)) * size
+    return [
+        deepcopy(sample[:2]),
+        (deepcopy(sample.desired), deepcopy(sample.desired)),
+        (layout.as_given(far), layout.as_given(goal)),
+    ]
 
 
 def _attributes(environment: Environment) -> dict[tuple[int, str], Any]:
@@ -151,10 +153,10 @@ def check_agreement(environment: Environment, episodes: list[list[TrialStep]]) -
     )
     nearest = np.abs(candidates - paid[:, None]).argmin(axis=1)
     computed = candidates[np.arange(len(paid)), nearest]
-    extra = paid - computed
+    extra, layout = paid - computed, _layout(environment)
     actions = np.array([np.ravel(step.action) for step in steps], float)
     achieved, desired, before = (
-        np.array([np.ravel(getattr(step, side)[key]) for step in steps])
+        np.array([layout.flat(getattr(step, side)[key]) for step in steps])
         for side, key in (
             ("after", GOAL_KEYS[0]),
             ("after", GOAL_KEYS[1]),

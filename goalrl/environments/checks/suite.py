@@ -39,14 +39,17 @@ _FURTHER = (
 )
 
 
-def check_fully(environment: Environment, steps: int) -> Iterator[tuple[str, Finding]]:
-    """Each check's name with its gravest finding."""
+def check_fully(
+    environment: Environment, steps: int, real: bool = False
+) -> Iterator[tuple[str, Finding]]:
+    """Each check's name with its gravest finding. No seed can make a `real` robot repeat itself."""
     try:
         episodes = trial(environment, steps)
     except Exception as error:  # The user's code can fail in any way.
         yield "stepping", _crash(error)
         return
-    for group in (_ESSENTIAL, _FURTHER):
+    further = tuple(check for check in _FURTHER if not (real and check.run is check_seeding))
+    for group in (_ESSENTIAL, further):
         findings = _findings(group, environment, episodes)
         yield from findings
         if any(finding.level == "fault" for _, finding in findings):

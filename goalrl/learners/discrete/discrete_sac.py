@@ -1,13 +1,11 @@
 """SAC for discrete actions (Christodoulou 2019). At zero temperature it is actor-critic DQN-GM."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, ClassVar, Self
 
 import torch
 from pydantic import Field, NonNegativeFloat, model_validator
 from torch import Tensor, nn
-from torch.nn import functional
 
 from goalrl.learners.base import Learner, Networks
 from goalrl.learners.critics import Critic
@@ -54,13 +52,14 @@ class DiscreteSAC(Learner[DiscreteSACConfig]):
     """Expectations over actions are exact sums, so nothing is sampled."""
 
     config_type = DiscreteSACConfig
-    discrete = True
+    discrete = multi_discrete = True
     gives_errors = True
     needs = Needs(takes_demonstrations=True)
 
     @classmethod
     def make_actor(cls, config: DiscreteSACConfig, networks: Networks) -> Actor:
-        return ValueActor(networks.make(networks.feature_size, networks.action_size), temperature=1)
+        network = networks.make(networks.feature_size, networks.action_size)
+        return ValueActor(network, networks.heads, temperature=1)
 
     def build(self, networks: Networks) -> None:
         config, sizes = self.config, (networks.feature_size, networks.action_size)
@@ -72,7 +71,7 @@ class DiscreteSAC(Learner[DiscreteSACConfig]):
         learned = [self.log_factor] if config.learn_temperature else []
         self.actor_optimizer = self.make_optimizer([*self.actor.parameters(), *learned])
         self.critic_optimizer = self.make_optimizer(self.critic.parameters())
-        self._most_entropy = math.log(networks.action_size)
+        self._heads = networks.heads
 
     @property
     def temperature(self) -> Tensor:
@@ -83,10 +82,13 @@ class DiscreteSAC(Learner[DiscreteSACConfig]):
             logits = self.actor.network(batch.next_features)
             soft, _ = self._soft_values(logits, self.target_critic(batch.next_features))
             discount = self.config.discount
-            headroom = self.temperature * self._most_entropy * discount / (1 - discount)
+            headroom = self.temperature * self._heads.most_entropy * discount / (1 - discount)
             targets = batch.targets(soft, headroom)
-        outputs = self.critic(batch.features).take_along_dim(batch.actions.view(1, -1, 1), dim=2)
-        return self.values.loss(batch, outputs, targets)
+            if self._heads.count > 1:
+                logits = self.actor.network(batch.features)
+                batch = batch.weighted(self._heads.relevance(logits, batch.actions))
+        taken = self._heads.chosen(self.critic(batch.features).permute(1, 2, 0), batch.actions)
+        return self.values.loss(batch, taken.T.contiguous().unsqueeze(2), targets)
 
     def actor_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The loss, and the policy's entropy."""
@@ -98,12 +100,14 @@ class DiscreteSAC(Learner[DiscreteSACConfig]):
         return excess.mean() - soft.mean(), entropy.detach().mean()
 
     def temperature_loss(self, entropy: Tensor) -> Tensor:
-        return self.log_factor * (entropy - self.config.entropy_share * self._most_entropy)
+        return self.log_factor * (entropy - self.config.entropy_share * self._heads.most_entropy)
 
     def imitation_loss(self, imitated: Imitated) -> Tensor:
-        logits = self.actor.network(imitated.features)
-        losses = functional.cross_entropy(logits, imitated.actions, reduction="none")
-        return advantage_filtered(losses, imitated, lambda: self.critic(imitated.features).amin(0))
+        heads, features = self._heads, imitated.features
+        losses = -heads.chosen(heads.log_softmax(self.actor.network(features)), imitated.actions)
+        return advantage_filtered(
+            losses, imitated, lambda: heads.highest(self.critic(features).amin(dim=0))
+        )
 
     def update(self, batch: Batch) -> dict[str, Tensor]:
         critic_loss = self.critic_loss(batch)
@@ -116,8 +120,8 @@ class DiscreteSAC(Learner[DiscreteSACConfig]):
 
     def _soft_values(self, logits: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's value under the policy, with its entropy's worth; and that entropy."""
-        log_chances = logits.log_softmax(dim=1)
-        chances = log_chances.exp()
+        log_chances = self._heads.log_softmax(logits)
+        chances = log_chances.exp() / self._heads.count
         entropy = -(chances * log_chances).sum(dim=1)
         return (chances * values.amin(dim=0)).sum(dim=1) + self.temperature * entropy, entropy
 

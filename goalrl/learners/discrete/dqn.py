@@ -49,7 +49,7 @@ class QActor(ValueActor):
     def __init__(self, config: DQNConfig, networks: Networks) -> None:
         values, columns = config.make_values(), networks.action_size + config.dueling
         network = networks.make(networks.feature_size, columns * values.size, noisy=config.noisy)
-        super().__init__(network, config.softmax_temperature)
+        super().__init__(network, networks.heads, config.softmax_temperature)
         self.values = values
         self._dueling, self._noisy = config.dueling, config.noisy
 
@@ -58,7 +58,7 @@ class QActor(ValueActor):
         outputs = flat.view(flat.shape[0], -1, self.values.size)
         if not self._dueling:
             return outputs
-        return outputs[:, :1] + outputs[:, 1:] - outputs[:, 1:].mean(dim=1, keepdim=True)
+        return self.heads.centered(outputs[:, 1:], outputs[:, :1])
 
     def action_values(self, features: Tensor) -> Tensor:
         values: Tensor = self.values(self.arrange(self.network(features)))
@@ -74,7 +74,7 @@ class QActor(ValueActor):
 
 class DQN(Learner[DQNConfig]):
     config_type = DQNConfig
-    discrete = True
+    discrete = multi_discrete = True
     gives_errors = True
     needs = Needs(takes_demonstrations=True)
     defaults: ClassVar[dict[str, Any]] = {"exploration": {"random_actions": 0.2}}
@@ -92,27 +92,31 @@ class DQN(Learner[DQNConfig]):
         self.optimizer = self.make_optimizer(self.actor.parameters())
 
     def critic_loss(self, batch: Batch) -> CriticLoss:
-        values = self.actor.values
+        values, heads = self.actor.values, self.actor.heads
         values.set_range(batch.value_range)
         with torch.no_grad():
             ahead = self._target_predictions(batch.next_features)
             double = self.config.double
-            choices = self.actor(batch.next_features) if double else values.mean(ahead).argmax(1)
-            targets = values.targets(batch, chosen(ahead, choices))
+            choices = self.actor(batch.next_features) if double else heads.best(values.mean(ahead))
+            targets = values.targets(batch, heads.chosen(ahead, choices))
             if self.config.advantage_learning:
                 # Lowers all but the best action, so that small errors no longer change the choice.
                 present = values.mean(self._target_predictions(batch.features))
-                shortfall = present.amax(dim=1) - chosen(present, batch.actions)
+                shortfall = heads.highest(present) - heads.chosen(present, batch.actions)
                 targets -= self.config.advantage_learning * shortfall
         outputs = self.actor.arrange(self.actor.network(batch.features))
-        return values.loss(batch, chosen(outputs, batch.actions), targets)
+        taken = heads.picked(outputs, batch.actions)
+        if heads.count == 1:
+            return values.loss(batch, taken.squeeze(1), targets)
+        relevance = heads.relevance(values(outputs.detach()), batch.actions)
+        return values.loss(batch.weighted(relevance), values.pooled(taken), targets)
 
     def estimate_values(self, batch: Batch) -> Tensor:
-        return self.actor.action_values(batch.features).amax(dim=1)
+        return self.actor.heads.highest(self.actor.action_values(batch.features))
 
     def imitation_loss(self, imitated: Imitated) -> Tensor:
         values = self.actor.action_values(imitated.features)
-        return margin_loss(imitated, values, self.config.imitation_margin)
+        return margin_loss(imitated, values, self.actor.heads, self.config.imitation_margin)
 
     def clone(self, batch: Batch) -> dict[str, Tensor]:
         self.actor.values.set_range(batch.value_range)
@@ -131,9 +135,3 @@ class DQN(Learner[DQNConfig]):
             for network in self.target_values.copies
         )
         return sum(older, first) / (len(older) + 1) if older else first
-
-
-def chosen(table: Tensor, actions: Tensor) -> Tensor:
-    """From [rows, actions, ...], each row's entry for its action."""
-    index = actions.view(-1, *[1] * (table.ndim - 1)).expand(-1, 1, *table.shape[2:])
-    return table.gather(1, index).squeeze(1)

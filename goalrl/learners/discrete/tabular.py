@@ -9,7 +9,6 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from goalrl.learners.base import Learner, LearnerConfig, Networks
-from goalrl.learners.discrete.dqn import chosen
 from goalrl.learners.needs import Needs
 from goalrl.learners.values import CriticLoss
 from goalrl.nn.actors import Actor, ValueActor
@@ -39,7 +38,7 @@ class TabularConfig(LearnerConfig):
 
 class Tabular(Learner[TabularConfig]):
     config_type = TabularConfig
-    discrete = True
+    discrete = multi_discrete = True
     gives_errors = True
     needs = Needs(
         normalized_features=False,
@@ -50,25 +49,30 @@ class Tabular(Learner[TabularConfig]):
 
     @classmethod
     def make_actor(cls, config: TabularConfig, networks: Networks) -> Actor:
-        return ValueActor(Table(config.table_size, networks.action_size), temperature=0)
+        table = Table(config.table_size, networks.action_size)
+        return ValueActor(table, networks.heads, temperature=0)
 
     def build(self, networks: Networks) -> None:
-        """The actor's table is all there is."""
+        self._heads = networks.heads
 
     def update(self, batch: Batch) -> dict[str, Tensor]:
         """Each entry moves `step_size` of the way to the weighted mean of its rows' targets."""
-        table = self.actor.network
+        table, heads = self.actor.network, self._heads
         assert isinstance(table, Table)
-        targets = batch.targets(table(batch.next_features).amax(dim=1))
-        errors = targets - chosen(table(batch.features), batch.actions)
+        targets = batch.targets(heads.highest(table(batch.next_features)))
+        errors = targets - heads.chosen(present := table(batch.features), batch.actions)
+        if heads.count > 1:
+            batch = batch.weighted(heads.relevance(present, batch.actions))
         weights = torch.ones_like(errors) if batch.weights is None else batch.weights
-        own = digests(batch.features), *(row.numpy() for row in (batch.actions, errors, weights))
+        taken = heads.columns(batch.actions)
+        own = digests(batch.features), *(row.numpy() for row in (taken, errors, weights))
         # Every rank makes every rank's changes, which is less to send than a whole table.
-        keys, actions, all_errors, all_weights = (
+        keys, columns, all_errors, all_weights = (
             np.concatenate(column) for column in zip(*self._communicator.gather(own), strict=True)
         )
-        places = table.rows(keys.tolist()).numpy() * table.values.shape[1] + actions
-        entries, groups = np.unique(places, return_inverse=True)
+        places = table.rows(keys.tolist()).numpy()[:, None] * table.values.shape[1] + columns
+        entries, groups = np.unique(places.ravel(), return_inverse=True)
+        all_errors, all_weights = all_errors.repeat(heads.count), all_weights.repeat(heads.count)
         means = np.bincount(groups, all_errors * all_weights) / np.bincount(groups, all_weights)
         table.values.numpy().reshape(-1)[entries] += self.config.step_size * means
         return CriticLoss(batch.mean(errors.square()), errors).logged()

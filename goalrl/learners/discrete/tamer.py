@@ -7,7 +7,6 @@ from pydantic import Field
 from torch import Tensor
 
 from goalrl.learners.base import Learner, Networks
-from goalrl.learners.discrete.dqn import chosen
 from goalrl.learners.needs import Needs
 from goalrl.learners.values import ValuesConfig
 from goalrl.nn.actors import Actor, ValueActor
@@ -36,7 +35,7 @@ class Tamer(Learner[TamerConfig]):
     """Its replay holds only labelled steps, and their rewards are the labels."""
 
     config_type = TamerConfig
-    discrete = True
+    discrete = multi_discrete = True
     gives_errors = True
     needs = Needs(takes_feedback=True, required_settings=_ONE_STEP)
     defaults: ClassVar[dict[str, Any]] = {
@@ -47,14 +46,18 @@ class Tamer(Learner[TamerConfig]):
 
     @classmethod
     def make_actor(cls, config: TamerConfig, networks: Networks) -> Actor:
-        return ValueActor(networks.make(networks.feature_size, networks.action_size), temperature=0)
+        network = networks.make(networks.feature_size, networks.action_size)
+        return ValueActor(network, networks.heads, temperature=0)
 
     def build(self, networks: Networks) -> None:
         self.values = self.config.make_values()
+        self._heads = networks.heads
         self.optimizer = self.make_optimizer(self.actor.parameters())
 
     def update(self, batch: Batch) -> dict[str, Tensor]:
-        predicted = chosen(self.actor.network(batch.features).unsqueeze(2), batch.actions)
+        predicted = self._heads.chosen(
+            self.actor.network(batch.features).unsqueeze(2), batch.actions
+        )
         loss = self.values.loss(batch, predicted, batch.rewards)
         self.optimizer.step(loss.mean)
         return loss.logged()

@@ -64,7 +64,9 @@ def _write(folder: Path, trees: dict[str, StateDict], rank: int) -> _Written:
         path = folder / f"{name}.safetensors"
         save_tree(path, tree, save_chunk)
         # safetensors makes its files private, which would keep a group from resuming the run.
-        path.chmod(folder.stat().st_mode & 0o666)
+        # Some file systems, such as CIFS, have no modes to change.
+        with suppress(OSError):
+            path.chmod(folder.stat().st_mode & 0o666)
         flush(path)
         return file_digest(path)
 

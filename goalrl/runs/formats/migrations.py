@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from goalrl.core.errors import InputError
-from goalrl.runs.formats import version_1, version_2, version_3
+from goalrl.runs.formats import version_1, version_2, version_3, version_4
 
 Content = dict[str, Any]
 Step = Callable[[Content], Content]
@@ -46,6 +46,7 @@ MIGRATIONS = {
         description=version_3.migrate_description,
         checkpoint=version_3.migrate_checkpoint,
     ),
+    4: Migration(config=version_4.migrate_config),
 }
 FORMAT_VERSION = max(MIGRATIONS) + 1
 

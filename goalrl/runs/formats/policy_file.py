@@ -19,6 +19,7 @@ from goalrl.goals.interface import Interface
 from goalrl.rollout.policy import Policy
 from goalrl.runs.formats.migrations import FORMAT_VERSION, check_version, migrate
 from goalrl.storage.files import replace_file
+from goalrl.storage.paths import user_path
 from goalrl.training.networks import build_policy
 
 
@@ -76,7 +77,7 @@ def read_policy(
 
 
 def locate_policy(run: str | os.PathLike[str], best: bool) -> Path:
-    path = Path(run)
+    path = user_path(run)
     if not path.exists():
         raise InputError(f"there is no run folder at {path}. Name the folder that train wrote.")
     if best and path.is_file():

@@ -1,0 +1,66 @@
+"""Telling the user's exceptions from goalrl's."""
+
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
+from traceback import walk_tb
+
+from goalrl.core.errors import BrokenContractError, InputError, LostConnectionError, TrainingError
+
+_FROM_THE_ENVIRONMENT = "It was raised in the environment's"
+_FROM_OWN_CODE = "This exception comes from your own code"
+_INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
+_NOT_THE_USERS = {*sys.stdlib_module_names, "goalrl", "goalrl_envs"}
+_OF_FILES = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
+
+
+def is_device_error(error: BaseException) -> bool:
+    return isinstance(error, OSError | EOFError) and not isinstance(error, _OF_FILES)
+
+
+def is_connection_error(error: BaseException) -> bool:
+    """Sockets and pipes give a number, and serial ports a class of their own."""
+    return is_device_error(error) and (type(error) is not OSError or error.errno is not None)
+
+
+def blame_environment(error: Exception, method: str) -> None:
+    error.add_note(f"{_FROM_THE_ENVIRONMENT} {method}(), and not by goalrl.")
+
+
+def is_environment_failure(error: Exception) -> bool:
+    return isinstance(error, BrokenContractError | LostConnectionError) or _has_note(
+        error, _FROM_THE_ENVIRONMENT
+    )
+
+
+def place_in_own_code(error: BaseException) -> str | None:
+    """The last line of the user's that goalrl had called when it was raised."""
+    place, called_by_goalrl = None, False
+    for frame, line in walk_tb(error.__traceback__):
+        package, file = (
+            frame.f_globals.get("__name__", "").partition(".")[0],
+            frame.f_code.co_filename,
+        )
+        if package == "goalrl":
+            place, called_by_goalrl = None, True
+        elif called_by_goalrl and package not in _NOT_THE_USERS and not file.startswith(_INSTALLED):
+            place = f"{file}, line {line}"
+    return place
+
+
+@contextmanager
+def blaming_own_code() -> Iterator[None]:
+    """An exception keeps its type and its traceback, and gets a note if it is the user's."""
+    try:
+        yield
+    except (InputError, TrainingError):
+        raise
+    except Exception as error:
+        if (place := place_in_own_code(error)) and not _has_note(error, _FROM_OWN_CODE):
+            error.add_note(f"{_FROM_OWN_CODE}: {place}.")
+        raise
+
+
+def _has_note(error: Exception, start: str) -> bool:
+    return any(note.startswith(start) for note in getattr(error, "__notes__", ()))

@@ -1,0 +1,36 @@
+"""From a learner's actions to the environment's, as tensor operations."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from goalrl.spaces.actions import ActionScale, Choices, Range
+
+
+def as_outputs(scale: ActionScale, actions: Tensor, usable: Tensor) -> tuple[Tensor, ...]:
+    """One for each part. A row that is not `usable` gets NaN, or one less than the least choice."""
+    rows, outputs = actions.reshape(actions.shape[0], -1), []
+    for part, own in zip(scale.parts, scale.slices, strict=True):
+        if isinstance(part, Range):
+            flat = torch.where(usable.unsqueeze(1), _scaled(part, rows[:, own]), math.nan)
+        else:
+            indices = rows[:, own] if scale.discrete else _best(part, rows[:, own])
+            flat = torch.where(usable.unsqueeze(1), indices, -1) + torch.tensor(
+                part.starts.tolist()
+            )
+        outputs.append(flat.reshape(-1, *(part.space.shape or ())))
+    return tuple(outputs)
+
+
+def _scaled(part: Range, vectors: Tensor) -> Tensor:
+    low, high, width = (
+        torch.tensor(bound.ravel().tolist()).float() for bound in (part.low, part.high, part.width)
+    )
+    scaled = low + (vectors + 1) / 2 * width
+    return torch.minimum(torch.maximum(scaled.floor() if part.whole else scaled, low), high)
+
+
+def _best(part: Choices, scores: Tensor) -> Tensor:
+    groups = scores.split(part.counts.tolist(), dim=1)
+    return torch.stack([group.argmax(dim=1) for group in groups], dim=1)
