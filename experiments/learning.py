@@ -9,6 +9,7 @@ from pathlib import Path
 
 from goalrl.cli.options import parse_setting
 from goalrl.imitation.recorder import RecordingPlan
+from heads import stepped
 from protocol import Experiment, measure
 from result_files import RESULTS, add_run
 
@@ -42,6 +43,7 @@ EXPERIMENTS = {
     "reach-ddpg": Experiment("fetch-reach", interval=200),
     "reach-sac": Experiment("fetch-reach", {"learner.name": "sac"}, interval=200),
     "reach-defaults": Experiment("FetchReach-v4", interval=200, stop_at_target=True),
+    "reach-heads": Experiment("FetchReach-v4", stepped(6), 1000, stop_at_target=True),
     "bit-flip": Experiment("bit-flip"),
     "bit-flip-no-hindsight": Experiment("bit-flip", NO_HINDSIGHT),
     "push": Experiment(PUSH, SHORT),
@@ -103,7 +105,7 @@ EXPERIMENTS = {
         "FrankaKitchen-v1",
         {"env.kwargs.tasks_to_complete": ["microwave"]},
         stop_at_target=True,
-        demos=RecordingPlan(25, noise=0.1, successful_only=True),
+        demos=RecordingPlan(100, noise=0.3, successful_only=True),
     ),
     "tutor-only": Experiment("playroom-tutor", TUTOR_ONLY),
     "tutor": Experiment("playroom-tutor", TUTOR_BUDGET, stop_at_target=True),

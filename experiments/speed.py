@@ -22,6 +22,7 @@ from discovering import discovery
 from goalrl.nn.kernels import choose_kernels
 from goalrl.parallel.communicator import SingleProcess, connect
 from goalrl.training.building import build_trainer
+from heads import heads
 from profiling import audit, profile, stepper
 from races import RACED_TASKS, against_peers, doing_nothing, reach, two_ranks
 from result_files import RESULTS, resident_bytes
@@ -151,7 +152,7 @@ def ranks():
 
 
 def main():
-    named = (updates, reach, replay, ranks, stepper, profile, audit, discovery)
+    named = (updates, reach, replay, ranks, stepper, profile, audit, discovery, heads)
     benchmarks = {
         benchmark.__name__.replace("_", "-"): benchmark
         for benchmark in (*named, doing_nothing, two_ranks)

@@ -39,6 +39,16 @@ KINDS = {
         lambda push: {"x": np.float32(5 * push[:1]), "y": int(sign(push[1]))},
     ),
     "whole-box": (spaces.Box(-1, 1, (2,), np.int8), np.array, lambda push: np.int8(sign(push))),
+    "switches": (
+        spaces.Box(0, 1, (4,), bool),
+        lambda a: 1.0 * a[:2] - a[2:],
+        lambda push: np.array([*(push > 0.5), *(push < -0.5)]),
+    ),
+    "far": (
+        spaces.Box(5e6, 5e6 + 2, (2,), float),
+        lambda a: a - 5e6 - 1,
+        lambda push: push + 5e6 + 1,
+    ),
     "unbounded": (
         spaces.Box(-np.inf, np.inf, (2,)),
         lambda a: a / 50,

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import sysconfig
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -96,6 +97,14 @@ def metric_rows(folder):
 
 def set_flags(settings):
     return [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
+
+
+def wait_for(condition, seconds=300):
+    """The limit only turns a hang into a failure."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
 
 
 def heed_ctrl_c():

@@ -4,10 +4,9 @@ import getpass
 import os
 import socket
 import subprocess
-import time
 from contextlib import ExitStack, contextmanager
 
-from helpers import SCRIPTS, TESTS
+from helpers import SCRIPTS, TESTS, wait_for
 
 SETTINGS = """
 ClusterName=test
@@ -35,14 +34,6 @@ SchedulerParameters=sched_interval=1,batch_sched_delay=0
 NodeName=node NodeHostname={host} NodeAddr=127.0.0.1 CPUs=8 RealMemory=20000
 PartitionName=all Nodes=node Default=YES State=UP
 """
-
-
-def wait_for(condition, seconds=300):
-    """The limit only turns a hang into a failure."""
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.5)
 
 
 def free_ports(count):

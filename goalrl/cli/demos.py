@@ -2,7 +2,7 @@
 
 import json
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import asdict
 from typing import Annotated
 
@@ -12,7 +12,7 @@ from goalrl.cli import options
 from goalrl.cli.output import counting_display
 from goalrl.core.errors import InputError
 from goalrl.core.importing import refuse_untrusted
-from goalrl.core.signals import STOPPED_AND_SAVED, stop_requests
+from goalrl.core.signals import STOPPED_AND_SAVED, Halted, stop_requests
 from goalrl.parallel.communicator import connect
 
 
@@ -64,6 +64,7 @@ def record(
         stop_requests() as stop,
         counting_display(episodes, "episodes") as count,
         closing(recorder.record()) as attempts,
+        suppress(Halted),
     ):
         for _ in attempts:
             count(recorder.kept)

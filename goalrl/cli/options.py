@@ -43,7 +43,7 @@ def whole_option(*flags: str, least: int = 0, most: int = 2**63 - 1, **options: 
 
 Target = Annotated[str, Argument(help="A recipe, a TOML file, or a Gymnasium id.")]
 Out = Annotated[
-    Path | None, Option(metavar="DIR", help="The run folder. By default a new one in runs/.")
+    str | None, Option(metavar="DIR", help="The run folder. By default a new one in runs/.")
 ]
 Seed = Annotated[int | None, whole_option(help="The seed of all random streams.")]
 Steps = Annotated[int | None, whole_option(help="Environment steps, over all ranks.")]

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 def sweep(
     target: options.Target,
-    out: Annotated[Path, Option(metavar="DIR", help="The folder for all runs.")],
+    out: Annotated[str, Option(metavar="DIR", help="The folder for all runs.")],
     seeds: Annotated[str, Option("--seeds", "--seed", metavar="LIST", help="As in 0-4,7.")] = "0-4",
     grid: Annotated[
         list[str] | None, Option(metavar="KEY=A,B", help="Try each value, with every other key's.")

@@ -46,11 +46,13 @@ def training_command(*, expert: bool) -> Callable[..., None]:
         ranks = _start_ranks(workers, dry_run)
 
         communicator = connect()
+        from goalrl.config.combinations import check_ranks
         from goalrl.environments.single import opening_once
 
         with opening_once():
             with sharing_input_errors(communicator):
                 config = goalrl.load_config(target, overrides, expert=expert)
+                check_ranks(config, ranks)
             if dry_run:
                 if communicator.rank == 0:
                     print(f"# The budget is {config.train.budget(ranks):,} steps.")

@@ -22,6 +22,14 @@ _FOR_CONTINUOUS_GOALS = {
     "train": {"warmup_steps": 500, "policy_averaging": 300},
 }
 _RELABELING = {"replay": {"relabel": {"future": 0.6, "past_desired": 0.2}}}
+# One blow decides the episode. So replay favours those few steps, and not a puck gone astray.
+_FOR_COASTING = {
+    "learner": {"target_interval": 2},
+    "replay": {"keep_stray": 0.05, "prioritized": True},
+    "train": {"updates_per_step": 0.25},
+}
+# As shares of the step limit.
+_COASTING_HORIZON, _COASTING_EPISODE = 0.5, 0.8
 _ON_ONE_INSTANCE = {"train": {"environments": 1}}
 _PACED_INTERVAL = 1000
 _EXPERT_SUCCESS = 0.9
@@ -61,9 +69,19 @@ def with_defaults(draft: Draft, problem: Problem[Interface], expert: bool) -> Co
     return config.with_source(draft.factory).with_stated(draft.table, draft.by_recipe)
 
 
-def measured_defaults(step_limit: int, crossing_steps: float, dense: bool) -> Table:
-    """From the steps that it takes to get to the goal, or infinity where those are not known."""
+def measured_defaults(step_limit: int, crossing_steps: float, dense: bool, coasts: bool) -> Table:
+    """From the steps that it takes to get to the goal, or infinity where those are not known.
+
+    Each key must be among the schema's MEASURED_KEYS.
+    """
     table: Table = {"learner": {"discount": _discount(step_limit, crossing_steps)}}
+    if coasts:
+        # Its way takes as long as it takes, however fast the effector is.
+        horizon = _COASTING_HORIZON * step_limit
+        table = merge(
+            _FOR_COASTING, {"learner": {"discount": round(min(1 - 1 / horizon, 0.99), 3)}}
+        )
+        crossing_steps = _COASTING_EPISODE * step_limit / _CROSSINGS_IN_AN_EPISODE
     if dense:
         # A dense reward tells actions apart by less, so the usual penalty would outweigh it.
         table["learner"]["action_l2"] = _DENSE_ACTION_L2

@@ -22,6 +22,17 @@ from goalrl.rollout.relay import RelayConfig
 from goalrl.storage.tables import dotted
 
 MOST_EPISODES = 1_000_000
+MEASURED_KEYS = frozenset(
+    {
+        "learner.action_l2",
+        "learner.discount",
+        "learner.target_interval",
+        "replay.keep_stray",
+        "replay.prioritized",
+        "train.updates_per_step",
+    }
+)
+"""What discovery may set. Until then each but the discount must have its field's default."""
 
 
 class TrainConfig(Settings):
@@ -123,9 +134,9 @@ class Config(Settings):
         declared = self.model_dump(mode="json", exclude_none=True, exclude_unset=True)
         table.update({key: declared.get(key) for key in ("parts", "tasks")})
         # A table must tell what the user has set from what is left to discovery.
-        for key in ("discount", "action_l2") if self.discovers else ():
-            if f"learner.{key}" not in self.stated:
-                table["learner"].pop(key, None)
+        for key in MEASURED_KEYS - self.stated if self.discovers else ():
+            name, _, own = key.partition(".")
+            table[name].pop(own, None)
         if self.discovers and "exploration.max_episode_steps" in self.stated:
             table["exploration"].setdefault("max_episode_steps", "none")
         return {key: value for key, value in table.items() if value}

@@ -1,17 +1,26 @@
 """Telling the user's exceptions from goalrl's."""
 
+import errno
 import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
 from traceback import walk_tb
 
-from goalrl.core.errors import BrokenContractError, InputError, LostConnectionError, TrainingError
+from goalrl.core.errors import (
+    BrokenContractError,
+    InputError,
+    LostConnectionError,
+    NotFiniteError,
+    TrainingError,
+)
 
 _FROM_THE_ENVIRONMENT = "It was raised in the environment's"
 _FROM_OWN_CODE = "This exception comes from your own code"
 _INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
 _NOT_THE_USERS = {*sys.stdlib_module_names, "goalrl", "goalrl_envs"}
+_GONE = {errno.EIO, errno.ENODEV, errno.ENXIO, errno.ENOTCONN, errno.ENETDOWN}
+_GONE |= {errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOSTUNREACH}
 _OF_FILES = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
 
 
@@ -20,8 +29,12 @@ def is_device_error(error: BaseException) -> bool:
 
 
 def is_connection_error(error: BaseException) -> bool:
-    """Sockets and pipes give a number, and serial ports a class of their own."""
-    return is_device_error(error) and (type(error) is not OSError or error.errno is not None)
+    """Packages for serial ports and the like have classes of their own."""
+    if isinstance(error, OSError) and (
+        type(error).__module__ != "builtins" or error.errno in _GONE
+    ):
+        return True
+    return isinstance(error, ConnectionError | TimeoutError | EOFError)
 
 
 def blame_environment(error: Exception, method: str) -> None:
@@ -29,9 +42,9 @@ def blame_environment(error: Exception, method: str) -> None:
 
 
 def is_environment_failure(error: Exception) -> bool:
-    return isinstance(error, BrokenContractError | LostConnectionError) or _has_note(
-        error, _FROM_THE_ENVIRONMENT
-    )
+    return isinstance(
+        error, BrokenContractError | LostConnectionError | NotFiniteError
+    ) or _has_note(error, _FROM_THE_ENVIRONMENT)
 
 
 def place_in_own_code(error: BaseException) -> str | None:
@@ -40,7 +53,7 @@ def place_in_own_code(error: BaseException) -> str | None:
     for frame, line in walk_tb(error.__traceback__):
         package, file = (
             frame.f_globals.get("__name__", "").partition(".")[0],
-            frame.f_code.co_filename,
+            frame.f_globals.get("__file__") or frame.f_code.co_filename,
         )
         if package == "goalrl":
             place, called_by_goalrl = None, True

@@ -23,6 +23,10 @@ class LostConnectionError(TrainingError):
     """An environment no longer reaches its robot or simulator."""
 
 
+class NotFiniteError(TrainingError):
+    """An environment gave NaN or infinity."""
+
+
 class Stopped(SystemExit):
     """A signal stopped a run, and it is saved in `folder`. Uncaught, this exits with code 75."""
 

@@ -13,6 +13,10 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
 _ECHO_SECONDS = 2
 
 
+class Halted(BaseException):
+    """Raised in place of moving a robot, once a stop has been asked for."""
+
+
 class StopRequest:
     def __init__(self) -> None:
         self._first: float | None = None
@@ -27,6 +31,13 @@ class StopRequest:
             raise KeyboardInterrupt
 
 
+_ACTIVE: list[StopRequest] = []
+
+
+def stop_requested() -> bool:
+    return any(request.is_set() for request in _ACTIVE)
+
+
 @contextmanager
 def stop_requests() -> Iterator[StopRequest]:
     """Within the block, Ctrl-C and the like only set the request. A second Ctrl-C insists."""
@@ -36,8 +47,10 @@ def stop_requests() -> Iterator[StopRequest]:
     if threading.current_thread() is not threading.main_thread():
         heeded = []
     handlers = {number: signal.signal(number, request.handle) for number in heeded}
+    _ACTIVE.append(request)
     try:
         yield request
     finally:
+        _ACTIVE.remove(request)
         for number, handler in handlers.items():
             signal.signal(number, handler)

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from goalrl.core.data import Array
 from goalrl.datasets.demonstration import Demonstration, Spaces, action_fields, fields
 from goalrl.environments.goal_environment import SUCCESS_KEYS
-from goalrl.spaces.actions import Choices, is_unbounded
+from goalrl.spaces.actions import Choices
 
 # Bounds that went through float32 and back may be off by this share of their range.
 _ROUNDING = 1e-6
@@ -20,11 +20,16 @@ def spaces_fault(stored: Spaces, wanted: Spaces) -> str | None:
         fields(pair.observations) | action_fields(pair.actions) for pair in (stored, wanted)
     )
     for name in {**needed, **found}:
-        # The bounds that a run gives to unbounded actions are checked step by step.
-        open_ended = name in action_fields(stored.actions) and is_unbounded(found[name])
-        if found.get(name) != needed.get(name) and not (open_ended and name in needed):
+        # A run may narrow its actions, and those of the dataset are checked step by step.
+        narrowed = name in action_fields(stored.actions) and _within(needed.get(name), found[name])
+        if found.get(name) != needed.get(name) and not narrowed:
             return _difference(name, found.get(name, "missing"), needed.get(name, "none"))
     return None
+
+
+def _within(inner: Any, outer: Any) -> bool:
+    boxes = isinstance(inner, spaces.Box) and isinstance(outer, spaces.Box)
+    return boxes and inner.shape == outer.shape and inner.low in outer and inner.high in outer
 
 
 def _difference(name: str, found: object, needed: object) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 import minari
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.spaces import Dict, Tuple
 from minari.data_collector import EpisodeBuffer
 from minari.dataset._storages.hdf5_storage import HDF5Storage
 from minari.dataset.minari_storage import MinariStorage
@@ -106,6 +107,9 @@ class MinariWriter:
     """Writes each episode as it comes, and nothing at all before the first."""
 
     def __init__(self, name: str, spaces: Spaces, spec: EnvSpec | None, description: str) -> None:
+        for key in (key for space in spaces for key in _dictionary_keys(space)):
+            if not isinstance(key, str) or "/" in key:
+                raise InputError(f"a dataset cannot hold the key {key!r}. Use text without a /.")
         path = user_path(name)
         # demos/pick-v0 has the form of an id, but means a folder where there is a ./demos.
         stored = (
@@ -171,6 +175,16 @@ class MinariWriter:
             }
         )
         return storage
+
+
+def _dictionary_keys(space: Any) -> list[Any]:
+    if isinstance(space, Dict):
+        return [*space, *(key for item in space.values() for key in _dictionary_keys(item))]
+    return (
+        [key for item in space for key in _dictionary_keys(item)]
+        if isinstance(space, Tuple)
+        else []
+    )
 
 
 def _id_for(folder_name: str) -> str:

@@ -63,7 +63,7 @@ def describe(findings: list[tuple[Target, Finding]]) -> str:
                 f"{moved} an effector in observation entries "
                 f"{finding.effector.entries.tolist()}, so a relay leads that to within "
                 f"{_hand_over(finding):g} of it"
-            )
+            ) + ", and it coasts once struck" * finding.coasts
         clauses.setdefault(clause, []).append(target.part or "the goal")
     return "; ".join(
         f"{'each of ' * (len(names) > 1)}{', '.join(names)} {clause}"

@@ -44,6 +44,7 @@ class Finding(NamedTuple):
     """How near it is when the goal starts to move."""
     crossing_steps: float = math.inf
     """What it takes to get to any object and on to the goal, at a fast pace."""
+    coasts: bool = False
 
 
 def judge(motion: Motion, needs_pace: bool = False) -> Finding:
@@ -126,4 +127,4 @@ def _found(motion: Motion, effector: Effector, contact: float, sure: bool) -> Fi
     before, after = (effector.offsets(one, motion.goals) for one in (motion.before, motion.after))
     pace = np.quantile(np.linalg.norm(after - before, axis=1), _FAST)
     way = np.linalg.norm(before[motion.ages == 0], axis=1).mean() + motion.way
-    return Finding(sure, "", effector, contact, float(way / pace))
+    return Finding(sure, "", effector, contact, float(way / pace), motion.coasts)

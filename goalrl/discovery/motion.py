@@ -20,6 +20,9 @@ _LEAST_SPREAD = 0.05
 _MOST_CELLS = 30
 _STILL_STEPS = 2
 _MOST_ONSETS_AN_EPISODE = 2
+# Steps after an onset, by which the blow itself is over.
+_COASTING = range(4, 9)
+_LEAST_KEPT_SPEED = 0.75
 
 
 class Walk(NamedTuple):
@@ -99,6 +102,16 @@ class Motion:
             return float(np.mean(self._speeds > least * self.way))
         is_noise = np.median(ways) < 1.5 * np.median(self._speeds)
         return float(np.mean(ways > (self._threshold if is_noise else least * self.way)))
+
+    @property
+    def coasts(self) -> bool:
+        """Whether most onsets leave it sliding on, ever slower, as a pushed thing does not."""
+        rows = self.onsets[self.onsets + _COASTING.stop <= len(self)]
+        rows = rows[self.episodes[rows] == self.episodes[rows + _COASTING.stop - 1]]
+        speeds = self._speeds[rows[:, None] + np.array(_COASTING)]
+        before, after = speeds[:, :-1], speeds[:, 1:]
+        gliding = ((_LEAST_KEPT_SPEED * before < after) & (after <= before)).all(axis=1)
+        return bool(gliding.any() and gliding.mean() >= 0.5)
 
     @cached_property
     def resting(self) -> Array:

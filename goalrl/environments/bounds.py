@@ -12,6 +12,8 @@ from goalrl.environments.config import EnvConfig
 from goalrl.spaces.actions import is_unbounded
 from goalrl.spaces.nesting import leaves, with_leaves
 
+_ROUNDING = 1e-7
+
 
 def bounded_actions(layers: list[gymnasium.Env[Any, Any]], config: EnvConfig) -> spaces.Space[Any]:
     """The action space, with the config's bounds or else those that a wrapper hides."""
@@ -49,7 +51,13 @@ def _with_bounds(space: spaces.Space[Any], config: EnvConfig) -> spaces.Space[An
         _given("low", config.action_low, own_low),
         _given("high", config.action_high, own_high),
     )
-    if (wrong := (low < own_low) | (low > high) | (high > own_high)).any():
+    whole = np.concatenate(
+        [np.full(box.low.size, np.dtype(box.dtype).kind != "f") for box in boxes]
+    )
+    low, high = np.where(whole, np.ceil(low), low), np.where(whole, np.floor(high), high)
+    # float32 may have rounded the space's own bounds inward.
+    slack = np.where(whole, 0, _ROUNDING * np.abs([low, high]))
+    if (wrong := (low < own_low - slack[0]) | (low > high) | (high > own_high + slack[1])).any():
         entry = wrong.argmax()
         raise InputError(
             f"env.action_low and env.action_high give entry {entry} the range {low[entry]:g} to "
@@ -75,4 +83,4 @@ def _given(side: str, bound: float | tuple[float, ...] | None, own: Array) -> Ar
             f"env.action_{side} has {len(bound)} numbers. Give one for each of the {len(own)} "
             "continuous entries of an action, or one for all."
         )
-    return own if bound is None else np.broadcast_to(bound, own.shape).astype(own.dtype)
+    return own if bound is None else np.broadcast_to(np.array(bound, np.float64), own.shape)

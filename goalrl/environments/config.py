@@ -52,6 +52,11 @@ class EnvConfig(Settings):
         names = [wrapper.name for wrapper in self.wrappers] + ([] if self.factory else [self.id])
         return {module_of(name) for name in names} - KNOWN_MODULES
 
+    @property
+    def instance_key(self) -> object:
+        """Alike for configs that mean the same robot."""
+        return getattr(self._factory, "__dict__", {}).get("key", self.id)
+
     def describe(self) -> dict[str, Any]:
         """All that bears on an episode."""
         keys = {key for key in _IF_SET if getattr(self, key) is not None}
@@ -99,7 +104,7 @@ def label(source: Factory | gymnasium.Env[Any, Any]) -> str:
     return str(getattr(source, "__name__", type(source).__name__))
 
 
-class _Lent(UnlistedWrapper):
+class Lent(UnlistedWrapper):
     def close(self) -> None:
         """That is for its owner."""
 
@@ -111,8 +116,9 @@ def _lending(environment: gymnasium.Env[Any, Any]) -> Factory:
             raise InputError(
                 f"{label(environment)} is already made, so it cannot be given {wanted}."
             )
-        return _Lent(environment)
+        return Lent(environment)
 
     # So that a run records the version of the package that it is from.
     lend.__module__ = type(environment.unwrapped).__module__
+    lend.__dict__["key"] = id(environment.unwrapped)
     return lend

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 
 from goalrl.core.data import Array, State
-from goalrl.core.errors import BrokenContractError, InputError, TrainingError, suggest
+from goalrl.core.errors import BrokenContractError, InputError, NotFiniteError, suggest
 from goalrl.environments.guard import one_number
 from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.goals.interface import GOAL_KEYS, Interface, has_goal_keys
@@ -179,7 +179,7 @@ def success_of(info: Mapping[str, Any]) -> float:
 
 def _finite(source: str, value: Any) -> float:
     if not math.isfinite(number := one_number(source, value)):
-        raise TrainingError(f"the environment gave {number} as {source}.")
+        raise NotFiniteError(f"the environment gave {number} as {source}.")
     return number
 
 

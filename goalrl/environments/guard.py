@@ -9,6 +9,7 @@ import numpy as np
 
 from goalrl.core.blame import blame_environment, is_connection_error, is_device_error
 from goalrl.core.errors import BrokenContractError, InputError, LostConnectionError, TrainingError
+from goalrl.core.signals import Halted
 from goalrl_envs.common import UnlistedWrapper
 
 FOR_OLD_GYM = (
@@ -23,7 +24,7 @@ class Guard(UnlistedWrapper):
 
     def __init__(self, env: gymnasium.Env[Any, Any], borrowed: bool) -> None:
         super().__init__(env)
-        self._to_close = not borrowed
+        self._borrowed, self._closed = borrowed, False
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         try:
@@ -36,6 +37,9 @@ class Guard(UnlistedWrapper):
         return started
 
     def step(self, action: Any) -> Any:
+        # From a thread that was given up on while it waited for a reset.
+        if self._closed:
+            raise Halted
         try:
             result = self.env.step(action)
         except (Exception, SystemExit) as error:
@@ -50,8 +54,8 @@ class Guard(UnlistedWrapper):
         return observation, one_number("step()'s reward", reward), terminated, truncated, info
 
     def close(self) -> None:
-        if self._to_close:
-            self._to_close = False
+        closed, self._closed = self._closed, True
+        if not (closed or self._borrowed):
             close_quietly(self.env)
 
 

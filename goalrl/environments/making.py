@@ -17,10 +17,10 @@ from goalrl.core.blame import is_device_error, place_in_own_code
 from goalrl.core.errors import InputError
 from goalrl.core.importing import import_module_of
 from goalrl.environments.bounds import bounded_actions
-from goalrl.environments.config import EnvConfig
+from goalrl.environments.config import EnvConfig, Lent
 from goalrl.environments.guard import FOR_OLD_GYM, Guard, check_signatures, close_quietly
 from goalrl.environments.pacing import Pace
-from goalrl.environments.single import borrow
+from goalrl.environments.single import Interlock, borrow
 from goalrl.environments.stability import StabilityWatch
 from goalrl.environments.wrapping import check_wrappers, layers_of, wrap
 from goalrl_envs import FAST_ENTRY_POINTS
@@ -79,7 +79,7 @@ def make_gymnasium(
     It is `another` if one is open already.
     """
     make = partial(_wrapped, config, training, another)
-    return borrow(config.id, make) if config.one_instance else Guard(make(), borrowed=False)
+    return borrow(config, make) if config.one_instance else Guard(make(), borrowed=False)
 
 
 def no_second_copy(config: EnvConfig, cause: str) -> str:
@@ -99,6 +99,7 @@ def _wrapped(config: EnvConfig, training: bool, another: bool) -> gymnasium.Env[
         environment.action_space = bounded_actions(layers, config)
         unless_refused.pop_all()
     period = config.control_period
+    environment = Interlock(environment) if config.one_instance else environment
     return environment if period is None else Pace(environment, period)
 
 
@@ -157,6 +158,11 @@ def _from_factory(config: EnvConfig) -> gymnasium.Env[Any, Any]:
     if not any(isinstance(layer, TimeLimit) for layer in layers_of(environment)):
         own = getattr(environment.unwrapped, "_max_episode_steps", None)
         return TimeLimit(environment, config.max_episode_steps or own or DEFAULT_STEP_LIMIT)
-    if config.max_episode_steps is not None:
+    own = environment.get_wrapper_attr("_max_episode_steps")
+    if isinstance(environment, Lent) and (limit := config.max_episode_steps or own) != own:
+        if limit > own:
+            raise InputError(f"{config.id} has a TimeLimit of {own} steps. Give it a longer one.")
+        return TimeLimit(environment, limit)
+    if config.max_episode_steps not in (None, own):
         environment.set_wrapper_attr("_max_episode_steps", config.max_episode_steps)
     return environment

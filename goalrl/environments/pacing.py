@@ -28,7 +28,8 @@ class Pace(UnlistedWrapper):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         # Going through all of torch's objects would stop every thread for a tenth of a second.
-        gc.freeze()
+        if not self._steps:
+            gc.freeze()
         # The last action gets its whole period too.
         self._wait()
         self._due = None

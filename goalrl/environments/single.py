@@ -9,14 +9,31 @@ from typing import Any
 import gymnasium
 
 from goalrl.core.errors import InputError
+from goalrl.core.signals import Halted, stop_requested
+from goalrl.environments.config import EnvConfig
 from goalrl.environments.guard import Guard, close_quietly
+from goalrl_envs.common import UnlistedWrapper
 
 Environment = gymnasium.Env[Any, Any]
 
 
+class Interlock(UnlistedWrapper):
+    """Once a signal has asked for a stop, nothing more reaches the robot, whatever is under way."""
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        if stop_requested():
+            raise Halted
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> Any:
+        if stop_requested():
+            raise Halted
+        return self.env.step(action)
+
+
 @dataclass
 class Lender:
-    opened: dict[str, Environment] = field(default_factory=dict)
+    opened: dict[object, Environment] = field(default_factory=dict)
     in_use: bool = False
     """By a run, which may be in the midst of an episode."""
 
@@ -36,14 +53,14 @@ def opening_once() -> Iterator[Lender]:
         yield lender
 
 
-def borrow(name: str, make: Callable[[], Environment]) -> Guard:
+def borrow(config: EnvConfig, make: Callable[[], Environment]) -> Guard:
     if (lender := _LENDER.get()) is None:
         return Guard(make(), borrowed=False)
-    if name not in lender.opened:
+    if (name := config.instance_key) not in lender.opened:
         lender.opened[name] = make()
     elif lender.in_use:
         raise InputError(
-            f"{name} exists once, and a run is using it. Leave evaluating to the run, or wait "
+            f"{config.id} exists once, and a run is using it. Leave evaluating to the run, or wait "
             "until it has ended."
         )
     return Guard(lender.opened[name], borrowed=True)

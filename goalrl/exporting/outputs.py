@@ -2,10 +2,13 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from goalrl.spaces.actions import ActionScale, Choices, Range
+
+_VISIBLE_ROUNDING = 1e-4
 
 
 def as_outputs(scale: ActionScale, actions: Tensor, usable: Tensor) -> tuple[Tensor, ...]:
@@ -24,10 +27,14 @@ def as_outputs(scale: ActionScale, actions: Tensor, usable: Tensor) -> tuple[Ten
 
 
 def _scaled(part: Range, vectors: Tensor) -> Tensor:
+    rounding = np.maximum(abs(part.low), abs(part.high)) * np.finfo(np.float32).eps
+    coarse = ((rounding > _VISIBLE_ROUNDING * part.width) & (part.width > 0)).any()
+    kind = torch.float64 if coarse else torch.float32
     low, high, width = (
-        torch.tensor(bound.ravel().tolist()).float() for bound in (part.low, part.high, part.width)
+        torch.tensor(bound.ravel().tolist(), dtype=kind)
+        for bound in (part.low, part.high, part.width)
     )
-    scaled = low + (vectors + 1) / 2 * width
+    scaled = low + (vectors.to(kind) + 1) / 2 * width
     return torch.minimum(torch.maximum(scaled.floor() if part.whole else scaled, low), high)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from goalrl.core.errors import InputError, TrainingError, suggest
+from goalrl.core.errors import InputError, LostConnectionError, TrainingError, suggest
 from goalrl.core.seeding import Stream, episode_seed, random_stream
 from goalrl.datasets.checks import consistency_fault
 from goalrl.datasets.demonstration import Demonstration, Spaces
@@ -83,6 +83,9 @@ class Recorder:
                         self._policy.reset()
                     try:
                         demonstration = demonstrate(environment, act, seed, options, render)
+                    except LostConnectionError as error:
+                        kept = f"{error} The {self.kept} episodes before are saved."
+                        raise LostConnectionError(kept) from error.__cause__
                     except UnstableError:
                         stability.record(unstable=True)
                     else:

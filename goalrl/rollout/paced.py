@@ -2,17 +2,21 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from queue import SimpleQueue
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from threading import Event, Thread
 from typing import Any
 
 from goalrl.core.data import Experience
+from goalrl.core.signals import Halted, stop_requested
 from goalrl.rollout.collector import Collector, Round
 from goalrl.rollout.episode import OngoingEpisode
 
 # How long Python lets the learner go on once the robot's thread is ready. By default, 5 ms.
 _SWITCH_SECONDS = 5e-5
-_CLOSING_SECONDS = 5
+# A dead connection may never answer.
+_PATIENCE_SECONDS = 2
+_POLL_SECONDS = 0.1
 
 
 class PacedCollector(Collector):
@@ -40,7 +44,7 @@ class PacedCollector(Collector):
             sys.setswitchinterval(_SWITCH_SECONDS)
             self._player = Thread(target=self._play, name="goalrl robot", daemon=True)
             self._player.start()
-        finished = self._rounds.get()
+        finished = self._next()
         if isinstance(finished, BaseException):
             raise finished
         if finished.ended:
@@ -50,7 +54,7 @@ class PacedCollector(Collector):
     def pause(self) -> tuple[list[Experience], int]:
         """The robot will not be where it was, so its episode ends here."""
         self._halt.set()
-        self._join()
+        self._join(_PATIENCE_SECONDS)
         waiting = [self._rounds.get() for _ in range(self._rounds.qsize())]
         rounds = [one for one in waiting if isinstance(one, Round)]
         experiences = [experience for one in rounds for experience in self._hand_over(one)]
@@ -61,15 +65,21 @@ class PacedCollector(Collector):
 
     def close(self) -> None:
         self._halt.set()
-        # A dead connection may never answer.
-        self._join(_CLOSING_SECONDS)
+        self._join(_PATIENCE_SECONDS)
         super().close()
 
     def _to_store(self) -> list[OngoingEpisode | None]:
         return [None]
 
+    def _next(self) -> Round | BaseException:
+        while not stop_requested():
+            with suppress(Empty):
+                return self._rounds.get(timeout=_POLL_SECONDS)
+        raise Halted
+
     def _play(self) -> None:
         try:
+            self._begun()
             while not self._halt.is_set():
                 self._rounds.put(finished := self._step())
                 if finished.ended:

@@ -18,6 +18,7 @@ from goalrl.rollout.policy import Policy
 from goalrl.runs.formats.checkpoint import POINTER, Checkpoint, reading
 from goalrl.runs.formats.policy_file import locate_policy, reading_policy
 
+_OF_THE_ROBOT = ("one_instance", "control_period", "action_low", "action_high")
 _OF_THE_NETWORKS = ("hidden_sizes", "discount")
 
 
@@ -26,14 +27,22 @@ def settings_to_adopt(config: Config) -> Table:
     with reading_policy(locate_policy(str(config.init.run), best=False)) as (description, _):
         stored, tasks = description["config"], description["config"].get("tasks", {})
         kept = {key: value for key, value in stored["learner"].items() if key in _OF_THE_NETWORKS}
+        # The same robot must not be driven faster, harder or by copies than it was.
+        same = stored["env"]["id"] == config.env.id
+        limits = {
+            key: own
+            for key, own in stored["env"].items()
+            if key in _OF_THE_ROBOT and same and own is not False
+        }
         if (
             not any("toward" in task for task in tasks.values())
             or config.tasks.keys() >= tasks.keys()
         ):
-            return {"learner": kept}
+            return {"learner": kept, "env": limits}
         cut = {"max_episode_steps": stored["exploration"].get("max_episode_steps")}
         return {
             "learner": kept,
+            "env": limits,
             "exploration": cut,
             "parts": stored.get("parts", {}),
             "tasks": tasks,

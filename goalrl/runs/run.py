@@ -11,7 +11,7 @@ from goalrl.core.blame import is_environment_failure
 from goalrl.core.errors import InputError, LostConnectionError, Stopped, TrainingError
 from goalrl.core.protocols import Communicator, Trainer
 from goalrl.core.seeding import Stream
-from goalrl.core.signals import StopRequest
+from goalrl.core.signals import Halted, StopRequest
 from goalrl.core.state import StateDict
 from goalrl.core.telling import say
 from goalrl.evaluation.evaluator import Evaluator, evaluation_seeds
@@ -56,6 +56,8 @@ class Run:
     def finish(self, stop: StopRequest, on_progress: Callable[[Progress], None] | None) -> None:
         try:
             self._go_on(stop, on_progress)
+        except Halted:
+            self._stop()
         except Exception as error:
             # The other ranks would have to save too, and they know nothing of it.
             if self.communicator.size == 1 and is_environment_failure(error):
@@ -67,6 +69,8 @@ class Run:
         self.trainer.pause()
         self.save()
         saved = f"The run is saved at step {self.trainer.time:,}, to be resumed."
+        if self.config.discovers:
+            saved = "The run is saved. It was still in discovery, whose steps it will take anew."
         if isinstance(error, LostConnectionError):
             mark_stopped(self.path)
         if isinstance(error, InputError | TrainingError):
@@ -95,16 +99,18 @@ class Run:
                 on_progress(Progress(trainer.time, budget, seconds, trainer.policy, report))
             # Ranks ask each other only where they wait anyway: after updates or an evaluation.
             together = trainer.between_cycles or report is not None or self._evaluation_due
-            together |= self.config.env.one_instance
-            if stopping := together and any(self.communicator.gather(stop.is_set())):
-                trainer.pause()
+            if together and any(self.communicator.gather(stop.is_set())) and not self._finished:
+                self._stop()
             crossed = trainer.time // interval > time_before // interval
-            if stopping or crossed or was_pretraining != trainer.pretraining or self._finished:
+            if crossed or was_pretraining != trainer.pretraining or self._finished:
                 self.save()
-            if stopping and not self._finished:
-                if self.communicator.rank == 0:
-                    mark_stopped(self.path)
-                raise Stopped(self.path, trainer.time)
+
+    def _stop(self) -> NoReturn:
+        self.trainer.pause()
+        self.save()
+        if self.communicator.rank == 0:
+            mark_stopped(self.path)
+        raise Stopped(self.path, self.trainer.time) from None
 
     def save(self) -> None:
         trainer = self.trainer

@@ -17,9 +17,9 @@ from goalrl.config.combinations import check_ranks
 from goalrl.config.limits import check_memory, estimate_memory
 from goalrl.config.schema import Config
 from goalrl.core.blame import blaming_own_code
-from goalrl.core.errors import InputError
+from goalrl.core.errors import InputError, Stopped
 from goalrl.core.protocols import Communicator
-from goalrl.core.signals import StopRequest, stop_requests
+from goalrl.core.signals import Halted, StopRequest, stop_requests
 from goalrl.core.state import StateDict
 from goalrl.core.telling import say
 from goalrl.environments.config import Source
@@ -101,7 +101,11 @@ def train(
         if stored is not None and _ended_within_discovery(config, stored):
             # Nothing had been learned, and the same seed takes the same steps again.
             stored = None
-        run = _prepare(config, path, stored, communicator, stack, stop)
+        try:
+            run = _prepare(config, path, stored, communicator, stack, stop)
+        except Halted:
+            # In the trial, before anything has changed.
+            raise Stopped(path, stored.checkpoint.env_steps if stored else 0) from None
         lender.in_use = True
         stack.callback(setattr, lender, "in_use", False)
         run.finish(stop, on_progress)

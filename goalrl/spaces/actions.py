@@ -166,6 +166,8 @@ def _part(path: Keys, space: spaces.Space[Any]) -> Range | Choices:
             f"the {name} has no bounds: {space}. Set env.action_low and env.action_high to the "
             "least and the most that the robot may be told."
         )
+    if 0 in (space.shape or ()):
+        raise InputError(f"the {name} has no entries. Leave it out.")
     if isinstance(space, spaces.Box):
         return Range(space)
     if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):

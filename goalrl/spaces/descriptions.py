@@ -34,9 +34,9 @@ def build_space(description: dict[str, Any]) -> spaces.Space[Any]:
     own_dtype = {"dtype": description["dtype"]} if "dtype" in description else {}
     match description:
         case {"type": "Box", "low": low, "high": high, "dtype": dtype}:
-            return spaces.Box(
-                np.array(low).astype(dtype), np.array(high).astype(dtype), dtype=dtype
-            )
+            bounds = np.array([low, high])
+            least, most = bounds == "True" if dtype == "bool" else bounds.astype(dtype)
+            return spaces.Box(np.array(least), np.array(most), dtype=dtype)
         case {"type": "Discrete", "n": count, "start": start}:
             return spaces.Discrete(count, start=start, **own_dtype)
         case {"type": "MultiBinary", "n": shape}:

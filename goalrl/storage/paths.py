@@ -12,6 +12,8 @@ _LONGEST_NAME = 255
 def user_path(typed: str | os.PathLike[str]) -> Path:
     """With `~` expanded, as a shell does not in `--out=~/run`. Refused if it cannot be."""
     text = os.fspath(typed)
+    if not text:
+        raise InputError("a path is empty. Is a variable not set?")
     shown = repr(text if len(text) <= _SHOWN else f"{text[:_SHOWN]}...")
     if any(character < " " for character in text):
         raise InputError(

@@ -11,14 +11,16 @@ import numpy as np
 from goalrl.config.defaults import measured_defaults
 from goalrl.config.schema import Config
 from goalrl.config.validation import Table, merge, validate
+from goalrl.core.blame import is_environment_failure
 from goalrl.core.data import Episode
-from goalrl.core.errors import LostConnectionError
 from goalrl.core.protocols import Communicator
 from goalrl.core.seeding import Stream, random_stream
+from goalrl.core.signals import Halted
 from goalrl.discovery.declaring import Target, declare, describe, find_targets
 from goalrl.discovery.judging import SHORT_EPISODE, Finding, judge
 from goalrl.discovery.motion import Motion, Walk
 from goalrl.environments.problem import EnvironmentProblem
+from goalrl.learners.registry import find_learner
 from goalrl.parallel.communicator import sharing_input_errors
 from goalrl.rollout.wandering import Wanderer
 from goalrl.training.diagnosis import describe_horizon
@@ -37,7 +39,7 @@ class Discovery(NamedTuple):
     rounds: int
     """As many steps as so many rounds of training."""
     message: str | None
-    failure: LostConnectionError | None
+    failure: Exception | None
 
 
 def discover(
@@ -63,8 +65,11 @@ def discover(
         try:
             with sharing_input_errors(communicator):
                 wanderer.walk(count * train.environments, stopped, to_rest=paced)
-        except LostConnectionError as error:
-            if not config.env.one_instance:
+        except Halted:
+            rounds = wanderer.steps
+            break
+        except Exception as error:
+            if not (config.env.one_instance and is_environment_failure(error)):
                 raise
             rounds, failure = wanderer.steps, error
             break
@@ -124,7 +129,12 @@ class _Search:
         tables: list[Table] = [declare(*pair) for pair in found]
         # Beside an object, whatever else moves is the effector or a distractor.
         crossing = max((one.crossing_steps for _, one in found or self.findings), default=math.inf)
-        measured = measured_defaults(self._problem.horizon, crossing, self._problem.spec.dense)
+        # Those settings are for learners like the one that they were chosen with.
+        learner = find_learner(config.learner.name)
+        suits = learner.gives_errors and not learner.discrete
+        coasts = suits and any(finding.coasts for _, finding in found)
+        problem = self._problem
+        measured = measured_defaults(problem.horizon, crossing, problem.spec.dense, coasts)
         for name, table in measured.items():
             keys = table.keys() & type(getattr(config, name)).model_fields.keys()
             tables.append(

@@ -119,3 +119,8 @@ def test_windows_is_sent_to_wsl_at_once(program, code):
         f"import sys; sys.platform = 'win32'; sys.argv = ['{program}']; import goalrl"
     )
     assert (done.returncode, "WSL" in done.stderr.splitlines()[-1]) == (code, True)
+
+
+def test_an_unset_variable_is_not_the_working_folder(goalrl_command, tmp_path):
+    code, _, errors = goalrl_command(*TRAIN, "--out=")
+    assert (code, "is empty" in errors, list(tmp_path.iterdir())) == (2, True, [])

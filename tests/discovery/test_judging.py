@@ -168,3 +168,20 @@ def test_whole_numbers_are_discrete_only_where_they_are_few(cells, reason):
         Walk(*(np.rint(cells * one) for one in walk[:3]), walk.actions) for walk in puck_walks(150)
     ]
     assert judged(walks)[:2] == (True, reason)
+
+
+@pytest.mark.parametrize(
+    ("speeds", "coasts"),
+    [
+        (0.9 ** np.arange(12), True),
+        (np.linspace(1, 0, 25)[:12], True),
+        (0.5 ** np.arange(12), False),
+        (np.resize([1, 0.8, 0.9], 12), False),
+        (1.2 ** np.arange(12), False),
+    ],
+    ids=["air", "ice", "felt", "dragged", "falling"],
+)
+def test_only_a_goal_that_slides_on_coasts(speeds, coasts):
+    places = 0.02 * np.r_[np.zeros(20), speeds, np.zeros(20)].cumsum()[:, None]
+    walk = Walk(places, places, np.ones((51, 1)), np.zeros((51, 1)))
+    assert Motion([walk] * 3).coasts == coasts

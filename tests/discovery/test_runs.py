@@ -8,8 +8,12 @@ import onnxruntime
 import pytest
 
 import goalrl
+from goalrl.config.defaults import measured_defaults
+from goalrl.config.schema import MEASURED_KEYS
+from goalrl.config.validation import validate
 from goalrl.learners.registry import LEARNERS
 from goalrl.runs.formats.checkpoint import Checkpoint
+from goalrl.storage.tables import dotted
 from helpers import metric_rows, run_python, small_config
 from pushing import HAND, Puck, relay_on
 from resuming import read_state, stored_state
@@ -211,3 +215,31 @@ def test_two_ranks_pool_their_steps_and_agree(tmp_path):
     assert first.startswith(str(HAND))
     assert done.stderr.count("found in") == 1
     assert Checkpoint(tmp_path).env_steps == 2800
+
+
+@pytest.mark.slow
+def test_a_struck_puck_gets_its_own_defaults_unless_they_are_stated(tmp_path):
+    settings = {"train.steps": 1600, "train.warmup_steps": 1600, "eval.episodes": 1}
+    config = goalrl.load_config(
+        "FetchSlide-v4", settings | {"train.seed": 101, "replay.keep_stray": 0.5}
+    )
+    # As a sweep hands it on.
+    (tmp_path / "draft.toml").write_text(config.to_toml())
+    goalrl.train(goalrl.load_config(tmp_path / "draft.toml"), tmp_path / "run")
+    found = goalrl.load_config(tmp_path / "run" / "config.toml")
+    assert (found.replay.prioritized, found.replay.keep_stray, found.learner.discount) == (
+        True,
+        0.5,
+        0.96,
+    )
+    assert goalrl.train(config, tmp_path / "run", resume=True).env_steps == 1600
+
+
+def test_all_that_discovery_may_set_is_left_open_for_it():
+    measured = dict(dotted(measured_defaults(50, 10, dense=True, coasts=True)))
+    assert measured.keys() == MEASURED_KEYS | {"exploration.max_episode_steps"}
+    config = goalrl.load_config("toys:Point-v0")
+    again = validate(config.to_table())
+    assert again.model_dump(exclude={"learner": {"discount"}}) == config.model_dump(
+        exclude={"learner": {"discount"}}
+    )

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from goalrl.runs.formats.checkpoint import Checkpoint
-from helpers import ROOT, SMALL, run, set_flags
-from slurm import one_node, wait_for
+from helpers import ROOT, SMALL, run, set_flags, wait_for
+from slurm import one_node
 
 SCRIPT = ROOT / "experiments" / "requeue.sbatch"
 

@@ -1,5 +1,6 @@
 """A robot that exists once."""
 
+import errno
 import os
 import signal
 import threading
@@ -10,10 +11,11 @@ import pytest
 from gymnasium.wrappers import TimeLimit
 
 import goalrl
+from goalrl.core.signals import stop_requested
 from goalrl.environments import pacing
 from goalrl.runs.formats.checkpoint import Checkpoint
 from goalrl.training.trainer import AgentTrainer
-from helpers import SMALL, metric_rows, set_flags, small_config
+from helpers import SMALL, metric_rows, set_flags, small_config, wait_for
 from resuming import read_state
 from socket_robot import Server
 from toys import Point
@@ -152,7 +154,7 @@ def test_a_lost_connection_saves_the_run_which_resumes(server, pace, tmp_path):
     )
     saved_at = []
     for _ in server.drops:
-        with pytest.raises(goalrl.TrainingError, match=r"lost its connection.*saved at step"):
+        with pytest.raises(goalrl.TrainingError, match=r"lost its connection.*is saved"):
             goalrl.train(config, tmp_path, resume=True)
         saved_at.append(Checkpoint(tmp_path).env_steps)
         assert stored_steps(tmp_path) == saved_at[-1]
@@ -189,6 +191,59 @@ def test_a_signal_halts_a_paced_robot_and_keeps_every_step(tmp_path):
         goalrl.train(small_config(robot, PACED, NO_DISCOVERY), tmp_path)
     assert stop.value.env_steps == stored_steps(tmp_path) == robot.log.count(None) - 10 <= 135
     assert "goalrl robot" not in [thread.name for thread in threading.enumerate()]
+
+
+@either_way
+@pytest.mark.parametrize("moment", [1, 25, 231], ids=["trial", "discovery", "evaluation"])
+def test_nothing_is_sent_after_a_signal(pace, moment, tmp_path):
+    def on_step(steps):
+        if steps == moment:
+            os.kill(os.getpid(), signal.SIGUSR1)
+            wait_for(stop_requested)
+
+    with pytest.raises(goalrl.Stopped):
+        goalrl.train(small_config(robot := Logged(on_step), pace), tmp_path)
+    assert (robot.log.count(None), robot.log[-1]) == (moment + 1, None)
+
+
+def test_a_signal_saves_beside_a_robot_that_never_answers_and_it_gets_no_more(tmp_path):
+    def on_step(steps):
+        if steps == 142:
+            os.kill(os.getpid(), signal.SIGUSR1)
+            answered.wait(60)
+
+    answered = threading.Event()
+    with pytest.raises(goalrl.Stopped):
+        goalrl.train(small_config(robot := Logged(on_step), PACED, NO_DISCOVERY), tmp_path)
+    assert stored_steps(tmp_path) == 132
+    answered.set()
+    wait_for(lambda: "goalrl robot" not in [thread.name for thread in threading.enumerate()])
+    assert robot.log.count(None) == 143
+
+
+@pytest.mark.parametrize("error", [RuntimeError("protective stop"), OSError(errno.EBADF, "my log")])
+def test_the_users_own_exception_in_discovery_keeps_its_type_and_the_run(error, tmp_path):
+    def on_step(steps):
+        if steps == 25:
+            raise error
+
+    with pytest.raises(type(error), match="still in discovery"):
+        goalrl.train(small_config(Logged(on_step)), tmp_path)
+    assert goalrl.resume(tmp_path, env=Logged()).env_steps >= 400
+
+
+def test_fine_tuning_keeps_the_robots_limits(tmp_path):
+    limits = PACED | {"env.action_low": [2.2, -20], "train.steps": 160}
+    old = goalrl.train(small_config("toys:Point-v0", limits), tmp_path).policy.env_config
+    assert small_config("toys:Point-v0", {"init.run": str(tmp_path)}).env == old
+
+
+def test_an_objects_own_step_limit_stays_as_it_was():
+    robot = TimeLimit(Point(), 15)
+    assert small_config(robot, {"env.max_episode_steps": 5}).env.max_episode_steps == 5
+    assert small_config(robot).env.max_episode_steps == 15
+    with pytest.raises(goalrl.InputError, match="TimeLimit of 15"):
+        small_config(robot, {"env.max_episode_steps": 20})
 
 
 class Clock:

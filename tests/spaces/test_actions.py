@@ -73,6 +73,7 @@ def test_doing_nothing_is_zero_beside_the_named_choice():
         (spaces.Text(3), "Text, which has no fixed size"),
         (spaces.OneOf([OPEN, OPEN]), "OneOf"),
         (spaces.Discrete(10**9), "declare a MultiDiscrete"),
+        (spaces.Tuple([spaces.Box(0, 1, (0,))]), "has no entries"),
         (spaces.Dict(), "nothing to choose"),
     ],
 )
@@ -95,6 +96,8 @@ def test_bounds_are_found_under_a_wrapper_that_passes_them_on(tmp_path):
         ("unbounded", {"env.action_low": [0, 0, 0]}, "has 3 numbers"),
         ("unbounded", {"env.action_low": 60}, "It must rise"),
         ("mixed", {"env.action_high": 6}, "lie within -5 to 5"),
+        ("whole-box", {"env.action_high": 257}, "lie within -1 to 1"),
+        ("whole-box", {"env.action_low": 0.2, "env.action_high": 0.8}, "range 1 to 0"),
         ("choices", {"env.action_high": 1}, "are for a Box"),
         ("choices", {"learner.name": "sac"}, "multi-discrete actions .* dqn"),
         ("mixed", {"learner.name": "dqn"}, "mixed actions .* ddpg"),
@@ -120,7 +123,9 @@ def test_opposed_buttons_need_the_rows_near_the_best_action_to_count_most(monkey
     ],
 )
 def test_every_kind_is_learned_stored_and_loaded(kind, tmp_path):
-    goalrl.train(driven(kind, FULL_SIZE if kind == "multi-binary" else LONGER), tmp_path)
+    goalrl.train(
+        driven(kind, FULL_SIZE if kind in ("multi-binary", "switches") else LONGER), tmp_path
+    )
     policy = goalrl.load_policy(tmp_path, trust_code=True)
     assert goalrl.evaluate(policy, episodes=60).success_rate >= 0.95
 
@@ -140,8 +145,16 @@ def test_other_learners_learn_them_too(kind, learner):
     assert success_after_training(driven(kind, LONGER, settings)) >= 0.9
 
 
+@pytest.mark.parametrize("key", ["arm/joints", 0])
+def test_a_key_that_no_dataset_can_hold_is_refused_before_recording(key, tmp_path):
+    with pytest.raises(goalrl.InputError, match="cannot hold the key"):
+        MinariWriter(
+            str(tmp_path), Spaces(OPEN, spaces.Tuple([spaces.Dict({key: OPEN})])), None, ""
+        )
+
+
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("as_minari", [False, True])
+@pytest.mark.parametrize("as_minari", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_every_kind_is_cloned_from_demonstrations(kind, as_minari, tmp_path):
     environment = Driven(kind)
     episodes = performed("Driven-v0", environment.expert, 40 if as_minari else 60, kind=kind)
@@ -177,6 +190,6 @@ def test_every_kind_is_exported(kind, tmp_path):
     inputs = {key: np.float32([own, [np.nan, 0]]) for key, own in seen.items()}
     for path, leaf in leaves(environment.action_space):
         (found,) = session.run(["/".join(map(str, ("action", *path)))], inputs)
-        np.testing.assert_allclose(found[0], leaf_at(path, policy(seen)), atol=1e-3)
+        np.testing.assert_allclose(found[0], leaf_at(path, policy(seen)), rtol=0, atol=1e-3)
         assert found[0].shape == leaf.shape
         assert np.isnan(found[1]).all() or not leaf.contains(found[1].astype(leaf.dtype))
