@@ -1,16 +1,47 @@
-"""Other packages' environments whose tasks need saying."""
+"""Other packages' environments that do not say what their tasks are, or when they succeed."""
 
+from importlib import import_module
 from typing import Any
 
 import gymnasium
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics, TimeLimit
+
+from goalrl_envs.common import UnlistedWrapper
+
+# By name, because importing the classes would load MuJoCo.
+_ADAPTERS = {
+    "gymnasium_robotics.envs.franka_kitchen.kitchen_env.KitchenEnv": ("kitchen", "KitchenTasks"),
+    "gymnasium_robotics.envs.maze.ant_maze_v3.AntMazeEnv": ("adapters", "JudgedMaze"),
+}
+_PLAIN = (TimeLimit, OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics, UnlistedWrapper)
+_MAZE_TOLERANCE = 0.45
+
+
+class JudgedMaze(UnlistedWrapper):
+    """AntMaze-v3 reports no success, and moves a goal that is reached before it pays for it.
+
+    This judges and pays by the goal that it showed, as its later versions do.
+    """
+
+    def step(self, action: Any) -> Any:
+        observation, _, terminated, truncated, info = self.env.step(action)
+        achieved, desired = observation["achieved_goal"], observation["desired_goal"]
+        reward = self.env.get_wrapper_attr("compute_reward")(achieved, desired, info)
+        success = bool(((achieved - desired) ** 2).sum() <= _MAZE_TOLERANCE**2)
+        return observation, reward, terminated, truncated, info | {"success": success}
 
 
 def adapted(environment: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
-    # By name, because importing the class would load MuJoCo.
-    kinds = {f"{kind.__module__}.{kind.__name__}" for kind in type(environment.unwrapped).__mro__}
-    kitchen = "gymnasium_robotics.envs.franka_kitchen.kitchen_env.KitchenEnv"
-    if kitchen not in kinds or environment.has_wrapper_attr("goal_tasks"):
+    """One that the user has changed, with a subclass or a wrapper of their own, stays as it is."""
+    layer, kind = environment, type(environment.unwrapped)
+    while isinstance(layer, gymnasium.Wrapper):
+        if not isinstance(layer, _PLAIN):
+            return environment
+        layer = layer.env
+    if (adapter := _ADAPTERS.get(f"{kind.__module__}.{kind.__name__}")) is None:
         return environment
-    from goalrl_envs.kitchen import KitchenTasks
-
-    return KitchenTasks(environment)
+    module, name = adapter
+    wrapped: gymnasium.Env[Any, Any] = getattr(import_module(f"goalrl_envs.{module}"), name)(
+        environment
+    )
+    return wrapped

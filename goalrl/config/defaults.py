@@ -22,11 +22,22 @@ _FOR_CONTINUOUS_GOALS = {
     "train": {"warmup_steps": 500, "policy_averaging": 300},
 }
 _RELABELING = {"replay": {"relabel": {"future": 0.6, "past_desired": 0.2}}}
-# One blow decides the episode. So replay favours those few steps, and not a puck gone astray.
+# One blow decides the episode, so it must be exact. Replay favours those few steps, and the places
+# where the object came to rest, but not those far astray.
 _FOR_COASTING = {
-    "learner": {"target_interval": 2},
-    "replay": {"keep_stray": 0.05, "prioritized": True},
-    "train": {"updates_per_step": 0.25},
+    "learner": {
+        "learning_rate": 0.001,
+        "weight_decay": 0.03,
+        "schedule_end": 0.05,
+        "target_interval": 2,
+    },
+    "exploration": {"noise": 0.1, "random_actions": 0.05},
+    "replay": {
+        "relabel": {"future": 0.4, "final": 0.2, "past_desired": 0.1},
+        "keep_stray": 0.05,
+        "prioritized": True,
+    },
+    "train": {"updates_per_step": 0.25, "policy_averaging": 500},
 }
 # As shares of the step limit.
 _COASTING_HORIZON, _COASTING_EPISODE = 0.5, 0.8
@@ -72,7 +83,7 @@ def with_defaults(draft: Draft, problem: Problem[Interface], expert: bool) -> Co
 def measured_defaults(step_limit: int, crossing_steps: float, dense: bool, coasts: bool) -> Table:
     """From the steps that it takes to get to the goal, or infinity where those are not known.
 
-    Each key must be among the schema's MEASURED_KEYS.
+    Only those of a config's `open_keys` take effect.
     """
     table: Table = {"learner": {"discount": _discount(step_limit, crossing_steps)}}
     if coasts:
@@ -88,7 +99,7 @@ def measured_defaults(step_limit: int, crossing_steps: float, dense: bool, coast
     # By then, an episode has mostly got to its goal or got stuck, and a new one teaches more.
     enough = max(_CROSSINGS_IN_AN_EPISODE * crossing_steps, _SHORTEST_EPISODE)
     if enough < step_limit:
-        table["exploration"] = {"max_episode_steps": round(enough)}
+        table = merge(table, {"exploration": {"max_episode_steps": round(enough)}})
     return table
 
 

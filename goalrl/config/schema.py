@@ -15,6 +15,7 @@ from goalrl.imitation.feedback import FeedbackConfig
 from goalrl.imitation.tutor import TutorConfig
 from goalrl.learners.continuous.ddpg import DDPGConfig
 from goalrl.learners.registry import AnyLearnerConfig
+from goalrl.replay.relabeling import RelabelConfig
 from goalrl.replay.replay import ReplayConfig
 from goalrl.replay.stores import DemosConfig, SelfImitationConfig
 from goalrl.rollout.exploration import ExplorationConfig
@@ -22,17 +23,21 @@ from goalrl.rollout.relay import RelayConfig
 from goalrl.storage.tables import dotted
 
 MOST_EPISODES = 1_000_000
-MEASURED_KEYS = frozenset(
-    {
-        "learner.action_l2",
-        "learner.discount",
-        "learner.target_interval",
-        "replay.keep_stray",
-        "replay.prioritized",
-        "train.updates_per_step",
-    }
-)
-"""What discovery may set. Until then each but the discount must have its field's default."""
+USUAL_UNTIL_MEASURED: dict[str, Any] = {
+    "learner.learning_rate": 0.002,
+    "learner.weight_decay": 0.1,
+    "learner.schedule_end": 0.1,
+    "learner.target_interval": 4,
+    "exploration.noise": 0.2,
+    "exploration.random_actions": 0.1,
+    "replay.relabel": RelabelConfig(future=0.6, past_desired=0.2).model_dump(),
+    "replay.keep_stray": 1.0,
+    "replay.prioritized": False,
+    "train.updates_per_step": 0.5,
+    "train.policy_averaging": 300,
+}
+"""Discovery may replace these defaults, so until then a table leaves them out."""
+_ALWAYS_MEASURED = ("learner.discount", "learner.action_l2", "exploration.max_episode_steps")
 
 
 class TrainConfig(Settings):
@@ -115,6 +120,19 @@ class Config(Settings):
         wanted = self.relay.enabled and self.relay.discovery_steps is None
         return wanted and self.starts_at_random and not (self.tasks or self.parts)
 
+    @property
+    def open_keys(self) -> list[str]:
+        """Those that discovery has yet to set."""
+        table = self.model_dump(include={"learner", "exploration", "replay", "train"})
+
+        def is_open(key: str) -> bool:
+            name, _, own = key.partition(".")
+            stated = any(f"{one}.".startswith(f"{key}.") for one in self.stated)
+            usual = key in _ALWAYS_MEASURED or table[name][own] == USUAL_UNTIL_MEASURED[key]
+            return own in table[name] and usual and not stated
+
+        return list(filter(is_open, (*_ALWAYS_MEASURED, *USUAL_UNTIL_MEASURED))) * self.discovers
+
     def with_stated(self, table: Mapping[str, Any], by_recipe: Iterable[str] = ()) -> "Config":
         config = self.model_copy()
         config._origin = _Origin(frozenset(key for key, _ in dotted(table)), frozenset(by_recipe))
@@ -134,7 +152,7 @@ class Config(Settings):
         declared = self.model_dump(mode="json", exclude_none=True, exclude_unset=True)
         table.update({key: declared.get(key) for key in ("parts", "tasks")})
         # A table must tell what the user has set from what is left to discovery.
-        for key in MEASURED_KEYS - self.stated if self.discovers else ():
+        for key in self.open_keys:
             name, _, own = key.partition(".")
             table[name].pop(own, None)
         if self.discovers and "exploration.max_episode_steps" in self.stated:

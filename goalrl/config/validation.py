@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from goalrl.config.schema import Config
+from goalrl.config.schema import USUAL_UNTIL_MEASURED, Config
 from goalrl.core.errors import InputError
 from goalrl.core.importing import module_of
 
@@ -25,6 +25,16 @@ def learner_modules(table: Table) -> set[str]:
     if not isinstance(learner, dict):
         return set()
     return {module_of(learner.get(key)) for key in ("name", "network")}
+
+
+def validate_whole(table: Table) -> Config:
+    """One from `Config.to_table`, which may have left keys open for discovery."""
+    filled = table
+    for key, usual in USUAL_UNTIL_MEASURED.items():
+        name, _, own = key.partition(".")
+        if isinstance(table.get(name), dict) and own not in table[name]:
+            filled = merge(filled, {name: {own: usual}})
+    return validate(filled).with_stated(table)
 
 
 def validate(table: Table) -> Config:

@@ -13,7 +13,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, parse_env_id
 from gymnasium.wrappers import TimeLimit
 
-from goalrl.core.blame import is_device_error, place_in_own_code
+from goalrl.core.blame import blame_environment, is_device_error, place_in_own_code
 from goalrl.core.errors import InputError
 from goalrl.core.importing import import_module_of
 from goalrl.environments.bounds import bounded_actions
@@ -125,6 +125,7 @@ def _opened(config: EnvConfig, training: bool, another: bool) -> gymnasium.Env[A
         if "gymnasium.Env" in cause and place_in_own_code(error) is None:
             raise InputError(f"{config.id} is no gymnasium.Env. {FOR_OLD_GYM}") from error
         if not (config.kwargs and isinstance(error, TypeError | ValueError)):
+            blame_environment(error, "__init__")
             raise
         raise InputError(
             f"{config.id} refuses env.kwargs = {config.kwargs}: {cause}. "

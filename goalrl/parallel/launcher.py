@@ -110,7 +110,7 @@ def launch(workers: int, command: list[str]) -> NoReturn:
         os.environ.setdefault("SLURM_OVERLAP", "1")
     words = [launcher, "-n", str(workers), *command]
     version = subprocess.run([launcher, "--version"], capture_output=True, check=False).stdout
-    if b"Open" in version:
+    if b"OpenRTE" in version or b"Open MPI" in version:
         sys.exit(_beside_open_mpi(words))
     os.execv(launcher, words)
 

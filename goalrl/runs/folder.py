@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from goalrl.config.schema import Config
-from goalrl.config.validation import learner_modules, merge, validate
+from goalrl.config.validation import learner_modules, merge, validate_whole
 from goalrl.core.errors import InputError, TrainingError
 from goalrl.core.importing import module_of, refuse_untrusted
 from goalrl.datasets.reading import dataset_digest, locate
@@ -97,7 +97,7 @@ def stored_config(
     table = merge(read_config_table(path), {"train": given})
     if not trust_code:
         refuse_untrusted(learner_modules(table), env)
-    config = validate(table).with_source(env)
+    config = validate_whole(table).with_source(env)
     if not trust_code:
         refuse_untrusted({*config.env.modules, module_of(config.curriculum.name)}, env)
     return config

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from goalrl.config.schema import Config
-from goalrl.config.validation import Table, validate
+from goalrl.config.validation import Table, validate_whole
 from goalrl.core.errors import InputError
 from goalrl.core.protocols import Communicator
 from goalrl.core.state import StateDict
@@ -45,7 +45,7 @@ def resumed_config(config: Config, checkpoint: Checkpoint, table: Table) -> Conf
     run = checkpoint.run
     # Validating imports the learner, so only one that the user's config names too.
     if table["learner"]["name"] == config.learner.name:
-        table = validate(table).to_table()
+        table = validate_whole(table).to_table()
         config = with_what_was_left_open(config, table, read_description(run))
     stored, given = _identity(table), _identity(config.to_table())
     for key in ("learner.name", *stored, *given):
@@ -86,7 +86,7 @@ def with_what_was_left_open(config: Config, stored: Table, description: Table) -
         config.parts or config.tasks
     ):
         table |= {name: stored[name] for name in ("parts", "tasks") if name in stored}
-    return validate(table).model_copy(update={"env": config.env})
+    return validate_whole(table).model_copy(update={"env": config.env})
 
 
 def check_same_dataset(run: Path, config: Config, stored: Table) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from goalrl.config.defaults import measured_defaults
 from goalrl.config.schema import Config
-from goalrl.config.validation import Table, merge, validate
+from goalrl.config.validation import Table, merge, validate_whole
 from goalrl.core.blame import is_environment_failure
 from goalrl.core.data import Episode
 from goalrl.core.protocols import Communicator
@@ -82,7 +82,9 @@ def discover(
     if searching and complete:
         steps = rounds * round_steps
         found = merge(search.tables(config), {"relay": {"discovery_steps": steps}})
-        config = validate(merge(config.to_table(), found)).model_copy(update={"env": config.env})
+        config = validate_whole(merge(config.to_table(), found)).model_copy(
+            update={"env": config.env}
+        )
         problem = problem.with_declared(config.parts, config.tasks)
         episodes = [episode and _with_observed(episode, problem) for episode in episodes]
         if targets and pictured:
@@ -135,11 +137,9 @@ class _Search:
         coasts = suits and any(finding.coasts for _, finding in found)
         problem = self._problem
         measured = measured_defaults(problem.horizon, crossing, problem.spec.dense, coasts)
-        for name, table in measured.items():
-            keys = table.keys() & type(getattr(config, name)).model_fields.keys()
-            tables.append(
-                {name: {key: table[key] for key in keys if f"{name}.{key}" not in config.stated}}
-            )
+        for name, _, key in (one.partition(".") for one in config.open_keys):
+            if key in measured.get(name, {}):
+                tables.append({name: {key: measured[name][key]}})
         return reduce(merge, tables, {})
 
 

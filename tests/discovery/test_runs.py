@@ -9,11 +9,9 @@ import pytest
 
 import goalrl
 from goalrl.config.defaults import measured_defaults
-from goalrl.config.schema import MEASURED_KEYS
-from goalrl.config.validation import validate
+from goalrl.config.validation import validate_whole
 from goalrl.learners.registry import LEARNERS
 from goalrl.runs.formats.checkpoint import Checkpoint
-from goalrl.storage.tables import dotted
 from helpers import metric_rows, run_python, small_config
 from pushing import HAND, Puck, relay_on
 from resuming import read_state, stored_state
@@ -236,10 +234,21 @@ def test_a_struck_puck_gets_its_own_defaults_unless_they_are_stated(tmp_path):
 
 
 def test_all_that_discovery_may_set_is_left_open_for_it():
-    measured = dict(dotted(measured_defaults(50, 10, dense=True, coasts=True)))
-    assert measured.keys() == MEASURED_KEYS | {"exploration.max_episode_steps"}
-    config = goalrl.load_config("toys:Point-v0")
-    again = validate(config.to_table())
-    assert again.model_dump(exclude={"learner": {"discount"}}) == config.model_dump(
-        exclude={"learner": {"discount"}}
+    measured = measured_defaults(50, 10, dense=True, coasts=True)
+    keys = {f"{name}.{key}" for name, table in measured.items() for key in table}
+    assert set(goalrl.load_config("toys:Point-v0").open_keys) == keys
+    stated = goalrl.load_config(
+        "toys:Point-v0", {"replay.relabel.final": 0.1, "exploration.noise": 0.2}
     )
+    assert keys - set(stated.open_keys) == {"replay.relabel", "exploration.noise"}
+
+
+@pytest.mark.parametrize("settings", [{}, {"learner.name": "sac"}, {"env.kwargs.discrete": True}])
+def test_open_keys_come_back_from_a_table_as_they_were(settings, tmp_path):
+    config = goalrl.load_config("toys:Point-v0", settings)
+    (tmp_path / "draft.toml").write_text(config.to_toml())
+    for again in (validate_whole(config.to_table()), goalrl.load_config(tmp_path / "draft.toml")):
+        assert again.open_keys == config.open_keys
+        assert again.model_dump(exclude={"learner": {"discount"}}) == config.model_dump(
+            exclude={"learner": {"discount"}}
+        )

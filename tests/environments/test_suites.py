@@ -15,6 +15,9 @@ ROBOTS = [
     name
     for name, place in ENTRY_POINTS.items()
     if place.startswith(("gymnasium_robotics.envs", "panda_gym"))
+    and not place.startswith("gymnasium_robotics.envs.mujoco.")
+    # panda-gym 3.0.7 is published without their texture.
+    and not name.startswith("PandaFlip")
 ]
 BRIEF = {
     "env.max_episode_steps": 20,

@@ -88,7 +88,8 @@ def check_seeding(environment: Environment, _: list[list[TrialStep]]) -> Iterato
     )
     if not data_equivalence(first, again, exact=True):
         yield Finding(
-            "fault",
+            # From the same start, it is often a simulator's own doing.
+            "warning" if data_equivalence(first[0][0], again[0][0], exact=True) else "fault",
             "the same seed and actions give another episode, so runs do not repeat. Call "
             "super().reset(seed=seed), draw only from self.np_random, and reset all state.",
         )
