@@ -16,6 +16,7 @@ from gymnasium.wrappers import TimeLimit
 from goalrl.core.blame import blame_environment, is_device_error, place_in_own_code
 from goalrl.core.errors import InputError
 from goalrl.core.importing import import_module_of
+from goalrl.environments.banners import compiled_output_to_stderr
 from goalrl.environments.bounds import bounded_actions
 from goalrl.environments.config import EnvConfig, Lent
 from goalrl.environments.guard import FOR_OLD_GYM, Guard, check_signatures, close_quietly
@@ -105,7 +106,8 @@ def _wrapped(config: EnvConfig, training: bool, another: bool) -> gymnasium.Env[
 
 def _opened(config: EnvConfig, training: bool, another: bool) -> gymnasium.Env[Any, Any]:
     try:
-        return _from_factory(config) if config.factory else _from_id(config, training)
+        with compiled_output_to_stderr():
+            return _from_factory(config) if config.factory else _from_id(config, training)
     except InputError:
         raise
     except SystemExit as error:

@@ -1,12 +1,14 @@
 """Other packages' environments, as they are registered."""
 
+import json
+
 import gymnasium
 import numpy as np
 import pytest
 
 import goalrl
 from goalrl.environments.making import make_gymnasium, registered_ids
-from helpers import metric_rows, small_config, success_after_training
+from helpers import GOALRL, metric_rows, run, small_config, success_after_training
 
 ENTRY_POINTS = {
     name: str(gymnasium.registry[name].entry_point) for name in registered_ids(["panda_gym"])
@@ -49,8 +51,12 @@ def test_an_id_that_needs_the_abandoned_mujoco_py_is_refused():
 
 
 @pytest.mark.slow
-def test_panda_reach_is_learned():
-    assert success_after_training(small_config("PandaReach-v3", {"train.steps": 3000})) >= 0.9
+def test_panda_reach_is_learned_and_its_report_is_all_that_is_printed(tmp_path):
+    goalrl.train(
+        small_config("PandaReach-v3", {"train.steps": 3000, "eval.interval": 3000}), tmp_path
+    )
+    report = json.loads(run(GOALRL, "eval", tmp_path, "--episodes=50", "--json").stdout)
+    assert report["success_rate"] >= 0.9
 
 
 @pytest.mark.slow
