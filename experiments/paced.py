@@ -1,4 +1,4 @@
-"""FetchReach as a mock robot at 20 steps a second: python experiments/paced.py --seeds 0 1 2
+"""FetchReach as a mock robot at 20 steps a second: python experiments/paced.py --seeds 0
 
 The robot's own process tells which steps were late. Each run adds its line to results/paced.json.
 """
@@ -63,7 +63,7 @@ def measure(seed, waits):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(3))
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--waits", action="store_true", help="step() takes the whole period")
     arguments = parser.parse_args()
     for number in arguments.seeds:
