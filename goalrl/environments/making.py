@@ -111,7 +111,9 @@ def _opened(config: EnvConfig, training: bool, another: bool) -> gymnasium.Env[A
     except InputError:
         raise
     except SystemExit as error:
-        raise InputError(f"making {config.id} called sys.exit({error.code!r}).") from error
+        raise InputError(
+            f"your code called sys.exit({error.code!r}): {place_in_own_code(error)}."
+        ) from error
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         raise InputError(f"{config.id} cannot be built: {error}") from error
     except Exception as error:

@@ -130,7 +130,8 @@ def test_training_runs_the_quick_checks_unless_told_not_to():
 
 def test_goals_under_other_names_are_pointed_out():
     environment = gymnasium.wrappers.FilterObservation(Point(), ["observation", "desired_goal"])
-    assert "Name them 'achieved_goal'" in complaints(environment)[0][2]
+    findings = goalrl.check_env(environment, steps=20, overrides={"env.check": False})
+    assert "Name them 'achieved_goal'" in findings["spaces"].message
 
 
 @pytest.mark.xdist_group("ranks")

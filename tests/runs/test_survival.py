@@ -220,7 +220,8 @@ def test_a_nan_names_its_source_and_leaves_the_last_good_checkpoint(
                 tmp_path,
                 on_progress=lambda progress: steps.append(progress.env_steps),
             )
-    assert Checkpoint(tmp_path).env_steps == 200
+    # An environment's fault has spoiled nothing yet, so all steps before it are saved.
+    assert Checkpoint(tmp_path).env_steps == (260 if method == "step" else 200)
     result = goalrl.resume(tmp_path, trust_code=True)
     assert all(torch.isfinite(one).all() for one in result.policy.weights.state_dict().values())
 
