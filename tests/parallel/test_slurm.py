@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -61,9 +62,16 @@ def test_a_job_goes_on_after_its_time_limit_and_not_after_a_cancel(cluster, tmp_
     first, rows_then = Checkpoint(folder).env_steps, rows()
     assert first >= 200, log.read_text()
 
-    # Slurm would have a requeued job wait for its credentials to expire.
-    cluster("scontrol", "update", f"JobId={job}", "TimeLimit=60", "StartTime=now")
-    wait_for(lambda: rows() > rows_then)
+    def goes_on():
+        """Slurm has a requeued job wait, and holds one that it started too early."""
+        time.sleep(3)
+        if state() == "PENDING":
+            cluster("scontrol", "update", f"JobId={job}", "TimeLimit=60")
+            cluster("scontrol", "release", job)
+            cluster("scontrol", "update", f"JobId={job}", "StartTime=now")
+        return rows() > rows_then
+
+    wait_for(goes_on)
     cluster("scancel", job)
     wait_for(lambda: state() not in ("RUNNING", "COMPLETING"))
     assert state() in ("", "CANCELLED")
