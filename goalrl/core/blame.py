@@ -2,7 +2,6 @@
 
 import errno
 import sys
-import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
 from traceback import walk_tb
@@ -17,8 +16,9 @@ from goalrl.core.errors import (
 
 _FROM_THE_ENVIRONMENT = "It was raised in the environment's"
 _FROM_OWN_CODE = "This exception comes from your own code"
-_INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
-_NOT_THE_USERS = {*sys.stdlib_module_names, "goalrl", "goalrl_envs"}
+_INSTALLED = {"site-packages", "dist-packages"}
+# The command line's libraries end every command with sys.exit, wherever they are installed.
+_NOT_THE_USERS = {*sys.stdlib_module_names, "goalrl", "goalrl_envs", "typer", "click"}
 _GONE = {errno.EIO, errno.ENODEV, errno.ENXIO, errno.ENOTCONN, errno.ENETDOWN}
 _GONE |= {errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOSTUNREACH}
 _OF_FILES = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
@@ -57,7 +57,11 @@ def place_in_own_code(error: BaseException) -> str | None:
         )
         if package == "goalrl":
             place, called_by_goalrl = None, True
-        elif called_by_goalrl and package not in _NOT_THE_USERS and not file.startswith(_INSTALLED):
+        elif (
+            called_by_goalrl
+            and package not in _NOT_THE_USERS
+            and _INSTALLED.isdisjoint(file.split("/"))
+        ):
             place = f"{file}, line {line}"
     return place
 
