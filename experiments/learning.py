@@ -12,6 +12,7 @@ from goalrl.imitation.recorder import RecordingPlan
 from heads import stepped
 from protocol import Experiment, measure
 from result_files import RESULTS, add_run
+from scene_list import SCENES, scene_settings
 
 NO_HINDSIGHT = {"replay.relabel.future": 0}
 NO_RELAY = {"relay.enabled": False}
@@ -39,7 +40,19 @@ def curriculum_pair(name, recipe, overrides):
     }
 
 
+def scene(name, **more):
+    interval = 1000 if name.endswith("reach") else 5000
+    return Experiment(
+        str(SCENES[name][0]), scene_settings(name, **more), interval, stop_at_target=True
+    )
+
+
 EXPERIMENTS = {
+    **{name: scene(name) for name in SCENES},
+    **{
+        f"{name}-joints": scene(name, control="joints")
+        for name in ("ur5e-reach", "arm-cube", "planar-arm")
+    },
     "reach-ddpg": Experiment("fetch-reach", interval=200),
     "reach-sac": Experiment("fetch-reach", {"learner.name": "sac"}, interval=200),
     "reach-defaults": Experiment("FetchReach-v4", interval=200, stop_at_target=True),

@@ -15,6 +15,8 @@ gymnasium.register("goalrl/ArmPush-v0", "goalrl_envs.arm_push:ArmPush", max_epis
 gymnasium.register(
     "goalrl/SteeredCar-v0", "goalrl_envs.steered_car:SteeredCar", max_episode_steps=500
 )
+SCENE_ID = "goalrl/Scene-v0"
+gymnasium.register(SCENE_ID, "goalrl_envs.scene.environment:Scene", max_episode_steps=50)
 
 # The stock Fetch environments, and their twins that spend less time in Python.
 FAST_ENTRY_POINTS = {

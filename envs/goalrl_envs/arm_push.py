@@ -1,6 +1,7 @@
 """A torque-driven arm that pushes a puck over a table."""
 
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -58,7 +59,7 @@ class ArmPush(MujocoTaskEnv):
     """A plain goal environment: it publishes no parts, so nothing says where its tip is."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
-    camera: ClassVar[dict[str, Any]] = {
+    camera: Mapping[str, Any] = {
         "distance": 1.3,
         "elevation": -90.0,
         "azimuth": 90.0,

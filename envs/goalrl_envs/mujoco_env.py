@@ -1,6 +1,7 @@
 """The base of our MuJoCo environments."""
 
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -14,7 +15,7 @@ IMAGE_SIZE = 480
 class MujocoTaskEnv(TaskEnv):
     """Renders through Gymnasium, which opens OpenGL only at the first frame."""
 
-    camera: ClassVar[dict[str, Any]]
+    camera: Mapping[str, Any]
     goal: Array
     _renderer: Any = None
 
@@ -32,7 +33,7 @@ class MujocoTaskEnv(TaskEnv):
             raise ValueError(
                 f"actions have shape {self.action_space.shape}, not {np.shape(action)}"
             )
-        clipped: Array = np.clip(action, -1, 1)
+        clipped: Array = np.minimum(np.maximum(action, -1), 1)
         return clipped
 
     def render(self) -> Any:
@@ -42,7 +43,7 @@ class MujocoTaskEnv(TaskEnv):
             from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer
 
             self._renderer = MujocoRenderer(
-                self.model, self.data, self.camera, IMAGE_SIZE, IMAGE_SIZE
+                self.model, self.data, dict(self.camera), IMAGE_SIZE, IMAGE_SIZE
             )
         self.place_markers()
         return self._renderer.render(self.render_mode)

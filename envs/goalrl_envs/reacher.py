@@ -1,7 +1,7 @@
 """A planar arm with any number of links."""
 
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -21,7 +21,7 @@ class PlanarReacher(MujocoTaskEnv):
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 50}  # noqa: RUF012
-    camera: ClassVar[dict[str, Any]] = {"distance": 0.7, "elevation": -90.0, "azimuth": 90.0}
+    camera: Mapping[str, Any] = {"distance": 0.7, "elevation": -90.0, "azimuth": 90.0}
 
     def __init__(
         self,

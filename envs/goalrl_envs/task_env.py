@@ -28,7 +28,11 @@ class TaskEnv(gymnasium.Env[Observation, Any]):
         self.goal_tasks = tasks
         self._conditions = {
             name: [
-                (np.array(parts[part]["goal"]), entry.get("tolerance", parts[part]["tolerance"]))
+                (
+                    np.array(parts[part]["goal"]),
+                    entry.get("tolerance", parts[part]["tolerance"]),
+                    parts[part].get("distance") == "quaternion",
+                )
                 for part in entry["parts"]
             ]
             for name, entry in tasks.items()
@@ -84,8 +88,12 @@ class TaskEnv(gymnasium.Env[Observation, Any]):
 
     def _task_met(self, name: str, achieved: Array, desired: Array) -> Any:
         squares, met = np.square(achieved - desired), np.True_
-        for entries, tolerance in self._conditions[name]:
-            met = met & (np.sqrt(squares.take(entries, axis=-1).sum(axis=-1)) <= tolerance)
+        for entries, tolerance, is_quaternion in self._conditions[name]:
+            if is_quaternion:
+                cosine = np.abs((achieved * desired).take(entries, axis=-1).sum(axis=-1))
+                met = met & (cosine >= np.cos(tolerance / 2))
+            else:
+                met = met & (np.sqrt(squares.take(entries, axis=-1).sum(axis=-1)) <= tolerance)
         return met
 
     def _known(self, task: str) -> str:

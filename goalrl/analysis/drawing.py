@@ -13,18 +13,8 @@ from matplotlib.text import Text
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from goalrl.analysis.curves import Curve
+from goalrl.core.figures import STYLE
 
-_STYLE: Any = {
-    "font.size": 9,
-    "axes.titlesize": 9,
-    "figure.titlesize": 10,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    # A `$` in a name is no formula. Text stays text, in fonts that publishers take.
-    "text.parse_math": False,
-    "svg.fonttype": "none",
-    "pdf.fonttype": 42,
-}
 # Okabe and Ito's, which most colour-blind readers tell apart, less the yellow.
 _COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _DASHES = ("-", "--", ":", "-.")
@@ -40,7 +30,7 @@ class Panel(NamedTuple):
     curves: dict[str, Curve]
 
 
-@mpl.rc_context(_STYLE)
+@mpl.rc_context(STYLE)
 def draw(
     panels: list[Panel], across: str, title: str | None, caption: str | None, width: float | None
 ) -> Figure:
@@ -64,7 +54,7 @@ def draw(
     return figure
 
 
-@mpl.rc_context(_STYLE)
+@mpl.rc_context(STYLE)
 def save(figure: Figure, path: Path) -> None:
     figure.savefig(path, dpi=200)
 

@@ -4,6 +4,7 @@ import json
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from goalrl.analysis.counting import NO_DIFFERENCE, with_silence_as_failure, without_copies
@@ -18,7 +19,18 @@ _BUDGETS = ("train.steps", "train.until_success", "train.until_return")
 # This splits only runs that share a seed.
 _WEAK = ("eval.interval", "eval.most_share")
 # Many defaults follow from these, and need no mention beside them.
-_LEADING = ("env.id", "learner.name", "ranks", "demos.dataset", "init.run")
+_LEADING = (
+    "env.id",
+    "scene.file",
+    "scene.sha256",
+    "scene.move",
+    "scene.tool",
+    "scene.control",
+    "learner.name",
+    "ranks",
+    "demos.dataset",
+    "init.run",
+)
 _NOT_SIMULATORS = ("goalrl", "torch", "numpy")
 
 
@@ -71,7 +83,8 @@ def _split(
                 words = (f"{one}={_spelled(settings.get(one))}" for one in named)
                 groups |= _split(parts[value], keys, (*label, *words), weak)
             return groups
-    return {", ".join(label or _parts(runs, "env.id")): runs}
+    name = Path(runs[0].settings.get("scene.file", "")).name or ", ".join(_parts(runs, "env.id"))
+    return {", ".join(label) or name: runs}
 
 
 def _parts(runs: list[StoredRun], key: str) -> Groups:

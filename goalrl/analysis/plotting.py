@@ -10,6 +10,7 @@ from goalrl.analysis.curves import BANDS, Curve, combine
 from goalrl.analysis.groups import Groups, check_metric, metric_names, read_groups
 from goalrl.core.errors import InputError, suggest
 from goalrl.core.extras import require_extra
+from goalrl.core.figures import FIGURE_SUFFIXES
 from goalrl.evaluation.thresholds import SUCCESS, task_metrics
 from goalrl.runs.stored import StoredRun
 from goalrl.storage.outputs import FilePath, output_file
@@ -78,7 +79,7 @@ def plot(
         panels.append(Panel(request.title, request.quantity, curves))
     several = any(len(members) > 1 for members in groups.values())
     caption = f"median and {BANDS[band][0]}" if several else None
-    with output_file(out, (".png", ".svg", ".pdf")) as draft:
+    with output_file(out, FIGURE_SUFFIXES) as draft:
         save(figure := draw(panels, axis_label, title, caption, width), draft)
     return figure
 

@@ -12,7 +12,9 @@ if TYPE_CHECKING:
 
 
 def check_env(
-    env: Annotated[str, Argument(help="A Gymnasium id, or a recipe or TOML file that names one.")],
+    env: Annotated[
+        str, Argument(help="A Gymnasium id or an MJCF file, or a config that names one.")
+    ],
     steps: Annotated[
         int, options.whole_option(least=10, most=10**6, help="Random steps to look at.")
     ] = 2000,

@@ -17,7 +17,9 @@ from goalrl.parallel.communicator import connect
 
 
 def record(
-    env: Annotated[str, Argument(help="A Gymnasium id, or a recipe or TOML file that names one.")],
+    env: Annotated[
+        str, Argument(help="A Gymnasium id or an MJCF file, or a config that names one.")
+    ],
     expert: Annotated[str, Option(metavar="scripted|DIR", help="The script, or a run folder.")],
     episodes: Annotated[int, options.whole_option(least=1, help="How many episodes to keep.")],
     out: Annotated[

@@ -9,12 +9,14 @@ from typer import Option
 
 import goalrl
 from goalrl.cli import options
-from goalrl.cli.output import describe_report, describe_scored
+from goalrl.cli.output import describe_details, describe_report, describe_scored
 
 
 def evaluate(
     run: options.Run,
-    episodes: Annotated[int, options.whole_option(least=1, help="Episodes for each task.")] = 100,
+    episodes: Annotated[
+        int | None, options.whole_option(least=1, help="100 for each task, or 10 at each goal.")
+    ] = None,
     seed: Annotated[
         int, options.whole_option(least=0, help="Chooses the episodes; training sees none.")
     ] = 0,
@@ -22,6 +24,12 @@ def evaluate(
         str | None, Option(metavar="ID", help="Another environment, set up as the run's.")
     ] = None,
     task: Annotated[str | None, Option(metavar="NAME", help="Only this task.")] = None,
+    goals: Annotated[
+        Path | None, Option(metavar="FILE", help="Goals of your choice, as CSV or .npy.")
+    ] = None,
+    success_map: Annotated[
+        Path | None, Option("--map", metavar="FILE", help="Draw success over the goals.")
+    ] = None,
     settings: options.Settings = None,
     best: options.Best = False,
     floor: Annotated[bool, Option("--floor", help="Also what doing nothing scores.")] = False,
@@ -59,6 +67,7 @@ def evaluate(
         "episodes": episodes,
         "seed": seed,
         "task": task,
+        "goals": goals,
         "overrides": overrides,
     }
     evaluation = partial(goalrl.evaluate, policy, env, **chosen)
@@ -68,6 +77,7 @@ def evaluate(
             action_noise=action_noise,
             action_delay=action_delay,
             csv=csv,
+            success_map=success_map,
             video=video,
             video_episodes=video_episodes,
             frame_width=frame_width,
@@ -78,7 +88,8 @@ def evaluate(
     figures, text = report.to_dict(), describe_report(report)
     if idle is not None:
         figures["floor"], text = idle.to_dict(), f"{text}\ndoing nothing: {describe_report(idle)}"
-    print(json.dumps(figures) if as_json else f"{text}\n{describe_scored(report)}")
+    lines = [text, *describe_details(report), describe_scored(report)]
+    print(json.dumps(figures) if as_json else "\n".join(lines))
 
 
 def export(
@@ -88,5 +99,10 @@ def export(
     trust_code: options.TrustCode = False,
 ) -> None:
     """Write a policy as one ONNX file, and check it through onnxruntime."""
-    difference = goalrl.export(goalrl.load_policy(run, best=best, trust_code=trust_code), out)
+    from goalrl.exporting.controller import companions
+
+    policy = goalrl.load_policy(run, best=best, trust_code=trust_code)
+    difference = goalrl.export(policy, out)
     print(f"saved {out}; its actions differ from the policy's by at most {difference:.2g}")
+    if policy.env_config.scene is not None:
+        print("saved its controller in {} and its scene in {}".format(*companions(out)))

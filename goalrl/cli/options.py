@@ -41,7 +41,7 @@ def whole_option(*flags: str, least: int = 0, most: int = 2**63 - 1, **options: 
     return Option(*flags, parser=parse, **options)
 
 
-Target = Annotated[str, Argument(help="A recipe, a TOML file, or a Gymnasium id.")]
+Target = Annotated[str, Argument(help="A recipe, a TOML or MJCF file, or a Gymnasium id.")]
 Out = Annotated[
     str | None, Option(metavar="DIR", help="The run folder. By default a new one in runs/.")
 ]

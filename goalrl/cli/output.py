@@ -32,6 +32,29 @@ def describe_scored(report: Report) -> str:
     return f"on {describe_environment(report.environment)}"
 
 
+def describe_details(report: Report) -> Iterator[str]:
+    """Lines on a scene's motion and ranges, and on chosen goals."""
+    for one in report.goals or ():
+        distance = one.get("mean_final_distance")
+        yield (
+            f"goal {', '.join(format(value, 'g') for value in one['goal'])}: success "
+            f"{one['success_rate']:.2f} in {one['episodes']} episodes"
+        ) + ("" if distance is None else f", mean final distance {distance:.3g} m")
+    if (motion := report.motion) is not None:
+        yield "final distance: median {median:.3g} m, at most {max:.3g} m".format(
+            **motion["final_distance"]
+        )
+        speeds = (f"{joint} {speed:.3g}" for joint, speed in motion["peak_joint_speeds"].items())
+        yield f"peak joint speeds, in rad/s or m/s: {', '.join(speeds) or 'no joints'}"
+        for kind, other in (("floor", "the floor and fixtures"), ("self", "itself")):
+            contacts = motion[f"{kind}_contacts"]
+            force = f", with up to {contacts['peak_force']:.3g} N" * bool(contacts["episodes"])
+            yield f"the robot touched {other} in {contacts['episodes']} of the episodes{force}"
+    for name, levels in (report.ranges or {}).items():
+        rates = ", ".join(f"{one['success_rate']:.2f} at {one['factor']:.3g}" for one in levels)
+        yield f"success by {name} factor, {levels[0]['episodes']} episodes each: {rates}"
+
+
 def _describe(report: Report) -> str:
     rest = f"mean return {report.mean_return:.2f}, {report.episodes} episodes"
     if report.dropped_episodes:

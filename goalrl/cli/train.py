@@ -117,7 +117,7 @@ def _finish_expert(config: Config, result: Result) -> None:
     from goalrl.analysis.returns import plot_returns
     from goalrl.evaluation.thresholds import StoppingRule
 
-    figure = plot_returns(result.folder, config.env.id, config.train.until_return)
+    figure = plot_returns(result.folder, config.env.name, config.train.until_return)
     figure.savefig(result.folder / "returns.png", dpi=150)
     if result.best is not None and not result.reached:
         shortfall = StoppingRule.of(config.to_table()).describe_shortfall(result.best.to_metrics())

@@ -37,7 +37,7 @@ _FOR_COASTING = {
         "keep_stray": 0.05,
         "prioritized": True,
     },
-    "train": {"updates_per_step": 0.25, "policy_averaging": 500},
+    "train": {"policy_averaging": 500},
 }
 # As shares of the step limit.
 _COASTING_HORIZON, _COASTING_EPISODE = 0.5, 0.8
@@ -77,7 +77,8 @@ def with_defaults(draft: Draft, problem: Problem[Interface], expert: bool) -> Co
     if draft.config.demos.dataset is not None:
         layers.append(_WITH_DEMONSTRATIONS)
     config = validate(reduce(merge, [*layers, {"learner": {"name": name}}, draft.table]))
-    return config.with_source(draft.factory).with_stated(draft.table, draft.by_recipe)
+    config = config.with_env(draft.config.env.set_up_as(config.env))
+    return config.with_stated(draft.table, draft.by_recipe)
 
 
 def measured_defaults(step_limit: int, crossing_steps: float, dense: bool, coasts: bool) -> Table:

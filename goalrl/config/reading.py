@@ -14,9 +14,12 @@ from goalrl.config.validation import Table, merge, validate
 from goalrl.core.errors import InputError, suggest
 from goalrl.datasets.reading import locate
 from goalrl.environments.config import EnvConfig, Source, label
+from goalrl.environments.scenes import is_model_file
 from goalrl.learners.registry import LEARNERS, find_learner
 from goalrl.storage.paths import user_path
 from goalrl.storage.tables import dotted, read_toml
+
+_OF_AN_ENVIRONMENT = ("env", "scene")
 
 
 @dataclass(frozen=True)
@@ -26,15 +29,22 @@ class Draft:
     table: Table
     config: Config
     """All of the table but the learner, whose keys depend on which it will be."""
-    factory: Source | None
     names_its_learner: bool
     """Whether the target itself does, and so is taken to be tuned."""
     by_recipe: frozenset[str]
     """The keys that only one of goalrl's recipes sets."""
 
     def on_top_of(self, base: Table) -> "Draft":
-        table = merge(base, self.table)
-        return replace(self, table=table, config=_without_learner(table).with_source(self.factory))
+        return self._with(merge(base, self.table), self.config.env)
+
+    def with_measured_scene(self) -> "Draft":
+        if (env := self.config.env.with_measured_scene()).scene is None:
+            return self
+        return self._with(self.table | {"scene": env.scene.to_table()}, env)
+
+    def _with(self, table: Table, known: EnvConfig) -> "Draft":
+        config = _without_learner(table)
+        return replace(self, table=table, config=config.with_env(known.set_up_as(config.env)))
 
 
 def read_draft(target: Source | os.PathLike[str], overrides: Mapping[str, Any]) -> Draft:
@@ -47,7 +57,7 @@ def read_draft(target: Source | os.PathLike[str], overrides: Mapping[str, Any]) 
     names_its_learner = "name" in _learner_table(table)
     of_target = dict(dotted(table)) if factory is None and target in recipe_files() else {}
     by_recipe = frozenset(of_target.keys() - dict(dotted(changes)).keys())
-    table = merge(_without_other_learner(table, changes), changes)
+    table = _changed(_without_other_learner(table, changes), changes)
     _learner_table(table)
     for key in table.keys() - Config.model_fields.keys():
         _refuse_if_misplaced(key)
@@ -59,32 +69,73 @@ def read_draft(target: Source | os.PathLike[str], overrides: Mapping[str, Any]) 
         table = merge(table, {"train": {"environments": 1}})
     if config.init.run is not None:
         table = merge(table, {"init": {"run": str(user_path(config.init.run).resolve())}})
-    return Draft(
-        table, _without_learner(table).with_source(factory), factory, names_its_learner, by_recipe
-    )
+    config = _without_learner(table).with_source(factory)
+    if isinstance(target, str | os.PathLike) and config.scene is not None:
+        config = config.with_model_in(user_path(target).parent)
+    return Draft(table, config, names_its_learner, by_recipe)
 
 
 def read_env_config(
     target: str, overrides: Mapping[str, Any], known: EnvConfig | None
 ) -> EnvConfig:
-    """Only a target's `env` table, on top of a `known` one."""
-    table = {"env": _read_target(target).get("env", {})}
+    """Only a target's `env` and `scene` tables, on top of `known` ones."""
+    whole = _read_target(target)
+    table: Table = {"env": {}} | {name: whole[name] for name in _OF_AN_ENVIRONMENT if name in whole}
     if known is not None:
-        table = merge({"env": known.model_dump(exclude={"id", "factory"})}, table)
-    return changed_env_config(validate(table).env, overrides)
+        own = _tables(known, without={"id", "factory"})
+        table = merge({name: own[name] for name in table if name in own}, table)
+    config = validate(_changed(table, _environment_changes(overrides))).env
+    if "env.kwargs" in overrides:
+        config = changed_env_config(config, {"env.kwargs": overrides["env.kwargs"]})
+    if config.scene is not None:
+        config = config.with_model_in(user_path(target).parent)
+    return config.with_measured_scene()
 
 
 def changed_env_config(config: EnvConfig, overrides: Mapping[str, Any]) -> EnvConfig:
     """An override of all of `env.kwargs` replaces them."""
-    if others := [key for key in overrides if key.partition(".")[0] != "env"]:
-        raise InputError(f"only keys of the env table apply here, not {others[0]!r}.")
-    if not overrides:
+    if not (changes := _environment_changes(overrides)):
         return config
-    own = config.model_dump(exclude={"kwargs"} if "env.kwargs" in overrides else None)
-    changed = validate(merge({"env": own}, _nested(overrides))).env
+    if "scene" in changes and config.scene is None:
+        raise InputError(f"{config.id} is no scene, so only keys of the env table apply.")
+    own = _tables(config, without={"kwargs"} & {key.removeprefix("env.") for key in overrides})
+    if changes.get("env", {}).get("id", config.id) != config.id:
+        own.pop("scene", None)
+    changed = validate(_changed(own, changes)).env
     if changed.id != config.id:
         return changed.with_source(changed.id)
-    return config.model_copy(update=dict(changed))
+    return config.set_up_as(changed).with_measured_scene()
+
+
+def _environment_changes(overrides: Mapping[str, Any]) -> Table:
+    if others := [key for key in overrides if key.partition(".")[0] not in _OF_AN_ENVIRONMENT]:
+        raise InputError(
+            f"only keys of the env table, or of a scene, apply here, not {others[0]!r}."
+        )
+    return _nested(overrides)
+
+
+def _tables(config: EnvConfig, without: set[str]) -> Table:
+    tables = {"env": config.model_dump(exclude=without)}
+    return tables if config.scene is None else tables | {"scene": config.scene.to_table()}
+
+
+def _changed(table: Table, changes: Table) -> Table:
+    """Another model file is meant to differ from the one that was measured."""
+    changes = _with_model_from(Path(), changes)
+    if isinstance(scene := changes.get("scene"), dict) and "file" in scene:
+        changes = merge({"scene": {"sha256": None}}, changes)
+    return merge(table, changes)
+
+
+def _with_model_from(folder: Path, table: Table) -> Table:
+    """With the full path of its scene's file."""
+    scene = table.get("scene")
+    if not isinstance(scene, dict) or not isinstance(file := scene.get("file"), str | os.PathLike):
+        return table
+    return merge(
+        table, {"scene": {"file": os.path.normpath((folder / user_path(file)).absolute())}}
+    )
 
 
 def _without_learner(table: Table) -> Config:
@@ -108,8 +159,12 @@ def _read_target(target: str) -> Table:
         raise InputError(
             f"to use an environment from {target}, write {Path(target).stem}:ItsId-v0."
         )
+    if is_model_file(target):
+        return _with_model_from(Path(), {"scene": {"file": target}})
+    if target.lower().endswith((".urdf", ".mjb", ".xacro")):
+        raise InputError(f"{target} is no MJCF file. Save it as one from MuJoCo, with actuators.")
     if (path := user_path(target)).is_file() or target.lower().endswith(".toml"):
-        return read_toml(path)
+        return _with_model_from(path.parent, read_toml(path))
     if path.is_dir():
         raise InputError(f"{target} is a folder. To repeat a run, name its config.toml.")
     # Recipes are lower case; ids have capitals, a version or a module.

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, Self
 
 import tomli_w
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, PrivateAttr
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, PrivateAttr, model_validator
 
+from goalrl.core.errors import InputError
 from goalrl.core.settings import Settings, Share
 from goalrl.curriculum.base import CurriculumConfig
 from goalrl.environments.config import EnvConfig, Source
+from goalrl.environments.scenes import SceneConfig
 from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.imitation.feedback import FeedbackConfig
 from goalrl.imitation.tutor import TutorConfig
@@ -21,6 +24,7 @@ from goalrl.replay.stores import DemosConfig, SelfImitationConfig
 from goalrl.rollout.exploration import ExplorationConfig
 from goalrl.rollout.relay import RelayConfig
 from goalrl.storage.tables import dotted
+from goalrl_envs import SCENE_ID
 
 MOST_EPISODES = 1_000_000
 USUAL_UNTIL_MEASURED: dict[str, Any] = {
@@ -33,7 +37,6 @@ USUAL_UNTIL_MEASURED: dict[str, Any] = {
     "replay.relabel": RelabelConfig(future=0.6, past_desired=0.2).model_dump(),
     "replay.keep_stray": 1.0,
     "replay.prioritized": False,
-    "train.updates_per_step": 0.5,
     "train.policy_averaging": 300,
 }
 """Discovery may replace these defaults, so until then a table leaves them out."""
@@ -83,6 +86,7 @@ class Config(Settings):
     """Get one from `load_config`, which also fills in the defaults that suit the environment."""
 
     env: EnvConfig
+    scene: SceneConfig | None = None
     parts: dict[str, PartConfig] = Field(default_factory=dict)
     tasks: dict[str, TaskConfig] = Field(default_factory=dict)
     learner: AnyLearnerConfig = DDPGConfig()
@@ -99,6 +103,20 @@ class Config(Settings):
     eval: EvalConfig = EvalConfig()
 
     _origin: _Origin = PrivateAttr(default=_Origin())
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_scene(cls, table: Any) -> Any:
+        if isinstance(table, dict) and "scene" in table and isinstance(table.get("env", {}), dict):
+            return table | {"env": {"id": SCENE_ID} | table.get("env", {})}
+        return table
+
+    @model_validator(mode="after")
+    def _hand_over_the_scene(self) -> Self:
+        if self.scene is not None and self.env.id != SCENE_ID:
+            raise InputError(f"a scene is an environment, so it cannot go with {self.env.id}.")
+        self.__dict__["env"] = self.env.with_scene(self.scene)
+        return self
 
     @property
     def stated(self) -> frozenset[str]:
@@ -142,9 +160,13 @@ class Config(Settings):
         return self.model_copy(update={"train": self.train.model_copy(update=changes)})
 
     def with_source(self, source: Source | None) -> "Config":
-        if source is None:
-            return self
-        return self.model_copy(update={"env": self.env.with_source(source)})
+        return self if source is None else self.with_env(self.env.with_source(source))
+
+    def with_env(self, env: EnvConfig) -> "Config":
+        return self.model_copy(update={"env": env, "scene": env.scene})
+
+    def with_model_in(self, folder: Path) -> "Config":
+        return self.with_env(self.env.with_model_in(folder))
 
     def to_table(self) -> dict[str, Any]:
         table = self.model_dump(mode="json", exclude_none=True)

@@ -41,9 +41,10 @@ def validate(table: Table) -> Config:
     try:
         return Config.model_validate(table).with_stated(table)
     except ValidationError as error:
-        first = error.errors()[0]
-        key = ".".join(map(str, first["loc"])) or "config"
-        if first["type"] == "missing":
+        first, key = _telling_fault(error, table)
+        if first["type"] == "missing" and isinstance(first["loc"][-1], int):
+            message = f"{key} = {first['input']!r}: that is too few numbers."
+        elif first["type"] == "missing":
             message = f"{'env.id' if key == 'env' else key} is missing. Add it to the config."
         elif first["type"] == "value_error":
             cause = first["ctx"]["error"]
@@ -55,3 +56,30 @@ def validate(table: Table) -> Config:
         else:
             message = f"{key} = {first['input']!r}: {first['msg'][0].lower()}{first['msg'][1:]}."
         raise InputError(message) from error
+
+
+def _telling_fault(error: ValidationError, table: Table) -> tuple[Any, str]:
+    """With its key. Where a key takes several forms, that of the form which came nearest."""
+
+    def key_of(fault: Any) -> list[str]:
+        """Among the keys, pydantic names the forms that it tried."""
+        found: Any = table
+        keys = []
+        for part in fault["loc"]:
+            if part in (
+                found
+                if isinstance(found, dict)
+                else range(len(found) if isinstance(found, list | tuple) else 0)
+            ):
+                found = found[part]
+                keys.append(str(part))
+        last = fault["loc"][-1:]
+        lacking = fault["type"] == "missing" and not isinstance(last[0], int)
+        return [*keys, *last] if lacking else keys
+
+    faults = error.errors()
+    first = key_of(faults[0])
+    forms = [fault for fault in faults if key_of(fault)[: len(first)] == first]
+    best = next((fault for fault in forms if not fault["type"].endswith("_type")), faults[0])
+    best = best if faults[0]["type"].endswith("_type") else faults[0]
+    return best, ".".join(key_of(best)) or "config"

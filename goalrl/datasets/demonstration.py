@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from goalrl.core.data import Array
 from goalrl.environments.goal_environment import SUCCESS_KEYS
+from goalrl_envs import SCENE_ID
 
 FRAMES = "frames"
 """The entry of `infos` that holds rendered images."""
@@ -69,6 +70,9 @@ class Origin(NamedTuple):
     @classmethod
     def of(cls, name: str, kwargs: Mapping[str, Any], wrappers: list[dict[str, Any]]) -> Self:
         options = {key: value for key, value in kwargs.items() if key not in _OF_RENDERING}
+        if name == SCENE_ID and "sha256" in options:
+            # That tells the model, wherever it lies.
+            del options["file"]
         active = [
             [wrapper["name"], wrapper["kwargs"] or {}]
             for wrapper in wrappers

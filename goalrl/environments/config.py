@@ -1,6 +1,7 @@
 """Which environment, and how it is set up."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any
 
 import gymnasium
@@ -9,9 +10,12 @@ from pydantic import Field, PrivateAttr, model_validator
 from goalrl.core.errors import InputError
 from goalrl.core.importing import KNOWN_MODULES, module_of
 from goalrl.core.settings import Keywords, Settings
+from goalrl.environments.scenes import SceneConfig, is_model_file, measured, store_model
+from goalrl.storage.paths import user_path
+from goalrl_envs import SCENE_ID
 from goalrl_envs.common import UnlistedWrapper
 
-_IF_SET = ("control_period", "action_low", "action_high")
+LIMITS = ("control_period", "action_low", "action_high")
 Factory = Callable[..., gymnasium.Env[Any, Any]]
 
 Source = str | Factory | gymnasium.Env[Any, Any]
@@ -38,6 +42,8 @@ class EnvConfig(Settings):
     factory: bool = False
     """If so, `id` is only a label. The function itself cannot be stored."""
     _factory: Factory | None = PrivateAttr(None)
+    _scene: SceneConfig | None = PrivateAttr(None)
+    _stored_model: Path | None = PrivateAttr(None)
 
     @model_validator(mode="before")
     @classmethod
@@ -45,6 +51,22 @@ class EnvConfig(Settings):
         """Several copies would each wait for the others' periods."""
         period = table.get("control_period") if isinstance(table, dict) else None
         return table if str(period).lower() == "none" else table | {"one_instance": True}
+
+    @property
+    def scene(self) -> SceneConfig | None:
+        """The config's table of that name, which belongs to the environment."""
+        return self._scene
+
+    @property
+    def name(self) -> str:
+        return self.id if self._scene is None else Path(self._scene.file).name
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """All that it is made with."""
+        if self._scene is None:
+            return self.kwargs
+        return self._scene.to_table() | {"file": str(self._model)} | self.kwargs
 
     @property
     def modules(self) -> set[str]:
@@ -59,9 +81,40 @@ class EnvConfig(Settings):
 
     def describe(self) -> dict[str, Any]:
         """All that bears on an episode."""
-        keys = {key for key in _IF_SET if getattr(self, key) is not None}
+        keys = {key for key in LIMITS if getattr(self, key) is not None}
         keys |= {"id", "kwargs", "wrappers", "max_episode_steps"}
-        return self.model_dump(mode="json", include=keys)
+        table = self.model_dump(mode="json", include=keys)
+        return table if self._scene is None else table | {"scene": self._scene.to_table()}
+
+    def with_scene(self, scene: SceneConfig | None) -> "EnvConfig":
+        config = self.model_copy()
+        config._scene = scene
+        if scene is None or self._scene is None or scene.sha256 != self._scene.sha256:
+            config._stored_model = None
+        return config
+
+    def set_up_as(self, other: "EnvConfig") -> "EnvConfig":
+        """The other's keys, with what no table holds: a factory, or a stored model."""
+        return self.model_copy(update=dict(other)).with_scene(other.scene)
+
+    def with_measured_scene(self) -> "EnvConfig":
+        return self if self._scene is None else self.with_scene(measured(self._scene, self._model))
+
+    def with_model_in(self, folder: Path) -> "EnvConfig":
+        """With the copy of its scene's model that the folder holds, if it holds one."""
+        config = self.model_copy()
+        if self._scene is not None and (stored := folder / self._scene.stored_name).exists():
+            config._stored_model = stored.absolute()
+        return config
+
+    def store_model(self, folder: Path) -> None:
+        if self._scene is not None:
+            store_model(self._scene, self._model, folder)
+
+    @property
+    def _model(self) -> Path:
+        assert self._scene is not None
+        return self._stored_model or Path(self._scene.file)
 
     def rendering(self) -> "EnvConfig":
         return self.model_copy(update={"kwargs": self.kwargs | {"render_mode": "rgb_array"}})
@@ -77,6 +130,15 @@ class EnvConfig(Settings):
 
     def with_source(self, source: Source) -> "EnvConfig":
         """Another source, set up as this one is."""
+        if is_model_file(source):
+            if self._scene is None:
+                raise InputError(
+                    f"{source} is a model file, and this run has no scene to set it in."
+                )
+            other = {"file": str(user_path(str(source)).absolute()), "sha256": None}
+            return self.with_scene(self._scene.model_copy(update=other))
+        if self._scene is not None and source != SCENE_ID:
+            return self.with_scene(None).with_source(source)
         if isinstance(source, str):
             config = self.model_copy(update={"id": source, "factory": False})
             config._factory = None

@@ -9,6 +9,7 @@ import numpy as np
 
 from goalrl.core.data import Array, State
 from goalrl.core.errors import BrokenContractError, InputError, NotFiniteError, suggest
+from goalrl.environments.chosen_goals import judge_chosen
 from goalrl.environments.guard import one_number
 from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.goals.interface import GOAL_KEYS, Interface, has_goal_keys
@@ -66,6 +67,8 @@ class GoalEnvironment:
                 "info), which hindsight needs. Add that method."
             )
         self._set_goals: dict[int, float] = {}
+        self._judged_task: int | None = None
+        """The environment's own task, while that has a goal that the environment does not know."""
         self._desired = np.zeros(0)
         self._own_goal = np.zeros(0)
         """The environment's, before any is set in its place."""
@@ -74,11 +77,22 @@ class GoalEnvironment:
     def step_limit(self) -> int:
         return int(self.attribute("_max_episode_steps"))
 
-    def reset(self, seed: int, task: int) -> tuple[State, dict[str, Any]]:
-        name = self.interface.tasks.names[task]
-        options = {"task": name} if name in self._published else None
-        observation, info = self.gymnasium.reset(seed=seed, options=options)
+    def is_scene_task(self, task: int) -> bool:
+        """Whether the environment itself takes a goal for it."""
+        return bool(self.native[task]) and self.attribute("checked_goal") is not None
+
+    def reset(
+        self, seed: int, task: int, options: Mapping[str, Any] | None = None
+    ) -> tuple[State, dict[str, Any]]:
+        """`options` are a scene's, but any environment can be given a `goal` for the task."""
+        name, options = self.interface.tasks.names[task], dict(options or {})
+        goal = None if "goal" not in options or self.is_scene_task(task) else options.pop("goal")
+        options |= {"task": name} if name in self._published else {}
+        observation, info = self.gymnasium.reset(seed=seed, options=options or None)
         self._set_goals = self._draw_goals(seed, task)
+        self._judged_task = task if goal is not None and self.native[task] else None
+        if goal is not None:
+            self._set_goals |= dict(zip(self.interface.tasks.entries[task], goal, strict=True))
         return self._read(observation), info
 
     def step(self, action: Array) -> Step:
@@ -100,6 +114,10 @@ class GoalEnvironment:
                 if abs(reward - expected.item()) < abs(extra_reward):
                     goal, extra_reward = state.desired, reward - expected.item()
         success = success_of(info)
+        if self._judged_task is not None:
+            judged = judge_chosen(self.interface, self.attribute, self._judged_task, state, info)
+            reward, success = judged[0] + extra_reward, float(judged[1])
+            terminated = terminated or judged[2]
         return Step(
             state, goal, reward, extra_reward, success, bool(terminated), bool(truncated), info
         )

@@ -21,6 +21,7 @@ from goalrl.environments.bounds import bounded_actions
 from goalrl.environments.config import EnvConfig, Lent
 from goalrl.environments.guard import FOR_OLD_GYM, Guard, check_signatures, close_quietly
 from goalrl.environments.pacing import Pace
+from goalrl.environments.scenes import refusing_bad_scenes
 from goalrl.environments.single import Interlock, borrow
 from goalrl.environments.stability import StabilityWatch
 from goalrl.environments.wrapping import check_wrappers, layers_of, wrap
@@ -64,8 +65,9 @@ def find_spec(identifier: str) -> EnvSpec:
         _stem(other): other for other in sorted(known, key=lambda id_: parse_env_id(id_)[2] or 0)
     }
     nearest = get_close_matches(_stem(name), newest, n=1)
-    cure = f"Did you mean {newest[nearest[0]]!r}?" if nearest else "For your own, write module:Id."
-    raise InputError(f"unknown environment {name!r}. {cure}")
+    cure = f"Did you mean {newest[nearest[0]]!r}?" if nearest else ""
+    other = "For your own or another package's, write module:Id, with the module that registers it."
+    raise InputError(f"unknown environment {name!r}. {cure} {other}".replace("  ", " "))
 
 
 def _stem(identifier: str) -> str:
@@ -106,7 +108,7 @@ def _wrapped(config: EnvConfig, training: bool, another: bool) -> gymnasium.Env[
 
 def _opened(config: EnvConfig, training: bool, another: bool) -> gymnasium.Env[Any, Any]:
     try:
-        with compiled_output_to_stderr():
+        with compiled_output_to_stderr(), refusing_bad_scenes():
             return _from_factory(config) if config.factory else _from_id(config, training)
     except InputError:
         raise
@@ -150,7 +152,7 @@ def _from_id(config: EnvConfig, training: bool) -> gymnasium.Env[Any, Any]:
     if training and has_fast_twin(config):
         spec = replace(spec, entry_point=FAST_ENTRY_POINTS[str(spec.entry_point)])
     limit = config.max_episode_steps or spec.max_episode_steps or DEFAULT_STEP_LIMIT
-    return gymnasium.make(spec, limit, disable_env_checker=True, **config.kwargs)
+    return gymnasium.make(spec, limit, disable_env_checker=True, **config.keywords)
 
 
 def _from_factory(config: EnvConfig) -> gymnasium.Env[Any, Any]:

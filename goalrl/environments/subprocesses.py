@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
@@ -57,8 +57,10 @@ class Subprocess:
         self._stepping = False
         self._send(recipe, list(info_keys))
 
-    def reset(self, seed: int, task: int) -> tuple[State, dict[str, Any]]:
-        self._send("reset", seed, task)
+    def reset(
+        self, seed: int, task: int, options: Mapping[str, Any] | None = None
+    ) -> tuple[State, dict[str, Any]]:
+        self._send("reset", seed, task, options)
         started: tuple[State, dict[str, Any]] = self._receive()
         return started
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -51,7 +51,9 @@ class Evaluator:
         self._most_environments = _MOST_ENVIRONMENTS if several and not config.one_instance else 1
         self._policy = policy
         self.problem = EnvironmentProblem(config, stock_environment(policy, config))
-        self._pool = Pool(self.problem, policy.behavior.info_keys, training=False)
+        self._pool = Pool(self.problem, [*policy.behavior.info_keys, "motion"], training=False)
+        self.options: dict[int, dict[str, Any]] = {}
+        """For the reset of the episode with each seed."""
         self.watcher: Watcher | None = None
         self.attempts: list[Attempt] = []
         """Those of the last report."""
@@ -107,7 +109,7 @@ class Evaluator:
                 seed, context = waiting.pop(), Context(behavior, behavior.initial_memory())
                 perturber = Perturber(self._perturbations, self._policy, seed)
                 started = idle.pop(), self._pool.spec, task, seed, context, perturber.sensed
-                running[ongoing := OngoingEpisode(*started)] = perturber
+                running[ongoing := OngoingEpisode(*started, self.options.get(seed))] = perturber
                 if watcher is not None:
                     watcher.see(ongoing)
             chosen = decide(behavior.act, [ongoing.context for ongoing in running]).actions
@@ -131,8 +133,14 @@ class Evaluator:
             self.watcher.see(ongoing)
         if episode is None and not lost_steps:
             return None
-        name = self._policy.interface.tasks.names[ongoing.task]
-        attempt = Attempt.of(name, ongoing.seed, episode, lost_steps)
+        tasks, watched = (
+            self._policy.interface.tasks,
+            self.options.get(ongoing.seed, {}).get("watch"),
+        )
+        attempt = Attempt.of(tasks.names[ongoing.task], ongoing.seed, episode, lost_steps)._replace(
+            goal=tuple(ongoing.state.desired[tasks.entries[ongoing.task]].tolist()),
+            motion=ongoing.info.get("motion") if watched else None,
+        )
         if self.watcher is not None:
             self.watcher.end(attempt)
         return attempt

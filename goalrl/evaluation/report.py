@@ -4,12 +4,14 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
-from statistics import NormalDist, fmean
+from pathlib import PurePath
+from statistics import NormalDist, fmean, median
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from goalrl.core.data import Episode, Score
+from goalrl.environments.config import LIMITS
 from goalrl.environments.stability import too_unstable
 
 _LOGGED = (
@@ -32,6 +34,9 @@ class Attempt(NamedTuple):
     """Infinite if it took no step."""
     lost_steps: int
     """Those that the simulator cut it short by, if it went unstable."""
+    goal: tuple[float, ...] = ()
+    motion: dict[str, Any] | None = None
+    """What a scene has seen of it, if it was asked to watch."""
 
     @classmethod
     def of(cls, task: str, seed: int, steps: Episode | None, lost_steps: int) -> Self:
@@ -58,6 +63,12 @@ class Report:
     """Those in which the simulator went unstable. They count as failures."""
     environment: dict[str, Any] | None = field(default=None, compare=False)
     """The id, arguments, wrappers and step limit that were scored. Not repeated for each task."""
+    motion: dict[str, Any] | None = None
+    """Of a scene: final distances, peak joint speeds, and contacts."""
+    ranges: dict[str, list[dict[str, Any]]] | None = None
+    """Of a scene: success at several factors of each randomized quantity."""
+    goals: list[dict[str, Any]] | None = None
+    """Success at each chosen goal."""
 
     @classmethod
     def from_dict(cls, table: dict[str, Any]) -> Self:
@@ -69,6 +80,10 @@ class Report:
         table = asdict(self)
         for task in table["tasks"].values():
             del task["tasks"], task["environment"]
+        for one in (table, *table["tasks"].values()):
+            for key in ("motion", "ranges", "goals"):
+                if one[key] is None:
+                    del one[key]
         return table
 
     def to_metrics(self) -> dict[str, float | None]:
@@ -120,7 +135,32 @@ def _report(attempts: list[Attempt]) -> Report:
         return Report(count, None, None, None, *returns, dropped_episodes=dropped)
     rate = fmean(successes)
     interval = wilson_interval(rate, count)
-    return Report(count, rate, fmean(any_steps), interval, *returns, dropped_episodes=dropped)
+    report = Report(count, rate, fmean(any_steps), interval, *returns, dropped_episodes=dropped)
+    return replace(report, motion=_motion([one.motion for one in attempts if one.motion]))
+
+
+def _motion(episodes: list[dict[str, Any]]) -> dict[str, Any] | None:
+    if not episodes:
+        return None
+    distances = [episode["distance"] for episode in episodes]
+    motion: dict[str, Any] = {
+        "final_distance": {
+            "median": median(distances),
+            "mean": fmean(distances),
+            "max": max(distances),
+        },
+        "peak_joint_speeds": {
+            joint: max(episode["joint_speeds"][joint] for episode in episodes)
+            for joint in episodes[0]["joint_speeds"]
+        },
+    }
+    for kind in ("floor", "self"):
+        forces = [episode[f"{kind}_force"] for episode in episodes]
+        motion[f"{kind}_contacts"] = {
+            "episodes": sum(force > 0 for force in forces),
+            "peak_force": max(forces),
+        }
+    return motion
 
 
 def wilson_interval(rate: float, count: int) -> tuple[float, float]:
@@ -139,13 +179,20 @@ def describe_environment(table: Mapping[str, Any]) -> str:
         )
         return f"{name}({', '.join(given)})" if keywords else name
 
-    words = [call(table["id"], table.get("kwargs"))]
+    scene = table.get("scene")
+    words = [call(PurePath(scene["file"]).name if scene else table["id"], table.get("kwargs"))]
+    if scene:
+        words += [f"moving {json.dumps(scene['move'], ensure_ascii=False)}"]
+        shown = {key: scene.get(key) for key in ("tolerance", "randomize")} | table.get(
+            "changed", {}
+        )
+        words += [
+            f"with {key}={json.dumps(value, default=str)}"
+            for key, value in shown.items()
+            if value not in (None, {})
+        ]
     words += [f"in {call(one['name'], one.get('kwargs'))}" for one in table.get("wrappers", ())]
     words += [f"giving {table['made']}"] if "made" in table else []
-    words += [
-        f"with {key}={table[key]}"
-        for key in ("control_period", "action_low", "action_high")
-        if key in table
-    ]
+    words += [f"with {key}={table[key]}" for key in LIMITS if key in table]
     limit = table.get("max_episode_steps")
     return " ".join(words) + (f", at most {limit} steps" if limit else "")

@@ -9,11 +9,14 @@ from goalrl.config.reading import changed_env_config
 from goalrl.config.schema import MOST_EPISODES
 from goalrl.core.blame import blaming_own_code
 from goalrl.core.errors import InputError
+from goalrl.core.extras import require_extra
+from goalrl.core.figures import FIGURE_SUFFIXES
 from goalrl.core.importing import refuse_untrusted
 from goalrl.core.seeding import Stream
 from goalrl.environments.config import EnvConfig, Source
 from goalrl.environments.rendering import Camera
 from goalrl.environments.versions import warn_of_other_versions
+from goalrl.evaluation.chosen import Goals, chosen_goals, success_across, success_by_goal
 from goalrl.evaluation.evaluator import Evaluator, evaluation_seeds
 from goalrl.evaluation.perturbations import Perturbations
 from goalrl.evaluation.report import Attempt, Report, count_every_attempt, describe_environment
@@ -21,13 +24,15 @@ from goalrl.evaluation.video import VideoOptions, filming
 from goalrl.rollout.policy import Policy
 from goalrl.storage.outputs import FilePath, csv_text, output_file
 
+_EPISODES, _EPISODES_AT_A_GOAL = 100, 10
+
 
 @blaming_own_code()
 def evaluate(
     policy: Policy,
     env: Source | None = None,
     *,
-    episodes: int = 100,
+    episodes: int | None = None,
     seed: int = 0,
     task: str | None = None,
     overrides: Mapping[str, Any] | None = None,
@@ -42,8 +47,10 @@ def evaluate(
     frame_width: int | None = None,
     live: bool = False,
     failures_only: bool = False,
+    goals: Goals | None = None,
+    success_map: FilePath | None = None,
 ) -> Report:
-    """Run `episodes` episodes of each task, from seeds that no training run ever sees.
+    """Run 100 `episodes` of each task, or 10 at each of the `goals`, from seeds unseen in training.
 
     `env` is an id, a factory or an environment, by default the one that the policy learned on.
     It gets the run's arguments, wrappers and step limit, unless `overrides` has other `env` keys.
@@ -51,6 +58,8 @@ def evaluate(
     """
     if not isinstance(policy, Policy):
         raise InputError("evaluate takes a policy from load_policy.")
+    if episodes is None:
+        episodes = _EPISODES if goals is None else _EPISODES_AT_A_GOAL
     if not 1 <= episodes <= MOST_EPISODES or seed < 0:
         raise InputError(
             f"episodes must be from 1 to {MOST_EPISODES:,} and seed at least 0, "
@@ -64,24 +73,63 @@ def evaluate(
     if not trust_code:
         refuse_untrusted(config.modules & policy.untrusted, env)
     warn_of_other_versions(policy.versions)
-    seeds = evaluation_seeds(seed, Stream.FINAL_EPISODES, episodes)
+    if success_map is not None:
+        require_extra("plot", "a map")
+        if not policy.interface.tasks.goal_size or policy.interface.goal_image is not None:
+            raise InputError("a map needs goals that are numbers.")
     tasks = policy.tasks if task is None else [task]
     with ExitStack() as stack:
         sheet = None if csv is None else stack.enter_context(output_file(csv, [".csv"]))
+        figure = (
+            None
+            if success_map is None
+            else stack.enter_context(output_file(success_map, FIGURE_SUFFIXES))
+        )
         # Closed after the environment.
         cameras = stack.enter_context(ExitStack())
         evaluator = stack.enter_context(closing(_evaluator(policy, config, perturbations, options)))
+        environment = evaluator.problem.environment
+        chosen = [] if goals is None else chosen_goals(goals, environment, tasks)
+        if chosen and options.wanted and config.scene is None:
+            raise InputError(
+                f"{config.id} would show its own goals, so chosen ones cannot be filmed."
+            )
+        if (count := episodes * max(len(chosen), 1)) > MOST_EPISODES:
+            raise InputError(f"that makes {count:,} episodes, and the most is {MOST_EPISODES:,}.")
+        seeds = evaluation_seeds(seed, Stream.FINAL_EPISODES, count)
+        goal_of = {one: number // episodes for number, one in enumerate(seeds) if chosen}
+        watch = {} if config.scene is None else {"watch": True}
+        evaluator.options = {
+            one: watch | ({"goal": chosen[goal_of[one]]} if chosen else {}) for one in seeds
+        }
         if options.wanted:
-            camera = Camera(evaluator.problem.environment.gymnasium, frame_width)
+            camera = Camera(environment.gymnasium, frame_width)
             cameras.callback(camera.close)
             evaluator.watcher = stack.enter_context(filming(evaluator.problem, camera, options))
         report = evaluator.run(tasks, seeds)
+        attempts, evaluator.watcher = count_every_attempt(evaluator.attempts), None
         scored = evaluator.problem.describe() | {"kwargs": config.describe()["kwargs"]}
+        if changed := {
+            key: one for key, one in (overrides or {}).items() if key.startswith("scene.")
+        }:
+            scored["changed"] = {
+                key.removeprefix("scene."): one
+                for key, one in changed.items()
+                if not key.startswith(("scene.randomize", "scene.file"))
+            }
         if sheet is not None:
-            counted = {(one.task, one.seed): one for one in count_every_attempt(evaluator.attempts)}
-            rows = [_row(counted[name, one], scored) for name in tasks for one in seeds]
+            counted = {(one.task, one.seed): one for one in attempts}
+            rows = [
+                _row(counted[name, one], scored, bool(chosen)) for name in tasks for one in seeds
+            ]
             sheet.write_text(csv_text(rows), encoding="utf-8")
-    return replace(report, environment=scored)
+        if figure is not None:
+            from goalrl.evaluation.success_map import draw_map
+
+            draw_map(attempts, config.name, config.scene is not None, figure)
+        by_goal = success_by_goal(attempts, chosen, goal_of) if chosen else None
+        ranges = None if do_nothing else success_across(evaluator, tasks, seeds)
+    return replace(report, environment=scored, goals=by_goal, ranges=ranges)
 
 
 def _evaluator(
@@ -100,9 +148,9 @@ def _evaluator(
         ) from error
 
 
-def _row(attempt: Attempt, environment: dict[str, Any]) -> dict[str, Any]:
+def _row(attempt: Attempt, environment: dict[str, Any], chosen: bool) -> dict[str, Any]:
     total, last, ever = attempt.score
-    return {
+    row: dict[str, Any] = {
         "task": attempt.task,
         "seed": attempt.seed,
         "steps": attempt.steps,
@@ -112,3 +160,11 @@ def _row(attempt: Attempt, environment: dict[str, Any]) -> dict[str, Any]:
         "dropped": int(attempt.lost_steps > 0),
         "environment": describe_environment(environment),
     }
+    if "scene" in environment:
+        motion = attempt.motion or {}
+        row["final_distance"] = motion.get("distance")
+        row["peak_joint_speed"] = max(motion.get("joint_speeds", {}).values(), default=None)
+        row |= {key: motion.get(key) for key in ("floor_force", "self_force")}
+    if chosen or "scene" in environment:
+        row |= {f"goal_{entry}": value for entry, value in enumerate(attempt.goal)}
+    return row

@@ -15,6 +15,7 @@ from gymnasium import spaces
 from goalrl.core.data import Array
 from goalrl.core.errors import InputError, TrainingError
 from goalrl.core.extras import require_extra
+from goalrl.exporting.controller import exporting_controller
 from goalrl.exporting.graph import Input, PolicyGraph
 from goalrl.goals.interface import GOAL_KEYS
 from goalrl.rollout.policy import Policy
@@ -47,7 +48,7 @@ def export(policy: Policy, out: FilePath) -> float:
     graph, random = PolicyGraph(policy).eval(), np.random.default_rng(0)
     trials = [_trial(policy, graph, random) for _ in range(_TRIALS)]
     inputs = {name: np.array([one.inputs[name] for one in trials]) for name in graph.names}
-    with output_file(out, [".onnx"]) as draft:
+    with output_file(out, [".onnx"]) as draft, exporting_controller(policy, out):
         _write(policy, graph, inputs, draft)
         return _check(policy, draft, inputs, [one.action for one in trials])
 

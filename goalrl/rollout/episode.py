@@ -1,7 +1,8 @@
 """One episode while it happens."""
 
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,7 @@ class OngoingEpisode:
         seed: int,
         context: Context,
         sense: Callable[[State], State] = lambda state: state,
+        options: Mapping[str, Any] | None = None,
     ) -> None:
         self.environment = environment
         self.task = task
@@ -34,8 +36,8 @@ class OngoingEpisode:
         self.context = context
         self._spec = spec
         self._sense = sense
-        state, info = environment.reset(seed, task)
-        context.observe(sense(state), task, info)
+        state, self.info = environment.reset(seed, task, options)
+        context.observe(sense(state), task, self.info)
         self._states = [state]
         self._actions: list[Array] = []
         self._extras: list[Columns] = []
@@ -87,6 +89,7 @@ class OngoingEpisode:
         step = self.environment.step(action)
         if limit is not None and len(self._steps) + 1 >= limit:
             step = step._replace(truncated=True)
+        self.info = step.info
         self.context.observe(self._sense(step.state), self.task, step.info)
         # Copies, because an environment may reuse its arrays.
         info = {key: np.array(step.info[key], np.float64) for key in self._spec.info_keys}

@@ -1,6 +1,7 @@
 """Making sure that an environment is one that a policy can drive."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 import gymnasium
 
@@ -8,7 +9,10 @@ from goalrl.core.errors import InputError
 from goalrl.environments.config import EnvConfig
 from goalrl.environments.goal_environment import GoalEnvironment
 from goalrl.environments.making import make_gymnasium
+from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.rollout.policy import Policy
+
+Declaration = TypeVar("Declaration", PartConfig, TaskConfig)
 
 
 def stock_environment(policy: Policy, config: EnvConfig) -> GoalEnvironment:
@@ -16,9 +20,30 @@ def stock_environment(policy: Policy, config: EnvConfig) -> GoalEnvironment:
     stock, learned = make_gymnasium(config, training=False), policy.interface.tasks
     check_same_spaces(policy, stock, config.id)
     tasks = dict(zip(learned.names, learned.configs, strict=True))
-    environment = GoalEnvironment(stock, learned.parts, tasks)
+    own_parts, own_tasks = policy.declared
+    parts = _with_published_tolerances(stock, "goal_parts", learned.parts, own_parts)
+    tasks = _with_published_tolerances(stock, "goal_tasks", tasks, own_tasks)
+    environment = GoalEnvironment(stock, parts, tasks)
     _check_same(config.id, "tasks", environment.interface.tasks.names, learned.names)
     return environment
+
+
+def _with_published_tolerances(
+    environment: gymnasium.Env[Any, Any],
+    attribute: str,
+    learned: Mapping[str, Declaration],
+    declared: Mapping[str, Declaration],
+) -> dict[str, Declaration]:
+    """An environment that is set up to be stricter is scored so, unless the run set its own."""
+    published = environment.has_wrapper_attr(attribute) and environment.get_wrapper_attr(attribute)
+    changed = {
+        name: learned[name].model_copy(update={"tolerance": table["tolerance"]})
+        for name, table in (published or {}).items()
+        if name in learned
+        and "tolerance" in table
+        and not (name in declared and "tolerance" in declared[name].model_fields_set)
+    }
+    return {**learned, **changed}
 
 
 def check_same_spaces(policy: Policy, environment: gymnasium.Env[Any, Any], name: str) -> None:

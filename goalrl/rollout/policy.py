@@ -12,6 +12,7 @@ from torch import nn
 from goalrl.core.data import Array, State
 from goalrl.core.errors import InputError
 from goalrl.environments.config import EnvConfig
+from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.goals.interface import Interface
 from goalrl.nn.actors import Actor
 from goalrl.nn.behavior import ActorBehavior
@@ -40,6 +41,8 @@ class Policy:
         self.weights.register_buffer("goal_moves", self.goal_moves)
         self.idle_action = interface.actions.idle(noop_action)
         self.export_obstacle = export_obstacle
+        self.declared: tuple[Mapping[str, PartConfig], Mapping[str, TaskConfig]] = {}, {}
+        """The parts and tasks in its run's config, beside those that the environment published."""
         self.untrusted: set[str] = set()
         """Modules that only a stored run vouches for."""
         self.versions: dict[str, str] = {}

@@ -10,6 +10,7 @@ from goalrl.config.schema import Config
 from goalrl.config.validation import Table
 from goalrl.core.errors import InputError
 from goalrl.core.state import StateDict
+from goalrl.environments.config import LIMITS
 from goalrl.goals.interface import Interface
 from goalrl.learners.base import Learner
 from goalrl.nn.optimizer import Optimizer
@@ -18,7 +19,7 @@ from goalrl.rollout.policy import Policy
 from goalrl.runs.formats.checkpoint import POINTER, Checkpoint, reading
 from goalrl.runs.formats.policy_file import locate_policy, reading_policy
 
-_OF_THE_ROBOT = ("one_instance", "control_period", "action_low", "action_high")
+_OF_THE_ROBOT = ("one_instance", *LIMITS)
 _OF_THE_NETWORKS = ("hidden_sizes", "discount")
 
 

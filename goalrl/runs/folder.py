@@ -15,6 +15,7 @@ from goalrl.core.errors import InputError, TrainingError
 from goalrl.core.importing import module_of, refuse_untrusted
 from goalrl.datasets.reading import dataset_digest, locate
 from goalrl.environments.config import Source
+from goalrl.environments.scenes import STORED_MODELS
 from goalrl.environments.versions import package_versions, warn_of_other_versions
 from goalrl.runs.formats.checkpoint import POINTER
 from goalrl.runs.formats.description import (
@@ -29,12 +30,12 @@ from goalrl.storage.lock import check_still_held, locked
 from goalrl.storage.tables import dotted
 from goalrl.training.networks import learner_kernels
 
-_OF_A_START = ("run.json", "config.toml", "tensorboard", "checkpoint-*")
+_OF_A_START = ("run.json", "config.toml", "tensorboard", "checkpoint-*", STORED_MODELS)
 _RESULTS = (METRICS, "policy-*.safetensors")
 
 
 def default_folder(config: Config) -> Path:
-    name = re.sub(r"[^\w-]+", "-", config.env.id)[:100]
+    name = re.sub(r"[^\w-]+", "-", config.env.name)[:100]
     # The random end keeps apart jobs that start in the same second.
     return Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}")
 
@@ -97,7 +98,7 @@ def stored_config(
     table = merge(read_config_table(path), {"train": given})
     if not trust_code:
         refuse_untrusted(learner_modules(table), env)
-    config = validate_whole(table).with_source(env)
+    config = validate_whole(table).with_model_in(path).with_source(env)
     if not trust_code:
         refuse_untrusted({*config.env.modules, module_of(config.curriculum.name)}, env)
     return config

@@ -33,7 +33,7 @@ def load_config(
     *,
     expert: bool = False,
 ) -> Config:
-    """`target` is a recipe, a TOML file, a Gymnasium id, a factory or an environment.
+    """`target` is a recipe, a TOML file, an MJCF file, a Gymnasium id, a factory or an environment.
 
     `overrides` has dotted keys. Those that neither sets get defaults chosen from the environment's
     spaces and horizon, or with `expert` those of `goalrl expert`. Nothing is reset or stepped.
@@ -46,7 +46,7 @@ def load_with_size(
     target: Source | os.PathLike[str], overrides: Mapping[str, Any], expert: bool = False
 ) -> tuple[Config, float]:
     """With the bytes that one rank of its run needs."""
-    draft = read_draft(target, overrides)
+    draft = read_draft(target, overrides).with_measured_scene()
     if draft.config.init.run is not None:
         draft = draft.on_top_of(settings_to_adopt(draft.config))
     env = draft.config.env

@@ -27,6 +27,7 @@ FREE_KEYS = frozenset(
         "env.subprocesses",
         "eval.interval",
         "eval.most_share",
+        "scene.file",
         "train.base_steps",
         "train.checkpoint_interval",
         "train.device",

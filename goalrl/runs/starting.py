@@ -23,6 +23,7 @@ from goalrl.core.signals import Halted, StopRequest, stop_requests
 from goalrl.core.state import StateDict
 from goalrl.core.telling import say
 from goalrl.environments.config import Source
+from goalrl.environments.scenes import describe_scene
 from goalrl.environments.single import opening_once
 from goalrl.evaluation.evaluator import Evaluator
 from goalrl.evaluation.report import Report
@@ -44,6 +45,7 @@ from goalrl.runs.restoring import (
     share_of_ranks,
 )
 from goalrl.runs.run import Progress, Run
+from goalrl.storage.files import writing_into
 from goalrl.storage.paths import user_path
 from goalrl.training.building import build_trainer, open_problem
 from goalrl.training.discovering import discover
@@ -164,7 +166,23 @@ def _claim(
             config = resumed_config(config, checkpoint, stored.state["config"])
             if leading:
                 check_same_dataset(path, config, stored.state["config"])
+    if config.scene is not None:
+        config = _with_stored_scene(config, path, stored is None, communicator)
     return config.with_train(steps=config.train.budget(communicator.size)), stored
+
+
+def _with_stored_scene(config: Config, path: Path, new: bool, communicator: Communicator) -> Config:
+    """From here on the model's own files may change, or go."""
+    # Another machine may have measured it a digit differently.
+    scene = communicator.gather(config.scene)[0]
+    assert scene is not None
+    with sharing_input_errors(communicator):
+        if communicator.rank == 0:
+            with writing_into(path):
+                config.env.store_model(path)
+            if new:
+                say(describe_scene(scene))
+    return config.with_env(config.env.with_scene(scene)).with_model_in(path)
 
 
 def _if_finished(config: Config, stored: _Stored, communicator: Communicator) -> Result | None:

@@ -59,6 +59,8 @@ class StoredRun:
             for key, value in table.items()
             if key.startswith("kwargs.")
         }
+        if "scene.file" in self.settings:
+            table["scene"] = {key: self.settings.get(f"scene.{key}") for key in ("file", "move")}
         return describe_environment(table | {"kwargs": keywords})
 
     @property

@@ -44,6 +44,9 @@ def sweep(
         try:
             out.mkdir(parents=True, exist_ok=True)
             stack.enter_context(locked(out))
+            for run in runs:
+                run.config.env.store_model(out)
+                run.config = run.config.with_model_in(out)
         except OSError as error:
             raise InputError(f"cannot start a sweep in {out}: {error.strerror}.") from error
         stop = stack.enter_context(stop_requests())
@@ -94,6 +97,10 @@ class _Jobs:
         try:
             config.write_text(run.config.to_toml(), encoding="utf-8")
             run.folder.mkdir(parents=True, exist_ok=True)
+            if (scene := run.config.scene) and not (
+                link := config.with_name(scene.stored_name)
+            ).exists():
+                link.symlink_to(run.config.env.keywords["file"])
             with (run.folder / SWEEP_LOG).open("ab") as log:
                 process = subprocess.Popen(
                     [sys.executable, "-P", "-m", "goalrl", "train", config, *flags],

@@ -41,7 +41,9 @@ def build_policy(config: Config, interface: Interface) -> Policy:
         actor = learner.make_actor(config.learner, networks)
     behavior = learner.needs.behavior(encoder, actor, interface.tasks.goal_sources, history)
     noop_action, obstacle = config.exploration.noop_action, learner.needs.export_obstacle
-    return Policy(config.env, interface, behavior, noop_action, obstacle)
+    policy = Policy(config.env, interface, behavior, noop_action, obstacle)
+    policy.declared = config.parts, config.tasks
+    return policy
 
 
 def build_learner(

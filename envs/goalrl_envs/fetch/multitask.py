@@ -1,7 +1,8 @@
 """Reach, push, pick-and-place and stack in one Fetch scene (after Colas et al. 2019)."""
 
+from collections.abc import Mapping
 from itertools import combinations
-from typing import Any, ClassVar
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -36,7 +37,7 @@ class FetchMultiTask(MujocoTaskEnv):
     """The goal holds a position for the gripper, both cubes and each distractor, in that order."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 25}  # noqa: RUF012
-    camera: ClassVar[dict[str, Any]] = {
+    camera: Mapping[str, Any] = {
         "distance": 1.9,
         "azimuth": 115.0,
         "elevation": -22.0,

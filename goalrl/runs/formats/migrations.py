@@ -47,6 +47,8 @@ MIGRATIONS = {
         checkpoint=version_3.migrate_checkpoint,
     ),
     4: Migration(config=version_4.migrate_config),
+    # Version 6 only adds: scenes, and more in a report.
+    5: Migration(),
 }
 FORMAT_VERSION = max(MIGRATIONS) + 1
 

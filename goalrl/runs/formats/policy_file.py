@@ -65,7 +65,7 @@ def read_policy(
     with reading_policy(path) as (description, weights):
         if not trust_code:
             refuse_untrusted(learner_modules(description["config"]), env)
-        config = validate(description["config"])
+        config = validate(description["config"]).with_model_in(path.parent)
         policy = build_policy(config, Interface.from_description(description["interface"]))
         policy.versions = dict(description["versions"])
     try:

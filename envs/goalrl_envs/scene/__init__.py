@@ -1,0 +1,1 @@
+"""A goal environment from a MuJoCo model file."""

@@ -1,0 +1,138 @@
+"""Drawing an episode's start and its goals."""
+
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from goalrl_envs.common import Array
+from goalrl_envs.scene.posing import Pose, Poser
+from goalrl_envs.scene.rig import Rig, Spot
+from goalrl_envs.scene.settings import SceneError, SceneSettings
+
+_TRIES = 200
+# In tolerances. Nearer goals would be met by doing nothing, or by the first nudge.
+_LEAST_WAY = 1.5
+_LENGTH_IN_TOLERANCES = 3
+
+
+class Dealer:
+    def __init__(self, rig: Rig, settings: SceneSettings) -> None:
+        self._rig, self._settings = rig, settings
+        tolerances = [settings.of("tolerance", name) for name in settings.moved]
+        widths = [np.ptp(self.box("goal", spot), axis=0).max() for spot in rig.moved]
+        self._poser = poser = Poser(
+            rig, max(_LENGTH_IN_TOLERANCES * min(tolerances), min(widths) / 2)
+        )
+        poser.accept(poser.overlaps(rig.start))
+        self._down = poser.downward(rig.start, rig.tool) if settings.upright else None
+        self.upright = {spot.name: poser.quaternion(rig.start, spot) for spot in rig.moved}
+        self._turns = {
+            spot.name: self._turning_axes(spot) for spot in rig.moved if settings.orientation
+        }
+        # One that moves on a curve or a surface gets the nearest point of that.
+        self._thin = {
+            spot.name: len(spot.dofs) < np.count_nonzero(np.ptp(self.box("goal", spot), axis=0))
+            for spot in rig.moved
+        }
+
+    def box(self, key: str, spot: Spot) -> Array:
+        return np.array([self._settings.of(f"{key}_{end}", spot.name) for end in ("low", "high")])
+
+    def start(self, random: np.random.Generator) -> Array:
+        """All of `qpos`."""
+        for _ in range(_TRIES):
+            qpos = self._rig.start
+            for spot in self._rig.moved:
+                point = self._point(random, "start", spot)
+                slack = self._settings.of("tolerance", spot.name) / 2
+                if np.linalg.norm(self._poser.point(qpos, spot) - point) > 0.01 * slack:
+                    qpos, found, _ = self._solve(
+                        qpos,
+                        spot,
+                        point,
+                        self.upright[spot.name] if spot.kind != "driven" else None,
+                    )
+                    if not self._is_inside(found, "start", spot, slack):
+                        break
+            else:
+                if not self._poser.overlaps(qpos):
+                    return qpos
+        raise SceneError(
+            "found no start within scene.start_low and scene.start_high that can be reached, and "
+            "at which nothing is inside anything else."
+        )
+
+    def goal(self, random: np.random.Generator, spot: Spot, start: Array) -> Array:
+        """A point and, if orientation counts, a quaternion. If possible, not one that is met."""
+        tolerance, found = self._settings.of("tolerance", spot.name), None
+        begins = self._poser.point(start, spot)
+        for _ in range(_TRIES):
+            point, quaternion = self._point(random, "goal", spot), self._turned(random, spot)
+            pose = self._solve(start, spot, point, quaternion)
+            missed = (
+                np.linalg.norm(pose.point - point) > tolerance / 2 and not self._thin[spot.name]
+            )
+            if (
+                missed
+                or not self._is_inside(pose.point, "goal", spot, tolerance / 2)
+                or self._is_blocked(pose, spot)
+            ):
+                continue
+            point = pose.point.clip(*self.box("goal", spot))
+            found = (
+                point
+                if quaternion is None
+                else np.append(point, self.orientation(self._poser.data, spot))
+            )
+            if np.linalg.norm(point - begins) >= _LEAST_WAY * tolerance:
+                break
+        if found is None:
+            raise SceneError(
+                f"{spot.name!r} can get to no point within scene.goal_low and scene.goal_high."
+            )
+        return found
+
+    def orientation(self, data: Any, spot: Spot) -> Array:
+        """Of the two quaternions for it, the one nearer to that at the start."""
+        mujoco.mju_mat2Quat(quaternion := np.empty(4), data.site_xmat[spot.site])
+        return quaternion if quaternion @ self.upright[spot.name] >= 0 else -quaternion
+
+    def _point(self, random: np.random.Generator, key: str, spot: Spot) -> Array:
+        low, high = self.box(key, spot)
+        return np.asarray(random.uniform(low, high))
+
+    def _solve(self, qpos: Array, spot: Spot, point: Array, quaternion: Array | None) -> Pose:
+        return self._poser.solve(
+            qpos, spot, point, self._down if spot is self._rig.tool else None, quaternion
+        )
+
+    def _is_inside(self, point: Array, key: str, spot: Spot, slack: float) -> bool:
+        return bool(np.linalg.norm(point - point.clip(*self.box(key, spot))) <= slack)
+
+    def _is_blocked(self, pose: Pose, spot: Spot) -> bool:
+        anatomy = self._rig.anatomy
+        if spot.kind == "object":
+            return self._poser.collides(
+                pose.qpos, ~(anatomy.robot | anatomy.static), anatomy.static
+            )
+        return self._poser.is_blocked(pose.qpos)
+
+    def _turning_axes(self, spot: Spot) -> Array:
+        """What rests on something turns only about the vertical."""
+        able = np.abs(self._poser.jacobian(self._rig.start, spot)[3:]).max(axis=1) > 1e-6
+        axes = able & [False, False, True] if spot.kind != "driven" and len(spot.dofs) > 1 else able
+        if not axes.any():
+            raise SceneError(f"scene.orientation is set, but nothing can turn {spot.name!r}.")
+        return np.asarray(axes)
+
+    def _turned(self, random: np.random.Generator, spot: Spot) -> Array | None:
+        if spot.name not in self._turns:
+            return None
+        axis = random.normal(size=3) * self._turns[spot.name]
+        turn, quaternion = np.empty(4), np.empty(4)
+        mujoco.mju_axisAngle2Quat(
+            turn, axis / np.linalg.norm(axis), random.uniform(0, self._settings.turn)
+        )
+        mujoco.mju_mulQuat(quaternion, turn, self.upright[spot.name])
+        return quaternion

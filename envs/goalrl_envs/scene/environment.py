@@ -1,0 +1,235 @@
+"""A goal environment from a MuJoCo model file."""
+
+import math
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import mujoco
+import numpy as np
+from gymnasium import spaces
+
+from goalrl_envs.common import Array, Expert, Observation, Step, goal_space, unbounded
+from goalrl_envs.mujoco_env import MujocoTaskEnv
+from goalrl_envs.scene import scripted
+from goalrl_envs.scene.assembly import GOAL_SITE, assemble
+from goalrl_envs.scene.controller import Controller
+from goalrl_envs.scene.describing import describe
+from goalrl_envs.scene.drawing import Dealer
+from goalrl_envs.scene.measuring.survey import survey
+from goalrl_envs.scene.motion import MotionWatch
+from goalrl_envs.scene.observing import Observer
+from goalrl_envs.scene.physics import Physics
+from goalrl_envs.scene.rig import Rig
+from goalrl_envs.scene.settings import SceneError, SceneSettings
+
+
+class Scene(MujocoTaskEnv):
+    """Takes the keys of `SceneSettings`. Each moved body is a task of that name.
+
+    `reset` takes these options beside `task`: a `goal` for that task, factors for the randomized
+    `physics`, and `watch`, with which each step's info has the episode's `motion` so far.
+    """
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+
+    def __init__(
+        self, file: str | os.PathLike[str], render_mode: str | None = None, **settings: Any
+    ) -> None:
+        self.settings = chosen = survey(
+            SceneSettings(file=str(Path(file).expanduser()), **settings)
+        )
+        self._rig = rig = Rig(assemble(chosen)[0], chosen)
+        self._width = 7 if chosen.orientation else 3
+        self._entries = {
+            name: slice(at * self._width, (at + 1) * self._width)
+            for at, name in enumerate(chosen.moved)
+        }
+        super().__init__(*self._declared(), None, render_mode)
+        self.load(rig.model)
+        self._substeps = _substeps(chosen, rig.model.opt.timestep)
+        self.metadata = self.metadata | {
+            "render_fps": 1 / (self._substeps * rig.model.opt.timestep)
+        }
+        self._controller = Controller(rig, chosen)
+        self._observer = Observer(rig, chosen, self._controller, self.data)
+        self._physics = Physics(rig.model, chosen.randomize)
+        self._dealer = Dealer(rig, chosen)
+        self._sites = np.array([spot.site for spot in rig.moved])
+        self._options: dict[str, Any] = {}
+        self.physics: dict[str, float] = {}
+        """This episode's factors."""
+        self._shape_markers()
+        # So that a region in which nothing can start is refused now.
+        self._begin(np.random.default_rng(0))
+        self.action_space = spaces.Box(-1, 1, (self._controller.size,))
+        self.observation_space = goal_space(
+            unbounded(len(self._observer.observe())), unbounded(len(self.goal))
+        )
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        self._options = options or {}
+        return super().reset(seed=seed, options=options)
+
+    def start_episode(self) -> None:
+        self._begin(self.np_random)
+        if (goal := self._options.get("goal")) is not None:
+            self.goal[self._entries[self.task]] = self.checked_goal(self.task, goal)
+        if self._options.get("watch"):
+            self._watch.begin()
+
+    def step(self, action: Any) -> Step:
+        observation, *_, info = result = super().step(action)
+        if self._options.get("watch"):
+            way = (observation["achieved_goal"] - self.goal)[self._entries[self.task]]
+            info["motion"] = self._watch.figures() | {"distance": math.hypot(*way[:3])}
+        return result
+
+    def advance(self, action: Any) -> None:
+        self._controller.apply(self.clip(action), self.data)
+        if self._options.get("watch"):
+            self._watch.advance(self.data, self._substeps)
+        else:
+            mujoco.mj_step(self.model, self.data, self._substeps)
+        # mj_step leaves the sites where they were before its last move.
+        mujoco.mj_kinematics(self.model, self.data)
+
+    def observe(self) -> Observation:
+        achieved = self.data.site_xpos[self._sites]
+        if self.settings.orientation:
+            turns = [self._dealer.orientation(self.data, spot) for spot in self._rig.moved]
+            achieved = np.hstack([achieved, turns])
+        return {
+            "observation": self._observer.observe(),
+            "achieved_goal": achieved.ravel(),
+            "desired_goal": self.goal.copy(),
+        }
+
+    def checked_goal(self, task: str, goal: Any) -> Array:
+        """With any height that it left out. Refuses one outside the region."""
+        spot, values = self._rig.moved[self.settings.moved.index(task)], np.array(goal, float)
+        low, high = self._dealer.box("goal", spot)
+        if len(values) == self._width - 1 and low[2] == high[2]:
+            values = np.insert(values, 2, low[2])
+        if values.shape != (self._width,):
+            turn = " and a quaternion (w, x, y, z)" * self.settings.orientation
+            raise SceneError(f"a goal for {task!r} is x, y, z{turn}, not {values.size} numbers.")
+        # Along a flat axis, the value is only where the body happens to be.
+        slack = self.settings.of("tolerance", task) * np.where(low == high, 0.5, 0.02)
+        if not ((values[:3] >= low - slack) & (values[:3] <= high + slack)).all():
+            raise SceneError(
+                f"the goal {values[:3].tolist()} is outside the scene's region for {task!r}, "
+                f"{low.tolist()} to {high.tolist()}."
+            )
+        if self.settings.orientation:
+            if not abs((length := np.linalg.norm(values[3:])) - 1) < 0.05:
+                raise SceneError(
+                    f"{values[3:].tolist()} is no quaternion, since its length is not 1."
+                )
+            values[3:] /= length * (1 if values[3:] @ self._dealer.upright[task] >= 0 else -1)
+        return values
+
+    def describe_controller(self) -> dict[str, Any]:
+        return describe(self._rig, self.settings, self._controller, self._observer, self._substeps)
+
+    def save_model(self, path: str | os.PathLike[str]) -> None:
+        """With its floor and objects, and its own physics, in MuJoCo's binary format."""
+        model = Rig(assemble(self.settings)[0], self.settings).model
+        mujoco.mj_saveModel(model, os.fspath(path))
+
+    def scripted_expert(self) -> Expert | None:
+        steering, rig = self._controller.steering, self._rig
+        if steering is None or self._controller.others or self.settings.orientation:
+            return None
+
+        def act(observation: Observation) -> Array:
+            spot, own = rig.moved[self.settings.moved.index(self.task)], self._entries[self.task]
+            goal = observation["desired_goal"][own]
+            if spot is rig.tool:
+                return scripted.reach(steering, goal)
+            radius = (steering.high - self._dealer.box("goal", spot)[1])[steering.axes].min() / 1.3
+            tool, tolerance = (
+                self.data.site_xpos[rig.tool.site],
+                self.settings.of("tolerance", self.task),
+            )
+            return scripted.push(
+                steering, tool, observation["achieved_goal"][own], goal, radius, tolerance
+            )
+
+        return Expert(act, self.settings.moved)
+
+    def place_markers(self) -> None:
+        for name, own in self._entries.items():
+            marker, goal = self.data.site(GOAL_SITE.format(name)), self.goal[own]
+            marker.xpos = goal[:3]
+            if self.settings.orientation:
+                mujoco.mju_quat2Mat(marker.xmat, goal[3:])
+            self.model.site(marker.id).rgba[3] = 0.35 * (name == self.task)
+
+    @cached_property
+    def _watch(self) -> MotionWatch:
+        return MotionWatch(self._rig)
+
+    def _begin(self, random: np.random.Generator) -> None:
+        start = self._dealer.start(random)
+        self.goal = np.concatenate(
+            [self._dealer.goal(random, spot, start) for spot in self._rig.moved]
+        )
+        # Last, so that a seed has the same start and goals with any physics.
+        self.physics = self._physics.draw(random, self._options.get("physics", {}))
+        mujoco.mj_resetData(self.model, self.data)
+        self.data.qpos = start
+        self._controller.begin(self.data)
+        mujoco.mj_forward(self.model, self.data)
+
+    def _declared(self) -> tuple[dict[str, dict[str, Any]], dict[str, dict[str, Any]]]:
+        parts: dict[str, dict[str, Any]] = {}
+        tasks = {}
+        for name, own in self._entries.items():
+            entries = list(range(own.start, own.stop))
+            mine = {name: {"goal": entries[:3], "tolerance": self.settings.of("tolerance", name)}}
+            if self.settings.orientation:
+                mine[f"{name}-orientation"] = {
+                    "goal": entries[3:],
+                    "tolerance": self.settings.angle_tolerance,
+                    "distance": "quaternion",
+                }
+            parts |= mine
+            tasks[name] = {"parts": list(mine)}
+        return parts, tasks
+
+    def _shape_markers(self) -> None:
+        """Each is as large as its tolerance. The camera takes in the robot and all goals."""
+        corners = [self._dealer.box("goal", spot) for spot in self._rig.moved]
+        self.data.qpos = self._rig.start
+        mujoco.mj_kinematics(self.model, self.data)
+        anatomy = self._rig.anatomy
+        points = np.concatenate(
+            [*corners, anatomy.outline(self.data, np.flatnonzero(anatomy.robot).tolist())]
+        )
+        middle, toward = (points.min(axis=0) + points.max(axis=0)) / 2, corners[0].mean(axis=0)
+        self.camera = {
+            "lookat": middle,
+            "distance": 1.6 * float(np.linalg.norm(np.ptp(points, axis=0))),
+            "elevation": -35.0,
+            "azimuth": math.degrees(math.atan2(*(middle - toward)[1::-1])) + 40,
+        }
+        for name in self._entries:
+            marker = self.model.site(GOAL_SITE.format(name))
+            marker.size = self.settings.of("tolerance", name)
+            if self.settings.orientation:
+                marker.type, marker.size = mujoco.mjtGeom.mjGEOM_BOX, marker.size * [1, 0.6, 0.3]
+
+
+def _substeps(settings: SceneSettings, timestep: float) -> int:
+    assert settings.control_period is not None
+    count = round(settings.control_period / timestep)
+    if not math.isclose(count * timestep, settings.control_period, rel_tol=1e-3):
+        raise SceneError(
+            f"scene.control_period must be a multiple of the model's time step, {timestep:g} s, "
+            f"such as {max(count, 1) * timestep:g}."
+        )
+    return count

@@ -1,0 +1,1 @@
+"""Finding the settings that nobody has given, by trying the model in simulation."""

@@ -1,0 +1,121 @@
+"""What scenes promise beside learning: python experiments/scenes.py floors|cost|randomized|exported
+
+Each run adds its line to results/scene-WHAT.jsonl.
+"""
+
+import argparse
+import importlib.util
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+import gymnasium
+import mujoco
+import numpy as np
+
+import goalrl
+from result_files import RESULTS, add_run
+from scene_list import EXAMPLES, SCENES, scene_settings
+
+EPISODES = 200
+RANGES = {"friction": [0.1, 2.0], "mass": [0.25, 4.0]}
+
+
+def make(name, **more):
+    file, settings, _ = SCENES[name]
+    return gymnasium.make("goalrl/Scene-v0", file=file, **settings | more)
+
+
+def success(environment, act, episodes):
+    met = 0
+    for seed in range(episodes):
+        (observation, _), ended = environment.reset(seed=seed), False
+        while not ended:
+            observation, _, _, ended, info = environment.step(act(observation))
+        met += info["is_success"]
+    return met / episodes
+
+
+def floors(name, _):
+    """What random actions score, and the scripted controller where there is one."""
+    environment = make(name)
+    environment.action_space.seed(0)
+    expert = environment.unwrapped.scripted_expert()
+    return {
+        "random": success(environment, lambda _: environment.action_space.sample(), 100),
+        "scripted": expert and success(environment, expert.act, 100),
+        "tolerance": environment.unwrapped.settings.tolerance,
+    }
+
+
+def cost(name, _):
+    """Each step against the same mj_step calls from the same state, at 20 of them a step."""
+    timestep = make(name).unwrapped.model.opt.timestep
+    environment = make(name, control_period=20 * timestep)
+    scene, ratios = environment.unwrapped, []
+    twin = mujoco.MjData(scene.model)
+    for seed in range(100):
+        environment.reset(seed=seed)
+        whole = bare = 0
+        for action in np.random.default_rng(seed).uniform(-1, 1, (50, *scene.action_space.shape)):
+            mujoco.mj_copyData(twin, scene.model, scene.data)
+            started = time.perf_counter()
+            environment.step(action)
+            whole += time.perf_counter() - started
+            twin.ctrl = scene.data.ctrl
+            started = time.perf_counter()
+            mujoco.mj_step(scene.model, twin, 20)
+            bare += time.perf_counter() - started
+        ratios.append(whole / bare)
+    return {"ratio": round(median(ratios), 3), "degrees_of_freedom": scene.model.nv}
+
+
+def trained(name, seed, steps, folder, **more):
+    settings = {"train.seed": seed, "train.steps": steps, "eval.episodes": 0}
+    config = goalrl.load_config(SCENES[name][0], scene_settings(name, **more) | settings)
+    return goalrl.train(config, folder).policy
+
+
+def randomized(name, seed):
+    """Success with one quantity at an end of its range, and the other as the model has it."""
+    figures = {"ranges": RANGES, "steps": 30_000}
+    for kind, ranges in (("plain", {}), ("randomized", RANGES)):
+        with tempfile.TemporaryDirectory() as folder:
+            policy = trained(name, seed, figures["steps"], folder, randomize=ranges)
+            figures[kind] = {}
+            for quantity, factor in ((key, end) for key in RANGES for end in RANGES[key]):
+                pinned = {key: [1, 1] for key in RANGES} | {quantity: [factor, factor]}
+                report = goalrl.evaluate(
+                    policy, episodes=EPISODES, overrides={"scene.randomize": pinned}
+                )
+                figures[kind][f"{quantity} {factor}"] = report.success_rate
+    return figures
+
+
+def exported(name, seed):
+    """`eval` against examples/drive.py, which draws episodes of its own."""
+    spec = importlib.util.spec_from_file_location("drive", EXAMPLES / "drive.py")
+    spec.loader.exec_module(drive := importlib.util.module_from_spec(spec))
+    with tempfile.TemporaryDirectory() as folder:
+        policy = trained(name, seed, 40_000, Path(folder, "run"))
+        goalrl.export(policy, Path(folder, "policy.onnx"))
+        return {
+            "episodes": 500,
+            "eval": goalrl.evaluate(policy, episodes=500).success_rate,
+            "script": drive.success_rate(Path(folder, "policy.controller.json"), 500),
+        }
+
+
+if __name__ == "__main__":
+    measures = {one.__name__: one for one in (floors, cost, randomized, exported)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=measures)
+    parser.add_argument("names", nargs="+", choices=SCENES)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--results", type=Path, default=RESULTS)
+    arguments = parser.parse_args()
+    for name in arguments.names:
+        for seed in arguments.seeds:
+            figures = {"scene": name, "seed": seed, **measures[arguments.what](name, seed)}
+            add_run(arguments.results / f"scene-{arguments.what}.jsonl", figures, ("scene", "seed"))

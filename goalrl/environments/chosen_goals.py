@@ -1,0 +1,46 @@
+"""Judging steps by a goal that the environment did not set."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from goalrl.core.data import Array, State
+from goalrl.core.errors import InputError
+from goalrl.goals.interface import Interface
+
+_NUDGE = 1e-5
+
+
+def judge_chosen(
+    interface: Interface, attribute: Callable[[str], Any], task: int, state: State, info: Any
+) -> tuple[float, bool, bool]:
+    """The goal's reward, whether it is met, and whether that ends the episode."""
+    tasks, layout = interface.tasks, interface.goal_layout
+    if tasks.configs[task].parts is not None:
+        met = bool(tasks.within(task, state.achieved[None], state.desired[None])[0])
+        reward = met - 1.0
+    if layout is None:
+        return reward, met, False
+    achieved, desired = (one[: interface.environment_goal_size] for one in state[1:3])
+
+    def ask(method: str, place: Array) -> Any:
+        answer = attribute(method)(layout.as_given(place), layout.as_given(desired), info)
+        return np.asarray(answer).item()
+
+    if tasks.configs[task].parts is None:
+        reward, best = ask("compute_reward", achieved), ask("compute_reward", desired)
+        beside = desired + _NUDGE * (achieved - desired)
+        if np.asarray(layout.as_given(desired)).dtype.kind not in "biu" and (
+            ask("compute_reward", beside) != best
+        ):
+            raise InputError(
+                "with a dense reward, only the environment can tell success, and only at its own "
+                "goals. Evaluate chosen goals on its sparse twin, with --env."
+            )
+        met = reward >= best
+    try:
+        ends = attribute("compute_terminated") is not None and ask("compute_terminated", achieved)
+    except NotImplementedError:
+        ends = False
+    return float(reward), met, met and bool(ends)

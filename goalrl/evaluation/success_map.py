@@ -1,0 +1,61 @@
+"""A figure of where the goals lay, and which of them were met."""
+
+from itertools import combinations
+from pathlib import Path
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from goalrl.core.data import Array
+from goalrl.core.figures import STYLE
+from goalrl.evaluation.report import Attempt
+
+_EPISODES_IN_A_CELL = 6
+_CELLS = (2, 12)
+_MOST_AXES = 3
+
+
+@mpl.rc_context(STYLE)
+def draw_map(attempts: list[Attempt], title: str, in_metres: bool, path: Path) -> None:
+    """A row for each task, and a panel for each pair of the first three entries that vary."""
+    rows = {}
+    for task in dict.fromkeys(attempt.task for attempt in attempts):
+        own = [attempt for attempt in attempts if attempt.task == task]
+        goals = np.array([attempt.goal for attempt in own], float)[:, : 3 if in_metres else None]
+        spans = np.ptp(goals, axis=0)
+        varying = np.flatnonzero(spans > 1e-3 * spans.max())[:_MOST_AXES].tolist() or [0]
+        pairs = list(combinations(varying, 2)) or [(varying[0], None)]
+        rows[task] = goals, np.array([bool(one.score.success) for one in own]), pairs
+    columns = max(len(pairs) for *_, pairs in rows.values())
+    figure = Figure(figsize=(3.4 * columns + 1.4, 3.3 * len(rows) + 0.7), layout="constrained")
+    for row, (task, (goals, met, pairs)) in enumerate(rows.items()):
+        for column, pair in enumerate(pairs):
+            axes = figure.add_subplot(len(rows), columns, row * columns + column + 1)
+            across, up = (np.zeros(len(met)) if one is None else goals[:, one] for one in pair)
+            _draw_panel(axes, across, up, met)
+            labels = [
+                "" if one is None else f"{'xyz'[one]} (m)" if in_metres else f"goal entry {one}"
+                for one in pair
+            ]
+            axes.set(
+                xlabel=labels[0], ylabel=labels[1], title=f"{task}: {met.sum()} of {len(met)} met"
+            )
+            axes.yaxis.set_visible(pair[1] is not None)
+    figure.colorbar(axes.collections[0], ax=figure.axes, label="success rate", shrink=0.8)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2)
+    figure.suptitle(title)
+    figure.savefig(path, dpi=150)
+
+
+def _draw_panel(axes: Axes, across: Array, up: Array, met: Array) -> None:
+    """A cell without episodes stays blank."""
+    flat = not np.ptp(up)
+    cells = int(np.clip((len(met) / _EPISODES_IN_A_CELL) ** (1 if flat else 0.5), *_CELLS))
+    tried, *edges = np.histogram2d(across, up, (cells, 1 if flat else cells))
+    successes = np.histogram2d(across, up, edges, weights=met)[0]
+    rates = np.ma.masked_where(tried == 0, successes / np.maximum(tried, 1))
+    axes.pcolormesh(*edges, rates.T, cmap="RdYlBu", vmin=0, vmax=1, alpha=0.7)
+    axes.scatter(across[met], up[met], 6, "black", marker=".", label="met", clip_on=False)
+    axes.scatter(across[~met], up[~met], 24, "black", marker="x", label="missed", clip_on=False)
