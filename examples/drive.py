@@ -119,6 +119,10 @@ def success_rate(path, episodes):
     model = mujoco.MjModel.from_binary_path(str(path.with_name(described["model"])))
     session = onnxruntime.InferenceSession(path.with_name(described["network"]))
     random, tasks, met = np.random.default_rng(0), described["tasks"], 0
+    # An input is float64 where float32 would be too coarse for it.
+    kinds = {
+        one.name: float if "double" in one.type else np.float32 for one in session.get_inputs()
+    }
     sites = [task["site"] for task in tasks]
     for _ in range(episodes):
         data, goals = begin(described, model, random)
@@ -126,7 +130,9 @@ def success_rate(path, episodes):
         for _ in range(described["episode_steps"]):
             seen = controller.observe(), data.site_xpos[sites].ravel(), goals.ravel()
             names = "observation", "achieved_goal", "desired_goal"
-            inputs = {name: np.float32([one]) for name, one in zip(names, seen, strict=True)}
+            inputs = {
+                name: np.array([one], kinds[name]) for name, one in zip(names, seen, strict=True)
+            }
             inputs |= {"task": np.int64([0])} if len(tasks) > 1 else {}
             (action,) = session.run(None, inputs)[0]
             if not np.isfinite(action).all():

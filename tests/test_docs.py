@@ -1,5 +1,7 @@
 import re
 import shlex
+import shutil
+import sys
 from importlib import import_module
 
 import pytest
@@ -38,8 +40,11 @@ MODULES = {module_name(one.values[0]): one.values[0] for one in examples("python
 )
 def test_python_examples_run(tmp_path, monkeypatch, code):
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
     exec(code, names := {"__name__": "__main__"})
-    assert any(tmp_path.iterdir()) or names["observation"] in names["environment"].observation_space
+    assert (tmp_path / "runs").exists() or names["observation"] in names[
+        "environment"
+    ].observation_space
 
 
 def commands_in(block):
@@ -49,7 +54,9 @@ def commands_in(block):
     ]
 
 
-@pytest.mark.parametrize("commands", [one for one in examples("console") if one.id != "tutorial"])
+@pytest.mark.parametrize(
+    "commands", [one for one in examples("console") if one.id not in ("tutorial", "own-robot")]
+)
 @pytest.mark.slow
 def test_commands_with_the_examples_modules_run_and_learn(goalrl_command, tmp_path, commands):
     for name in filter(None, MODULES):
@@ -87,6 +94,22 @@ def test_the_tutorial_ends_in_a_figure_and_a_policy_that_needs_no_torch(goalrl_c
     assert done.stdout == "success: True\n", done.stderr
 
 
+@pytest.mark.slow
+def test_the_own_robot_page_goes_from_the_model_file_to_onnx(tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    page = (ROOT / "docs" / "own-robot.md").read_text(encoding="utf-8")
+    assert (ROOT / "examples" / "push.toml").read_text() in page
+    smaller = {"train": ["--steps=1500", "--set=eval.episodes=1"], "eval": ["--episodes=1"]}
+    blocks = (one.values[0] for one in examples("console") if one.id == "own-robot")
+    for words in commands_in("".join(blocks)):
+        done = run(GOALRL, *words, *smaller.get(words[0], []), cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+        if words[0] == "train":
+            assert "\n".join(done.stderr.splitlines()[:3]) in page
+    done = run(sys.executable, "examples/drive.py", "cube.controller.json", "2", cwd=tmp_path)
+    assert done.stdout.startswith("success rate"), done.stderr
+
+
 def test_every_command_and_flag_is_documented():
     def names(command):
         yield from (option for parameter in command.params for option in parameter.opts)
@@ -119,6 +142,7 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("text", examples("toml"))
 def test_example_configs_train(tmp_path, text):
+    shutil.copytree(ROOT / "examples", tmp_path, dirs_exist_ok=True)
     (tmp_path / "example.toml").write_text(text)
     config = small_config(tmp_path / "example.toml", {"eval.episodes": 1, "eval.interval": 400})
     result = goalrl.train(config, tmp_path / "run")

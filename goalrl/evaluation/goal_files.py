@@ -90,7 +90,10 @@ def _rows(path: Path, text: str) -> list[Row]:
     ]
     content = "\n".join(line.strip() for line in lines)
     spaced = re.search(r"\d +[-+.\d]", content) or "," not in content
-    delimiter = next((mark for mark in ";\t" if mark in content), " " if spaced else ",")
+    delimiter = next(
+        (mark for mark in ";\t" if mark in content.strip().partition("\n")[0]),
+        " " if spaced else ",",
+    )
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     rows = [
         (f"{path}, line {reader.line_num}", [cell.strip() for cell in cells]) for cells in reader

@@ -12,7 +12,6 @@ from gymnasium import spaces
 
 from goalrl_envs.common import Array, Expert, Observation, Step, goal_space, unbounded
 from goalrl_envs.mujoco_env import MujocoTaskEnv
-from goalrl_envs.scene import scripted
 from goalrl_envs.scene.assembly import GOAL_SITE, assemble
 from goalrl_envs.scene.controller import Controller
 from goalrl_envs.scene.describing import describe
@@ -22,6 +21,7 @@ from goalrl_envs.scene.motion import MotionWatch
 from goalrl_envs.scene.observing import Observer
 from goalrl_envs.scene.physics import Physics
 from goalrl_envs.scene.rig import Rig
+from goalrl_envs.scene.scripted import Script
 from goalrl_envs.scene.settings import SceneError, SceneSettings
 
 
@@ -141,23 +141,14 @@ class Scene(MujocoTaskEnv):
         mujoco.mj_saveModel(model, os.fspath(path))
 
     def scripted_expert(self) -> Expert | None:
-        steering, rig = self._controller.steering, self._rig
-        if steering is None or self._controller.others or self.settings.orientation:
+        if (steering := self._controller.steering) is None:
             return None
+        if self._controller.others or self.settings.orientation:
+            return None
+        script = Script(self._rig, self.settings, steering, self.data)
 
         def act(observation: Observation) -> Array:
-            spot, own = rig.moved[self.settings.moved.index(self.task)], self._entries[self.task]
-            goal = observation["desired_goal"][own]
-            if spot is rig.tool:
-                return scripted.reach(steering, goal)
-            radius = (steering.high - self._dealer.box("goal", spot)[1])[steering.axes].min() / 1.3
-            tool, tolerance = (
-                self.data.site_xpos[rig.tool.site],
-                self.settings.of("tolerance", self.task),
-            )
-            return scripted.push(
-                steering, tool, observation["achieved_goal"][own], goal, radius, tolerance
-            )
+            return script.act(self.task, observation["desired_goal"][self._entries[self.task]])
 
         return Expert(act, self.settings.moved)
 

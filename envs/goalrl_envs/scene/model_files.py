@@ -62,6 +62,12 @@ def _redirect(spec: Any, root: str, folder: str) -> None:
     spec.meshdir, spec.texturedir = moved(spec.meshdir), moved(spec.texturedir)
     for asset in (*spec.meshes, *spec.textures, *spec.hfields, *spec.skins):
         asset.file = moved(asset.file)
+        # What an included file names and MuJoCo does not find, it expects beside that file.
+        if Path(asset.file).is_absolute() and not Path(asset.file).exists():
+            parts = Path(asset.file).parts
+            homes = (spec.meshdir, spec.texturedir)
+            found = (Path(home, *parts[at:]) for at in range(1, len(parts)) for home in homes)
+            asset.file = str(next(filter(Path.is_file, found), asset.file))
 
 
 def _is_archive(path: Path) -> bool:

@@ -123,6 +123,12 @@ def _plain(value: Any, depth: int = 3) -> Any:
 
 
 def check_batches(environment: Environment, episodes: list[list[TrialStep]]) -> Iterator[Finding]:
+    tasks = environment.has_wrapper_attr("goal_tasks") and environment.get_wrapper_attr(
+        "goal_tasks"
+    )
+    if tasks and all(task.get("parts") for task in tasks.values()):
+        yield Finding("ok", "its tasks all have parts, from which hindsight computes the rewards.")
+        return
     spaces = environment.observation_space, environment.action_space
     with warnings.catch_warnings(action="ignore"):
         samples = [step.sample for episode in episodes for step in episode][:_MOST_SAMPLES]

@@ -6,7 +6,8 @@ import numpy as np
 
 from goalrl_envs.common import Array
 from goalrl_envs.scene.measuring import timing
-from goalrl_envs.scene.measuring.pushing import LEVEL, Pushing, Shape
+from goalrl_envs.scene.measuring.objects import LEVEL, Shape
+from goalrl_envs.scene.measuring.pushing import Pushing
 from goalrl_envs.scene.measuring.reaching import START_SHARE, reaching_region, tolerance_for
 from goalrl_envs.scene.measuring.tools import with_closed_gripper
 from goalrl_envs.scene.measuring.workspace import Box, Region, Workspace, directions

@@ -9,13 +9,13 @@ import numpy as np
 
 from goalrl_envs.common import Array
 from goalrl_envs.scene.anatomy import FREE
+from goalrl_envs.scene.measuring.objects import LEVEL, Shape, bodies_of, clearance
 from goalrl_envs.scene.measuring.tools import hand, pointing
 from goalrl_envs.scene.measuring.workspace import Box, Region, Workspace, directions, fit_box
 from goalrl_envs.scene.posing import Poser
 from goalrl_envs.scene.rig import Spot
 from goalrl_envs.scene.settings import SceneError, SceneSettings
 
-LEVEL = np.array([True, True, False])
 # Goals lie up to three tolerances from the middle, and a tolerance is at most the object's width.
 _TOLERANCES_IN_A_HALF = 3
 _SHRINKING = (1, 0.8, 0.6, 0.45, 0.3, 0.2, 0.1)
@@ -39,23 +39,6 @@ class Work(NamedTuple):
     """The direction in the tool's frame that can be kept down all the while."""
 
 
-class Shape(NamedTuple):
-    """An object as it rests, with heights from its spot."""
-
-    width: float
-    bottom: float
-    top: float
-
-    @classmethod
-    def of(cls, poser: Poser, qpos: Array, spot: Spot) -> "Shape":
-        anatomy, point = poser.rig.anatomy, poser.point(qpos, spot)
-        body = poser.model.jnt_bodyid[spot.joints[-1]]
-        points = anatomy.outline(poser.data, anatomy.subtree(body)) - point
-        return cls(
-            float(np.ptp(points[:, :2], axis=0).max()), points[:, 2].min(), points[:, 2].max()
-        )
-
-
 class Pushing:
     """One object, and the tool that is to move it."""
 
@@ -64,11 +47,9 @@ class Pushing:
     ) -> None:
         self._poser, self._arm, self._spot, self._qpos = poser, arm, spot, qpos
         self._settings = settings
-        self._anatomy = anatomy = poser.rig.anatomy
+        self._anatomy = poser.rig.anatomy
         self._shape = Shape.of(poser, qpos, spot)
-        self._own = np.isin(
-            np.arange(poser.model.nbody), anatomy.subtree(poser.model.jnt_bodyid[spot.joints[0]])
-        )
+        self._own = bodies_of(poser, spot)
         self._free = poser.model.jnt_type[spot.joints[0]] == FREE
         self._track = None if self._free else Workspace(poser, spot, qpos)
         # Three slides are as good as a free joint, and gravity keeps it down.
@@ -214,7 +195,7 @@ class Pushing:
         assert arm is not None
         offset = poser.point(pose, arm.spot) - place
         # So far from the object, the tool is behind it.
-        room = self._clearance(pose, place)
+        room = clearance(poser, self._spot, pose, place)
         supported = self._free and self._can_lie_at(place, True)
 
         def passes(point: Array, way: Array) -> bool:
@@ -245,21 +226,6 @@ class Pushing:
         box = box.joined(Box.around(tool, 0))
         box = Box(*(np.where(arm.axes, end, tool) for end in box))
         return Work(self._at(region.start.center, qpos), region, box, down)
-
-    def _clearance(self, pose: Array, place: Array) -> float:
-        """How far from the tool the object has to be, to be clear of it on most sides."""
-        width, poser = self._shape.width, self._poser
-        if not self._free and len(self._spot.dofs) < 2:
-            return width
-        for distance in width * np.arange(0.5, 8, 0.25):
-            ways = [way / np.linalg.norm(way) for way in directions(LEVEL)]
-            poses = (self._at(place + distance * way, pose) for way in ways)
-            if (
-                sum(poser.collides(one, self._own, self._anatomy.robot) for one in poses)
-                <= len(ways) // 4
-            ):
-                return float(distance)
-        return width
 
     def _beside(self, start: Box, pose: Array, offset: Array, down: Array | None) -> Array | None:
         """A pose that is clear of the object wherever that starts, best on the base's side."""

@@ -1,0 +1,103 @@
+"""Goals of the user's choice, and the map of success."""
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+import goalrl
+from goalrl.evaluation.goal_files import read_goals
+from goalrl.evaluation.success_map import _draw_panel
+from helpers import small_config
+
+GOALS = [[0.5, -0.25, 1.0], [0.125, 2.0, 0.003]]
+
+
+def read(tmp_path, content, name="goals.csv"):
+    (path := tmp_path / name).write_bytes(
+        content if isinstance(content, bytes) else content.encode()
+    )
+    return [goal.tolist() for _, goal in read_goals(path)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0.5,-0.25,1\n0.125,2,0.003",
+        "0.5, -0.25, 1\n0.125, 2, 3e-3\n",
+        "\ufeffx,y,z\r\n0.5,-0.25,1\r\n,,\r\n0.125,2,0.003\r\n\r\n",
+        "sep=;\nx (m);y (m);z (m);\n0,5;-0,25;1;\n;;;\n0,125;2;3,00E-03;\n",
+        '"0,5","-0,25","1"\n"0,125","2","0,003"\n',
+        "0,5\t\u22120,25\t1\n0,125\t2\t0,003\n",
+        "# x y z\n5.0e-01 -2.5e-01 1.0e+00\n1.25e-01  2.0e+00 3.0e-03\n",
+        "0,5 -0,25 1\n0,125 2 0,003\n",
+        "name,Z,goal_x,goal_y\nleft 1,1,0.5,-0.25\nright; far,0.003,0.125,2\n",
+        ",x,y,z\n0,0.5,-0.25,1\n1,0.125,2,0.003\n",
+        "\n;;;\n;first;second;third\n;0,5;-0,25;1\n;0,125;2;0,003\n",
+    ],
+)
+def test_a_file_as_it_is_really_saved_gives_the_same_goals(tmp_path, text):
+    assert read(tmp_path, text) == GOALS
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "has no goals"),
+        ("x;y;z\n", "has no goals"),
+        ("1;2;3\n1;;3\n", "line 2: value 2 of 3 is missing"),
+        ("1,2,3\n1,2\n", "line 2: value 3 of 3 is missing"),
+        ("1,2,3\n1,two,3\n", "line 2: 'two' is no number"),
+        ("1,2 cm,3\n", "'2 cm' is no number"),
+        ("1.234;2;3\n0,5;2;3\n", "line 1 has a decimal point and line 2 a decimal comma"),
+        ("x,y,z\n0,5,0,1,0,2\n", "decimal commas"),
+        ("x,y,x\n1,2,3\n", "two columns are named x"),
+        ("1,2,3".encode("utf-16"), "not UTF-8"),
+        ("1,2,3".encode("utf-16-le"), "not UTF-8"),
+    ],
+)
+def test_what_is_ambiguous_is_named(tmp_path, content, message):
+    with pytest.raises(goalrl.InputError, match=message):
+        read(tmp_path, content)
+
+
+def test_arrays_are_read_but_no_pickles(tmp_path):
+    np.save(path := tmp_path / "goals.npy", GOALS)
+    assert [goal.tolist() for _, goal in read_goals(path)] == GOALS
+    for bad in (np.array([{}]), np.zeros((2, 2, 2)), np.array(["a"]), np.zeros((0, 3))):
+        np.save(path, bad)
+        with pytest.raises(goalrl.InputError, match=r"goals\.npy"):
+            read_goals(path)
+
+
+@pytest.fixture(scope="module")
+def point(tmp_path_factory):
+    config = small_config("toys:Point-v0", {"train.steps": 2000, "eval.interval": 5000})
+    return goalrl.train(config, tmp_path_factory.mktemp("point")).policy
+
+
+def test_any_environment_is_judged_at_the_chosen_goal_and_not_its_own(point):
+    report = goalrl.evaluate(point, goals=[[0.2, -0.3], [50, 50]])
+    assert [(one["success_rate"], one["episodes"]) for one in report.goals] == [(1, 10), (0, 10)]
+    assert (report.success_rate, report.episodes) == (0.5, 20)
+
+
+def test_goals_that_cannot_be_judged_are_refused(point, sliders_run):
+    for goals, message in (([[1, 2, 3]], "has 2 numbers, not 3"), ([[0, np.nan]], "finite")):
+        with pytest.raises(goalrl.InputError, match=message):
+            goalrl.evaluate(point, goals=goals)
+    with pytest.raises(goalrl.InputError, match="with a dense reward"):
+        goalrl.evaluate(point, goals=[[0, 0]], overrides={"env.kwargs.reward": "dense"})
+    with pytest.raises(goalrl.InputError, match="with --task"):
+        goalrl.evaluate(sliders_run.policy, goals=[[0]])
+
+
+def test_a_map_is_drawn_for_any_goals(point, tmp_path):
+    goalrl.evaluate(point, episodes=12, success_map=tmp_path / "map.svg")
+    assert "goal entry 1" in (tmp_path / "map.svg").read_text()
+
+
+def test_the_maps_cells_have_the_success_of_their_own_goals():
+    across, up = np.random.default_rng(0).uniform(-1, 1, (2, 25))
+    across[:2], up[:2] = (-1, 1), (-1, 1)
+    _draw_panel(axes := Figure().add_subplot(), across, up, (across > 0) & (up < 0))
+    assert axes.collections[0].get_array().tolist() == [[0, 1], [0, 0]]

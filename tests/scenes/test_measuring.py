@@ -1,0 +1,206 @@
+"""What a scene finds out by itself, and what it refuses."""
+
+import math
+from pathlib import Path
+
+import gymnasium
+import gymnasium_robotics
+import mujoco
+import numpy as np
+import pytest
+
+from goalrl_envs.scene.measuring import survey
+from goalrl_envs.scene.settings import SceneError
+from scene_models import ARM, CUBE, GANTRY, PLANAR_ARM, PUSH, REACH, ROVER, changed, make, success
+
+TEXT = ARM.read_text()
+KEYFRAME = TEXT[TEXT.index("<keyframe>") : TEXT.index("</mujoco>")]
+PUCK = {"move": "puck"}
+
+
+def settings(file, **given):
+    return make(file, **given).unwrapped.settings
+
+
+def scripted(environment, episodes=10):
+    return success(environment, environment.unwrapped.scripted_expert().act, episodes)
+
+
+@pytest.mark.parametrize(
+    ("file", "given"), [(ARM, REACH), (ARM, PUSH), (GANTRY, PUCK), (PLANAR_ARM, PUCK)]
+)
+def test_a_script_solves_what_chance_and_idleness_do_not(file, given):
+    environment = make(file, **given)
+    environment.action_space.seed(0)
+    assert scripted(environment) >= 0.9
+    assert success(environment, lambda _: environment.action_space.sample(), 30) < 0.1
+    assert success(environment, lambda _: np.zeros(environment.action_space.shape), 10) == 0
+
+
+def test_an_object_rests_on_the_surface_below_the_tool():
+    on_floor, on_table = settings(ARM, **PUSH), settings(GANTRY, objects=CUBE)
+    assert on_floor.goal_low[2] == on_floor.goal_high[2] == pytest.approx(0.025, abs=1e-3)
+    assert on_table.start_low[2] == pytest.approx(0.4 + 0.025, abs=1e-3)
+    assert on_floor.tolerance == 0.05
+    np.testing.assert_allclose(np.subtract(on_floor.goal_high, on_floor.goal_low), [0.3, 0.3, 0])
+
+
+def test_goals_stay_on_a_small_table(tmp_path):
+    small = settings(changed(GANTRY, tmp_path, "0.5 0.4 0.02", "0.2 0.1 0.02"), **PUCK)
+    # The puck's middle may lie as far out as its radius allows.
+    assert small.goal_high[1] <= 0.1 + 0.03 < settings(GANTRY, **PUCK).goal_high[1]
+
+
+def test_a_body_pushes_with_its_tip_pointing_down_and_its_gripper_closed():
+    found = settings(ARM, objects=CUBE)
+    assert (found.tool, found.move, found.upright) == ("palm", "cube", True)
+    assert found.tool_offset == pytest.approx((0, 0, 0.024 + 0.06), abs=1e-3)
+    assert found.start_pose["left"] == pytest.approx(0, abs=1e-3)
+    assert "gripper" not in found.actuators
+    tilt = sum(found.start_pose[joint] for joint in ("shoulder", "elbow", "pitch"))
+    assert tilt == pytest.approx(math.pi, abs=0.01)
+
+
+def test_goals_in_the_air_give_the_policy_height_and_the_gripper():
+    box = {"goal_low": [0.35, -0.1, 0.025], "goal_high": [0.55, 0.1, 0.2]}
+    environment = make(ARM, **PUSH | box)
+    assert environment.unwrapped.describe_controller()["action"][2:] == ["tool z", "gripper"]
+
+
+def test_a_turned_site_does_not_tilt_the_tool(tmp_path):
+    turned = changed(
+        ARM, tmp_path, '<site name="flange"/>', '<site name="flange" euler="0.7 0 0"/>'
+    )
+    pose = settings(turned, objects=CUBE, tool="flange").start_pose
+    assert pose["shoulder"] + pose["elbow"] + pose["pitch"] == pytest.approx(math.pi, abs=0.01)
+
+
+@pytest.mark.parametrize("given", [REACH, PUSH])
+def test_without_a_keyframe_a_zero_pose_beyond_the_limits_is_left(tmp_path, given):
+    environment = make(changed(ARM, tmp_path, KEYFRAME, ""), **given)
+    assert 0.3 < environment.unwrapped.settings.start_pose["elbow"] < 2.7
+    assert scripted(environment, 5) >= 0.8
+
+
+def test_a_keyframe_does_not_put_the_files_own_object_at_the_origin(tmp_path):
+    cube = '<body name="cube" pos="0.5 0.1 0.03"><freejoint/><geom type="box" size=".03 .03 .03"/>'
+    file = changed(
+        ARM,
+        tmp_path,
+        *("</worldbody>", f"{cube}</body></worldbody>"),
+        *('0.04 0.04" ctrl', '0.04 0.04 0 0 0 0 0 0 0" ctrl'),
+    )
+    found = settings(file, move="cube")
+    assert np.mean([found.start_low, found.start_high], axis=0) == pytest.approx(
+        (0.5, 0.1, 0.03), abs=1e-3
+    )
+
+
+def test_the_period_follows_the_servos_and_how_far_an_object_slides(tmp_path):
+    assert settings(ARM, **REACH).control_period == 90 / 900
+    slow = changed(ARM, tmp_path, '-900 -90"', '-900 -180"', '-200 -20"', '-200 -40"')
+    assert settings(slow, **REACH).control_period == 180 / 900
+    slippery = {"cube": {"size": 0.025, "friction": 0.1}}
+    # At 0.038 m a step, v² / 2μg stays below half the tolerance from 0.17 s on.
+    assert settings(ARM, objects=slippery).control_period == 0.2
+
+
+def test_a_servo_that_chatters_is_calmed(tmp_path):
+    light = changed(ARM, tmp_path, 'armature="0.05"', 'armature="0"')
+    assert scripted(calmed := make(light, **PUSH), 5) >= 0.8
+    assert calmed.unwrapped.settings.armature["roll"] == pytest.approx(20 * 0.004)
+    assert settings(ARM, **PUSH).armature is None
+
+
+def test_motors_without_a_range_get_one(tmp_path):
+    bare = changed(PLANAR_ARM, tmp_path, ' ctrlrange="-3 3"', "", ' ctrlrange="-1.5 1.5"', "")
+    environment = make(bare, **PUCK)
+    assert set(environment.unwrapped.settings.control_ranges) == {"shoulder", "elbow"}
+    assert scripted(environment, 5) >= 0.8
+
+
+def test_what_is_given_is_kept_and_complete_settings_need_no_measuring(monkeypatch):
+    given = {"goal_low": (0.4, 0.0), "goal_high": (0.5, 0.2), "tolerance": 0.02}
+    found = settings(ARM, **PUSH | given | {"control_period": 0.2})
+    assert (found.goal_low, found.tolerance, found.control_period) == ((0.4, 0, 0.025), 0.02, 0.2)
+    monkeypatch.delattr(survey, "lay_out")
+    assert settings(**found.model_dump()) == found
+
+
+def test_a_point_on_a_curve_gets_goals_on_it(tmp_path):
+    one_joint = changed(PLANAR_ARM, tmp_path)
+    environment = make(one_joint, move="peg", actuators=["shoulder"], control="joints")
+    goals = np.array([environment.reset(seed=seed)[0]["desired_goal"] for seed in range(20)])
+    np.testing.assert_allclose(np.linalg.norm(goals[:, :2], axis=1), 0.68, atol=0.01)
+    assert np.ptp(goals[:, 1]) > 0.5
+
+
+@pytest.mark.parametrize(
+    ("file", "given", "message"),
+    [
+        (ARM, {}, r"set scene\.move .* 'flange'"),
+        (ARM, {"move": "flang"}, r"unknown body, site or geom 'flang'\. Near names: 'flange'"),
+        (ARM, {"move": "base"}, "nothing can move 'base', since no joint carries it"),
+        (ARM, {"move": "turret"}, "nothing can move 'turret': it lies on the axes"),
+        (ARM, REACH | {"actuators": ["gripper"]}, "none of scene.actuators carries it"),
+        (ARM, REACH | {"actuators": ["elbo"]}, "unknown actuator 'elbo'. Near names: 'elbow'"),
+        (ARM, REACH | {"start_pose": {"elbow": 0}}, "'elbow' runs over"),
+        (ARM, REACH | {"goal_low": [3, 3, 3], "goal_high": [4, 4, 4]}, "out of reach"),
+        (ARM, REACH | {"goal_low": [0, 0, 0]}, "give both scene.goal_low and scene.goal_high"),
+        (ARM, REACH | {"goal_low": [1, 0, 0], "goal_high": [0, 1, 1]}, "exceeds"),
+        (ARM, REACH | {"control_period": 0.05}, "multiple of the model's time step, 0.004"),
+        (ARM, REACH | {"control_ranges": {"pan": [-4, 4]}}, "within the model's own"),
+        (ARM, REACH | {"tolerance": {"cube": 1}}, "unknown moved body 'cube'"),
+        (ARM, PUSH | {"goal_low": [3, 3], "goal_high": [4, 4]}, "out of (the tool's )?reach"),
+        (ARM, {"objects": {"cube": {"size": 0.02, "position": [3, 0, 0.02]}}}, "never touches it"),
+        (ARM, {"objects": {"palm": {"size": 0.02}}}, "the model has a body 'palm'"),
+        (ARM, PUSH | {"floor": False}, "found nothing for 'cube' to rest on"),
+        (GANTRY, PUCK | {"tool": "puck"}, "no actuator moves 'puck'"),
+        (GANTRY, {"move": "carriage", "orientation": True}, "nothing can turn 'carriage'"),
+        (ROVER, {"move": "base", "control": "tool"}, "the robot has no fixed base"),
+        (Path("absent.xml"), REACH, "there is no model file at absent.xml"),
+    ],
+)
+def test_refusals_name_their_cause(file, given, message):
+    with pytest.raises(SceneError, match=message):
+        make(file, **given)
+
+
+def test_a_puck_that_nothing_collides_with_cannot_be_moved(tmp_path):
+    ghost = changed(GANTRY, tmp_path, 'name="pin"', 'name="pin" contype="0" conaffinity="0"')
+    with pytest.raises(SceneError, match="nothing can move 'puck'"):
+        make(ghost, **PUCK)
+
+
+def shipped_files():
+    """Some ship twice."""
+    packages = (Path(package.__file__).parent for package in (gymnasium, gymnasium_robotics))
+    return list(
+        {
+            file.read_bytes(): file for one in packages for file in sorted(one.rglob("*.xml"))
+        }.values()
+    )
+
+
+@pytest.mark.slow
+def test_every_shipped_model_loads_or_is_refused_for_a_reason():
+    loaded = set()
+    for file in shipped_files():
+        try:
+            model = mujoco.MjModel.from_xml_path(str(file))
+            names = [model.body(body).name for body in np.flatnonzero(model.body_weldid)]
+        except ValueError:
+            names = []
+        for name in [*filter(None, names[::-1]), "none"][:2]:
+            try:
+                environment = make(file, move=name)
+            except SceneError as error:
+                reasons = ("MuJoCo cannot load", "has no actuators", "nothing can move", "unknown")
+                assert any(reason in str(error) for reason in reasons), (file, error)  # noqa: PT017
+                continue
+            environment.reset(seed=0, options={"watch": True})
+            observation, *_ = environment.step(environment.action_space.sample())
+            assert observation in environment.observation_space
+            loaded.add(file.stem)
+            break
+    assert {"reacher", "pusher", "ant", "point", "manipulate_block", "kitchen_env_model"} <= loaded
