@@ -15,16 +15,17 @@ import mujoco
 import numpy as np
 
 import goalrl
+from goalrl_envs import SCENE_ID
 from result_files import RESULTS, add_run
 from scene_list import EXAMPLES, SCENES, scene_settings
 
 EPISODES = 200
-RANGES = {"friction": [0.1, 2.0], "mass": [0.25, 4.0]}
+RANGES = {"friction": [0.1, 4.0], "mass": [0.5, 16.0]}
 
 
 def make(name, **more):
     file, settings, _ = SCENES[name]
-    return gymnasium.make("goalrl/Scene-v0", file=file, **settings | more)
+    return gymnasium.make(SCENE_ID, file=file, **settings | more)
 
 
 def success(environment, act, episodes):

@@ -26,7 +26,9 @@ if TYPE_CHECKING:
     from goalrl.exporting.onnx_file import export
     from goalrl.goals.wrapper import GoalWrapper
     from goalrl.learners.base import Learner, LearnerConfig, Networks
+    from goalrl.learners.continuous.bc import BC
     from goalrl.learners.continuous.ddpg import D4PG, DDPG, TD3
+    from goalrl.learners.continuous.iql import IQL
     from goalrl.learners.continuous.mpo import MPO
     from goalrl.learners.continuous.sac import SAC
     from goalrl.learners.discrete.discrete_sac import ActorCriticDQN, DiscreteSAC
@@ -45,9 +47,11 @@ if TYPE_CHECKING:
     from goalrl.sweeps.plan import SweepRun
 
 __all__ = [
+    "BC",
     "D4PG",
     "DDPG",
     "DQN",
+    "IQL",
     "MPO",
     "SAC",
     "TD3",
@@ -88,6 +92,7 @@ __all__ = [
 _MODULES = {
     "Actor": "nn.actors",
     "ActorCriticDQN": "learners.discrete.discrete_sac",
+    "BC": "learners.continuous.bc",
     "Batch": "nn.batch",
     "Config": "config.schema",
     "Curriculum": "curriculum.base",
@@ -96,6 +101,7 @@ _MODULES = {
     "DQN": "learners.discrete.dqn",
     "DiscreteSAC": "learners.discrete.discrete_sac",
     "GoalWrapper": "goals.wrapper",
+    "IQL": "learners.continuous.iql",
     "InputError": "core.errors",
     "Learner": "learners.base",
     "LearnerConfig": "learners.base",

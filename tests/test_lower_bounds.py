@@ -9,7 +9,7 @@ import pytest
 
 from helpers import ROOT
 
-EXTRAS = ("mpich", "plot", "video", "export", "panda")
+EXTRAS = ("mpich", "plot", "video", "export", "lerobot", "panda")
 
 
 def lowest():

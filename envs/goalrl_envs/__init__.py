@@ -15,6 +15,8 @@ gymnasium.register("goalrl/ArmPush-v0", "goalrl_envs.arm_push:ArmPush", max_epis
 gymnasium.register(
     "goalrl/SteeredCar-v0", "goalrl_envs.steered_car:SteeredCar", max_episode_steps=500
 )
+gymnasium.register("goalrl/Striker-v0", "goalrl_envs.striking:Striker", max_episode_steps=200)
+gymnasium.register("goalrl/Pusher-v0", "goalrl_envs.striking:Pusher", max_episode_steps=200)
 SCENE_ID = "goalrl/Scene-v0"
 gymnasium.register(SCENE_ID, "goalrl_envs.scene.environment:Scene", max_episode_steps=50)
 

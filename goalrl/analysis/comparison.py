@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from goalrl.analysis.counting import counts_as_failed, failure_value
-from goalrl.analysis.groups import check_metric, metric_names, read_groups
+from goalrl.analysis.groups import check_metric, common_clock, metric_names, read_groups
 from goalrl.analysis.statistics import interquartile_interval, interquartile_mean
 from goalrl.core.errors import InputError
-from goalrl.evaluation.thresholds import SUCCESS, meets
+from goalrl.evaluation.thresholds import SUCCESS, UPDATES, meets
 from goalrl.runs.stored import StoredRun
 from goalrl.storage.outputs import FilePath
 
@@ -46,7 +46,11 @@ def compare(
             "crashed": sum(run.crashed for run in members),
             "metric": metric,
             **_final(members, metric, failure),
-            **({} if threshold is None else _reaching(members, metric, threshold)),
+            **(
+                {}
+                if threshold is None
+                else _reaching(members, metric, threshold, common_clock(groups))
+            ),
             "environment": "; ".join(dict.fromkeys(run.environment for run in members)),
         }
         for label, members in groups.items()
@@ -72,11 +76,14 @@ def _final(runs: list[StoredRun], metric: str, failure: float | None) -> Row:
     return _spread("final", lasts) | {"iqm": middle, "iqm_low": low, "iqm_high": high}
 
 
-def _reaching(runs: list[StoredRun], metric: str, threshold: float) -> Row:
+def _reaching(runs: list[StoredRun], metric: str, threshold: float, clock: str) -> Row:
     """A run that never got there takes infinitely long, and so weighs on the median."""
     firsts = [next((row for row in run.rows if meets(row, metric, threshold)), {}) for run in runs]
     figures: Row = {"threshold": threshold, "reached": sum(map(bool, firsts))}
-    for name, key in (("steps", "env_steps"), ("seconds", "train_seconds")):
+    keys = {"steps": "env_steps", "seconds": "train_seconds"} | (
+        {clock: clock} if clock == UPDATES else {}
+    )
+    for name, key in keys.items():
         figures |= _spread(name, [row.get(key, math.inf) for row in firsts])
     return figures
 

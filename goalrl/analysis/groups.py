@@ -15,7 +15,7 @@ from goalrl.storage.outputs import FilePath
 Groups = dict[str, list[StoredRun]]
 
 # Runs that differ in these are never pooled: a longer one has more chances.
-_BUDGETS = ("train.steps", "train.until_success", "train.until_return")
+_BUDGETS = ("train.steps", "train.updates", "train.until_success", "train.until_return")
 # This splits only runs that share a seed.
 _WEAK = ("eval.interval", "eval.most_share")
 # Many defaults follow from these, and need no mention beside them.
@@ -50,6 +50,12 @@ def read_groups(paths: FilePath | Iterable[FilePath], by: Sequence[str] = ()) ->
     groups = _split(runs, chosen, (), () if by else _WEAK)
     _warn_of_versions(runs)
     return groups
+
+
+def common_clock(groups: Groups) -> str:
+    """Offline runs have taken no steps, so by themselves they are compared by updates."""
+    clocks = {run.rule.clock for runs in groups.values() for run in runs}
+    return clocks.pop() if len(clocks) == 1 else "env_steps"
 
 
 def metric_names(groups: Groups) -> list[str]:

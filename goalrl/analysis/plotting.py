@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from goalrl.analysis.counting import failure_value, unfinished_notes
 from goalrl.analysis.curves import BANDS, Curve, combine
-from goalrl.analysis.groups import Groups, check_metric, metric_names, read_groups
+from goalrl.analysis.groups import Groups, check_metric, common_clock, metric_names, read_groups
 from goalrl.core.errors import InputError, suggest
 from goalrl.core.extras import require_extra
 from goalrl.core.figures import FIGURE_SUFFIXES
-from goalrl.evaluation.thresholds import SUCCESS, task_metrics
+from goalrl.evaluation.thresholds import SUCCESS, UPDATES, task_metrics
 from goalrl.runs.stored import StoredRun
 from goalrl.storage.outputs import FilePath, output_file
 
@@ -63,6 +63,8 @@ def plot(
     if curriculum and (metrics or per_task):
         raise InputError("the curriculum has panels of its own. Leave out --metric and --per-task.")
     groups, (across, axis_label) = read_groups(runs, by), _AXES[x]
+    if x == "steps" and (across := common_clock(groups)) == UPDATES:
+        axis_label = UPDATES
     metrics = [metrics] if isinstance(metrics, str) else metrics
     requests = _choices(groups) if curriculum else _measures(groups, metrics, per_task)
     if len(requests) > _MOST_PANELS:

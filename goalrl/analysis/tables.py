@@ -12,8 +12,12 @@ from goalrl.storage.outputs import csv_text
 def _cells(rows: list[Row]) -> list[list[str]]:
     heading = ["Group", "Runs", f"Final {rows[0]['metric']}", "IQM (95% interval)"]
     if "threshold" in rows[0]:
-        heading += [f"Reached {rows[0]['threshold']:g}", "Steps", "Seconds"]
+        heading += [f"Reached {rows[0]['threshold']:g}", _count(rows[0]).title(), "Seconds"]
     return [heading, *map(_line, rows)]
+
+
+def _count(row: Row) -> str:
+    return "updates" if "updates_median" in row else "steps"
 
 
 def _line(row: Row) -> list[str]:
@@ -30,7 +34,7 @@ def _line(row: Row) -> list[str]:
     ]
     if "threshold" in row:
         cells.append(f"{row['reached']} of {row['runs']}")
-        cells += [spread("steps", ",.0f", "never"), spread("seconds", ",.1f", "never")]
+        cells += [spread(_count(row), ",.0f", "never"), spread("seconds", ",.1f", "never")]
     return cells
 
 

@@ -80,7 +80,7 @@ def record(
 
 
 def show(
-    dataset: Annotated[str, Argument(help="A Minari dataset's id or folder, or an .npz file.")],
+    dataset: Annotated[str, Argument(help="An .npz or HDF5 file, a folder, or a Minari id.")],
     as_json: options.AsJson = False,
 ) -> None:
     """Check a dataset, and print its counts, success, returns and spaces."""

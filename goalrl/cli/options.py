@@ -42,6 +42,10 @@ def whole_option(*flags: str, least: int = 0, most: int = 2**63 - 1, **options: 
 
 
 Target = Annotated[str, Argument(help="A recipe, a TOML or MJCF file, or a Gymnasium id.")]
+TargetOrNone = Annotated[
+    str | None,
+    Argument(help="A recipe, a TOML or MJCF file, or a Gymnasium id. Offline, optional."),
+]
 Out = Annotated[
     str | None, Option(metavar="DIR", help="The run folder. By default a new one in runs/.")
 ]
@@ -54,10 +58,12 @@ UntilReturn = Annotated[
     float | None, Option(metavar="R", help="Stop once every task's mean return reaches R.")
 ]
 Workers = Annotated[int | None, whole_option(least=1, help="Start this many MPI ranks.")]
+Offline = Annotated[bool, Option("--offline", help="Learn from --demos alone, and take no step.")]
+Updates = Annotated[int | None, whole_option(least=1, help="The budget of an offline run.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N.")]
 Demos = Annotated[
     str | None,
-    Option(metavar="DATASET", help="Learn from a Minari dataset (id or folder) or an .npz file."),
+    Option(metavar="DATASET", help="Learn from an .npz or HDF5 file, a folder, or a Minari id."),
 ]
 Init = Annotated[
     str | None, Option(metavar="DIR", help="Fine-tune this run's policy, or a policy file.")
@@ -85,6 +91,8 @@ def overrides(
     device: str | None,
     demos: str | None,
     init: str | None,
+    offline: bool,
+    updates: int | None,
 ) -> dict[str, Any]:
     """Flags win over `--set`."""
     flags = {
@@ -95,6 +103,8 @@ def overrides(
         "train.device": device,
         "demos.dataset": demos,
         "init.run": init,
+        "train.offline": offline or None,
+        "train.updates": updates,
     }
     given = {key: value for key, value in flags.items() if value is not None}
     return dict(map(parse_setting, settings or [])) | given

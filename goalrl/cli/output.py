@@ -52,7 +52,7 @@ def describe_details(report: Report) -> Iterator[str]:
             yield f"the robot touched {other} in {contacts['episodes']} of the episodes{force}"
     for name, levels in (report.ranges or {}).items():
         rates = ", ".join(f"{one['success_rate']:.2f} at {one['factor']:.3g}" for one in levels)
-        yield f"success by {name} factor, {levels[0]['episodes']} episodes each: {rates}"
+        yield f"success by {name} factor, each in {levels[0]['episodes']} of the episodes: {rates}"
 
 
 def _describe(report: Report) -> str:
@@ -71,12 +71,12 @@ def _headline(report: Report, show_return: bool) -> str:
     return f"success {report.success_rate:.2f}"
 
 
-def _bar(unit: str) -> rich.progress.Progress:
+def _bar() -> rich.progress.Progress:
     console = rich.console.Console(stderr=True)
     return rich.progress.Progress(
         rich.progress.BarColumn(),
         rich.progress.TextColumn(
-            f"{{task.completed:,}}/{{task.total:,}} {unit}  {{task.description}}"
+            "{task.completed:,}/{task.total:,} {task.fields[unit]}  {task.description}"
         ),
         console=console,
         refresh_per_second=2,
@@ -88,23 +88,25 @@ def _bar(unit: str) -> rich.progress.Progress:
 @contextmanager
 def counting_display(total: int, unit: str) -> Iterator[Callable[[int], None]]:
     """A bar on a terminal's stderr, and elsewhere nothing."""
-    with _bar(unit) as bar:
-        task = bar.add_task("", total=total)
+    with _bar() as bar:
+        task = bar.add_task("", total=total, unit=unit)
         yield lambda done: bar.update(task, completed=done)
 
 
 @contextmanager
 def progress_display(*, show_return: bool = False) -> Iterator[Callable[[Progress], None]]:
     """A bar on a terminal, and elsewhere one plain line per evaluation, both on stderr."""
-    bar = _bar("steps")
+    bar = _bar()
     start, first, headline = 0.0, 0, "not yet evaluated"
 
     def show(progress: Progress) -> None:
         nonlocal start, first, headline
-        done, total = progress.env_steps, progress.total_steps
+        done, total, unit = progress.env_steps, progress.total_steps, "steps"
+        if progress.total_updates is not None:
+            done, total, unit = progress.updates, progress.total_updates, "updates"
         if not bar.tasks:
             start, first = time.monotonic(), done
-            bar.add_task("", total=total)
+            bar.add_task("", total=total, unit=unit)
             bar.start()
         if progress.report is not None:
             headline = _headline(progress.report, show_return)
@@ -115,7 +117,7 @@ def progress_display(*, show_return: bool = False) -> Iterator[Callable[[Progres
             description += f"  {timedelta(seconds=round(seconds))} left"
         bar.update(bar.task_ids[0], completed=done, description=description)
         if bar.disable and progress.report is not None:
-            print(f"{done:,}/{total:,} steps  {description}", file=sys.stderr)
+            print(f"{done:,}/{total:,} {unit}  {description}", file=sys.stderr)
 
     try:
         yield show

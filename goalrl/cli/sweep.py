@@ -40,6 +40,8 @@ def sweep(
     workers: Annotated[int, options.whole_option(least=1, help="MPI ranks for each run.")] = 1,
     device: options.Device = None,
     demos: options.Demos = None,
+    offline: options.Offline = False,
+    updates: options.Updates = None,
     init: options.Init = None,
     settings: options.Settings = None,
     dry_run: Annotated[
@@ -51,7 +53,7 @@ def sweep(
     from goalrl.sweeps.plan import plan
 
     overrides = options.overrides(
-        settings, None, steps, until_success, until_return, device, demos, init
+        settings, None, steps, until_success, until_return, device, demos, init, offline, updates
     )
     numbers, axes = parse_seeds(seeds), parse_grid(grid or [])
     if dry_run:

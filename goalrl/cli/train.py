@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 def training_command(*, expert: bool) -> Callable[..., None]:
     def command(
-        target: options.Target,
+        target: options.TargetOrNone = None,
         out: options.Out = None,
         seed: options.Seed = None,
         steps: options.Steps = None,
@@ -33,13 +33,24 @@ def training_command(*, expert: bool) -> Callable[..., None]:
         workers: options.Workers = None,
         device: options.Device = None,
         demos: options.Demos = None,
+        offline: options.Offline = False,
+        updates: options.Updates = None,
         init: options.Init = None,
         settings: options.Settings = None,
         dry_run: options.DryRun = False,
         resume: options.Resume = False,
     ) -> None:
         overrides = options.overrides(
-            settings, seed, steps, until_success, until_return, device, demos, init
+            settings,
+            seed,
+            steps,
+            until_success,
+            until_return,
+            device,
+            demos,
+            init,
+            offline,
+            updates,
         )
         if expert:
             require_extra("plot", "an expert's plot")
@@ -55,7 +66,8 @@ def training_command(*, expert: bool) -> Callable[..., None]:
                 check_ranks(config, ranks)
             if dry_run:
                 if communicator.rank == 0:
-                    print(f"# The budget is {config.train.budget(ranks):,} steps.")
+                    unit = "updates" if config.offline else "steps"
+                    print(f"# The budget is {config.budget(ranks):,} {unit}.")
                     print(config.to_toml(), end="")
                 return
             with progress_display(show_return=config.train.until_return is not None) as show:
@@ -72,6 +84,7 @@ def resume(
     steps: Annotated[
         int | None, options.whole_option(least=1, help="The run's new total, over all ranks.")
     ] = None,
+    updates: options.Updates = None,
     workers: options.Workers = None,
     device: options.Device = None,
     env: Annotated[
@@ -83,14 +96,21 @@ def resume(
     _start_ranks(workers, dry_run=False)
     with progress_display() as show:
         result = goalrl.resume(
-            run, steps=steps, env=env, device=device, trust_code=trust_code, on_progress=show
+            run,
+            steps=steps,
+            updates=updates,
+            env=env,
+            device=device,
+            trust_code=trust_code,
+            on_progress=show,
         )
     _print_result(result)
 
 
 def _print_result(result: Result) -> None:
     if connect().rank == 0:
-        print(f"trained for {result.env_steps:,} steps in {result.train_seconds:.1f} s")
+        length = f"for {result.env_steps:,} steps" if result.env_steps else "offline"
+        print(f"trained {length} in {result.train_seconds:.1f} s")
         if result.report is not None:
             print(describe_report(result.report))
             print(describe_scored(result.report))

@@ -29,7 +29,12 @@ def check_config(config: Config, problem: Problem[Interface]) -> None:
         None
     }:
         raise InputError("a threshold is judged by evaluations, so eval.episodes cannot be 0.")
-    _check_capacities(config, problem.horizon)
+    if config.offline:
+        _check_offline(config)
+    else:
+        _check_capacities(config, problem.horizon)
+        if config.train.updates or not config.env.exists:
+            raise InputError("--updates, and training without a target, need --offline.")
     _check_imitation(config, learner.needs)
     if config.replay.prioritized and not learner.gives_errors:
         raise InputError(
@@ -53,6 +58,20 @@ def check_config(config: Config, problem: Problem[Interface]) -> None:
 def check_ranks(config: Config, ranks: int) -> None:
     if config.env.one_instance and ranks > 1:
         raise InputError(f"{config.env.id} exists once, so it cannot serve {ranks} ranks. Use one.")
+
+
+def _check_offline(config: Config) -> None:
+    if config.demos.dataset is None:
+        raise InputError("an offline run needs --demos DATASET.")
+    if not config.budget(1):
+        raise InputError("cloning needs --updates, or demos.cloning_updates above 0.")
+    unused = {"tutor.kind": "none", "self_imitation.share": 0, "replay.prioritized": False}
+    if config.train.offline:
+        _require(config, unused, "offline")
+        if "train.steps" in config.typed and "train.updates" not in config.typed:
+            raise InputError("an offline run takes no steps. Give --updates in place of --steps.")
+    if not config.env.exists:
+        _require(config, {"eval.episodes": 0}, "without an environment")
 
 
 def _check_one_instance(config: Config, needs: Needs) -> None:
@@ -100,8 +119,6 @@ def _check_capacities(config: Config, horizon: int) -> None:
 
 def _check_imitation(config: Config, needs: Needs) -> None:
     demos, size = config.demos, config.learner.batch_size
-    if demos.cloning_only and not (demos.dataset and demos.cloning_updates):
-        raise InputError("demos.cloning_only needs --demos, and demos.cloning_updates above 0.")
     demonstrated = demos.share if demos.dataset or config.tutor.kind != "none" else 0
     imitates = demos.dataset or demonstrated or config.self_imitation.share
     if imitates and not needs.takes_demonstrations:

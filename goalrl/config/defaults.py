@@ -11,7 +11,7 @@ from goalrl.core.errors import InputError
 from goalrl.core.protocols import Problem
 from goalrl.environments.making import find_spec
 from goalrl.goals.interface import Interface
-from goalrl.learners.registry import find_learner
+from goalrl.learners.registry import find_learner, only_clones
 from goalrl.replay.replay import ReplayConfig
 
 # A cloned policy explores better than uniform actions do.
@@ -41,6 +41,17 @@ _FOR_COASTING = {
 }
 # As shares of the step limit.
 _COASTING_HORIZON, _COASTING_EPISODE = 0.5, 0.8
+_OFFLINE = {
+    "learner": {"learning_rate": 0.001, "weight_decay": 0.1, "schedule": "constant"},
+    "demos": {"cloning_updates": 0},
+    "train": {"updates": 50_000, "policy_averaging": 300},
+}
+# The episodes of a dataset say nothing of how long the task takes.
+_WITHOUT_AN_ENVIRONMENT = {
+    "env": {"max_episode_steps": None},
+    "demos": {"held_out": 0.05},
+    "eval": {"episodes": 0},
+}
 _ON_ONE_INSTANCE = {"train": {"environments": 1}}
 _PACED_INTERVAL = 1000
 _EXPERT_SUCCESS = 0.9
@@ -56,7 +67,8 @@ _EVALUATION_EPISODES = (10, 50)
 
 
 def with_defaults(draft: Draft, problem: Problem[Interface], expert: bool) -> Config:
-    name = draft.table.get("learner", {}).get("name", _default_learner(problem.interface, expert))
+    default = _default_learner(problem.interface, expert, draft.config)
+    name = draft.table.get("learner", {}).get("name", default)
     learner, interface = find_learner(name), problem.interface
     layers = [_problem_defaults(problem), _evaluation_defaults(draft.config, problem, expert)]
     tuned = {} if draft.names_its_learner or not expert else dict(learner.needs.expert_defaults)
@@ -76,6 +88,11 @@ def with_defaults(draft: Draft, problem: Problem[Interface], expert: bool) -> Co
         layers.append(_paced_defaults(draft.config))
     if draft.config.demos.dataset is not None:
         layers.append(_WITH_DEMONSTRATIONS)
+    clones = draft.config.demos.cloning_only or only_clones(learner)
+    if draft.config.train.offline or only_clones(learner):
+        layers.append(_offline_defaults(draft.config, clones))
+    if not draft.config.env.exists:
+        layers.append(_WITHOUT_AN_ENVIRONMENT)
     config = validate(reduce(merge, [*layers, {"learner": {"name": name}}, draft.table]))
     config = config.with_env(draft.config.env.set_up_as(config.env))
     return config.with_stated(draft.table, draft.by_recipe)
@@ -110,9 +127,11 @@ def _discount(step_limit: int, crossing_steps: float = math.inf) -> float:
     return round(min(max(1 - 1 / horizon, 0.9), 0.99), 3)
 
 
-def _default_learner(interface: Interface, expert: bool) -> str:
+def _default_learner(interface: Interface, expert: bool, draft: Config) -> str:
     if interface.actions.discrete:
         return "dqn"
+    if draft.train.offline:
+        return "iql"
     return "ddpg" if interface.tasks.goal_size and not expert else "sac"
 
 
@@ -136,6 +155,15 @@ def _evaluation_defaults(draft: Config, problem: Problem[Interface], expert: boo
     fewest, most = _EVALUATION_EPISODES
     episodes = min(max(_STEPS_OF_AN_EVALUATION // (tasks * problem.horizon), fewest), most)
     return {"eval": {"episodes": episodes, "most_share": 0.15}}
+
+
+def _offline_defaults(draft: Config, clones: bool) -> Table:
+    """Goals from other episodes are what joins short walks into long ones."""
+    shares = {"future": 1.0} if clones else {"future": 0.5, "past_achieved": 0.3}
+    if not (clones or draft.env.exists or draft.demos.tolerance):
+        shares["next"] = 0.2
+    own = any(key.startswith("demos.relabel") for key in draft.stated)
+    return merge(_OFFLINE, {} if own else {"demos": {"relabel": shares}})
 
 
 def _paced_defaults(draft: Config) -> Table:

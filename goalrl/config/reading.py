@@ -12,10 +12,11 @@ from goalrl.config.recipes import recipe_files
 from goalrl.config.schema import Config
 from goalrl.config.validation import Table, merge, validate
 from goalrl.core.errors import InputError, suggest
+from goalrl.datasets.problem import with_all_observed
 from goalrl.datasets.reading import locate
-from goalrl.environments.config import EnvConfig, Source, label
+from goalrl.environments.config import NO_ENVIRONMENT, EnvConfig, Source, label
 from goalrl.environments.scenes import is_model_file
-from goalrl.learners.registry import LEARNERS, find_learner
+from goalrl.learners.registry import LEARNERS, find_learner, only_clones
 from goalrl.storage.paths import user_path
 from goalrl.storage.tables import dotted, read_toml
 
@@ -47,9 +48,12 @@ class Draft:
         return replace(self, table=table, config=config.with_env(known.set_up_as(config.env)))
 
 
-def read_draft(target: Source | os.PathLike[str], overrides: Mapping[str, Any]) -> Draft:
+def read_draft(target: Source | os.PathLike[str] | None, overrides: Mapping[str, Any]) -> Draft:
     changes, factory = _nested(overrides), None
-    if isinstance(target, str | os.PathLike):
+    table: Table
+    if target is None:
+        table = {}
+    elif isinstance(target, str | os.PathLike):
         table = _read_target(os.fspath(target))
     else:
         factory, table = target, {"env": {"id": label(target), "factory": True}}
@@ -58,13 +62,21 @@ def read_draft(target: Source | os.PathLike[str], overrides: Mapping[str, Any]) 
     of_target = dict(dotted(table)) if factory is None and target in recipe_files() else {}
     by_recipe = frozenset(of_target.keys() - dict(dotted(changes)).keys())
     table = _changed(_without_other_learner(table, changes), changes)
-    _learner_table(table)
+    if _has_only_a_dataset(table):
+        table = merge(table, {"env": {"id": NO_ENVIRONMENT}})
+    elif target is None:
+        raise InputError("name a target to train, or give --demos DATASET with --offline.")
     for key in table.keys() - Config.model_fields.keys():
         _refuse_if_misplaced(key)
     config = _without_learner(table)
     # In full, so that a run's config.toml finds them again from any folder.
     if config.demos.dataset is not None:
         table = merge(table, {"demos": {"dataset": str(locate(config.demos.dataset))}})
+    if not config.env.exists:
+        if config.demos.dataset is None:
+            raise InputError("an offline run needs --demos DATASET.")
+        sources = with_all_observed(table["demos"]["dataset"], config.demos.fields)
+        table = merge(table, {"demos": {"fields": sources}})
     if config.env.one_instance and "train.environments" in by_recipe:
         table = merge(table, {"train": {"environments": 1}})
     if config.init.run is not None:
@@ -136,6 +148,14 @@ def _with_model_from(folder: Path, table: Table) -> Table:
     return merge(
         table, {"scene": {"file": os.path.normpath((folder / user_path(file)).absolute())}}
     )
+
+
+def _has_only_a_dataset(table: Table) -> bool:
+    keys = dict(dotted(table))
+    name = _learner_table(table).get("name")
+    clones = isinstance(name, str) and name in LEARNERS and only_clones(LEARNERS[name])
+    offline = keys.get("train.offline") or keys.get("demos.cloning_only") or clones
+    return bool(offline and "env.id" not in keys and "scene" not in table)
 
 
 def _without_learner(table: Table) -> Config:

@@ -46,6 +46,8 @@ _ALWAYS_MEASURED = ("learner.discount", "learner.action_l2", "exploration.max_ep
 class TrainConfig(Settings):
     seed: NonNegativeInt = 0
     steps: PositiveInt | None = None
+    offline: bool = False
+    updates: PositiveInt | None = None
     base_steps: PositiveInt = 100_000
     until_success: Share | None = None
     until_return: float | None = None
@@ -127,6 +129,16 @@ class Config(Settings):
     def typed(self) -> frozenset[str]:
         """Those of them that the user gave, and not one of goalrl's recipes."""
         return self.stated - self._origin.by_recipe
+
+    @property
+    def offline(self) -> bool:
+        """Whether it learns from its dataset alone, and so counts updates in place of steps."""
+        return self.train.offline or self.demos.cloning_only
+
+    def budget(self, ranks: int) -> int:
+        if self.offline:
+            return self.train.updates or self.demos.cloning_updates
+        return self.train.budget(ranks)
 
     @property
     def starts_at_random(self) -> bool:

@@ -7,6 +7,7 @@ from goalrl.core.errors import InputError
 _MODULES = {
     "plot": ("matplotlib",),
     "video": ("imageio_ffmpeg",),
+    "lerobot": ("pyarrow",),
     "export": ("onnx", "onnxruntime", "onnxscript"),
 }
 

@@ -1,115 +1,137 @@
-"""Demonstrations as one .npz of plain arrays, with the episodes end to end."""
+"""Demonstrations as .npz files of plain arrays: one for all episodes, or one for each."""
 
+import math
+import re
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 
 from goalrl.core.data import Array
 from goalrl.core.errors import InputError
-from goalrl.datasets.demonstration import ACTIONS, Dataset, Demonstration
+from goalrl.datasets.layouts import log_of
+from goalrl.datasets.logs import INFOS, Columns, Log, is_action, may_be_observed, with_usual_names
+from goalrl.datasets.selecting import listed
 
-_INFOS = "infos/"
-_PER_STEP = ("rewards", "terminations", "truncations")
-_USUAL_OBSERVATIONS = ("observations", "observation", "achieved_goal", "desired_goal")
+_HEADERS = {
+    (1, 0): np.lib.format.read_array_header_1_0,
+    (2, 0): np.lib.format.read_array_header_2_0,
+}
 
 
-def open_arrays(path: Path, observed: Collection[str] | None) -> Dataset:
-    """Arrays that are neither in `observed` nor have a meaning of their own are ignored."""
-    arrays, pickled = _load(path)
-    needed = (*_PER_STEP, "episode_lengths", *(observed or _USUAL_OBSERVATIONS))
-    for name in pickled:
-        if name in needed or _is_action(name):
-            raise InputError(
-                f"{name!r} holds pickled objects, which could run code. Save plain arrays of "
-                "numbers, with the episodes end to end."
+class _Entry:
+    """An array in an .npz file. Read in order, it takes only the memory of the rows asked for."""
+
+    def __init__(self, name: str, stream: IO[bytes]) -> None:
+        self._name, self._stream = name, stream
+        try:
+            self.shape, self._by_column, self.dtype = _HEADERS[np.lib.format.read_magic(stream)](
+                stream
             )
-    for name, present in (
-        (ACTIONS, any(map(_is_action, arrays))),
-        ("episode_lengths", "episode_lengths" in arrays),
-    ):
-        if not present:
+        except (ValueError, KeyError) as error:
+            raise InputError(f"{name!r} is damaged. NumPy says: {error}") from error
+        self._start = stream.tell()
+        self._whole: Array | None = None
+
+    def __getitem__(self, rows: slice | tuple[()]) -> Array:
+        if self.dtype.hasobject:
             raise InputError(
-                f"{name!r} is missing. The file needs actions, observations and episode_lengths "
-                f"(the number of actions in each episode), and has: {', '.join(arrays)}."
+                f"{self._name!r} holds pickled objects, which could run code. Save plain arrays "
+                "of numbers."
             )
-    lengths = np.atleast_1d(arrays.pop("episode_lengths"))
-    if (
-        lengths.ndim > 1
-        or lengths.dtype.kind not in "iuf"
-        or ((lengths < 1) | (lengths % 1 != 0)).any()
-    ):
-        raise InputError("'episode_lengths' must list one positive whole number per episode.")
-    if len(lengths) == 0:
-        return Dataset(None, lambda: iter(()))
-    lengths = lengths.astype(int)
-    if observed is None:
-        states = (lengths.sum() + len(lengths),)
-        alike = [
-            name
-            for name, values in arrays.items()
-            if values.shape[:1] == states and values.dtype.kind in "biuf"
+        if isinstance(rows, slice) and not self._by_column:
+            return self._read(
+                rows.start * math.prod(self.shape[1:]), (rows.stop - rows.start, *self.shape[1:])
+            )
+        if self._whole is None:
+            order = -1 if self._by_column else 1
+            self._whole = self._read(0, self.shape[::order])
+            self._whole = self._whole.T if self._by_column else self._whole
+        return np.asarray(self._whole[rows])
+
+    def _read(self, first: int, shape: tuple[int, ...]) -> Array:
+        if self._stream.tell() != (place := self._start + first * self.dtype.itemsize):
+            self._stream.seek(place)
+        content = self._stream.read(size := math.prod(shape) * self.dtype.itemsize)
+        if len(content) < size:
+            raise InputError(f"{self._name!r} is cut off.")
+        return np.frombuffer(bytearray(content), self.dtype).reshape(shape)
+
+
+def open_arrays(path: Path) -> Log:
+    return log_of(partial(_opened, path))
+
+
+def episode_files(folder: Path) -> list[Path]:
+    """With 2 before 10. macOS leaves a hidden twin of each on foreign disks."""
+
+    def natural(path: Path) -> list[Any]:
+        return [
+            int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", path.name))
         ]
-        observed = [*_USUAL_OBSERVATIONS, *alike]
-    pieces = {
-        name: _split(name, values, lengths)
-        for name, values in arrays.items()
-        if name in (*_PER_STEP, *observed) or name.startswith(_INFOS) or _is_action(name)
-    }
 
-    def episodes() -> Iterator[Demonstration]:
-        for index in range(len(lengths)):
-            yield _demonstration(index, {name: split[index] for name, split in pieces.items()})
-
-    return Dataset(None, episodes)
+    files = (path for path in folder.iterdir() if path.suffix.lower() == ".npz")
+    return sorted((path for path in files if not path.name.startswith(".")), key=natural)
 
 
-def _is_action(name: str) -> bool:
-    return name.partition("/")[0] == ACTIONS
+def open_episode_files(files: list[Path]) -> Log:
+    steps, names, observed = 0, [], []
+    for file in reversed(files):
+        with _blaming(file), _opened(file) as columns:
+            if (actions := next(filter(is_action, columns), None)) is None:
+                raise InputError(f"'actions' is missing. There is: {listed(list(columns))}.")
+            steps += (count := (*columns[actions].shape, 0)[0])
+            names = list(columns)
+            observed = [
+                name
+                for name, values in columns.items()
+                if may_be_observed(name, values)
+                and values.shape[0] - count in (1, 1 - (len(values.shape) > 1))
+            ]
+
+    def episodes(needed: list[str]) -> Iterator[dict[str, Array]]:
+        for index, file in enumerate(files):
+            with _blaming(file), _opened(file) as columns:
+                if missing := [name for name in needed if name not in columns]:
+                    raise InputError(f"{missing[0]!r} is missing from episode {index}.")
+                episode = {name: np.atleast_1d(columns[name][()]) for name in needed}
+            yield episode
+
+    return Log(names, observed, steps, len(files), episodes)
 
 
-def _load(path: Path) -> tuple[dict[str, Array], list[str]]:
-    """The plain arrays, and the names of those that it would take a pickle to read."""
-    arrays, pickled = {}, []
+@contextmanager
+def _blaming(file: Path) -> Iterator[None]:
     try:
-        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as file:
-            for name in file.files:
-                try:
-                    arrays[name] = np.asarray(file[name])
-                except ValueError as error:
-                    if "allow_pickle" not in str(error):
-                        raise InputError(f"{name!r} is damaged. NumPy says: {error}") from error
-                    pickled.append(name)
+        yield
+    except InputError as error:
+        raise InputError(f"{file.name}: {error}") from error
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Columns]:
+    try:
+        with zipfile.ZipFile(path) as archive, ExitStack() as stack:
+            members = {
+                name.removesuffix(".npy"): name
+                for name in archive.namelist()
+                if name.endswith(".npy")
+            }
+            entries = {
+                name: _Entry(name, stack.enter_context(archive.open(member)))
+                for name, member in members.items()
+            }
+            yield with_usual_names(
+                {
+                    name: one
+                    for name, one in entries.items()
+                    if not (one.dtype.hasobject and name.startswith(INFOS))
+                }
+            )
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError) as error:
         raise InputError(f"it is cut off, or is no .npz file: {error}.") from error
-    return arrays, pickled
-
-
-def _split(name: str, values: Array, lengths: Array) -> list[Array]:
-    steps, states = lengths.sum(), lengths.sum() + len(lengths)
-    rows = len(np.atleast_1d(values))
-    allowed = [steps] if name in _PER_STEP or _is_action(name) else [states, steps]
-    if rows not in allowed or values.ndim == 0:
-        raise InputError(
-            f"{name!r} has {rows} rows, and 'episode_lengths' calls for {allowed[0]}. Put the "
-            "episodes end to end along the first axis."
-        )
-    # Observations without their last rows are split too, and then refused by episode.
-    return np.split(values, np.cumsum(lengths + (rows == states))[:-1])
-
-
-def _demonstration(index: int, columns: dict[str, Array]) -> Demonstration:
-    for name in ("terminations", "truncations"):
-        if name in columns and columns[name][:-1].any():
-            raise InputError(f"episode {index}: {name!r} is true before its last step.")
-    rewards, terminations, _ = (columns.pop(name, None) for name in _PER_STEP)
-    actions = {name: columns.pop(name) for name in list(columns) if _is_action(name)}
-    return Demonstration(
-        {name: values for name, values in columns.items() if not name.startswith(_INFOS)},
-        actions,
-        rewards,
-        terminations is not None and bool(terminations[-1].any()),
-        {name.removeprefix(_INFOS): columns[name] for name in columns if name.startswith(_INFOS)},
-    )

@@ -9,10 +9,10 @@ from goalrl.core.data import Array
 from goalrl.datasets.demonstration import Demonstration, Spaces, action_fields, fields
 from goalrl.environments.goal_environment import SUCCESS_KEYS
 from goalrl.spaces.actions import Choices
+from goalrl.spaces.flattening import LARGEST
 
 # Bounds that went through float32 and back may be off by this share of their range.
 _ROUNDING = 1e-6
-_LARGEST = float(np.finfo(np.float32).max)
 
 
 def spaces_fault(stored: Spaces, wanted: Spaces) -> str | None:
@@ -71,35 +71,40 @@ def _column_fault(name: str, values: Array, lengths: list[int], steps: int) -> s
     if values.dtype.kind not in "biuf" or values.ndim == 0:
         return f"{name!r} must hold numbers for every step, not {values.dtype} {values.shape}."
     if len(values) not in lengths:
-        cure = " Add the observation after the last action." * (len(values) == steps)
-        return f"{name!r} has {len(values)} rows for {steps} actions, not {lengths[0]}.{cure}"
+        return f"{name!r} has {len(values)} rows for {steps} actions, not {lengths[0]}."
     if (row := _first_row(~np.isfinite(values))) is not None:
         return f"{name!r} has NaN or infinity at step {row}."
-    if values.itemsize > 4 and (row := _first_row(np.abs(values) > _LARGEST)) is not None:
+    if values.itemsize > 4 and (row := _first_row(np.abs(values) > LARGEST)) is not None:
         return f"{name!r} has {np.abs(values[row]).max():.3g} at step {row}, too large for float32."
     return None
 
 
 def bounds_fault(demonstration: Demonstration, wanted: Spaces) -> str | None:
-    for name, space in fields(wanted.observations).items():
-        if name not in demonstration.observations:
-            needed = ", ".join(fields(wanted.observations))
-            return f"{name!r} is missing. The environment's observations need: {needed}."
-        values = demonstration.observations[name]
-        if fault := _shape_fault(name, values, space) or _choice_fault(name, values, space):
-            return fault
-    for name, space in action_fields(wanted.actions).items():
-        if name not in demonstration.actions:
-            needed = ", ".join(action_fields(wanted.actions))
-            return f"{name!r} is missing. The environment's actions need: {needed}."
-        values = demonstration.actions[name]
-        if fault := _shape_fault(name, values, space) or _choice_fault(name, values, space):
-            return fault
-        if (
-            isinstance(space, spaces.Box)
-            and (row := _first_row(_outside(values, space))) is not None
-        ):
-            return f"{name!r} is out of bounds at step {row}: {values[row]} is not in {space}."
+    for kind, found, needed in (
+        ("observations", demonstration.observations, fields(wanted.observations)),
+        ("actions", demonstration.actions, action_fields(wanted.actions)),
+    ):
+        for name, space in needed.items():
+            if name not in found:
+                return (
+                    f"{name!r} is missing. The {kind} need: {', '.join(needed)}. If the dataset "
+                    f"calls it otherwise, set demos.fields.{name}."
+                )
+            values = found[name]
+            if fault := _shape_fault(name, values, space) or _choice_fault(name, values, space):
+                return fault
+            bounded = kind == "actions" and isinstance(space, spaces.Box)
+            if bounded and (row := _first_row(_outside(values, space))) is not None:
+                return f"{name!r} is out of bounds at step {row}: {values[row]} is not in {space}."
+    return None
+
+
+def likeness_fault(demonstration: Demonstration, first: Demonstration) -> str | None:
+    """Where there are no spaces to go by."""
+    usual = first.observations | first.actions
+    for name, values in (demonstration.observations | demonstration.actions).items():
+        if (shape := values.shape[1:]) != usual[name].shape[1:]:
+            return f"{name!r} has shape {shape} at each step, and {usual[name].shape[1:]} before."
     return None
 
 
@@ -125,7 +130,7 @@ def _shape_fault(name: str, values: Array, space: spaces.Space[Any]) -> str | No
     shapes = values.shape[1:], space.shape
     if shapes[0] == shapes[1] or set(shapes) == {(), (1,)}:
         return None
-    return f"{name!r} has shape {shapes[0]} at each step, and the environment's has {shapes[1]}."
+    return f"{name!r} has shape {shapes[0]} at each step, where {shapes[1]} is needed."
 
 
 def _choice_fault(name: str, values: Array, space: spaces.Space[Any]) -> str | None:

@@ -14,6 +14,7 @@ from goalrl.core.data import (
     stack_states,
 )
 from goalrl.datasets.demonstration import Demonstration, action_fields, assemble, fields
+from goalrl.datasets.problem import DatasetProblem
 from goalrl.environments.problem import EnvironmentProblem
 from goalrl.environments.trial import reward_of
 from goalrl.goals.interface import GOAL_KEYS
@@ -40,13 +41,13 @@ def pays_extra(problem: EnvironmentProblem) -> bool:
 
 
 class Converter:
-    def __init__(self, problem: EnvironmentProblem) -> None:
+    def __init__(self, problem: EnvironmentProblem | DatasetProblem) -> None:
         self._interface = interface = problem.interface
         self._spec = problem.spec
         self._has_goals = interface.goal_space is not None
         own = [task for task, config in enumerate(interface.tasks.configs) if config.parts is None]
         self._own_task = own[0] if own else None
-        self._always_extra = pays_extra(problem)
+        self._always_extra = isinstance(problem, EnvironmentProblem) and pays_extra(problem)
 
     def experience(self, demonstration: Demonstration, for_any_task: bool) -> Experience:
         """Unless `for_any_task`, its goal serves no task to which those entries mean another."""

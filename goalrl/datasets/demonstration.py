@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -42,6 +42,25 @@ class Demonstration:
 
     def __len__(self) -> int:
         return len(next(iter(self.actions.values())))
+
+    def with_a_last_observation(self) -> "Demonstration":
+        """Where the log has none after the last action, it is that action which goes."""
+        steps = len(self)
+        if all(len(values) != steps for values in self.observations.values()):
+            return self
+        return replace(
+            self,
+            observations={
+                name: one[:steps] if len(one) == steps + 1 else one
+                for name, one in self.observations.items()
+            },
+            actions={name: values[:-1] for name, values in self.actions.items()},
+            rewards=None if self.rewards is None else self.rewards[:-1],
+            terminated=False,
+            infos={
+                name: values[:-1] if values.ndim else values for name, values in self.infos.items()
+            },
+        )
 
     def step_info(self, key: str) -> Array:
         return self.infos[key][-len(self) :]
@@ -96,9 +115,11 @@ def _as_json(value: Any) -> Any:
 
 class Dataset(NamedTuple):
     spaces: Spaces | None
-    """None for plain arrays."""
+    """None for plain arrays, and where fields were chosen."""
     episodes: Callable[[], Iterator[Demonstration]]
     """Reads one at a time, since frames are large."""
+    rows: int
+    """The most that its steps and last observations come to."""
     origin: Origin | None = None
 
 

@@ -1,19 +1,31 @@
 """Whether a dataset comes from the environment and the tasks that it is to teach."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from inspect import signature
 from typing import NamedTuple
 
 import numpy as np
 
 from goalrl.core.data import Array, Episode
-from goalrl.core.errors import InputError
+from goalrl.core.errors import InputError, suggest
 from goalrl.datasets.checks import field_far_out_of_bounds, info_fault
 from goalrl.datasets.conversion import pays_extra
-from goalrl.datasets.demonstration import Demonstration, Origin, Spaces, fields
+from goalrl.datasets.demonstration import (
+    Dataset,
+    Demonstration,
+    Origin,
+    Spaces,
+    action_fields,
+    fields,
+)
+from goalrl.datasets.problem import DatasetProblem
 from goalrl.datasets.reading import checked_episodes, reading
+from goalrl.datasets.selecting import Wish
 from goalrl.environments.problem import EnvironmentProblem
 from goalrl.goals.tasks import TaskSet
+from goalrl.replay.stores import DemosConfig
 
 _CURE = "If that is meant, set demos.allow_mismatch = true."
 # Shares of an entry's change that actions explain: in each data by itself, and across the two.
@@ -23,32 +35,54 @@ _ROWS_FOR_EACH_COEFFICIENT = 4
 _LEAST_VARIETY = 0.05
 
 
+@contextmanager
 def read_for(
-    name: str, problem: EnvironmentProblem, needs_rewards: bool, allow_mismatch: bool
-) -> Iterator[Demonstration]:
-    """Checked against all that is known of the problem so far."""
-    interface, recorded_tasks = problem.interface, set()
+    demos: DemosConfig, problem: EnvironmentProblem | DatasetProblem
+) -> Iterator[tuple[int, Iterator[Demonstration]]]:
+    """Its most rows, and its episodes, checked against all that is known of the problem so far."""
+    interface = problem.interface
     wanted = Spaces(interface.observation_space, interface.actions.space)
-    needs_rewards = needs_rewards and pays_extra(problem)
-    with reading(name, fields(wanted.observations)) as dataset:
-        for index, demonstration in enumerate(checked_episodes(dataset, wanted)):
-            if fault := info_fault(demonstration, problem.spec.info_keys):
-                raise InputError(f"episode {index}: {fault}")
-            if demonstration.rewards is None and needs_rewards:
-                raise InputError(
-                    "'rewards' is missing, and this environment's cannot be worked out from "
-                    "goals. Add it, or set demos.cloning_only = true."
-                )
-            if not allow_mismatch and (field := field_far_out_of_bounds(demonstration, wanted)):
-                raise InputError(
-                    f"episode {index}: {field!r} lies far outside the environment's bounds, as it "
-                    f"would in other units. {_CURE}"
-                )
-            recorded_tasks.add(demonstration.task)
-            yield demonstration
-        if not allow_mismatch:
+    known = [*fields(wanted.observations), *action_fields(wanted.actions)]
+    for field in demos.fields.keys() - set(known):
+        raise InputError(f"demos.fields: unknown field {field!r}. {suggest(field, known)}")
+    with reading(
+        str(demos.dataset), Wish(list(fields(wanted.observations)), demos.fields)
+    ) as dataset:
+        if isinstance(problem, EnvironmentProblem):
+            yield dataset.rows, _fitting(dataset, wanted, demos, problem)
+        else:
+            # Without an environment, nothing tells what its rewards and endings were for.
+            episodes = checked_episodes(dataset, wanted)
+            yield (
+                dataset.rows,
+                (replace(one, rewards=None, terminated=False) for _, one in episodes),
+            )
+
+
+def _fitting(
+    dataset: Dataset, wanted: Spaces, demos: DemosConfig, problem: EnvironmentProblem
+) -> Iterator[Demonstration]:
+    needs_rewards = not demos.cloning_only and pays_extra(problem)
+    recorded_tasks: set[str | None] = set()
+    for index, demonstration in checked_episodes(dataset, wanted):
+        if fault := info_fault(demonstration, problem.spec.info_keys):
+            raise InputError(f"episode {index}: {fault}")
+        if demonstration.rewards is None and needs_rewards:
+            raise InputError(
+                "'rewards' is missing, and this environment's cannot be worked out from "
+                "goals. Add it, or set demos.cloning_only = true."
+            )
+        if not demos.allow_mismatch and (field := field_far_out_of_bounds(demonstration, wanted)):
+            raise InputError(
+                f"episode {index}: {field!r} lies far outside the environment's bounds, as it "
+                f"would in other units. {_CURE}"
+            )
+        if not (recorded_tasks or demos.allow_mismatch):
             _check_origin(dataset.origin, problem)
-            _check_tasks(recorded_tasks, problem.interface.tasks)
+        recorded_tasks.add(demonstration.task)
+        yield demonstration
+    if not demos.allow_mismatch:
+        _check_tasks(recorded_tasks, problem.interface.tasks)
 
 
 def _check_origin(origin: Origin | None, problem: EnvironmentProblem) -> None:
@@ -71,7 +105,7 @@ def _check_tasks(recorded: set[str | None], tasks: TaskSet) -> None:
         )
 
 
-def check_same_dynamics(name: str, problem: EnvironmentProblem, episodes: list[Episode]) -> None:
+def check_same_dynamics(problem: EnvironmentProblem, episodes: list[Episode]) -> None:
     """For any dataset, whatever it says of itself.
 
     An entry that actions drive both here and there must be driven alike.
@@ -92,7 +126,7 @@ def check_same_dynamics(name: str, problem: EnvironmentProblem, episodes: list[E
     for entries in (0, interface.observation_size):
         if (otherwise := _driven_otherwise(here, there, entries)).any():
             raise InputError(
-                f"{name}: its actions move entry {otherwise.argmax()} of the observation otherwise "
+                f"its actions move entry {otherwise.argmax()} of the observation otherwise "
                 f"than this environment's do, so it is from another, or in other units. {_CURE}"
             )
 

@@ -1,16 +1,25 @@
 """From a dataset's name to checked demonstrations."""
 
 import hashlib
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from goalrl.core.errors import InputError
-from goalrl.datasets.array_files import open_arrays
-from goalrl.datasets.checks import bounds_fault, consistency_fault, spaces_fault
-from goalrl.datasets.demonstration import Dataset, Demonstration, Spaces
+from goalrl.core.extras import require_extra
+from goalrl.datasets.array_files import episode_files, open_arrays, open_episode_files
+from goalrl.datasets.checks import bounds_fault, consistency_fault, likeness_fault, spaces_fault
+from goalrl.datasets.demonstration import Dataset, Demonstration, Spaces, fields
+from goalrl.datasets.logs import INFOS, as_dataset, is_action
+from goalrl.datasets.selecting import Wish, joined, plan
+from goalrl.goals.interface import GOAL_KEYS
 from goalrl.storage.files import file_digest
 from goalrl.storage.paths import user_path
+
+_EVERYTHING = Wish()
 
 
 def locate(name: str) -> Path:
@@ -23,7 +32,7 @@ def locate(name: str) -> Path:
     if not found:
         raise InputError(
             f"there are no demonstrations at {' or '.join(repr(str(place)) for place in places)}. "
-            "Name a Minari dataset by its folder or id, or an .npz file."
+            "Name an .npz or HDF5 file, a folder, or a Minari id."
         )
     if len(found) > 1:
         raise InputError(f"{name} could be the folder ./{name} or {places[1]}. Name one of those.")
@@ -31,29 +40,81 @@ def locate(name: str) -> Path:
 
 
 @contextmanager
-def reading(name: str, observed: Collection[str] | None = None) -> Iterator[Dataset]:
+def reading(name: str, wish: Wish = _EVERYTHING) -> Iterator[Dataset]:
     """Any input error within the block is said to be this dataset's."""
-    from goalrl.datasets.minari_files import open_minari
-
     path = locate(name)
     try:
-        yield open_minari(path) if path.is_dir() else open_arrays(path, observed)
+        yield _opened(path, wish)
     except InputError as error:
         raise InputError(f"{name}: {error}") from error
 
 
-def checked_episodes(dataset: Dataset, wanted: Spaces | None = None) -> Iterator[Demonstration]:
-    """Checked against `wanted`, or else against the dataset's own spaces."""
+def _opened(path: Path, wish: Wish) -> Dataset:
+    from goalrl.datasets.hdf5_files import open_hdf5
+    from goalrl.datasets.minari_files import open_minari
+
+    if path.is_file():
+        is_hdf5 = path.suffix.lower() in (".hdf5", ".h5", ".hdf")
+        return as_dataset(open_hdf5(path) if is_hdf5 else open_arrays(path), wish)
+    if (path / "meta" / "info.json").exists():
+        require_extra("lerobot", "reading a LeRobot folder")
+        from goalrl.datasets.lerobot_files import open_lerobot
+
+        return as_dataset(open_lerobot(path), wish)
+    if not (path / "data" / "metadata.json").exists() and (files := episode_files(path)):
+        return as_dataset(open_episode_files(files), wish)
+    return _with_chosen_fields(open_minari(path), wish)
+
+
+def _with_chosen_fields(dataset: Dataset, wish: Wish) -> Dataset:
+    if not wish.sources or wish.observed is None:
+        return dataset
+
+    def chosen(episode: Demonstration) -> Demonstration:
+        columns = episode.observations | episode.actions
+        columns |= {INFOS + name: values for name, values in episode.infos.items()}
+        observations, actions = (
+            {field: joined(pieces, columns) for field, pieces in plan(one, columns).items()}
+            for one in (wish, wish._replace(observed=list(filter(is_action, wish.sources))))
+        )
+        return replace(episode, observations=observations, actions=actions or episode.actions)
+
+    return dataset._replace(spaces=None, episodes=lambda: map(chosen, dataset.episodes()))
+
+
+def checked_episodes(
+    dataset: Dataset, wanted: Spaces | None = None
+) -> Iterator[tuple[int, Demonstration]]:
+    """Each with its number, checked against `wanted`, or else against the dataset's own spaces."""
     if wanted and dataset.spaces and (fault := spaces_fault(dataset.spaces, wanted)):
         raise InputError(fault)
-    wanted, index = wanted or dataset.spaces, None
-    for index, demonstration in enumerate(dataset.episodes()):
-        fault = consistency_fault(demonstration) or (wanted and bounds_fault(demonstration, wanted))
+    wanted, first = wanted or dataset.spaces, None
+    for index, logged in enumerate(dataset.episodes()):
+        demonstration = logged.with_a_last_observation()
+        if len(logged) == 1 and not len(demonstration):
+            continue
+        if wanted and GOAL_KEYS[1] in fields(wanted.observations):
+            demonstration = _with_a_goal(demonstration)
+        first = demonstration if first is None else first
+        fault = consistency_fault(demonstration) or (
+            bounds_fault(demonstration, wanted) if wanted else likeness_fault(demonstration, first)
+        )
         if fault:
             raise InputError(f"episode {index}: {fault}")
-        yield demonstration
-    if index is None:
-        raise InputError("it has no episodes.")
+        yield index, demonstration
+    if first is None:
+        raise InputError("it has no episodes with an observation after an action.")
+
+
+def _with_a_goal(episode: Demonstration) -> Demonstration:
+    """Where the log has none, the episode is taken to have aimed at where it ended."""
+    achieved = episode.observations.get(GOAL_KEYS[0])
+    if achieved is None or GOAL_KEYS[1] in episode.observations:
+        return episode
+    desired = np.broadcast_to(achieved[-1:], achieved.shape)
+    return replace(
+        episode, observations=episode.observations | {GOAL_KEYS[1]: desired}, rewards=None, infos={}
+    )
 
 
 def dataset_digest(path: Path) -> str:

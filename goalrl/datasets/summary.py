@@ -26,7 +26,7 @@ class Summary:
 def summarize_dataset(name: str) -> Summary:
     lengths, successes, returns = [], [], []
     with reading(name) as dataset:
-        for episode in checked_episodes(dataset):
+        for _, episode in checked_episodes(dataset):
             lengths.append(len(episode))
             successes.append(episode.successes[-1])
             if episode.rewards is not None:

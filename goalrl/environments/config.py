@@ -15,6 +15,8 @@ from goalrl.storage.paths import user_path
 from goalrl_envs import SCENE_ID
 from goalrl_envs.common import UnlistedWrapper
 
+NO_ENVIRONMENT = "none"
+"""The id of a run that has only a dataset."""
 LIMITS = ("control_period", "action_low", "action_high")
 Factory = Callable[..., gymnasium.Env[Any, Any]]
 
@@ -56,6 +58,10 @@ class EnvConfig(Settings):
     def scene(self) -> SceneConfig | None:
         """The config's table of that name, which belongs to the environment."""
         return self._scene
+
+    @property
+    def exists(self) -> bool:
+        return self.id != NO_ENVIRONMENT
 
     @property
     def name(self) -> str:

@@ -81,6 +81,10 @@ def make_gymnasium(
 
     It is `another` if one is open already.
     """
+    if not config.exists:
+        raise InputError(
+            "this policy learned from a dataset alone. Name an environment with --env."
+        )
     make = partial(_wrapped, config, training, another)
     return borrow(config, make) if config.one_instance else Guard(make(), borrowed=False)
 

@@ -66,6 +66,9 @@ class EnvironmentProblem:
     def published(self, name: str) -> Any:
         return self.environment.attribute(name)
 
+    def close(self) -> None:
+        self.environment.close()
+
     def describe(self) -> dict[str, Any]:
         """All that bears on an episode. A factory's name does not tell what it made."""
         table = self.config.describe() | {"max_episode_steps": self.horizon}

@@ -1,8 +1,5 @@
 """A model file as an environment: the `scene` table, and a run's own copy of the model."""
 
-import errno
-import os
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,13 +9,11 @@ from pydantic import Field
 
 from goalrl.core.errors import InputError
 from goalrl.core.settings import Settings
-from goalrl.storage.files import flush
+from goalrl.storage.files import flush, link_or_copy
 from goalrl_envs.scene.settings import ObjectSettings, Randomization, SceneError, SceneSettings
 
 MODEL_SUFFIXES = (".xml", ".mjcf")
 STORED_MODELS = "model-*.zip"
-# What a file system answers if it cannot link these two places.
-_NO_LINK = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.ENOSYS, errno.EOPNOTSUPP, errno.EACCES)
 
 
 class ObjectConfig(Settings, ObjectSettings):
@@ -75,7 +70,7 @@ def store_model(scene: SceneConfig, model: Path, folder: Path) -> None:
     partial.unlink(missing_ok=True)
     try:
         if model.suffix == ".zip":
-            _link_or_copy(model, partial)
+            link_or_copy(model, partial)
         else:
             model_files.write_archive(model, partial)
             if model_files.digest(partial) != scene.sha256:
@@ -84,15 +79,6 @@ def store_model(scene: SceneConfig, model: Path, folder: Path) -> None:
         partial.replace(stored)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def _link_or_copy(source: Path, target: Path) -> None:
-    try:
-        os.link(source.resolve(), target)
-    except OSError as error:
-        if error.errno not in _NO_LINK:
-            raise
-        shutil.copyfile(source, target)
 
 
 def describe_scene(scene: SceneConfig) -> str:

@@ -14,6 +14,8 @@ _distributions = cache(metadata.packages_distributions)
 
 def package_versions(environment: EnvConfig) -> dict[str, str]:
     """goalrl, torch, the simulators, and the package that provides the environment."""
+    if not environment.exists:
+        return {name: metadata.version(name) for name in _LEARNING}
     maker = (
         environment.given_factory()
         if environment.factory

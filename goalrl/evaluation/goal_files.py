@@ -47,7 +47,9 @@ def _from_text(path: Path, text: str) -> list[tuple[str, Array]]:
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8.")
     rows = _rows(path, text.replace("\u2212", "-").replace("\u00a0", " "))
-    if rows and not any(map(_NUMBER.fullmatch, rows[0][1])):
+    if rows and not any(
+        _NUMBER.fullmatch(cell) or re.match(r"[-+]?[.,]?\d", cell) for cell in rows[0][1]
+    ):
         rows = _named_columns(rows[0], rows[1:])
     if not rows:
         raise InputError(f"{path} has no goals. Write one on each line, as in 0.4,0.1,0.2.")
@@ -80,20 +82,12 @@ def _from_text(path: Path, text: str) -> list[tuple[str, Array]]:
 
 def _rows(path: Path, text: str) -> list[Row]:
     """Those that are not empty."""
-    lines = text.splitlines()
-    # Excel's own note on the delimiter, and comments below the first line.
-    lines = [
-        ""
-        if re.fullmatch(r'"?sep=."?\s*', line) or (at and line.startswith("#"))
-        else line.lstrip("# ")
-        for at, line in enumerate(lines)
-    ]
-    content = "\n".join(line.strip() for line in lines)
-    spaced = re.search(r"\d +[-+.\d]", content) or "," not in content
-    delimiter = next(
-        (mark for mark in ";\t" if mark in content.strip().partition("\n")[0]),
-        " " if spaced else ",",
-    )
+    lines = [_without_notes(line) for line in text.splitlines()]
+    first = next(filter(None, map(str.strip, lines)), "")
+    words = first.split()
+    numbers = len(words) > 1 and all(_NUMBER.fullmatch(one) and one[-1] != "," for one in words)
+    spaced = numbers or "," not in first
+    delimiter = next((mark for mark in ";\t" if mark in first), " " if spaced else ",")
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     rows = [
         (f"{path}, line {reader.line_num}", [cell.strip() for cell in cells]) for cells in reader
@@ -101,20 +95,37 @@ def _rows(path: Path, text: str) -> list[Row]:
     return [(where, cells) for where, cells in rows if any(cell.strip(",;") for cell in cells)]
 
 
+def _without_notes(line: str) -> str:
+    """Excel notes its delimiter. NumPy writes a header as a comment."""
+    if re.fullmatch(r'"?sep=."?\s*', line):
+        return ""
+    if not line.startswith("#"):
+        return line
+    titles = re.split(r"[\s,;]+", line.lstrip("# "))
+    is_header = {"x", "y"} <= set(map(_axis, titles)) and all(map(_axis, filter(None, titles)))
+    return line.lstrip("# ") if is_header else ""
+
+
+def _axis(title: str) -> str:
+    """The one that a title such as "Goal X (m)" or "pos_x" names, if any."""
+    named = [word for word in re.findall(r"[a-z]+", title.lower()) if word in _COLUMNS]
+    return named[0] if len(named) == 1 else ""
+
+
 def _named_columns(header: Row, rows: list[Row]) -> list[Row]:
-    """A header with x and y chooses the columns, in whatever order and beside whatever else."""
+    """A header that names axes chooses the columns, in whatever order and beside whatever else."""
     where, titles = header
-    names = [
-        re.split(r"[\s(\[/]", title.lower())[0].removeprefix("goal").strip("_.") for title in titles
-    ]
+    names = list(map(_axis, titles))
     for place, cells in rows:
         if any(cells[len(names) :]):
             raise InputError(
                 f"{place} has more values than the header's {len(names)}. If its commas are "
                 "decimal commas, separate the values with semicolons."
             )
-    if not {"x", "y"} <= set(names):
+    if not any(names):
         return rows
+    if skipped := [one for one, then in ("xy", "yz") if then in names and one not in names]:
+        raise InputError(f"{where}: no column is named {skipped[0]}. Add it.")
     if twice := [name for name in _COLUMNS if names.count(name) > 1]:
         raise InputError(f"{where}: two columns are named {twice[0]}. Keep one.")
     chosen = [names.index(name) for name in _COLUMNS if name in names]

@@ -186,11 +186,8 @@ def describe_environment(table: Mapping[str, Any]) -> str:
         shown = {key: scene.get(key) for key in ("tolerance", "randomize")} | table.get(
             "changed", {}
         )
-        words += [
-            f"with {key}={json.dumps(value, default=str)}"
-            for key, value in shown.items()
-            if value not in (None, {})
-        ]
+        given = {key: value for key, value in shown.items() if value not in (None, {})}
+        words += [call("", given)] if given else []
     words += [f"in {call(one['name'], one.get('kwargs'))}" for one in table.get("wrappers", ())]
     words += [f"giving {table['made']}"] if "made" in table else []
     words += [f"with {key}={table[key]}" for key in LIMITS if key in table]

@@ -1,5 +1,6 @@
 """Evaluating a trained policy, and what is kept of its episodes."""
 
+import os
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -23,6 +24,7 @@ from goalrl.evaluation.report import Attempt, Report, count_every_attempt, descr
 from goalrl.evaluation.video import VideoOptions, filming
 from goalrl.rollout.policy import Policy
 from goalrl.storage.outputs import FilePath, csv_text, output_file
+from goalrl.storage.paths import user_path
 
 _EPISODES, _EPISODES_AT_A_GOAL = 100, 10
 
@@ -73,10 +75,7 @@ def evaluate(
     if not trust_code:
         refuse_untrusted(config.modules & policy.untrusted, env)
     warn_of_other_versions(policy.versions)
-    if success_map is not None:
-        require_extra("plot", "a map")
-        if not policy.interface.tasks.goal_size or policy.interface.goal_image is not None:
-            raise InputError("a map needs goals that are numbers.")
+    _check_outputs(policy, goals, csv, success_map)
     tasks = policy.tasks if task is None else [task]
     with ExitStack() as stack:
         sheet = None if csv is None else stack.enter_context(output_file(csv, [".csv"]))
@@ -94,29 +93,14 @@ def evaluate(
             raise InputError(
                 f"{config.id} would show its own goals, so chosen ones cannot be filmed."
             )
-        if (count := episodes * max(len(chosen), 1)) > MOST_EPISODES:
-            raise InputError(f"that makes {count:,} episodes, and the most is {MOST_EPISODES:,}.")
-        seeds = evaluation_seeds(seed, Stream.FINAL_EPISODES, count)
-        goal_of = {one: number // episodes for number, one in enumerate(seeds) if chosen}
-        watch = {} if config.scene is None else {"watch": True}
-        evaluator.options = {
-            one: watch | ({"goal": chosen[goal_of[one]]} if chosen else {}) for one in seeds
-        }
+        seeds, goal_of = _plan(evaluator, seed, episodes, chosen)
         if options.wanted:
             camera = Camera(environment.gymnasium, frame_width)
             cameras.callback(camera.close)
             evaluator.watcher = stack.enter_context(filming(evaluator.problem, camera, options))
         report = evaluator.run(tasks, seeds)
         attempts, evaluator.watcher = count_every_attempt(evaluator.attempts), None
-        scored = evaluator.problem.describe() | {"kwargs": config.describe()["kwargs"]}
-        if changed := {
-            key: one for key, one in (overrides or {}).items() if key.startswith("scene.")
-        }:
-            scored["changed"] = {
-                key.removeprefix("scene."): one
-                for key, one in changed.items()
-                if not key.startswith(("scene.randomize", "scene.file"))
-            }
+        scored = _scored(evaluator, config, overrides or {})
         if sheet is not None:
             counted = {(one.task, one.seed): one for one in attempts}
             rows = [
@@ -126,10 +110,50 @@ def evaluate(
         if figure is not None:
             from goalrl.evaluation.success_map import draw_map
 
-            draw_map(attempts, config.name, config.scene is not None, figure)
+            draw_map(attempts, config.name, config.scene, figure)
         by_goal = success_by_goal(attempts, chosen, goal_of) if chosen else None
         ranges = None if do_nothing else success_across(evaluator, tasks, seeds)
     return replace(report, environment=scored, goals=by_goal, ranges=ranges)
+
+
+def _check_outputs(
+    policy: Policy, goals: Goals | None, csv: FilePath | None, success_map: FilePath | None
+) -> None:
+    if success_map is not None:
+        require_extra("plot", "a map")
+        if not policy.interface.tasks.goal_size or policy.interface.goal_image is not None:
+            raise InputError("a map needs goals that are numbers.")
+    is_file = isinstance(goals, str | os.PathLike)
+    if is_file and csv and user_path(str(goals)).resolve() == user_path(csv).resolve():
+        raise InputError(f"--csv would overwrite the goals in {csv}. Choose another name.")
+
+
+def _plan(
+    evaluator: Evaluator, seed: int, episodes: int, chosen: list[list[float]]
+) -> tuple[list[int], dict[int, int]]:
+    """Sets each episode's options. Returns their seeds, and the number of each one's goal."""
+    if (count := episodes * max(len(chosen), 1)) > MOST_EPISODES:
+        raise InputError(f"that makes {count:,} episodes, and the most is {MOST_EPISODES:,}.")
+    seeds = evaluation_seeds(seed, Stream.FINAL_EPISODES, count)
+    goal_of = {one: number // episodes for number, one in enumerate(seeds) if chosen}
+    watch = {} if evaluator.problem.config.scene is None else {"watch": True}
+    evaluator.options = {
+        one: watch | ({"goal": chosen[goal_of[one]]} if chosen else {}) for one in seeds
+    }
+    return seeds, goal_of
+
+
+def _scored(
+    evaluator: Evaluator, config: EnvConfig, overrides: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A scene has too many keys to print, so those that were changed are singled out."""
+    scored = evaluator.problem.describe() | {"kwargs": config.describe()["kwargs"]}
+    changed = {
+        key.removeprefix("scene."): value
+        for key, value in overrides.items()
+        if key.startswith("scene.") and not key.startswith(("scene.randomize", "scene.file"))
+    }
+    return scored | {"changed": changed} if changed else scored
 
 
 def _evaluator(

@@ -2,6 +2,7 @@
 
 from itertools import combinations
 from pathlib import Path
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -10,6 +11,7 @@ from matplotlib.figure import Figure
 
 from goalrl.core.data import Array
 from goalrl.core.figures import STYLE
+from goalrl.environments.scenes import SceneConfig
 from goalrl.evaluation.report import Attempt
 
 _EPISODES_IN_A_CELL = 6
@@ -18,23 +20,28 @@ _MOST_AXES = 3
 
 
 @mpl.rc_context(STYLE)
-def draw_map(attempts: list[Attempt], title: str, in_metres: bool, path: Path) -> None:
+def draw_map(attempts: list[Attempt], title: str, scene: SceneConfig | None, path: Path) -> None:
     """A row for each task, and a panel for each pair of the first three entries that vary."""
-    rows = {}
+    rows, in_metres = {}, scene is not None
     for task in dict.fromkeys(attempt.task for attempt in attempts):
         own = [attempt for attempt in attempts if attempt.task == task]
         goals = np.array([attempt.goal for attempt in own], float)[:, : 3 if in_metres else None]
-        spans = np.ptp(goals, axis=0)
+        region = [scene.of(f"goal_{end}", task) for end in ("low", "high")] if scene else [None]
+        ends = goals if None in region else np.array([*goals, *region])
+        spans = np.ptp(ends, axis=0)
         varying = np.flatnonzero(spans > 1e-3 * spans.max())[:_MOST_AXES].tolist() or [0]
         pairs = list(combinations(varying, 2)) or [(varying[0], None)]
-        rows[task] = goals, np.array([bool(one.score.success) for one in own]), pairs
+        rows[task] = goals, np.array([bool(one.score.success) for one in own]), ends, pairs
     columns = max(len(pairs) for *_, pairs in rows.values())
     figure = Figure(figsize=(3.4 * columns + 1.4, 3.3 * len(rows) + 0.7), layout="constrained")
-    for row, (task, (goals, met, pairs)) in enumerate(rows.items()):
+    for row, (task, (goals, met, ends, pairs)) in enumerate(rows.items()):
         for column, pair in enumerate(pairs):
             axes = figure.add_subplot(len(rows), columns, row * columns + column + 1)
             across, up = (np.zeros(len(met)) if one is None else goals[:, one] for one in pair)
-            _draw_panel(axes, across, up, met)
+            spanned = [
+                (0, 0) if one is None else (ends[:, one].min(), ends[:, one].max()) for one in pair
+            ]
+            _draw_panel(axes, across, up, met, spanned)
             labels = [
                 "" if one is None else f"{'xyz'[one]} (m)" if in_metres else f"goal entry {one}"
                 for one in pair
@@ -49,11 +56,11 @@ def draw_map(attempts: list[Attempt], title: str, in_metres: bool, path: Path) -
     figure.savefig(path, dpi=150)
 
 
-def _draw_panel(axes: Axes, across: Array, up: Array, met: Array) -> None:
+def _draw_panel(axes: Axes, across: Array, up: Array, met: Array, spanned: list[Any]) -> None:
     """A cell without episodes stays blank."""
-    flat = not np.ptp(up)
+    flat = not np.ptp(spanned[1])
     cells = int(np.clip((len(met) / _EPISODES_IN_A_CELL) ** (1 if flat else 0.5), *_CELLS))
-    tried, *edges = np.histogram2d(across, up, (cells, 1 if flat else cells))
+    tried, *edges = np.histogram2d(across, up, (cells, 1 if flat else cells), spanned)
     successes = np.histogram2d(across, up, edges, weights=met)[0]
     rates = np.ma.masked_where(tried == 0, successes / np.maximum(tried, 1))
     axes.pcolormesh(*edges, rates.T, cmap="RdYlBu", vmin=0, vmax=1, alpha=0.7)

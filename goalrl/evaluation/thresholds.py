@@ -8,6 +8,7 @@ from goalrl.storage.tables import dotted
 
 SUCCESS = "eval/success_rate"
 RETURN = "eval/mean_return"
+UPDATES = "updates"
 _KEYS = {SUCCESS: "train.until_success", RETURN: "train.until_return"}
 _WORDS = {SUCCESS: "success rate", RETURN: "mean return"}
 
@@ -20,21 +21,30 @@ class StoppingRule:
     budget: int
     thresholds: dict[str, float]
     """By metric. Every task must meet every one."""
+    clock: str = "env_steps"
+    """The metric that the budget limits."""
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> Self:
         """From a run's config as tables, so that none of its code need be imported."""
         settings = dict(dotted(config))
-        budget = 0 if settings.get("demos.cloning_only") else settings.get("train.steps", 0)
-        return cls(budget, {name: settings[key] for name, key in _KEYS.items() if key in settings})
+        thresholds = {name: settings[key] for name, key in _KEYS.items() if key in settings}
+        if settings.get("train.offline") or settings.get("demos.cloning_only"):
+            updates = settings.get("train.updates") or settings["demos.cloning_updates"]
+            return cls(updates, thresholds, UPDATES)
+        return cls(settings.get("train.steps", 0), thresholds)
+
+    @property
+    def unit(self) -> str:
+        return UPDATES if self.clock == UPDATES else "steps"
 
     def reached(self, metrics: Metrics) -> bool:
         """Whether there is a threshold, and all are met."""
         met = [meets(metrics, name, least) for name, least in self.thresholds.items()]
         return bool(met) and all(met)
 
-    def finished(self, env_steps: int, metrics: Metrics) -> bool:
-        return env_steps >= self.budget or self.reached(metrics)
+    def finished(self, time: int, metrics: Metrics) -> bool:
+        return time >= self.budget or self.reached(metrics)
 
     def sort_key(self, metrics: Metrics) -> tuple[float, ...]:
         """Higher is better. What a threshold asks for comes first, on the weakest task."""
@@ -48,7 +58,7 @@ class StoppingRule:
             f"the best {_WORDS[name]} was {_weakest(best, name):.4g}, against {least:g}"
             for name, least in self.thresholds.items()
         )
-        return f"{shortfall}. Raise --steps"
+        return f"{shortfall}. Raise --{self.unit}"
 
 
 def meets(metrics: Metrics, name: str, threshold: float) -> bool:

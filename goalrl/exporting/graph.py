@@ -13,10 +13,9 @@ from goalrl.core.errors import InputError
 from goalrl.exporting.outputs import as_outputs
 from goalrl.goals.interface import GOAL_KEYS
 from goalrl.rollout.policy import Policy
+from goalrl.spaces.flattening import LARGEST
 from goalrl.spaces.images import image_of
 from goalrl.spaces.nesting import leaves
-
-_LARGEST = float(np.finfo(np.float32).max)
 
 
 class Input(NamedTuple):
@@ -93,7 +92,7 @@ class PolicyGraph(nn.Module):
         actions = self._behavior.choose(state, cast(Array, tasks))
         # A graph cannot refuse, and clipping would turn an infinity into full throttle.
         given_numbers = torch.cat([observation.flatten(1), achieved, desired], dim=1)
-        usable = (given_numbers.abs() <= _LARGEST).sum(dim=1) == given_numbers.shape[1]
+        usable = (given_numbers.abs() <= LARGEST).sum(dim=1) == given_numbers.shape[1]
         return as_outputs(interface.actions, actions, usable)
 
     def _goals(self, given: dict[str, Tensor], newest: Tensor, tasks: Tensor) -> list[Tensor]:

@@ -14,7 +14,7 @@ from goalrl.core.errors import InputError, LostConnectionError, TrainingError, s
 from goalrl.core.seeding import Stream, episode_seed, random_stream
 from goalrl.datasets.checks import consistency_fault
 from goalrl.datasets.demonstration import Demonstration, Spaces
-from goalrl.datasets.minari_files import MinariWriter
+from goalrl.datasets.minari_writing import MinariWriter
 from goalrl.environments.config import EnvConfig
 from goalrl.environments.making import make_gymnasium
 from goalrl.environments.rendering import Camera
@@ -73,7 +73,7 @@ class Recorder:
         published, stability = _published_tasks(environment), Stability()
         camera = Camera(environment, plan.frame_width)
         render = camera.frame if plan.frames else None
-        with closing(camera), closing(environment):
+        with closing(camera), closing(environment), closing(self.writer):
             for task, act in islice(cycle(self._skills), plan.episodes):
                 options = {"task": task} if task in published else None
                 for _ in range(_MOST_FAILURES):

@@ -155,6 +155,10 @@ class Learner(nn.Module, ABC, Generic[ConfigType]):
         self._cloning_optimizer.step(loss)
         return {"cloning_loss": loss}
 
+    def held_out_losses(self, batch: Batch) -> dict[str, Tensor]:
+        """On steps that it does not learn from. It changes nothing."""
+        return {"cloning_loss": self.imitation_loss(Imitated(batch.features, batch.actions))}
+
     def make_optimizer(self, parameters: Iterable[nn.Parameter]) -> Optimizer:
         return Optimizer(parameters, self.config, self._communicator)
 

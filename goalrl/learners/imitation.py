@@ -9,11 +9,15 @@ from goalrl.nn.batch import Imitated
 from goalrl.nn.heads import Heads
 
 
+def squared_distances(actions: Tensor, shown: Tensor) -> Tensor:
+    return (actions - shown).square().sum(dim=1)
+
+
 def cloning_loss(
     imitated: Imitated, actions: Tensor, critic: Callable[[Tensor, Tensor], Tensor]
 ) -> Tensor:
     """The squared distance to the policy's `actions`, with the Q-filter of Nair et al. 2018."""
-    losses = (actions - imitated.actions).square().sum(dim=1)
+    losses = squared_distances(actions, imitated.actions)
     if imitated.filtered is None:
         return losses.mean()
     with torch.no_grad():

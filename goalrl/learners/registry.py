@@ -7,7 +7,9 @@ from pydantic import BeforeValidator, SerializeAsAny
 from goalrl.core.errors import InputError, suggest
 from goalrl.core.importing import import_named
 from goalrl.learners.base import Learner, LearnerConfig
+from goalrl.learners.continuous.bc import BC
 from goalrl.learners.continuous.ddpg import D4PG, DDPG, TD3
+from goalrl.learners.continuous.iql import IQL
 from goalrl.learners.continuous.mpo import MPO
 from goalrl.learners.continuous.sac import SAC
 from goalrl.learners.discrete.discrete_sac import ActorCriticDQN, DiscreteSAC
@@ -21,6 +23,8 @@ LEARNERS: dict[str, type[Learner[Any]]] = {
     "d4pg": D4PG,
     "sac": SAC,
     "mpo": MPO,
+    "iql": IQL,
+    "bc": BC,
     "dqn": DQN,
     "discrete-sac": DiscreteSAC,
     "actor-critic-dqn": ActorCriticDQN,
@@ -40,6 +44,10 @@ def find_learner(name: object) -> type[Learner[Any]]:
             f"learner.name: unknown learner {name!r}. {suggest(str(name).lower(), LEARNERS)}"
         )
     return LEARNERS[name]
+
+
+def only_clones(learner: type[Learner[Any]]) -> bool:
+    return bool(learner.needs.required_settings.get("demos.cloning_only"))
 
 
 def _own_config(table: Any) -> Any:

@@ -20,6 +20,7 @@ class RelabelConfig(Settings):
     episode: Share = 0.0
     past_desired: Share = 0.0
     past_achieved: Share = 0.0
+    next: Share = 0.0
 
     @model_validator(mode="after")
     def _check_total(self) -> Self:
@@ -77,6 +78,8 @@ class Relabeler:
             return self._task_goals(task, self._some_of(asked, len(steps)))
         if source == "past_achieved":
             return self._store.read("achieved", self._any_steps(task, len(steps)) + 1)
+        if source == "next":
+            return self._store.read("achieved", steps + 1)
         first = last = steps + self._store.read("steps_left", steps)
         if source == "future":
             first = steps + 1

@@ -1,11 +1,11 @@
 """All stored experience: the agent's own, demonstrations, and its successes to imitate."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, NamedTuple
 
 import numpy as np
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from goalrl.core.data import Array, Episode, Experience, Transitions
 from goalrl.core.protocols import GoalSpec
@@ -32,6 +32,11 @@ class DemosConfig(Settings):
     cloning_updates: NonNegativeInt = 5000
     cloning_only: bool = False
     allow_mismatch: bool = False
+    fields: dict[str, str | Annotated[tuple[str, ...], Field(min_length=1)]] = Field(
+        default_factory=dict
+    )
+    tolerance: NonNegativeFloat = 0.0
+    held_out: BatchShare = 0.0
 
 
 class SelfImitationConfig(Settings):
@@ -61,14 +66,14 @@ class Stores:
         discount: float,
         spec: GoalSpec,
         practiced: Array,
-        one_task: bool,
+        keeps_failures: bool,
         streams: Streams,
     ) -> None:
         self._demos = demos
         self._self_imitation = self_imitation
         self._spec = spec
         self.practiced = practiced
-        self._one_task = one_task
+        self._keeps_failures = keeps_failures
         self.returns = returns = Returns(discount, replay.absorbing_endings, replay.reward_clip)
         self.replay = Replay(replay, spec, returns, streams[Stream.REPLAY])
         random = streams[Stream.DEMONSTRATIONS]
@@ -91,8 +96,12 @@ class Stores:
         if self._self_imitation.share:
             self._add_if_successful(steps)
 
-    def add_dataset(self, episodes: list[Experience]) -> None:
-        """Before any other demonstration, and the same on every rank."""
+    def add_dataset(self, episodes: Iterable[Experience], rows: int = 0) -> None:
+        """Before any other demonstration, and the same on every rank.
+
+        With room for all `rows` at once, none is ever held twice.
+        """
+        self.demonstrations.store.make_room(rows)
         for episode in episodes:
             self.add(episode)
         self._from_dataset = len(self.demonstrations.store.spans())
@@ -155,7 +164,7 @@ class Stores:
     def _add_demonstration(self, episode: Episode, allowed: Array | None) -> None:
         tasks = self.practiced if allowed is None else self.practiced & allowed
         # With one task the intention is plain, and failures teach too. So do they without a goal.
-        if not self._one_task:
+        if not self._keeps_failures:
             tasks = tasks & (achieved_tasks(episode, self._spec) | ~self._spec.masks.any(axis=1))
         if tasks.any():
             self.demonstrations.store.make_room(len(episode) + 1, doubling=True)

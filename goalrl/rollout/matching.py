@@ -11,6 +11,7 @@ from goalrl.environments.goal_environment import GoalEnvironment
 from goalrl.environments.making import make_gymnasium
 from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.rollout.policy import Policy
+from goalrl.spaces.nesting import leaves
 
 Declaration = TypeVar("Declaration", PartConfig, TaskConfig)
 
@@ -48,8 +49,21 @@ def _with_published_tolerances(
 
 def check_same_spaces(policy: Policy, environment: gymnasium.Env[Any, Any], name: str) -> None:
     learned = policy.interface
-    _check_same(name, "observations", environment.observation_space, learned.observation_space)
+    exact = policy.env_config.exists
+    pair = environment.observation_space, learned.observation_space
+    _check_same(name, "observations", *(observation_layout(space, exact) for space in pair))
+    if not exact and environment.action_space != learned.actions.space:
+        raise InputError(
+            f"{name} takes {environment.action_space}, and the policy's dataset gave it "
+            f"{learned.actions.space}. Train it with env.action_low and env.action_high "
+            "to match."
+        )
     _check_same(name, "actions", environment.action_space, learned.actions.space)
+
+
+def observation_layout(space: gymnasium.Space[Any], exact: bool) -> object:
+    """A dataset tells the shapes of observations, but not their bounds or number types."""
+    return space if exact else {path: leaf.shape for path, leaf in leaves(space)}
 
 
 def _check_same(name: str, kind: str, found: object, learned: object) -> None:

@@ -6,25 +6,30 @@ from typing import Any
 
 import numpy as np
 
+from goalrl.config.reading import Draft
 from goalrl.config.schema import Config
-from goalrl.config.validation import Table
+from goalrl.config.validation import Table, merge
 from goalrl.core.errors import InputError
 from goalrl.core.state import StateDict
-from goalrl.environments.config import LIMITS
+from goalrl.environments.config import LIMITS, NO_ENVIRONMENT
 from goalrl.goals.interface import Interface
 from goalrl.learners.base import Learner
+from goalrl.learners.registry import LEARNERS
 from goalrl.nn.optimizer import Optimizer
 from goalrl.nn.targets import Target
+from goalrl.rollout.matching import observation_layout
 from goalrl.rollout.policy import Policy
 from goalrl.runs.formats.checkpoint import POINTER, Checkpoint, reading
 from goalrl.runs.formats.policy_file import locate_policy, reading_policy
 
 _OF_THE_ROBOT = ("one_instance", *LIMITS)
 _OF_THE_NETWORKS = ("hidden_sizes", "discount")
+_SHARE_OF_THE_DATASET = 0.5
 
 
-def settings_to_adopt(config: Config) -> Table:
-    """The old layers and discount, and any relay, unless `config` declares all of its tasks."""
+def settings_to_adopt(draft: Draft) -> Table:
+    """The old layers and discount, and any relay, unless the draft declares all of its tasks."""
+    config = draft.config
     with reading_policy(locate_policy(str(config.init.run), best=False)) as (description, _):
         stored, tasks = description["config"], description["config"].get("tasks", {})
         kept = {key: value for key, value in stored["learner"].items() if key in _OF_THE_NETWORKS}
@@ -35,26 +40,38 @@ def settings_to_adopt(config: Config) -> Table:
             for key, own in stored["env"].items()
             if key in _OF_THE_ROBOT and same and own is not False
         }
-        if (
-            not any("toward" in task for task in tasks.values())
-            or config.tasks.keys() >= tasks.keys()
-        ):
-            return {"learner": kept, "env": limits}
-        cut = {"max_episode_steps": stored["exploration"].get("max_episode_steps")}
-        return {
-            "learner": kept,
-            "env": limits,
-            "exploration": cut,
-            "parts": stored.get("parts", {}),
-            "tasks": tasks,
-        }
+        adopted = {"learner": kept, "env": limits}
+        if "updates" in stored["train"]:
+            adopted = merge(_from_offline(stored, draft), adopted)
+        if any("toward" in task for task in tasks.values()) and tasks.keys() - config.tasks.keys():
+            cut = {"max_episode_steps": stored["exploration"].get("max_episode_steps")}
+            adopted |= {"exploration": cut, "parts": stored.get("parts", {}), "tasks": tasks}
+        return adopted
+
+
+def _from_offline(stored: Table, draft: Draft) -> Table:
+    """It keeps its dataset and, if that can go on learning, its learner as it was."""
+    demos, learner = stored["demos"], stored["learner"]
+    # Cloning the dataset again would undo what was learned from it.
+    adopted: Table = {"demos": {"cloning_updates": 0}}
+    if draft.config.demos.dataset is None:
+        adopted["demos"] |= {"dataset": demos["dataset"], "fields": demos.get("fields", {})}
+    named = draft.table.get("learner", {}).get("name", learner["name"])
+    # Only the user may name code to run.
+    if named == learner["name"] and named in LEARNERS and not demos.get("cloning_only"):
+        adopted["learner"] = {key: value for key, value in learner.items() if key != "network"}
+        adopted["demos"]["share"] = _SHARE_OF_THE_DATASET
+    return adopted
 
 
 def start_from_policy(config: Config, policy: Policy) -> None:
     path = locate_policy(str(config.init.run), best=False)
     with reading_policy(path) as (description, weights):
-        _check_interface(path, Interface.from_description(description["interface"]), policy)
-        stored = description["config"]
+        stored, learned = (
+            description["config"],
+            Interface.from_description(description["interface"]),
+        )
+        _check_interface(path, learned, policy, stored["env"]["id"] != NO_ENVIRONMENT)
         learner_name = stored["learner"]["name"]
         keys = config.learner.architecture_keys(stored["learner"])
         _check_same(path, "learner", config, stored, keys)
@@ -108,11 +125,13 @@ def _shapes(tensors: StateDict) -> dict[str, Any]:
     return {name: np.shape(tensor) for name, tensor in tensors.items()}
 
 
-def _check_interface(path: Path, learned: Interface, policy: Policy) -> None:
+def _check_interface(path: Path, learned: Interface, policy: Policy, exact: bool) -> None:
     """Rewards, tolerances and dynamics may differ."""
     own = policy.interface
-    pairs = {
-        "observations": (learned.observation_space, own.observation_space),
+    pairs: dict[str, tuple[Any, ...]] = {
+        "observations": tuple(
+            observation_layout(one.observation_space, exact) for one in (learned, own)
+        ),
         "actions": (learned.actions.space, own.actions.space),
         "tasks": (learned.tasks.names, own.tasks.names),
         "goal entries": (learned.tasks.entries, own.tasks.entries),

@@ -35,7 +35,7 @@ _RESULTS = (METRICS, "policy-*.safetensors")
 
 
 def default_folder(config: Config) -> Path:
-    name = re.sub(r"[^\w-]+", "-", config.env.name)[:100]
+    name = re.sub(r"[^\w-]+", "-", config.env.name if config.env.exists else "offline")[:100]
     # The random end keeps apart jobs that start in the same second.
     return Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}")
 
@@ -99,6 +99,11 @@ def stored_config(
     if not trust_code:
         refuse_untrusted(learner_modules(table), env)
     config = validate_whole(table).with_model_in(path).with_source(env)
+    if (other := "steps" if config.offline else "updates") in given:
+        kind = (
+            "is offline, so give --updates" if config.offline else "is not offline, so give --steps"
+        )
+        raise InputError(f"{path} {kind} in place of --{other}.")
     if not trust_code:
         refuse_untrusted({*config.env.modules, module_of(config.curriculum.name)}, env)
     return config

@@ -67,8 +67,8 @@ class EvaluationHistory:
         """Take back what the last job wrote after its checkpoint."""
         self._versions = package_versions(self._config.env)
         with writing_into(self._folder):
-            rows = rewind_metrics(self._folder, self.evaluated_at)
-            self._mirror = TensorBoardMirror(self._folder, rows)
+            rows = rewind_metrics(self._folder, self.rule.clock, self.evaluated_at)
+            self._mirror = TensorBoardMirror(self._folder, rows, self.rule.clock)
             if self.best is None:
                 for best in (False, True):
                     policy_path(self._folder, best=best).unlink(missing_ok=True)
@@ -98,7 +98,7 @@ class EvaluationHistory:
         for best in {False, self.best is self.last}:
             self._save_policy(env_steps, self.last.weights, best=best)
         times = {"wall_time": round(time.time(), 3), "train_seconds": train_seconds}
-        row = {"env_steps": env_steps, **times, **metrics, **training}
+        row = {"env_steps": 0, self.rule.clock: env_steps, **times, **metrics, **training}
         with writing_into(self._folder):
             append_metrics(self._folder, row)
             self._mirror.write(row)

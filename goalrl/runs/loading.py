@@ -1,8 +1,10 @@
 """From a target to a config that has been checked against its environment."""
 
 import os
+from collections import deque
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
+from itertools import islice
 from typing import Any
 
 import torch
@@ -24,37 +26,37 @@ from goalrl.imitation.tutor import choose_lessons, find_expert
 from goalrl.learners.registry import LEARNERS
 from goalrl.parallel.communicator import SingleProcess
 from goalrl.runs.fine_tuning import settings_to_adopt, start_from_policy
+from goalrl.training.building import dataset_problem
+from goalrl.training.datasets import AnyProblem
 from goalrl.training.networks import build_learner, build_policy, learner_kernels
+
+_FIRST_EPISODES = 10
 
 
 def load_config(
-    target: Source | os.PathLike[str],
+    target: Source | os.PathLike[str] | None,
     overrides: Mapping[str, Any] | None = None,
     *,
     expert: bool = False,
 ) -> Config:
     """`target` is a recipe, a TOML file, an MJCF file, a Gymnasium id, a factory or an environment.
 
-    `overrides` has dotted keys. Those that neither sets get defaults chosen from the environment's
-    spaces and horizon, or with `expert` those of `goalrl expert`. Nothing is reset or stepped.
+    Offline it may be None. `overrides` has dotted keys. Those that neither sets get defaults chosen
+    from the environment's spaces and horizon, or with `expert` those of `goalrl expert`. Nothing is
+    reset or stepped.
     """
     return load_with_size(target, overrides or {}, expert)[0]
 
 
 @blaming_own_code()
 def load_with_size(
-    target: Source | os.PathLike[str], overrides: Mapping[str, Any], expert: bool = False
+    target: Source | os.PathLike[str] | None, overrides: Mapping[str, Any], expert: bool = False
 ) -> tuple[Config, float]:
     """With the bytes that one rank of its run needs."""
     draft = read_draft(target, overrides).with_measured_scene()
     if draft.config.init.run is not None:
-        draft = draft.on_top_of(settings_to_adopt(draft.config))
-    env = draft.config.env
-    with closing(make_gymnasium(env, training=False)) as stock:
-        if env.check:
-            check_at_rest(stock)
-        environment = GoalEnvironment(stock, draft.config.parts, draft.config.tasks)
-        problem = EnvironmentProblem(env, environment)
+        draft = draft.on_top_of(settings_to_adopt(draft))
+    with closing(_problem_at_rest(draft.config)) as problem:
         config = with_defaults(draft, problem, expert)
         check_config(config, problem)
         check_memory(needs := estimate_memory(config, problem.interface), local_ranks=1)
@@ -62,15 +64,28 @@ def load_with_size(
     return config, sum(needs.values())
 
 
-def _try_what_it_names(config: Config, problem: EnvironmentProblem) -> None:
+def _problem_at_rest(config: Config) -> AnyProblem:
+    if not config.env.exists:
+        return dataset_problem(config)
+    with ExitStack() as unless_refused:
+        stock = unless_refused.enter_context(closing(make_gymnasium(config.env, training=False)))
+        if config.env.check:
+            check_at_rest(stock)
+        problem = EnvironmentProblem(config.env, GoalEnvironment(stock, config.parts, config.tasks))
+        unless_refused.pop_all()
+    return problem
+
+
+def _try_what_it_names(config: Config, problem: AnyProblem) -> None:
     """Only using the user's files and code shows their faults, which a dry run should find too."""
     tasks, demos = problem.interface.tasks, config.demos
     learner_kernels(config.with_train(device="cpu"))
     make_curriculum(config.curriculum, tasks.names)
     if demos.dataset is not None:
-        for _ in read_for(demos.dataset, problem, not demos.cloning_only, demos.allow_mismatch):
-            pass
-    if config.tutor.kind != "none":
+        with read_for(demos, problem) as (_, episodes):
+            # An offline run's may be huge, and training reads and checks it before any update.
+            deque(islice(episodes, _FIRST_EPISODES if config.offline else None), maxlen=0)
+    if config.tutor.kind != "none" and isinstance(problem, EnvironmentProblem):
         choose_lessons(config.tutor, find_expert(problem.environment.gymnasium), tasks)
     if config.init.run is not None:
         start_from_policy(config, build_policy(config, problem.interface))

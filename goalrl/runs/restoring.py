@@ -12,6 +12,7 @@ from goalrl.core.errors import InputError
 from goalrl.core.protocols import Communicator
 from goalrl.core.state import StateDict
 from goalrl.datasets.reading import dataset_digest, locate
+from goalrl.evaluation.thresholds import StoppingRule
 from goalrl.goals.interface import Interface
 from goalrl.rollout.policy import Policy
 from goalrl.runs.formats.checkpoint import Checkpoint, reading
@@ -34,6 +35,7 @@ FREE_KEYS = frozenset(
         "train.stall_seconds",
         "train.steps",
         "train.threads",
+        "train.updates",
         "train.until_return",
         "train.until_success",
     }
@@ -43,7 +45,7 @@ _WITH_DEFAULTS = ("learner", "replay", "exploration", "relay", "curriculum", "tr
 
 def resumed_config(config: Config, checkpoint: Checkpoint, table: Table) -> Config:
     """`config`, with the stored budget if it has none. Refuses one that is another run's."""
-    run = checkpoint.run
+    run, stated = checkpoint.run, config.stated
     # Validating imports the learner, so only one that the user's config names too.
     if table["learner"]["name"] == config.learner.name:
         table = validate_whole(table).to_table()
@@ -57,14 +59,18 @@ def resumed_config(config: Config, checkpoint: Checkpoint, table: Table) -> Conf
                 f"{run} holds another run: it has {key} = {was}, not {now}. "
                 "Set that as it was, or choose another folder."
             )
-    budget = table["train"]["steps"]
-    steps = config.train.steps or budget
-    if steps < min(budget, checkpoint.env_steps):
+    rule = StoppingRule.of(table)
+    asked = (
+        getattr(config.train, rule.unit)
+        if f"train.{rule.unit}" in stated or not config.offline
+        else None
+    )
+    if (total := asked or rule.budget) < min(rule.budget, checkpoint.env_steps):
         raise InputError(
-            f"{run} has taken {checkpoint.env_steps:,} steps, so it cannot end at {steps:,}. "
-            "--steps is the run's total."
+            f"{run} has taken {checkpoint.env_steps:,} {rule.unit}, so it cannot end at {total:,}. "
+            f"--{rule.unit} is the run's total."
         )
-    return config.with_train(steps=steps)
+    return config.with_train(**{rule.unit: total})
 
 
 def with_what_was_left_open(config: Config, stored: Table, description: Table) -> Config:

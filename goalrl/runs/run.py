@@ -38,6 +38,9 @@ class Progress:
     train_seconds: float
     policy: Policy
     report: Report | None
+    updates: int = 0
+    total_updates: int | None = None
+    """Offline, where there are no steps."""
 
 
 @dataclass
@@ -95,8 +98,7 @@ class Run:
             if self._evaluation_due:
                 report = self._evaluate(stop)
             if on_progress is not None and self.communicator.rank == 0:
-                budget, seconds = self.history.rule.budget, self.train_seconds
-                on_progress(Progress(trainer.time, budget, seconds, trainer.policy, report))
+                on_progress(self._progress(report))
             # Ranks ask each other only where they wait anyway: after updates or an evaluation.
             together = trainer.between_cycles or report is not None or self._evaluation_due
             if together and any(self.communicator.gather(stop.is_set())) and not self._finished:
@@ -104,6 +106,15 @@ class Run:
             crossed = trainer.time // interval > time_before // interval
             if crossed or was_pretraining != trainer.pretraining or self._finished:
                 self.save()
+
+    def _progress(self, report: Report | None) -> Progress:
+        trainer, budget = self.trainer, self.history.rule.budget
+        rest = self.train_seconds, trainer.policy, report, trainer.updates
+        return (
+            Progress(0, 0, *rest, budget)
+            if self.config.offline
+            else Progress(trainer.time, budget, *rest)
+        )
 
     def _stop(self) -> NoReturn:
         self.trainer.pause()
@@ -156,6 +167,13 @@ class Run:
             return None
         metrics = trainer.take_metrics() | self.pace_metrics()
         self.history.record(trainer.time, self.train_seconds, report, metrics)
+        losses = [
+            f"{name.partition('/')[2]} {value:.4g}"
+            for name, value in metrics.items()
+            if name.startswith("held_out/")
+        ]
+        if losses and self.communicator.rank == 0:
+            say(f"held-out episodes after {trainer.updates:,} updates: {', '.join(losses)}")
         if report is not None:
             successes = {name: task.success_rate for name, task in report.tasks.items()}
             advice = trainer.diagnose(successes, self._finished)

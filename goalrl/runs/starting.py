@@ -23,10 +23,12 @@ from goalrl.core.signals import Halted, StopRequest, stop_requests
 from goalrl.core.state import StateDict
 from goalrl.core.telling import say
 from goalrl.environments.config import Source
+from goalrl.environments.problem import EnvironmentProblem
 from goalrl.environments.scenes import describe_scene
 from goalrl.environments.single import opening_once
 from goalrl.evaluation.evaluator import Evaluator
 from goalrl.evaluation.report import Report
+from goalrl.evaluation.thresholds import UPDATES
 from goalrl.goals.interface import Interface
 from goalrl.parallel.communicator import aborting_on_error, connect, sharing_input_errors
 from goalrl.parallel.cores import share_machine
@@ -113,7 +115,8 @@ def train(
         run.finish(stop, on_progress)
     trainer = run.trainer
     cloning_updates = config.demos.cloning_updates * (config.demos.dataset is not None)
-    if trainer.updates == cloning_updates and trainer.time and communicator.rank == 0:
+    idle = trainer.updates == cloning_updates and trainer.time and not config.offline
+    if idle and communicator.rank == 0:
         phase = "train.warmup_steps or its first episodes"
         if run.config.discovers:
             phase = "the discovery of its relay, which relay.discovery_steps = 0 skips"
@@ -125,17 +128,18 @@ def resume(
     run: str | os.PathLike[str],
     *,
     steps: int | None = None,
+    updates: int | None = None,
     env: Source | None = None,
     device: str | None = None,
     trust_code: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Result:
-    """Go on from a run's checkpoint, to its budget or to `steps` in all.
+    """Go on from a run's checkpoint, to its budget or to `steps` in all, or offline `updates`.
 
     `env` is the run's `module:Id`, factory or object, given again.
     """
     with sharing_input_errors(connect()):
-        changes = {"steps": steps, "device": device}
+        changes = {"steps": steps, "updates": updates, "device": device}
         config = stored_config(user_path(run), changes, env, trust_code)
     return train(config, run, resume=True, on_progress=on_progress)
 
@@ -232,10 +236,11 @@ def _prepare(
         load = partial(start_from_policy, config)
     given, discovery = config, None
     with sharing_input_errors(communicator):
-        problem = open_problem(config)
-        stack.callback(problem.environment.close)
+        known = None if stored is None else Interface.from_description(stored.state["interface"])
+        problem = stack.enter_context(closing(open_problem(config, known)))
         check_memory(estimate_memory(config, problem.interface), local_ranks)
     if stored is None and _begins_with_discovery(config):
+        assert isinstance(problem, EnvironmentProblem)
         with sharing_input_errors(communicator):
             try_environment(problem, None, for_dataset=False)
         discovery = discover(config, problem, communicator, stop.is_set)
@@ -292,7 +297,8 @@ def _result(path: Path, seconds: float, policy: Policy, history: EvaluationHisto
     assert last is not None
     assert best is not None
     reached = history.rule.reached(last.metrics)
-    return Result(path, last.env_steps, seconds, policy, last.report, best.report, reached)
+    steps = 0 if history.rule.clock == UPDATES else last.env_steps
+    return Result(path, steps, seconds, policy, last.report, best.report, reached)
 
 
 @contextmanager

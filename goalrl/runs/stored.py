@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -66,8 +67,11 @@ class StoredRun:
     @property
     def finished(self) -> bool:
         """Whether it has used its budget, or met its thresholds."""
-        rule = StoppingRule.of(self.settings)
-        return any(rule.finished(last["env_steps"], last) for last in self.rows[-1:])
+        return any(self.rule.finished(last[self.rule.clock], last) for last in self.rows[-1:])
+
+    @cached_property
+    def rule(self) -> StoppingRule:
+        return StoppingRule.of(self.settings)
 
 
 def find_runs(paths: FilePath | Iterable[FilePath]) -> list[StoredRun]:

@@ -11,6 +11,8 @@ from goalrl.core.data import Array
 from goalrl.spaces.images import as_image, image_of
 from goalrl.spaces.nesting import leaf_at, leaves, name_of
 
+LARGEST = float(np.finfo(np.float32).max)
+
 
 class Flattener:
     """Reads a nested observation as one vector of numbers and one of pixels."""
@@ -58,7 +60,7 @@ def value_fault(space: spaces.Space[Any], observation: Any) -> str | None:
 
 def are_usable(values: Array) -> bool:
     """Finite in float32 too."""
-    return bool((np.abs(values) <= np.finfo(np.float32).max).all())
+    return bool((np.abs(values) <= LARGEST).all())
 
 
 def layout_fault(space: spaces.Space[Any], observation: Any) -> str | None:

@@ -3,6 +3,7 @@
 import errno
 import hashlib
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,6 +28,15 @@ def replace_file(path: Path, content: bytes) -> None:
     finally:
         partial.unlink(missing_ok=True)
     flush(path.parent)
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    try:
+        os.link(source.resolve(), target)
+    except OSError as error:
+        if error.errno not in (*_UNSUPPORTED, errno.EXDEV, errno.EMLINK, errno.EACCES):
+            raise
+        shutil.copyfile(source, target)
 
 
 def flush(path: Path) -> None:

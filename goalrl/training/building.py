@@ -10,11 +10,9 @@ from goalrl.config.combinations import check_config
 from goalrl.config.schema import Config
 from goalrl.core.data import Clock, Episode, EpisodeResult, Experience, Score
 from goalrl.core.errors import InputError
-from goalrl.core.protocols import Behavior, Communicator, ExperienceSource, Problem
+from goalrl.core.protocols import Communicator, ExperienceSource
 from goalrl.core.seeding import Stream, Streams, draw_seed
-from goalrl.curriculum.base import Curriculum
-from goalrl.datasets.conversion import Converter
-from goalrl.datasets.provenance import check_same_dynamics, read_for
+from goalrl.datasets.problem import DatasetProblem, interface_of
 from goalrl.environments.goal_environment import GoalEnvironment
 from goalrl.environments.making import make_gymnasium
 from goalrl.environments.pool import Pool
@@ -27,7 +25,6 @@ from goalrl.imitation.tutor import TutoredSource
 from goalrl.learners.registry import find_learner
 from goalrl.nn.generator import SavedGenerator
 from goalrl.replay.sampler import DemonstrationSampler, SamplerSetup
-from goalrl.replay.stores import Stores
 from goalrl.rollout.collector import Collector
 from goalrl.rollout.evidence import evidence_of
 from goalrl.rollout.exploration import NoisyBehavior
@@ -35,15 +32,20 @@ from goalrl.rollout.helping import HelpedBehavior
 from goalrl.rollout.paced import PacedCollector
 from goalrl.rollout.policy import Policy
 from goalrl.training.components import Components
+from goalrl.training.datasets import AnyProblem, add_dataset, build_stores
 from goalrl.training.diagnosis import Diagnosis
 from goalrl.training.discovering import Discovery
 from goalrl.training.guidance import Guidance
 from goalrl.training.networks import build_learner, build_policy
+from goalrl.training.offline import OfflineTrainer, Recorded
 from goalrl.training.trainer import AgentTrainer, Pretraining
 from goalrl.training.trials import policy_player, try_environment
 
 
-def open_problem(config: Config) -> EnvironmentProblem:
+def open_problem(config: Config, known: Interface | None = None) -> AnyProblem:
+    """A run without an environment may have its interface `known`, and then needs no dataset."""
+    if not config.env.exists:
+        return dataset_problem(config, known)
     with ExitStack() as unless_refused:
         made = unless_refused.enter_context(make_gymnasium(config.env, training=True))
         problem = EnvironmentProblem(config.env, GoalEnvironment(made, config.parts, config.tasks))
@@ -52,13 +54,21 @@ def open_problem(config: Config) -> EnvironmentProblem:
     return problem
 
 
+def dataset_problem(config: Config, known: Interface | None = None) -> DatasetProblem:
+    demos = config.demos
+    interface = known or interface_of(
+        str(demos.dataset), demos.fields, config.env, config.parts, config.tasks
+    )
+    return DatasetProblem(interface, demos.tolerance)
+
+
 def build_trainer(
     config: Config,
     communicator: Communicator,
     since: int | None = None,
     load_policy: Callable[[Policy], None] | None = None,
     discovery: Discovery | None = None,
-    problem: EnvironmentProblem | None = None,
+    problem: AnyProblem | None = None,
 ) -> AgentTrainer:
     """`since` is the step of the checkpoint that will be loaded into it, if one will.
 
@@ -76,35 +86,23 @@ def build_trainer(
         load_policy(policy)
         player = policy_player(policy)
     reads_dataset = config.demos.dataset is not None and since is None
-    if discovery is None:
+    if discovery is None and isinstance(problem, EnvironmentProblem):
         try_environment(problem, player, reads_dataset)
-    tasks, stores = problem.interface.tasks, _build_stores(config, problem, streams)
-    if reads_dataset:
-        _add_dataset(config, problem, stores)
-    pool = Pool(problem, policy.behavior.info_keys, training=True)
-    if not config.env.one_instance:
-        trying = player or uniform_player(problem.interface.actions)
-        open_copies(pool, config.env, config.train.environments, trying)
-    # A robot acts while the policy is being updated, so it gets a copy.
-    acting = build_policy(config, problem.interface) if config.env.control_period else policy
-
-    random = streams[Stream.EXPLORATION]
-    guidance = Guidance(config, problem.interface, random, clock)
+    tasks, stores = problem.interface.tasks, build_stores(config, problem, streams)
+    held_out = add_dataset(config, problem, stores) if reads_dataset else None
+    guidance = Guidance(config, problem.interface, streams[Stream.EXPLORATION], clock)
     curriculum, relay = guidance.curriculum, guidance.relay
     actor_noise = _generator("cpu", streams[Stream.TRAINING_EPISODES])
-    # A policy that is fine-tuned explores better than uniform actions do.
-    uniform_until = config.train.warmup_steps * (config.init.run is None)
-    sampling = acting.behavior.sampling(actor_noise.generator)
-    helped = HelpedBehavior(
-        sampling, problem.interface, relay, guidance.stones, random, clock, uniform_until
-    )
-    actions = problem.interface.actions
-    exploring = NoisyBehavior(helped, config.exploration, actions, random, clock, uniform_until)
-    if config.feedback.tutor == "keyboard" and communicator.size > 1:
-        raise InputError('feedback.tutor = "keyboard" needs a run with one rank.')
-    source = _build_source(
-        config, problem, pool, exploring, policy, acting, curriculum, clock, streams
-    )
+    source: ExperienceSource = Recorded(held_out)
+    if not config.offline:
+        assert isinstance(problem, EnvironmentProblem)
+        if config.feedback.tutor == "keyboard" and communicator.size > 1:
+            raise InputError('feedback.tutor = "keyboard" needs a run with one rank.')
+        pool = Pool(problem, policy.behavior.info_keys, training=True)
+        if not config.env.one_instance:
+            trying = player or uniform_player(problem.interface.actions)
+            open_copies(pool, config.env, config.train.environments, trying)
+        source = _build_source(config, problem, pool, policy, guidance, actor_noise, clock, streams)
     train = config.train
     setup = SamplerSetup(
         stores=stores,
@@ -120,7 +118,7 @@ def build_trainer(
         updates_per_cycle=train.updates_per_step * train.environments * train.cycle_length,
     )
     pretraining = None
-    if config.demos.dataset is not None:
+    if config.demos.dataset is not None and not config.demos.cloning_only:
         sampler, updates = DemonstrationSampler(setup), config.demos.cloning_updates
         pretraining = Pretraining(sampler, learner.clone, updates)
     components = Components(
@@ -131,17 +129,20 @@ def build_trainer(
         spec=problem.spec,
         source=source,
         stores=stores,
-        sampler=type(learner).needs.sampler(setup),
+        sampler=(DemonstrationSampler if config.offline else type(learner).needs.sampler)(setup),
         learner=learner,
         policy=policy,
         guidance=guidance,
         diagnosis=Diagnosis(config, tasks, clock),
     )
-    suspects = problem.describe_layers() if config.env.check else None
     # Until the ranks first meet, it knows only the dataset, which they all have.
     stores.returns.agree(
         [stores.returns.measurements()], problem.spec.reward_unit, problem.spec.step_cost
     )
+    if config.offline:
+        return OfflineTrainer(config, components, communicator, pretraining)
+    assert isinstance(problem, EnvironmentProblem)
+    suspects = problem.describe_layers() if config.env.check else None
     trainer = AgentTrainer(config, components, communicator, pretraining, suspects)
     if discovery is not None:
         trainer.take(
@@ -164,47 +165,33 @@ def _first_experience(episode: Episode | None, problem: EnvironmentProblem) -> E
     )
 
 
-def _build_stores(config: Config, problem: Problem[Interface], streams: Streams) -> Stores:
-    tasks = problem.interface.tasks
-    return Stores(
-        config.replay,
-        config.demos,
-        config.self_imitation,
-        config.learner.discount,
-        problem.spec,
-        tasks.practiced,
-        one_task=sum(task.toward is None for task in tasks.configs) <= 1,
-        streams=streams,
-    )
-
-
-def _add_dataset(config: Config, problem: EnvironmentProblem, stores: Stores) -> None:
-    """Every rank holds all of it."""
-    demos, name, converter = config.demos, str(config.demos.dataset), Converter(problem)
-    demonstrations = read_for(name, problem, not demos.cloning_only, demos.allow_mismatch)
-    experiences = [converter.experience(one, demos.allow_mismatch) for one in demonstrations]
-    if not demos.allow_mismatch:
-        check_same_dynamics(name, problem, [one.steps for one in experiences if one.steps])
-    stores.add_dataset(experiences)
-    if not stores.demonstrations.has_samples.any():
-        raise InputError(
-            f"{name}: no episode achieves any of the tasks "
-            f"{', '.join(problem.interface.tasks.practiced_names)}, so there is nothing to imitate."
-        )
-
-
 def _build_source(
     config: Config,
     problem: EnvironmentProblem,
     pool: Pool,
-    exploring: Behavior,
     policy: Policy,
-    acting: Policy,
-    curriculum: Curriculum,
+    guidance: Guidance,
+    actor_noise: SavedGenerator,
     clock: Clock,
     streams: Streams,
 ) -> ExperienceSource:
-    tasks = problem.interface.tasks
+    interface, curriculum, random = (
+        problem.interface,
+        guidance.curriculum,
+        streams[Stream.EXPLORATION],
+    )
+    # A robot acts while the policy is being updated, so it gets a copy.
+    acting = build_policy(config, interface) if config.env.control_period else policy
+    # A policy that is fine-tuned explores better than uniform actions do.
+    uniform_until = config.train.warmup_steps * (config.init.run is None)
+    sampling = acting.behavior.sampling(actor_noise.generator)
+    helped = HelpedBehavior(
+        sampling, interface, guidance.relay, guidance.stones, random, clock, uniform_until
+    )
+    exploring = NoisyBehavior(
+        helped, config.exploration, interface.actions, random, clock, uniform_until
+    )
+    tasks = interface.tasks
     # With one task there is nothing to choose, so only a mentor makes it worth any episodes.
     needs_competence = tasks.practiced.sum() > 1 or config.tutor.kind == "mentor"
     arguments = (

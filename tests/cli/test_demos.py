@@ -71,7 +71,7 @@ def test_a_run_is_recorded_with_its_own_options_and_then_cloned(goalrl_command, 
     code, out, _ = goalrl_command(
         "train", "toys:Point-v0", *small, *cloning, "--demos", "shown", "--out", "clone"
     )
-    assert (code, out.split(" in ")[0]) == (0, "trained for 0 steps")
+    assert (code, out.split(" in ")[0]) == (0, "trained offline")
     assert (
         goalrl.evaluate(goalrl.load_policy("clone", trust_code=True), episodes=50).success_rate
         >= 0.8
@@ -115,6 +115,23 @@ def test_an_interrupted_recording_keeps_its_finished_episodes(tmp_path, number):
         out, _ = process.communicate(timeout=240)
     assert process.returncode == 75
     assert out.startswith(f"recorded {summarize_dataset(str(tmp_path / 'cut')).episodes} episodes")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("at_episode", [1, 2, 7, 12, 13])
+def test_a_killed_recording_keeps_its_finished_episodes(tmp_path, at_episode):
+    def counted():
+        metadata = tmp_path / "cut" / "data" / "metadata.json"
+        return json.loads(metadata.read_text())["total_episodes"] if metadata.exists() else 0
+
+    command = [GOALRL, *PLAYROOM, "--episodes", "100000", "--frames", "--out", tmp_path / "cut"]
+    with subprocess.Popen(command) as process:
+        while process.poll() is None and (seen := counted()) < at_episode:
+            time.sleep(0.001)
+        time.sleep(0.003 * at_episode)
+        process.kill()
+    assert summarize_dataset(str(tmp_path / "cut")).episodes >= seen
+    assert len(list(minari.MinariDataset(tmp_path / "cut" / "data"))) >= seen
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,21 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
+from minari.dataset._storages.hdf5_storage import HDF5Storage
 from minari.dataset.minari_storage import MinariStorage
 
 import goalrl
 from demos import as_arrays, performed, point_expert, saved
 from goalrl.datasets.demonstration import Demonstration, Spaces
-from goalrl.datasets.minari_files import MinariWriter, open_minari
+from goalrl.datasets.minari_files import open_minari
+from goalrl.datasets.minari_writing import MinariWriter
 from goalrl.datasets.reading import checked_episodes, reading
 from goalrl.datasets.summary import summarize_dataset
 from helpers import TESTS, make_trainer, small_config
@@ -58,6 +61,31 @@ def test_a_dataset_from_minaris_collector_opens_by_id_without_its_environment(
     assert stored(config, "extra_reward").sum() == pytest.approx(2 * summary.mean_return)
 
 
+def test_a_recording_is_whole_before_and_after_every_change_to_its_files(tmp_path, monkeypatch):
+    """A write that is under way is as bad as one that ruins its file."""
+    counts, update, rename = [], HDF5Storage.update_episodes, Path.replace
+
+    def count():
+        if (tmp_path / "data").exists():
+            counts.append(summarize_dataset(str(tmp_path)).episodes)
+
+    def ruining(storage, episodes):
+        file = Path(storage.data_path, "main_data.hdf5")
+        content = file.read_bytes()
+        file.write_bytes(b"half written")
+        count()
+        file.write_bytes(content)
+        update(storage, episodes)
+
+    monkeypatch.setattr(HDF5Storage, "update_episodes", ruining)
+    monkeypatch.setattr(Path, "replace", lambda *paths: (rename(*paths), count()))
+    written(tmp_path, episodes := performed("toys:Point-v0", point_expert, 4))
+    assert (counts == sorted(counts), set(counts)) == (True, {1, 2, 3, 4})
+    with reading(str(tmp_path)) as dataset:
+        for (_, found), episode in zip(checked_episodes(dataset), episodes, strict=True):
+            np.testing.assert_equal(found.observations, episode.observations)
+
+
 def test_images_and_nested_observations_come_back_exactly(tmp_path):
     space = spaces.Dict(
         camera=spaces.Box(0, 255, (32, 32, 3), np.uint8),
@@ -74,7 +102,7 @@ def test_images_and_nested_observations_come_back_exactly(tmp_path):
         Demonstration(observations, {"actions": np.array([0, 1])}, np.zeros(2), False, {}), 0, None
     )
     with reading(str(tmp_path)) as dataset:
-        (episode,) = checked_episodes(dataset)
+        ((_, episode),) = checked_episodes(dataset)
     np.testing.assert_equal(episode.observations, observations)
 
 
@@ -96,11 +124,8 @@ def with_value(name, row, value):
         (with_value("episode_lengths", 0, 0), "one positive whole number"),
         (lambda a: a.update(episode_lengths=[]), "no episodes"),
         (lambda a: a.pop("episode_lengths"), "'episode_lengths' is missing"),
-        (lambda a: a.pop("desired_goal"), "episode 0: 'desired_goal' is missing"),
-        (
-            lambda a: a.update(observation=a["observation"][:30]),
-            "episode 0: 'observation' has 15 rows for 15 actions.* after the last action",
-        ),
+        (lambda a: a.pop("achieved_goal"), "episode 0: 'achieved_goal' is missing"),
+        (lambda a: a.update(observation=a["observation"][:29]), "'observation' has 29 rows"),
         (lambda a: a.update(actions=a["actions"][:, :1]), r"'actions' has shape \(1,\)"),
         (lambda a: a.update(actions=a["actions"].astype(str)), "'actions' must hold numbers"),
         (lambda a: a.update(actions=a["actions"].astype(object)), "'actions' .* pickled"),

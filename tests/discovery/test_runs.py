@@ -174,7 +174,9 @@ def test_without_a_relay_the_run_says_so_and_goes_on(target, settings, words, tm
     assert metric_rows(tmp_path)[-1]["updates"] > 0
 
 
-@pytest.mark.parametrize("name", [name for name in LEARNERS if not LEARNERS[name].discrete])
+@pytest.mark.parametrize(
+    "name", [name for name in LEARNERS if not LEARNERS[name].discrete and name != "bc"]
+)
 def test_every_continuous_learner_gets_the_relay(name, tmp_path):
     goalrl.train(small_config(PUCK, LONG, {"learner.name": name}), tmp_path)
     row = metric_rows(tmp_path)[-1]

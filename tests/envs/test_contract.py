@@ -54,6 +54,38 @@ def test_random_actions_seldom_succeed(name):
     assert np.mean(successes) < 0.1
 
 
+@pytest.mark.filterwarnings("ignore:.*(infinity|symmetric)")
+@pytest.mark.parametrize("body", ["robot", "human"])
+@pytest.mark.parametrize(("name", "size", "torque"), [("Striker", 23, 3), ("Pusher", 20, 2)])
+def test_the_table_arms_pass_the_checker(name, size, torque, body):
+    environment = gymnasium.make(f"goalrl/{name}-v0", body=body).unwrapped
+    check_env(environment, skip_render_check=True)
+    assert environment.observation_space.shape == (size,)
+    assert environment.action_space == gymnasium.spaces.Box(-torque, torque, (7,))
+
+
+def test_the_pushers_reward():
+    environment = gymnasium.make("goalrl/Pusher-v0")
+    environment.reset(seed=0)
+    seen, reward, *_ = environment.step(np.full(7, 0.5))
+    expected = 1.25 * (0.2 + 0.175) + 0.1 * 7 * 0.25 + 0.5 * np.abs(seen[14:17] - seen[17:20]).sum()
+    assert reward == pytest.approx(-expected)
+
+
+def test_the_strikers_reward_remembers_the_closest_ball_and_the_blow():
+    striker = gymnasium.make("goalrl/Striker-v0").unwrapped
+    striker.reset(seed=0)
+
+    def cost(tip, ball):
+        striker.tip[:], striker.thing[:] = striker.target + tip, striker.target + ball
+        return striker.cost()
+
+    assert cost([0.9, 0, 0], [0.6, 0, 0]) == pytest.approx(3 * 0.6 + 0.5 * 0.3)
+    assert cost([0.65, 0, 0], [0.6, 0, 0]) == pytest.approx(3 * 0.6)
+    assert cost([0.9, 0, 0], [0.1, 0, 0]) == pytest.approx(3 * 0.1 + 0.5 * 0.5)
+    assert cost([0.9, 0, 0], [-0.3, 0, 0]) == pytest.approx(3 * 0.1 + 0.5 * 0.9)
+
+
 def test_each_row_is_native_by_the_task_in_its_info():
     environment = gymnasium.make("goalrl/Playroom-v0").unwrapped
     achieved, infos = np.float32([[1, 0, 0, 0, 0, 0]] * 2), [{"task": "key1"}, {"task": "key2"}]

@@ -31,6 +31,8 @@ def read(tmp_path, content, name="goals.csv"):
         "# x y z\n5.0e-01 -2.5e-01 1.0e+00\n1.25e-01  2.0e+00 3.0e-03\n",
         "0,5 -0,25 1\n0,125 2 0,003\n",
         "name,Z,goal_x,goal_y\nleft 1,1,0.5,-0.25\nright; far,0.003,0.125,2\n",
+        "id,Goal Y,pos_x,z_m,when\n1,-0.25,0.5,1,2026-01-01 12:00\n2,2,0.125,0.003,noon\n",
+        "# goals for Tuesday, by x and y\n#9,9,9\n0.5,-0.25,1\n0.125,2,0.003\n",
         ",x,y,z\n0,0.5,-0.25,1\n1,0.125,2,0.003\n",
         "\n;;;\n;first;second;third\n;0,5;-0,25;1\n;0,125;2;0,003\n",
     ],
@@ -50,6 +52,8 @@ def test_a_file_as_it_is_really_saved_gives_the_same_goals(tmp_path, text):
         ("1,2 cm,3\n", "'2 cm' is no number"),
         ("1.234;2;3\n0,5;2;3\n", "line 1 has a decimal point and line 2 a decimal comma"),
         ("x,y,z\n0,5,0,1,0,2\n", "decimal commas"),
+        ("x,z\n1,2\n", "no column is named y"),
+        ("0.1m,0.2m\n1,2\n", "line 1: '0.1m' is no number"),
         ("x,y,x\n1,2,3\n", "two columns are named x"),
         ("1,2,3".encode("utf-16"), "not UTF-8"),
         ("1,2,3".encode("utf-16-le"), "not UTF-8"),
@@ -91,6 +95,13 @@ def test_goals_that_cannot_be_judged_are_refused(point, sliders_run):
         goalrl.evaluate(sliders_run.policy, goals=[[0]])
 
 
+def test_the_goals_file_is_not_overwritten(point, tmp_path):
+    (path := tmp_path / "goals.csv").write_text("0,0\n")
+    with pytest.raises(goalrl.InputError, match="would overwrite"):
+        goalrl.evaluate(point, goals=path, csv=path)
+    assert path.read_text() == "0,0\n"
+
+
 def test_a_map_is_drawn_for_any_goals(point, tmp_path):
     goalrl.evaluate(point, episodes=12, success_map=tmp_path / "map.svg")
     assert "goal entry 1" in (tmp_path / "map.svg").read_text()
@@ -98,6 +109,5 @@ def test_a_map_is_drawn_for_any_goals(point, tmp_path):
 
 def test_the_maps_cells_have_the_success_of_their_own_goals():
     across, up = np.random.default_rng(0).uniform(-1, 1, (2, 25))
-    across[:2], up[:2] = (-1, 1), (-1, 1)
-    _draw_panel(axes := Figure().add_subplot(), across, up, (across > 0) & (up < 0))
+    _draw_panel(axes := Figure().add_subplot(), across, up, (across > 0) & (up < 0), [(-1, 1)] * 2)
     assert axes.collections[0].get_array().tolist() == [[0, 1], [0, 0]]

@@ -217,3 +217,29 @@ def test_the_huber_loss_is_square_near_the_target_and_straight_beyond():
     assert 0.2 < (sizes > 0.6).mean() < 0.8
     expected = np.where(sizes > 0.6, 1.2 * sizes - 0.36, sizes**2).mean()
     assert loss.mean.item() == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("extraction", ["gradient", "advantage"])
+def test_iql_losses(extraction):
+    own = {"imitation_weight": 0.7, "advantage_temperature": 0.1, "expectile": 0.8}
+    learner, batch = make("iql", extraction=extraction, **own)
+    shown = values(learner.target_critic.network, batch.features, batch.actions).min(axis=0)
+    advantages = shown - linear(learner.value, batch.features)[:, 0]
+    expected = np.mean(np.abs(0.8 - (advantages < 0)) * advantages**2)
+    assert learner.value_loss(batch, learner.advantages(batch)).item() == pytest.approx(
+        expected, rel=1e-5
+    )
+    targets = clipped_targets(batch, linear(learner.value, batch.next_features)[:, 0])
+    errors = values(learner.critic, batch.features, batch.actions) - targets
+    assert learner.critic_loss(batch).mean.item() == pytest.approx(np.mean(errors**2), rel=1e-5)
+    actions = np.tanh(linear(learner.actor.network, batch.features))
+    distances = np.square(actions - batch.actions.numpy()).sum(axis=1)
+    if extraction == "gradient":
+        expected = np.mean(0.7 * distances - values(learner.critic, batch.features, actions)[0])
+    else:
+        weights = np.exp(advantages.astype(float) / 0.1)
+        assert weights.max() > 100 > weights.min()
+        expected = np.mean(weights.clip(max=100) * distances)
+    assert learner.actor_loss(batch, learner.advantages(batch)).item() == pytest.approx(
+        expected, rel=1e-4
+    )

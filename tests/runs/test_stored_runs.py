@@ -60,7 +60,7 @@ def contents(folder):
 
 def test_they_cover_every_learner():
     runs = find_runs(FIXTURES / "runs-1")
-    assert {one.settings["learner.name"] for one in runs} == LEARNERS.keys()
+    assert {one.settings["learner.name"] for one in runs} == LEARNERS.keys() - {"bc", "iql"}
 
 
 @every_run

@@ -51,6 +51,32 @@ def test_goals_stay_on_a_small_table(tmp_path):
     assert small.goal_high[1] <= 0.1 + 0.03 < settings(GANTRY, **PUCK).goal_high[1]
 
 
+def test_of_a_box_that_overhangs_the_table_only_the_part_on_it_is_used(tmp_path):
+    box = {"goal_low": [-0.2, -0.3], "goal_high": [0.2, 0.3]}
+    environment = make(changed(GANTRY, tmp_path, "0.5 0.4 0.02", "0.3 0.15 0.02"), **PUCK | box)
+    goals = np.array([environment.reset(seed=seed)[0]["desired_goal"] for seed in range(40)])
+    assert 0.1 < np.abs(goals[:, 1]).max() <= 0.15 + 0.03
+
+
+@pytest.mark.parametrize("height", [0.4, 0.414])
+def test_the_height_of_the_table_or_nearly_the_objects_means_on_the_table(height):
+    boxes = {
+        f"{key}_{end}": [side, side, height]
+        for key in ("start", "goal")
+        for end, side in (("low", -0.1), ("high", 0.1))
+    }
+    environment = make(GANTRY, **PUCK | boxes)
+    assert environment.unwrapped.settings.goal_low[2] == pytest.approx(0.415, abs=2e-4)
+    assert environment.action_space.shape == (2,)
+
+
+def test_an_added_object_starts_clear_of_those_in_the_file(tmp_path):
+    environment = make(changed(GANTRY, tmp_path, "0.1 0 0.415", "0 0 0.415"), objects=CUBE)
+    for seed in range(20):
+        cube = environment.reset(seed=seed)[0]["achieved_goal"]
+        assert np.linalg.norm(cube[:2]) > 0.025 + 0.03 - 1e-3
+
+
 def test_a_body_pushes_with_its_tip_pointing_down_and_its_gripper_closed():
     found = settings(ARM, objects=CUBE)
     assert (found.tool, found.move, found.upright) == ("palm", "cube", True)
@@ -155,6 +181,10 @@ def test_a_point_on_a_curve_gets_goals_on_it(tmp_path):
         (ARM, {"objects": {"cube": {"size": 0.02, "position": [3, 0, 0.02]}}}, "never touches it"),
         (ARM, {"objects": {"palm": {"size": 0.02}}}, "the model has a body 'palm'"),
         (ARM, PUSH | {"floor": False}, "found nothing for 'cube' to rest on"),
+        (GANTRY, PUCK | {"goal_low": [-20, -20], "goal_high": [20, 20]}, "out of reach.* metres"),
+        (ARM, REACH | {"goal_low": [-20] * 3, "goal_high": [20] * 3}, "out of reach.* metres"),
+        (GANTRY, PUCK | {"goal_low": [0, 0, 0.4], "goal_high": [0.1, 0.1, 0.6]}, "no gripper"),
+        (GANTRY, PUCK | {"tolerance": 5}, "starts at every goal"),
         (GANTRY, PUCK | {"tool": "puck"}, "no actuator moves 'puck'"),
         (GANTRY, {"move": "carriage", "orientation": True}, "nothing can turn 'carriage'"),
         (ROVER, {"move": "base", "control": "tool"}, "the robot has no fixed base"),

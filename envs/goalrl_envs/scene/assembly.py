@@ -60,7 +60,7 @@ def assemble(settings: SceneSettings) -> tuple[Assembly, SceneSettings]:
             raise
         except (ValueError, mujoco.FatalError) as error:
             raise SceneError(
-                f"MuJoCo cannot load {path}: {' '.join(str(error).split())}"
+                f"MuJoCo cannot load {path}: {' '.join(str(error).removeprefix('Error: ').split())}"
             ) from error
     floor = assembly.floor_height
     chosen = settings.filled(tool=assembly.tool, floor=floor is not None, floor_height=floor)

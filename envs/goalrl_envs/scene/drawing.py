@@ -6,11 +6,13 @@ import mujoco
 import numpy as np
 
 from goalrl_envs.common import Array
+from goalrl_envs.scene.anatomy import FREE
 from goalrl_envs.scene.posing import Pose, Poser
 from goalrl_envs.scene.rig import Rig, Spot
 from goalrl_envs.scene.settings import SceneError, SceneSettings
 
 _TRIES = 200
+_SINKING = 0.02
 # In tolerances. Nearer goals would be met by doing nothing, or by the first nudge.
 _LEAST_WAY = 1.5
 _LENGTH_IN_TOLERANCES = 3
@@ -24,7 +26,15 @@ class Dealer:
         self._poser = poser = Poser(
             rig, max(_LENGTH_IN_TOLERANCES * min(tolerances), min(widths) / 2)
         )
-        poser.accept(poser.overlaps(rig.start))
+        self._accept_what_is_built_in()
+        self._resting = {spot.name for spot in rig.moved if self._rests(rig.start, spot)}
+        """Those that must stay over their floor or table."""
+        for spot, tolerance in zip(rig.moved, tolerances, strict=True):
+            ways = np.abs(self.box("goal", spot) - self.box("start", spot)[::-1]).max(axis=0)
+            if np.linalg.norm(ways) <= tolerance and not settings.orientation:
+                raise SceneError(
+                    f"with scene.tolerance {tolerance}, {spot.name!r} starts at every goal."
+                )
         self._down = poser.downward(rig.start, rig.tool) if settings.upright else None
         self.upright = {spot.name: poser.quaternion(rig.start, spot) for spot in rig.moved}
         self._turns = {
@@ -53,7 +63,9 @@ class Dealer:
                         point,
                         self.upright[spot.name] if spot.kind != "driven" else None,
                     )
-                    if not self._is_inside(found, "start", spot, slack):
+                    if not self._is_inside(found, "start", spot, slack) or self._falls(
+                        qpos, "start", spot
+                    ):
                         break
             else:
                 if not self._poser.overlaps(qpos):
@@ -77,19 +89,21 @@ class Dealer:
                 missed
                 or not self._is_inside(pose.point, "goal", spot, tolerance / 2)
                 or self._is_blocked(pose, spot)
+                or self._falls(pose.qpos, "goal", spot)
             ):
                 continue
             point = pose.point.clip(*self.box("goal", spot))
             found = (
                 point
                 if quaternion is None
-                else np.append(point, self.orientation(self._poser.data, spot))
+                else np.append(point, self.orientation(self._poser.take(pose.qpos), spot))
             )
             if np.linalg.norm(point - begins) >= _LEAST_WAY * tolerance:
                 break
         if found is None:
             raise SceneError(
-                f"{spot.name!r} can get to no point within scene.goal_low and scene.goal_high."
+                f"{spot.name!r} can get to no point within scene.goal_low and scene.goal_high. "
+                f"It starts at {begins.round(3).tolist()}; without z, goals lie at that height."
             )
         return found
 
@@ -97,6 +111,33 @@ class Dealer:
         """Of the two quaternions for it, the one nearer to that at the start."""
         mujoco.mju_mat2Quat(quaternion := np.empty(4), data.site_xmat[spot.site])
         return quaternion if quaternion @ self.upright[spot.name] >= 0 else -quaternion
+
+    def _accept_what_is_built_in(self) -> None:
+        """A model may be drawn with overlaps. No object may start in another, or in the robot."""
+        anatomy, owners = self._rig.anatomy, self._rig.model.geom_bodyid
+        added = np.isin(np.arange(len(anatomy.static)), [spot.body for spot in self._rig.added])
+        self._poser.accept(
+            {
+                pair
+                for pair in self._poser.overlaps(self._rig.start)
+                if anatomy.static[owners[list(pair)]].any() or not added[owners[list(pair)]].any()
+            }
+        )
+
+    def _rests(self, qpos: Array, spot: Spot) -> bool:
+        model, anatomy = self._rig.model, self._rig.anatomy
+        if spot.kind != "object" or model.jnt_type[spot.joints[0]] != FREE:
+            return False
+        sunk = qpos.copy()
+        sunk[model.jnt_qposadr[spot.joints[0]] + 2] -= _SINKING * self._poser.length
+        mujoco.mj_collision(model, data := self._poser.take(sunk))
+        bodies = model.geom_bodyid[data.contact.geom]
+        own = np.isin(bodies, anatomy.subtree(model.jnt_bodyid[spot.joints[0]]))
+        return bool((own & anatomy.static[bodies[:, ::-1]]).any())
+
+    def _falls(self, qpos: Array, key: str, spot: Spot) -> bool:
+        level = not np.ptp(self.box(key, spot)[:, 2])
+        return level and spot.name in self._resting and not self._rests(qpos, spot)
 
     def _point(self, random: np.random.Generator, key: str, spot: Spot) -> Array:
         low, high = self.box(key, spot)

@@ -122,6 +122,9 @@ class ActorCritic(Learner[ConfigType]):
     def imitation_loss(self, imitated: Imitated) -> Tensor:
         return cloning_loss(imitated, self.actor(imitated.features), self.q_values)
 
+    def held_out_losses(self, batch: Batch) -> dict[str, Tensor]:
+        return super().held_out_losses(batch) | {"critic_loss": self.critic_loss(batch).mean}
+
     def _make_critic(self, networks: Networks) -> nn.Module:
         config, outputs = self.config, self.values.size
         if config.critic == "plain":

@@ -31,9 +31,9 @@ def append_metrics(folder: Path, row: Mapping[str, Any]) -> None:
     flush(folder / METRICS)
 
 
-def rewind_metrics(folder: Path, last_step: int) -> list[dict[str, Any]]:
-    """Keeps the rows up to `last_step`, and returns them."""
-    rows = [row for row in read_metrics(folder) if row["env_steps"] <= last_step]
+def rewind_metrics(folder: Path, clock: str, last: int) -> list[dict[str, Any]]:
+    """Keeps the rows whose `clock` is at most `last`, and returns them."""
+    rows = [row for row in read_metrics(folder) if row[clock] <= last]
     if (folder / METRICS).exists():
         replace_file(folder / METRICS, b"".join(map(_line, rows)))
     return rows

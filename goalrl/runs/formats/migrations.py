@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from goalrl.core.errors import InputError
-from goalrl.runs.formats import version_1, version_2, version_3, version_4
+from goalrl.runs.formats import version_1, version_2, version_3, version_4, version_5
 
 Content = dict[str, Any]
 Step = Callable[[Content], Content]
@@ -47,8 +47,7 @@ MIGRATIONS = {
         checkpoint=version_3.migrate_checkpoint,
     ),
     4: Migration(config=version_4.migrate_config),
-    # Version 6 only adds: scenes, and more in a report.
-    5: Migration(),
+    5: Migration(checkpoint=version_5.migrate_checkpoint),
 }
 FORMAT_VERSION = max(MIGRATIONS) + 1
 

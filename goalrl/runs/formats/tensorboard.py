@@ -9,11 +9,12 @@ from torch.utils.tensorboard import SummaryWriter
 
 
 class TensorBoardMirror:
-    def __init__(self, folder: Path, rows: list[dict[str, Any]]) -> None:
+    def __init__(self, folder: Path, rows: list[dict[str, Any]], clock: str) -> None:
         """`rows` are those so far. TensorBoard forgets whatever an earlier job wrote after them."""
+        self._clock = clock
         events = folder / "tensorboard"
         mirrored = rows if any(path.stat().st_size for path in events.glob("events.out.*")) else []
-        purge_step = mirrored[-1]["env_steps"] + 1 if mirrored else 0
+        purge_step = mirrored[-1][clock] + 1 if mirrored else 0
         self._writer = SummaryWriter(events, purge_step=purge_step)
         for row in rows[len(mirrored) :]:
             self.write(row)
@@ -21,7 +22,7 @@ class TensorBoardMirror:
     def write(self, row: Mapping[str, Any]) -> None:
         for name, value in row.items():
             if value is not None and name not in ("env_steps", "wall_time"):
-                self._writer.add_scalar(name, value, row["env_steps"], row["wall_time"])
+                self._writer.add_scalar(name, value, row[self._clock], row["wall_time"])
         self._writer.flush()
 
     def close(self) -> None:

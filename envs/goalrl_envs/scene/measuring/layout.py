@@ -137,11 +137,12 @@ def _roaming_region(
     poser: Poser, qpos: Array, spot: Spot, settings: SceneSettings, chosen: tuple[str, ...]
 ) -> Region:
     rig, point = poser.rig, poser.point(qpos, spot)
-    start, goal = (Box.given(settings, key, spot.name, point[2]) for key in ("start", "goal"))
+    robot = rig.anatomy.outline(poser.take(qpos), np.flatnonzero(rig.anatomy.robot).tolist())
+    tall = float(np.ptp(robot[:, 2]))
+    start, goal = (Box.given(settings, key, spot.name, point[2], tall) for key in ("start", "goal"))
     center = point if start is None else start.center
     axes = LEVEL & (np.abs(poser.jacobian(qpos, spot)[:3]).max(axis=1) > 0.1)
     if goal is None:
-        robot = rig.anatomy.outline(poser.take(qpos), np.flatnonzero(rig.anatomy.robot).tolist())
         wanted = _LENGTHS_IN_A_HALF * float(np.ptp(robot[:, :2], axis=0).max())
         actuators = [rig.actuator(name) for name in chosen]
         commands = [*timing.together(poser, actuators), *timing.alone(poser, actuators)]
@@ -153,6 +154,5 @@ def _roaming_region(
         goal = Box.around(center, half * axes)
         limits = poser.solve(qpos, spot, goal.low).point, poser.solve(qpos, spot, goal.high).point
         goal = Box(*(np.where(axes, end, center) for end in limits))
-        start = start or Box.around(point, START_SHARE * goal.half)
-    start = start or Box.around(point, 0)
+    start = start or Box.around(point, START_SHARE * goal.half * axes)
     return Region(start, goal, tolerance_for(start, goal, int(axes.sum())))

@@ -12,7 +12,7 @@ from goalrl_envs.scene.anatomy import FREE
 from goalrl_envs.scene.measuring.objects import LEVEL, Shape, bodies_of, clearance
 from goalrl_envs.scene.measuring.tools import hand, pointing
 from goalrl_envs.scene.measuring.workspace import Box, Region, Workspace, directions, fit_box
-from goalrl_envs.scene.posing import Poser
+from goalrl_envs.scene.posing import DOWN, Poser
 from goalrl_envs.scene.rig import Spot
 from goalrl_envs.scene.settings import SceneError, SceneSettings
 
@@ -26,7 +26,11 @@ _LEAST_HALF = 0.1
 _DISTANCES = (0.5, 0.65, 0.35)
 # The tool's lowest point, as a share of the object's height. A higher push would tip it over.
 _PUSH_HEIGHT = 0.2
+_FOLDED = 0.3
 _POSES_TRIED = 2
+_BEYOND_THE_SAMPLES = 0.1
+# Twice what the poser takes for an overlap, as a share of its length.
+_SINKING = 0.01
 _ROOM_TO_CIRCLE = 1.3
 
 
@@ -63,6 +67,7 @@ class Pushing:
 
     def find(self, pose_is_fixed: bool, down: Array | None) -> Work:
         """With `pose_is_fixed`, `down` is as the start pose has it."""
+        self._check_given()
         places = list(self._places())
         if not places:
             raise SceneError(
@@ -90,6 +95,29 @@ class Pushing:
                     return work
         return self._where_it_lies(places[0], widest)
 
+    def _given(self, key: str, height: float) -> Box | None:
+        return Box.given(
+            self._settings, key, self._spot.name, height, self._shape.top - self._shape.bottom
+        )
+
+    def _check_given(self) -> None:
+        if (arm := self._arm) is None:
+            return
+        slack = self._shape.width + _BEYOND_THE_SAMPLES * arm.size
+        for key in ("start", "goal"):
+            box = self._given(key, 0)
+            if (
+                box
+                and ((box.low < arm.bounds.low - slack) | (box.high > arm.bounds.high + slack))[
+                    :2
+                ].any()
+            ):
+                low, high = (end[:2].round(2).tolist() for end in arm.bounds)
+                raise SceneError(
+                    f"scene.{key}_low and scene.{key}_high go out of reach: in x and y, the tool "
+                    f"moves only within {low} to {high}, in metres."
+                )
+
     def _ways_to_hold_the_tool(self) -> list[Array | None]:
         poser, upright = self._poser, self._settings.upright
         held = [pointing(poser, self._qpos), poser.downward(self._qpos, poser.rig.tool)]
@@ -101,7 +129,7 @@ class Pushing:
         present = poser.point(self._qpos, self._spot)
         unplaced = name in settings.objects and settings.objects[name].position is None
         for height in self._resting_heights() if unplaced else [present[2]]:
-            start, goal = (Box.given(settings, key, name, height) for key in ("start", "goal"))
+            start, goal = (self._given(key, height) for key in ("start", "goal"))
             if start is not None:
                 places = [start.center]
             elif not unplaced:
@@ -109,7 +137,14 @@ class Pushing:
             else:
                 levels = self._in_front() if goal is None else [goal.center[:2]]
                 places = [np.array([*level, height]) for level in levels]
-            yield from (place for place in places if not unplaced or self._can_lie_at(place, True))
+            chosen = unplaced and start is None
+            yield from (one for one in places if not unplaced or self._is_free(one, chosen))
+
+    def _is_free(self, place: Array, of_other_objects: bool) -> bool:
+        others = ~(self._own | self._anatomy.robot | self._anatomy.static) & of_other_objects
+        around = (place + self._shape.width * way for way in (np.zeros(3), *directions(LEVEL)))
+        crowded = any(self._poser.collides(self._at(one), self._own, others) for one in around)
+        return self._can_lie_at(place, True) and not crowded
 
     def _resting_heights(self) -> list[float]:
         """On the tops of fixed things below the tool, highest first."""
@@ -155,7 +190,8 @@ class Pushing:
         there = self._at(point + rise)
         if np.linalg.norm(poser.point(there, self._spot) - point - rise) > 0.05 * poser.length:
             return False
-        supported = not needs_support or poser.collides(self._at(point - rise), self._own, static)
+        sunk = self._at(point + _SINKING * poser.length * DOWN)
+        supported = not needs_support or poser.collides(sunk, self._own, static)
         return supported and not poser.collides(there, self._own, static)
 
     def _stands(
@@ -198,13 +234,18 @@ class Pushing:
         room = clearance(poser, self._spot, pose, place)
         supported = self._free and self._can_lie_at(place, True)
 
+        base = poser.take(pose).xanchor[arm.spot.joints[0]].copy()
+
         def passes(point: Array, way: Array) -> bool:
             behind = point + offset + room * way / np.linalg.norm(way)
+            # Folded up near its base, an arm would be in the object's way.
+            if not arm.only_slides and np.linalg.norm((point - base)[:2]) < _FOLDED * arm.size:
+                return False
             return (
                 self._can_lie_at(point, supported) and arm.reaches(pose, behind, down) is not None
             )
 
-        goal = Box.given(self._settings, "goal", self._spot.name, place[2])
+        goal = self._given("goal", place[2])
         if goal is not None:
             reached = (
                 arm.reaches(pose, one + offset, down) for one in (goal.center, *goal.points())
@@ -250,10 +291,10 @@ class Pushing:
         return None
 
     def _region(self, place: Array, goal: Box) -> Region:
-        name, shape = self._spot.name, self._shape
-        if self._track is not None and Box.given(self._settings, "goal", name, 0) is None:
+        shape = self._shape
+        if self._track is not None and self._given("goal", 0) is None:
             goal = Box(*(np.where(self._axes, end.clip(*self._track.bounds), end) for end in goal))
-        start = Box.given(self._settings, "start", name, place[2])
+        start = self._given("start", place[2])
         half = float(goal.joined(start or Box.around(place, 0)).half.max())
         on_a_line = min(len(self._spot.dofs), self._axes.sum()) < 2
         tolerance = min(
@@ -280,11 +321,7 @@ class Pushing:
                 f"nothing can move {name!r}: the robot never touches it at "
                 f"{place.round(3).tolist()}. It is out of reach, or their geoms do not collide."
             )
-        goal = Box.given(self._settings, "goal", name, place[2])
-        if goal is not None and self._arm is not None:
-            near = np.linalg.norm(self._arm.points - self._arm.points.clip(*goal), axis=1).min()
-            if near > self._shape.width + 0.2 * self._arm.size:
-                raise SceneError("scene.goal_low and scene.goal_high are out of the tool's reach.")
+        goal = self._given("goal", place[2])
         region = self._region(place, goal or Box.around(place, widest * self._axes))
-        start = Box.given(self._settings, "start", name, place[2]) or Box.around(place, 0)
+        start = self._given("start", place[2]) or Box.around(place, 0)
         return Work(qpos, region._replace(start=start), None, None)

@@ -10,6 +10,7 @@ from goalrl_envs.scene.settings import SceneError, SceneSettings
 _HALVES, _GANTRY_HALVES = (0.3, 0.25, 0.2, 0.15), (0.8, 0.6, 0.45, 0.3, 0.15)
 _LAST_HALVES = (0.1, 0.05)
 _OTHER_POSES = 4
+_TOO_WIDE = 2
 _TOLERANCES_IN_A_HALF = 6
 START_SHARE = 1 / 3
 """Of the goal region's width."""
@@ -27,6 +28,9 @@ def reaching_region(
         )
     qpos, height = workspace.poses[0], workspace.points[0, 2]
     start, goal = (Box.given(settings, key, spot.name, height) for key in ("start", "goal"))
+    for key, box in (("start", start), ("goal", goal)):
+        if box is not None and box.half.max() > _TOO_WIDE * workspace.size:
+            raise _out_of_reach(workspace, key)
     if goal is None:
         if start is not None and not pose_is_fixed:
             qpos = _pose_in(workspace, start, "start", down)
@@ -55,12 +59,16 @@ def _pose_in(workspace: Workspace, box: Box, key: str, down: Array | None) -> Ar
     )
     inside = ((workspace.points >= box.low) & (workspace.points <= box.high)).all(axis=1)
     if (pose := next(poses, next(iter(workspace.poses[inside]), None))) is None:
-        low, high = (end.round(2).tolist() for end in workspace.bounds)
-        raise SceneError(
-            f"scene.{key}_low and scene.{key}_high are out of reach: {workspace.spot.name!r} "
-            f"moves only within {low} to {high}."
-        )
+        raise _out_of_reach(workspace, key)
     return pose
+
+
+def _out_of_reach(workspace: Workspace, key: str) -> SceneError:
+    low, high = (end.round(2).tolist() for end in workspace.bounds)
+    return SceneError(
+        f"scene.{key}_low and scene.{key}_high go out of reach: {workspace.spot.name!r} moves only "
+        f"within {low} to {high}, in metres."
+    )
 
 
 def _fitted(

@@ -13,6 +13,7 @@ from goalrl_envs.scene.anatomy import HINGE
 from goalrl_envs.scene.assembly import assemble
 from goalrl_envs.scene.measuring import timing
 from goalrl_envs.scene.measuring.layout import Layout, lay_out
+from goalrl_envs.scene.measuring.objects import Shape
 from goalrl_envs.scene.measuring.tools import tip, with_closed_gripper
 from goalrl_envs.scene.measuring.workspace import Box
 from goalrl_envs.scene.posing import Poser
@@ -106,9 +107,19 @@ def _tool_offset(poser: Poser, settings: SceneSettings) -> Array:
 
 def _lifts(poser: Poser, settings: SceneSettings) -> bool:
     """Whether an object's goals lie at several heights."""
-    objects = (spot.name for spot in poser.rig.moved if spot.kind == "object")
-    boxes = (Box.given(settings, "goal", name, 0) for name in objects)
-    return any(box is not None and box.half[2] > 0.1 * box.half.max() for box in boxes)
+    rig = poser.rig
+    for spot in (spot for spot in rig.moved if spot.kind == "object" and len(spot.dofs) > 2):
+        box, shape = Box.given(settings, "goal", spot.name, 0), Shape.of(poser, rig.start, spot)
+        if box is not None and 2 * box.half[2] > 1.25 * (shape.top - shape.bottom):
+            if rig.tool.kind == "driven" and len(rig.actuators) == len(
+                _needed_actuators(rig, False)
+            ):
+                raise SceneError(
+                    f"scene.goal_low and scene.goal_high lift {spot.name!r}, and the robot has no "
+                    "gripper. Leave out z."
+                )
+            return True
+    return False
 
 
 def _needed_actuators(rig: Rig, grips: bool) -> tuple[str, ...]:
@@ -128,7 +139,7 @@ def _with_layout(rig: Rig, settings: SceneSettings, layout: Layout) -> SceneSett
     for name in settings.moved:
         start, goal, tolerance = layout.regions[name]
         for key, corner in zip(BY_BODY, (*goal, *start), strict=False):
-            given = settings.of(key, name) or ()
+            given = (settings.of(key, name) or ())[:2]
             tables[key][name] = (*given, *_point(corner)[len(given) :])
         tables["tolerance"][name] = settings.of("tolerance", name) or _rounded(tolerance)
         if not tables["tolerance"][name]:

@@ -14,6 +14,7 @@ from goalrl_envs.scene.settings import SceneError, SceneSettings
 
 _SAMPLES = 400
 _RESTARTS = 12
+_LENGTHS_OF_AN_ENDLESS_SLIDE = 12
 _FLAT, _CRAMPED = 0.02, 0.02
 _MOST_SHIFTS = 4
 # As a share of the poser's length, and in radians.
@@ -29,8 +30,13 @@ class Box(NamedTuple):
         return cls(center - half, center + half)
 
     @classmethod
-    def given(cls, settings: SceneSettings, key: str, name: str, height: float) -> "Box | None":
-        """From `KEY_low` and `KEY_high`. They may leave out the height."""
+    def given(
+        cls, settings: SceneSettings, key: str, name: str, height: float, tall: float = 0
+    ) -> "Box | None":
+        """From `KEY_low` and `KEY_high`. They may leave out the height.
+
+        For a body that rests there and is so `tall`, any height down to its surface means that.
+        """
         ends = [settings.of(f"{key}_{end}", name) for end in ("low", "high")]
         if ends == [None, None]:
             return None
@@ -39,6 +45,9 @@ class Box(NamedTuple):
         box = cls(*(np.array([*end, height][:3]) for end in ends))
         if (box.low > box.high).any():
             raise SceneError(f"scene.{key}_low, {ends[0]}, exceeds scene.{key}_high, {ends[1]}.")
+        for corner in box:
+            if height - tall <= corner[2] <= height + tall / 4:
+                corner[2] = height
         return box
 
     @property
@@ -72,9 +81,9 @@ class Workspace:
         joints = [joint for joint in spot.joints if model.jnt_type[joint] in (SLIDE, HINGE)]
         own = model.jnt_qposadr[joints]
         self.only_slides = bool((model.jnt_type[spot.joints] == SLIDE).all())
-        # A joint without a range gets a turn, or the size of the model.
+        # A joint without a range gets a turn, or twice the size of the robot.
         limited = np.isfinite(poser.low[own]) & np.isfinite(poser.high[own])
-        slides = np.where(limited, np.inf, model.stat.extent / 2)
+        slides = np.where(limited, np.inf, _LENGTHS_OF_AN_ENDLESS_SLIDE * poser.length)
         most = np.where(model.jnt_type[joints] == HINGE, np.pi, slides)
         low = np.maximum(poser.low[own], qpos[own] - most)
         high = np.minimum(poser.high[own], qpos[own] + most)

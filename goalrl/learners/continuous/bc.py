@@ -1,0 +1,36 @@
+"""Behavioral cloning: an actor, and nothing else."""
+
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from goalrl.learners.base import Learner, LearnerConfig, Networks
+from goalrl.learners.imitation import squared_distances
+from goalrl.learners.needs import Needs
+from goalrl.nn.actors import Actor, TanhActor
+from goalrl.nn.batch import Batch, Imitated
+
+
+class BCConfig(LearnerConfig):
+    name: str = "bc"
+
+
+class BC(Learner[BCConfig]):
+    """`demos.cloning_only` fits any learner's actor so. This one has no critic to leave idle."""
+
+    config_type = BCConfig
+    needs = Needs(takes_demonstrations=True, required_settings={"demos.cloning_only": True})
+    defaults: ClassVar[dict[str, Any]] = {"demos": {"cloning_only": True}}
+
+    @classmethod
+    def make_actor(cls, config: BCConfig, networks: Networks) -> Actor:
+        return TanhActor(networks.make(networks.feature_size, networks.action_size))
+
+    def build(self, networks: Networks) -> None:
+        """Every learner that takes demonstrations has an optimizer for cloning."""
+
+    def update(self, batch: Batch) -> dict[str, Tensor]:
+        return self.clone(batch)
+
+    def imitation_loss(self, imitated: Imitated) -> Tensor:
+        return squared_distances(self.actor(imitated.features), imitated.actions).mean()

@@ -1,0 +1,89 @@
+"""Implicit Q-learning (Kostrikov et al. 2022), with goals as in Park et al. 2025.
+
+No critic is ever asked about an action that the data do not have, but by the actor's loss.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, ClassVar, Literal
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+from torch import Tensor
+
+from goalrl.learners.base import Networks
+from goalrl.learners.continuous.actor_critic import ActorCritic, ActorCriticConfig
+from goalrl.learners.imitation import squared_distances
+from goalrl.learners.needs import Footprint
+from goalrl.nn.actors import Actor, TanhActor
+from goalrl.nn.batch import Batch
+
+_MOST_WEIGHT = 100.0
+
+
+class IQLConfig(ActorCriticConfig):
+    name: str = "iql"
+    critics: Annotated[int, Field(gt=0, le=100)] = 2
+    expectile: Annotated[float, Field(gt=0, lt=1)] = 0.9
+    extraction: Literal["gradient", "advantage"] = "gradient"
+    imitation_weight: NonNegativeFloat = 0.3
+    advantage_temperature: PositiveFloat = 0.3
+
+    def find_unused_keys(self) -> Iterator[tuple[str, Sequence[str]]]:
+        yield from super().find_unused_keys()
+        other = "advantage_temperature" if self.extraction == "gradient" else "imitation_weight"
+        yield f"with extraction = {self.extraction!r}", [other]
+
+    def estimate_footprint(self) -> Footprint:
+        return super().estimate_footprint().with_networks(self.critics + 1)
+
+
+class IQL(ActorCritic[IQLConfig]):
+    config_type = IQLConfig
+    defaults: ClassVar[dict[str, Any]] = {"exploration": {"noise": 0.1, "random_actions": 0.0}}
+
+    @classmethod
+    def make_actor(cls, config: IQLConfig, networks: Networks) -> Actor:
+        return TanhActor(networks.make(networks.feature_size, networks.action_size))
+
+    def build(self, networks: Networks) -> None:
+        super().build(networks)
+        self.value = networks.make(networks.feature_size, 1)
+        self.value_optimizer = self.make_optimizer(self.value.parameters())
+        self.actor_optimizer = self.make_optimizer(self.actor.parameters())
+
+    def advantages(self, batch: Batch) -> Tensor:
+        """Of the data's actions, with gradients for the value network."""
+        with torch.no_grad():
+            shown = self.values.mean(self.target_predictions(batch.features, batch.actions))
+        advantages: Tensor = shown - self.value(batch.features).squeeze(1)
+        return advantages
+
+    def value_loss(self, batch: Batch, advantages: Tensor) -> Tensor:
+        """A high expectile makes a state worth as much as the better actions taken there."""
+        expectile = self.config.expectile
+        return batch.mean(
+            torch.where(advantages > 0, expectile, 1 - expectile) * advantages.square()
+        )
+
+    def critic_targets(self, batch: Batch) -> Tensor:
+        return batch.targets(self.value(batch.next_features).squeeze(1))
+
+    def actor_loss(self, batch: Batch, advantages: Tensor) -> Tensor:
+        config, actions = self.config, self.actor(batch.features)
+        distances = squared_distances(actions, batch.actions)
+        if config.extraction == "gradient":
+            values = self.q_values(batch.features, actions, [0]).squeeze(0)
+            return (config.imitation_weight * distances - values).mean()
+        exponents = advantages.detach() / config.advantage_temperature
+        return (exponents.clamp_max(math.log(_MOST_WEIGHT)).exp() * distances).mean()
+
+    def update(self, batch: Batch) -> dict[str, Tensor]:
+        self.values.set_range(batch.value_range)
+        self._advantages = self.advantages(batch)
+        self.value_optimizer.step(loss := self.value_loss(batch, self._advantages))
+        return super().update(batch) | {"value_loss": loss}
+
+    def update_actor(self, batch: Batch) -> dict[str, Tensor]:
+        self.actor_optimizer.step(loss := self.actor_loss(batch, self._advantages))
+        return {"actor_loss": loss}

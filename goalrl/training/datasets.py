@@ -1,0 +1,78 @@
+"""From a run's dataset to its store."""
+
+from collections.abc import Iterator
+
+from goalrl.config.schema import Config
+from goalrl.core.data import Episode, Experience, Transitions
+from goalrl.core.errors import InputError
+from goalrl.core.seeding import Streams
+from goalrl.datasets.conversion import Converter
+from goalrl.datasets.problem import DatasetProblem
+from goalrl.datasets.provenance import check_same_dynamics, read_for
+from goalrl.environments.problem import EnvironmentProblem
+from goalrl.replay.stores import Stores
+
+_COMPARED_STEPS = 20_000
+_HELD_OUT_ROWS = 4096
+_MOST_HELD_OUT_STEPS = 50_000
+AnyProblem = EnvironmentProblem | DatasetProblem
+
+
+def build_stores(config: Config, problem: AnyProblem, streams: Streams) -> Stores:
+    tasks = problem.interface.tasks
+    one_task = sum(task.toward is None for task in tasks.configs) <= 1
+    return Stores(
+        config.replay,
+        config.demos,
+        config.self_imitation,
+        config.learner.discount,
+        problem.spec,
+        tasks.practiced,
+        # A critic learns from failures too.
+        keeps_failures=one_task or (config.offline and not config.demos.cloning_only),
+        streams=streams,
+    )
+
+
+def add_dataset(config: Config, problem: AnyProblem, stores: Stores) -> Transitions | None:
+    """Every rank holds all of it, but for the episodes of which a sample is returned."""
+    demos, converter = config.demos, Converter(problem)
+    # The same on every rank, and apart from the run's own streams.
+    aside = build_stores(config, problem, Streams(config.train.seed, 0, 0))
+    compared: list[Episode] = []
+    compares = isinstance(problem, EnvironmentProblem) and not demos.allow_mismatch
+
+    def kept(experiences: Iterator[Experience]) -> Iterator[Experience]:
+        steps = 0
+        for number, experience in enumerate(experiences):
+            assert experience.steps is not None
+            if compares and steps < _COMPARED_STEPS:
+                compared.append(experience.steps)
+                steps += len(experience.steps)
+            # Evenly spread. Of a few episodes, each is too dear.
+            due = round((number + 1) * demos.held_out + 1e-9) > round(
+                number * demos.held_out + 1e-9
+            )
+            if due and number and aside.demonstrations.store.end < _MOST_HELD_OUT_STEPS:
+                aside.add(experience)
+            else:
+                yield experience
+
+    with read_for(demos, problem) as (rows, episodes):
+        stores.add_dataset(
+            kept(converter.experience(one, demos.allow_mismatch) for one in episodes), rows
+        )
+        if compares and isinstance(problem, EnvironmentProblem):
+            check_same_dynamics(problem, compared)
+        if not stores.demonstrations.has_samples.any():
+            raise InputError(
+                "no episode achieves any of the tasks "
+                f"{', '.join(problem.interface.tasks.practiced_names)}, so there is nothing to "
+                "imitate."
+            )
+    if not (available := aside.demonstrations.has_samples).any():
+        return None
+    aside.returns.agree(
+        [stores.returns.measurements()], problem.spec.reward_unit, problem.spec.step_cost
+    )
+    return aside.demonstrations.sample(_HELD_OUT_ROWS, available / available.sum())
