@@ -15,6 +15,7 @@ from goalrl.replay.chunking import ChangeChunks
 from goalrl.replay.store import EpisodeStore
 from goalrl.runs.formats.checkpoint import Checkpoint
 from goalrl.runs.run import Run
+from goalrl.runs.stored import StoredRun
 from helpers import FETCH_RELAY, TESTS, small_config
 
 UNEVEN = {"env.kwargs": {"ends_on_success": True, "crash_beyond": 0.6, "reward": "reads info"}}
@@ -113,8 +114,9 @@ def stored_state(folder):
 
 def convert(folder):
     """Resumes it with steps left to take, and takes none."""
+    folder = Path(folder)
     with patch.object(Run, "finish"):
-        goalrl.resume(folder, steps=10**6, trust_code=True)
+        goalrl.resume(folder, **{StoredRun.read(folder).rule.unit: 10**6}, trust_code=True)
 
 
 def whole_and_pieces(name, folder):

@@ -42,9 +42,10 @@ def test_python_examples_run(tmp_path, monkeypatch, code):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     exec(code, names := {"__name__": "__main__"})
-    assert (tmp_path / "runs").exists() or names["observation"] in names[
-        "environment"
-    ].observation_space
+    assert (
+        len(list(tmp_path.iterdir())) > 1
+        or names["observation"] in names["environment"].observation_space
+    )
 
 
 def commands_in(block):

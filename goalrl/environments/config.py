@@ -120,7 +120,9 @@ class EnvConfig(Settings):
     @property
     def _model(self) -> Path:
         assert self._scene is not None
-        return self._stored_model or Path(self._scene.file)
+        stored = self._stored_model
+        # A policy may outlive its run's folder. The digest tells whether the original still serves.
+        return stored if stored and stored.exists() else Path(self._scene.file)
 
     def rendering(self) -> "EnvConfig":
         return self.model_copy(update={"kwargs": self.kwargs | {"render_mode": "rgb_array"}})

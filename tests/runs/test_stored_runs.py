@@ -87,6 +87,7 @@ def test_the_policy_is_exported(stored, tmp_path):
 @every_run
 def test_fine_tuning_starts_from_its_actor_and_critics(stored, tmp_path):
     settings = {"init.run": str(stored), "train.steps": 1, "demos.cloning_updates": 0}
+    settings["demos.cloning_only"] = False
     goalrl.train(goalrl.load_config(stored / "config.toml", settings), tmp_path)
     old, new = (Checkpoint(folder).read()["trainer"] for folder in (stored, tmp_path))
     critics = [key for key in old["learner"] if key.startswith("critic.")]
@@ -161,7 +162,7 @@ def test_every_stored_array_and_number_is_restored(stored, tmp_path):
         del state["config"], state["interface"]
         for rank in state["ranks"]:
             # Those are known only once the episode has been played again.
-            for episode in rank["source"].get("inner", rank["source"])["unfinished"]:
+            for episode in rank["source"].get("inner", rank["source"]).get("unfinished", ()):
                 del episode["digests"], episode["so_far"]
             if rounded:
                 del rank["source"], rank["streams"]
@@ -171,7 +172,8 @@ def test_every_stored_array_and_number_is_restored(stored, tmp_path):
 @every_run
 def test_the_run_goes_on(stored, tmp_path):
     folder, old_rows = copied(stored, tmp_path), metric_rows(stored)
-    goalrl.resume(folder, steps=old_rows[-1]["env_steps"] + 70, trust_code=True)
+    clock, key = ("updates",) * 2 if "cloning-only" in stored.name else ("env_steps", "steps")
+    goalrl.resume(folder, **{key: old_rows[-1][clock] + 70}, trust_code=True)
     rows = metric_rows(folder)
     assert rows[: len(old_rows)] == old_rows
     assert rows[-1]["updates"] > old_rows[-1]["updates"] > 0

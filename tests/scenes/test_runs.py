@@ -89,6 +89,15 @@ def test_resuming_tells_a_moved_model_from_an_edited_one(goalrl_command, tmp_pat
     assert goalrl_command("train", changed(ARM, tmp_path / "b"), *again)[0] == 0
 
 
+def test_a_policy_whose_folder_is_gone_uses_the_original_model(tmp_path):
+    result = goalrl.train(
+        goalrl.load_config(ARM, BRIEF | {"scene.move": "flange"}), tmp_path / "run"
+    )
+    before = goalrl.evaluate(result.policy, episodes=1)
+    shutil.rmtree(result.folder)
+    assert goalrl.evaluate(result.policy, episodes=1) == before
+
+
 def test_a_sweep_stores_its_model_once(tmp_path):
     settings = BRIEF | {"scene.move": "flange"}
     runs = goalrl.sweep(ARM, tmp_path, seeds=[0, 1], overrides=settings)

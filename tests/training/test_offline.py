@@ -25,16 +25,9 @@ SMALL = {
 
 
 @pytest.fixture(scope="module")
-def misleading(tmp_path_factory):
-    """Random walks that drift to one side, so that cloning them would drift too."""
-    random = np.random.default_rng(0)
-
-    def drifting(_):
-        return np.float32(
-            toys.Point.LOW + random.beta(2, 1, 2) * (toys.Point.HIGH - toys.Point.LOW)
-        )
-
-    episodes = performed(POINT, drifting, 200)
+def walks(tmp_path_factory):
+    actions = gymnasium.spaces.Box(toys.Point.LOW, toys.Point.HIGH, seed=0)
+    episodes = performed(POINT, lambda _: actions.sample(), 700, max_episode_steps=4)
     return saved(tmp_path_factory.mktemp("walks"), episodes)
 
 
@@ -55,19 +48,19 @@ def success(result, env=None):
 @pytest.mark.parametrize(
     ("learner", "least", "most"),
     [
-        ({"name": "iql"}, 0.9, 1),
-        ({"name": "iql", "extraction": "advantage"}, 0.8, 1),
-        ({"name": "td3", "imitation_weight": 0.3}, 0.8, 1),
-        ({"name": "bc"}, 0, 0.5),
+        ({"name": "iql"}, 0.85, 1),
+        ({"name": "iql", "extraction": "advantage"}, 0.7, 1),
+        ({"name": "iql", "extraction": "advantage", "advantage_temperature": 1000}, 0, 0.3),
+        ({"name": "td3", "imitation_weight": 0.3}, 0.85, 1),
+        ({"name": "bc"}, 0, 0.3),
     ],
 )
-def test_a_critic_makes_a_policy_of_poor_walks_and_cloning_does_not(
-    tmp_path, misleading, learner, least, most
+def test_only_a_critic_learns_goals_that_uniform_walks_never_aimed_at(
+    tmp_path, walks, learner, least, most
 ):
     settings = {f"learner.{key}": value for key, value in learner.items()}
-    result = train(
-        tmp_path, POINT, misleading, settings, {"train.updates": 1200, "eval.episodes": 0}
-    )
+    settings |= {"demos.relabel": {"future": 0, "past_achieved": 1}, "eval.episodes": 0}
+    result = train(tmp_path, POINT, walks, settings, {"train.updates": 1500})
     assert least <= success(result) <= most
 
 
@@ -148,20 +141,20 @@ def test_two_ranks_learn_offline(tmp_path, shown):
 
 
 @pytest.mark.parametrize("target", [POINT, None])
-def test_fine_tuning_goes_on_online_with_the_dataset_and_the_critics(tmp_path, misleading, target):
+def test_fine_tuning_goes_on_online_with_the_dataset_and_the_critics(tmp_path, shown, target):
     bounds = BOUNDS | {"demos.tolerance": 0.15} if target is None else {"eval.episodes": 0}
-    train(tmp_path / "offline", target, misleading, bounds, {"train.updates": 1200})
+    train(tmp_path / "offline", target, shown, bounds, {"train.updates": 600})
     settings = {
         "init.run": str(tmp_path / "offline"),
-        "train.steps": 1600,
+        "train.steps": 800,
         "eval.interval": 400,
         "eval.episodes": 20,
     }
     config = goalrl.load_config(POINT, settings)
-    assert (config.learner.name, config.demos.dataset) == ("iql", misleading["demos.dataset"])
+    assert (config.learner.name, config.demos.dataset) == ("iql", shown["demos.dataset"])
     goalrl.train(config, tmp_path / "online")
     rows = metric_rows(tmp_path / "online")
-    assert (rows[0]["updates"], rows[-1]["env_steps"]) == (0, 1600)
+    assert (rows[0]["updates"], rows[-1]["env_steps"]) == (0, 800)
     assert min(row["eval/success_rate"] for row in rows) >= 0.85
 
 

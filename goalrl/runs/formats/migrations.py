@@ -47,7 +47,7 @@ MIGRATIONS = {
         checkpoint=version_3.migrate_checkpoint,
     ),
     4: Migration(config=version_4.migrate_config),
-    5: Migration(checkpoint=version_5.migrate_checkpoint),
+    5: Migration(config=version_5.migrate_config, checkpoint=version_5.migrate_checkpoint),
 }
 FORMAT_VERSION = max(MIGRATIONS) + 1
 

@@ -1,13 +1,26 @@
-"""From version 5, in which a run that only cloned counted steps, and took none."""
+"""From version 5, which had no scenes, and in which a run that only cloned counted steps."""
 
 from goalrl.core.state import StateDict
 
 
+def migrate_config(old: StateDict) -> StateDict:
+    old.setdefault("train", {}).setdefault("offline", False)
+    old["demos"] = {"fields": {}, "tolerance": 0.0, "held_out": 0.0} | old.get("demos", {})
+    for name in ("replay", "demos"):
+        # Until a run has discovered, its table leaves the shares out.
+        if "relabel" in old.get(name, {}):
+            old[name]["relabel"].setdefault("next", 0.0)
+    return old
+
+
 def migrate_checkpoint(old: StateDict) -> StateDict:
-    if not old["config"]["demos"].get("cloning_only"):
-        return old
+    only_cloned = old["config"]["demos"].get("cloning_only")
     for evaluation in filter(None, (old["evaluations"][name] for name in ("last", "best"))):
-        evaluation["env_steps"] = old["trainer"]["clock"]["updates"]
-    for rank in old["ranks"]:
+        if (report := evaluation["report"]) is not None:
+            for one in (report, *report["tasks"].values()):
+                one |= dict.fromkeys(("motion", "ranges", "goals"))
+        if only_cloned:
+            evaluation["env_steps"] = old["trainer"]["clock"]["updates"]
+    for rank in old["ranks"] if only_cloned else ():
         rank["source"] = {"held_out": None}
     return old
