@@ -90,7 +90,7 @@ def with_defaults(draft: Draft, problem: Problem[Interface], expert: bool) -> Co
         layers.append(_WITH_DEMONSTRATIONS)
     clones = draft.config.demos.cloning_only or only_clones(learner)
     if draft.config.train.offline or only_clones(learner):
-        layers.append(_offline_defaults(draft.config, clones))
+        layers.append(_offline_defaults(draft.config, problem, clones))
     if not draft.config.env.exists:
         layers.append(_WITHOUT_AN_ENVIRONMENT)
     config = validate(reduce(merge, [*layers, {"learner": {"name": name}}, draft.table]))
@@ -157,13 +157,17 @@ def _evaluation_defaults(draft: Config, problem: Problem[Interface], expert: boo
     return {"eval": {"episodes": episodes, "most_share": 0.15}}
 
 
-def _offline_defaults(draft: Config, clones: bool) -> Table:
-    """Goals from other episodes are what joins short walks into long ones."""
-    shares = {"future": 1.0} if clones else {"future": 0.5, "past_achieved": 0.3}
+def _offline_defaults(draft: Config, problem: Problem[Interface], clones: bool) -> Table:
+    """Goals from other episodes join short walks into long ones. In poor data most are noise."""
+    shares = {"future": 1.0} if clones else {"future": 0.8, "past_achieved": 0.1}
     if not (clones or draft.env.exists or draft.demos.tolerance):
-        shares["next"] = 0.2
+        shares |= {"future": 0.6, "next": 0.2}
     own = any(key.startswith("demos.relabel") for key in draft.stated)
-    return merge(_OFFLINE, {} if own else {"demos": {"relabel": shares}})
+    table = merge(_OFFLINE, {} if own else {"demos": {"relabel": shares}})
+    if not problem.interface.tasks.goal_size:
+        return table
+    # The data take longer ways than a policy that has learned.
+    return merge(table, {"learner": {"discount": _discount(2 * problem.horizon)}})
 
 
 def _paced_defaults(draft: Config) -> Table:

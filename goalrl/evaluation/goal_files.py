@@ -47,16 +47,17 @@ def _from_text(path: Path, text: str) -> list[tuple[str, Array]]:
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8.")
     rows = _rows(path, text.replace("\u2212", "-").replace("\u00a0", " "))
+    named = False
     if rows and not any(
         _NUMBER.fullmatch(cell) or re.match(r"[-+]?[.,]?\d", cell) for cell in rows[0][1]
     ):
-        rows = _named_columns(rows[0], rows[1:])
+        named, rows = any(map(_axis, rows[0][1])), _named_columns(rows[0], rows[1:])
     if not rows:
         raise InputError(f"{path} has no goals. Write one on each line, as in 0.4,0.1,0.2.")
     used = [
         at
         for at in range(max(len(cells) for _, cells in rows))
-        if any(any(cells[at : at + 1]) for _, cells in rows)
+        if named or any(any(cells[at : at + 1]) for _, cells in rows)
     ]
     rows = [(where, [cells[at] if at < len(cells) else "" for at in used]) for where, cells in rows]
     for where, cells in rows:
@@ -99,7 +100,8 @@ def _without_notes(line: str) -> str:
     """Excel notes its delimiter. NumPy writes a header as a comment."""
     if re.fullmatch(r'"?sep=."?\s*', line):
         return ""
-    if not line.startswith("#"):
+    # A spreadsheet's errors, such as #N/A, begin as a comment does.
+    if not line.startswith("#") or re.match(r"#([A-Z]{2,}|N/A|#{2,}[,;\t])", line):
         return line
     titles = re.split(r"[\s,;]+", line.lstrip("# "))
     is_header = {"x", "y"} <= set(map(_axis, titles)) and all(map(_axis, filter(None, titles)))

@@ -52,6 +52,8 @@ def test_a_file_as_it_is_really_saved_gives_the_same_goals(tmp_path, text):
         ("1,2 cm,3\n", "'2 cm' is no number"),
         ("1.234;2;3\n0,5;2;3\n", "line 1 has a decimal point and line 2 a decimal comma"),
         ("x,y,z\n0,5,0,1,0,2\n", "decimal commas"),
+        ("x,y\n#N/A,2\n1,2\n", "line 2: '#N/A' is no number"),
+        ("x,y,z\n1,,3\n", "value 2 of 3 is missing"),
         ("x,z\n1,2\n", "no column is named y"),
         ("0.1m,0.2m\n1,2\n", "line 1: '0.1m' is no number"),
         ("x,y,x\n1,2,3\n", "two columns are named x"),

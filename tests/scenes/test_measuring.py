@@ -196,6 +196,12 @@ def test_refusals_name_their_cause(file, given, message):
         make(file, **given)
 
 
+@pytest.mark.parametrize("name", ["GANTRY.XML", "gantry.mjcf"])
+def test_a_model_loads_under_its_other_endings(tmp_path, name):
+    renamed = changed(GANTRY, tmp_path).rename(tmp_path / name)
+    assert settings(renamed, **PUCK).goal_low == settings(GANTRY, **PUCK).goal_low
+
+
 def test_a_puck_that_nothing_collides_with_cannot_be_moved(tmp_path):
     ghost = changed(GANTRY, tmp_path, 'name="pin"', 'name="pin" contype="0" conaffinity="0"')
     with pytest.raises(SceneError, match="nothing can move 'puck'"):

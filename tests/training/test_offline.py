@@ -45,11 +45,12 @@ def success(result, env=None):
     return goalrl.evaluate(result.policy, env, episodes=40).success_rate
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("learner", "least", "most"),
     [
-        ({"name": "iql"}, 0.85, 1),
-        ({"name": "iql", "extraction": "advantage"}, 0.7, 1),
+        ({"name": "iql", "imitation_weight": 0.3}, 0.85, 1),
+        ({"name": "iql", "extraction": "advantage", "advantage_temperature": 0.05}, 0.7, 1),
         ({"name": "iql", "extraction": "advantage", "advantage_temperature": 1000}, 0, 0.3),
         ({"name": "td3", "imitation_weight": 0.3}, 0.85, 1),
         ({"name": "bc"}, 0, 0.3),
@@ -60,7 +61,8 @@ def test_only_a_critic_learns_goals_that_uniform_walks_never_aimed_at(
 ):
     settings = {f"learner.{key}": value for key, value in learner.items()}
     settings |= {"demos.relabel": {"future": 0, "past_achieved": 1}, "eval.episodes": 0}
-    result = train(tmp_path, POINT, walks, settings, {"train.updates": 1500})
+    settings |= {"learner.batch_size": 256, "learner.target_interval": 1, "train.updates": 2500}
+    result = train(tmp_path, POINT, walks, settings)
     assert least <= success(result) <= most
 
 

@@ -40,13 +40,25 @@ def write_archive(path: Path, archive: Path) -> None:
 @contextmanager
 def opened(path: Path) -> Iterator[Any]:
     """Its `MjSpec`, which can be compiled within the block."""
-    if not _is_archive(path):
+    if path.suffix == ".xml" and not _is_archive(path):
         yield mujoco.MjSpec.from_file(str(path))
         return
-    with tempfile.TemporaryDirectory() as folder, _reading(path) as archive:
-        archive.extractall(folder)
-        index = json.loads(archive.read(_INDEX))
-        spec = mujoco.MjSpec.from_file(str(Path(folder, index["main"])))
+    with tempfile.TemporaryDirectory() as folder:
+        if not _is_archive(path):
+            write_archive(path, path := Path(folder, "goalrl-model.zip"))
+        with _reading(path) as archive:
+            archive.extractall(folder)
+            index = json.loads(archive.read(_INDEX))
+        if (
+            not (main := Path(folder, index["main"]))
+            .resolve()
+            .is_relative_to(Path(folder).resolve())
+        ):
+            raise SceneError(f"{path} is damaged: its main file lies outside it.")
+        # MuJoCo goes by the file's ending, and knows only this one.
+        if main.suffix != ".xml":
+            main = main.rename(f"{main}.xml")
+        spec = mujoco.MjSpec.from_file(str(main))
         if "root" in index:
             _redirect(spec, index["root"], folder)
         yield spec

@@ -26,7 +26,7 @@ class IQLConfig(ActorCriticConfig):
     critics: Annotated[int, Field(gt=0, le=100)] = 2
     expectile: Annotated[float, Field(gt=0, lt=1)] = 0.9
     extraction: Literal["gradient", "advantage"] = "gradient"
-    imitation_weight: NonNegativeFloat = 0.3
+    imitation_weight: NonNegativeFloat = 1.0
     advantage_temperature: PositiveFloat = 0.3
 
     def find_unused_keys(self) -> Iterator[tuple[str, Sequence[str]]]:
