@@ -1,5 +1,8 @@
 """Other packages' environments that do not say what their tasks are, or when they succeed."""
 
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -45,3 +48,17 @@ def adapted(environment: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
         environment
     )
     return wrapped
+
+
+@contextmanager
+def building(entry_point: object) -> Iterator[None]:
+    """Every AntMaze-v3 loads its walls from one temporary file, which another may be writing."""
+    if not str(entry_point).startswith("gymnasium_robotics.envs.maze."):
+        yield
+        return
+    usual = tempfile.tempdir
+    try:
+        with tempfile.TemporaryDirectory() as tempfile.tempdir:
+            yield
+    finally:
+        tempfile.tempdir = usual

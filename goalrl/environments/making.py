@@ -26,7 +26,7 @@ from goalrl.environments.single import Interlock, borrow
 from goalrl.environments.stability import StabilityWatch
 from goalrl.environments.wrapping import check_wrappers, layers_of, wrap
 from goalrl_envs import FAST_ENTRY_POINTS
-from goalrl_envs.adapters import adapted
+from goalrl_envs.adapters import adapted, building
 
 # Hindsight needs finished episodes, so an environment that sets no limit gets this one.
 DEFAULT_STEP_LIMIT = 1000
@@ -156,7 +156,8 @@ def _from_id(config: EnvConfig, training: bool) -> gymnasium.Env[Any, Any]:
     if training and has_fast_twin(config):
         spec = replace(spec, entry_point=FAST_ENTRY_POINTS[str(spec.entry_point)])
     limit = config.max_episode_steps or spec.max_episode_steps or DEFAULT_STEP_LIMIT
-    return gymnasium.make(spec, limit, disable_env_checker=True, **config.keywords)
+    with building(spec.entry_point):
+        return gymnasium.make(spec, limit, disable_env_checker=True, **config.keywords)
 
 
 def _from_factory(config: EnvConfig) -> gymnasium.Env[Any, Any]:

@@ -28,7 +28,9 @@ def test_hindsight_n_step_priorities_demonstrations_resume_and_two_ranks(togethe
     assert first == second
     assert pieces == whole
     assert int(whole["/ranks/1/stores/replay/priorities/updates"]) > 50
-    assert {"train/critic_loss", "train/imitation_loss"} <= metrics.keys()
+    # iql's actor clones every row, so it has no term for the demonstrated ones.
+    assert "train/critic_loss" in metrics
+    assert ("train/imitation_loss" in metrics) == (case != "iql")
     # And on from there with one rank, whose ring must grow.
     goalrl.resume(folder / case / "pieces", steps=560, trust_code=True)
     assert metric_rows(folder / case / "pieces")[-1]["updates"] > metrics["updates"]

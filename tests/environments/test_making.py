@@ -1,3 +1,5 @@
+import tempfile
+
 import pytest
 
 import goalrl
@@ -29,3 +31,11 @@ def test_a_missing_module_is_named():
 def test_only_training_gets_the_fast_stepper(training, fast_stepper, package):
     config = EnvConfig(id="FetchReach-v4", fast_stepper=fast_stepper)
     assert type(make_gymnasium(config, training=training).unwrapped).__module__.startswith(package)
+
+
+def test_mazes_that_are_built_at_once_share_no_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    config = EnvConfig(id="AntMaze_UMaze-v3")
+    first, second = (make_gymnasium(config, training=False).unwrapped for _ in range(2))
+    assert first.tmp_xml_file_path != second.tmp_xml_file_path
+    assert not list(tmp_path.iterdir())
