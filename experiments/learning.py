@@ -16,6 +16,7 @@ from scene_list import SCENES, scene_settings
 
 NO_HINDSIGHT = {"replay.relabel.future": 0}
 NO_RELAY = {"relay.enabled": False}
+PPO = {"learner.name": "ppo"}
 UNIFORM = {"curriculum.uniform_share": 1}
 NO_STONES = {"curriculum.stone_share": 0}
 SHORT = {"train.steps": 50_000}
@@ -93,6 +94,12 @@ EXPERIMENTS = {
         for learner in ("discrete-sac", "actor-critic-dqn")
     },
     "bit-flip-tabular": Experiment("goalrl/BitFlip-v0", SMALL_TABLE, 1000, stop_at_target=True),
+    "bit-flip-ppo": Experiment("bit-flip-ppo", interval=10_000, stop_at_target=True),
+    "bit-flip-ppo-no-hindsight": Experiment("bit-flip-ppo", {"learner.hindsight_goals": 0}, 10_000),
+    "reach-ppo": Experiment("FetchReach-v4", PPO | {"train.steps": 30_000}, 1000, True),
+    "push-ppo": Experiment(PUSH, PPO | {"train.steps": 600_000}, 50_000),
+    "glimpse-reach": Experiment("glimpse-reach", stop_at_target=True),
+    "glimpse-reach-no-memory": Experiment("glimpse-reach", {"learner.memory": "none"}),
     "pixel-grid": Experiment("pixel-grid", interval=1000),
     "feedback": Experiment("playroom-feedback", {"feedback.tutor": "scripted"}, interval=250),
     "point-maze": Experiment("PointMaze_UMaze-v3", stop_at_target=True),
@@ -103,6 +110,7 @@ EXPERIMENTS = {
         )
         for count in (100, 25, 10)
     },
+    "demos-1": Experiment(PICK_AND_PLACE, stop_at_target=True, demos=RecordingPlan(1)),
     "trained-demos": Experiment(
         PICK_AND_PLACE,
         {"train.steps": 15_000},

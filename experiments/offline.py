@@ -1,10 +1,13 @@
-"""Learning from a dataset alone: python experiments/offline.py push|maze iql|bc|td3 [--seeds 0 1 2]
+"""Learning from a dataset alone: python experiments/offline.py DATASET LEARNER [--seeds 0 1 2]
 
 Each run adds its line to results/offline.jsonl. The datasets are made once, in --folder.
 """
 
 import argparse
 import tempfile
+import time
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 import gymnasium
@@ -19,9 +22,10 @@ from goalrl.imitation.demonstrating import demonstrate, with_noise
 from goalrl.spaces.actions import ActionScale
 from goalrl_envs.experts import scripted_expert
 from protocol import FINAL_EPISODES
-from result_files import RESULTS, add_run
+from result_files import RESULTS, add_run, read_runs, spread
 
-PUSH, MAZE = "FetchPush-v4", "PointMaze_Medium-v3"
+PUSH = "FetchPush-v4"
+MAZES = {"maze": "PointMaze_Medium-v3", "u-maze": "PointMaze_UMaze-v3"}
 ONLINE_STEPS = 20_000
 
 
@@ -36,15 +40,18 @@ def push_episodes():
         yield demonstrate(environment, act, seed, None)
 
 
-def maze_episodes():
-    """4,000 walks of 50 steps, which hold each uniform action for five."""
-    environment, random = gymnasium.make(MAZE, max_episode_steps=50), np.random.default_rng(0)
-    for seed in range(4000):
-        actions = iter(random.uniform(-1, 1, (10, 2)).repeat(5, axis=0))
+def maze_episodes(maze):
+    """2,000 walks of 100 steps, which hold each uniform action for ten."""
+    environment, random = gymnasium.make(maze, max_episode_steps=100), np.random.default_rng(0)
+    for seed in range(2000):
+        actions = iter(random.uniform(-1, 1, (10, 2)).repeat(10, axis=0))
         yield demonstrate(environment, lambda _, actions=actions: next(actions), seed, None)
 
 
-DATASETS = {"push": (PUSH, push_episodes), "maze": (MAZE, maze_episodes)}
+DATASETS = {
+    "push": (PUSH, push_episodes),
+    **{name: (maze, partial(maze_episodes, maze)) for name, maze in MAZES.items()},
+}
 
 
 def dataset(name, folder):
@@ -62,13 +69,14 @@ def measure(name, learner, seed, folder, overrides):
         target, settings | {"train.seed": seed, "eval.episodes": 0} | overrides
     )
     with tempfile.TemporaryDirectory() as runs:
+        started = time.process_time()
         result = goalrl.train(config, Path(runs, "offline"))
         figures = {
             "dataset": name,
             "learner": learner,
             "seed": seed,
             "updates": config.train.updates,
-            "train_seconds": round(result.train_seconds),
+            "core_seconds": round(time.process_time() - started),
             "success": goalrl.evaluate(
                 result.policy, episodes=FINAL_EPISODES, seed=seed
             ).success_rate,
@@ -88,6 +96,17 @@ def going_online(offline, seed):
         config, offline.with_name("online"), on_progress=lambda now: seen.append(now.report)
     )
     return [report.success_rate for report in seen if report]
+
+
+def table_rows():
+    runs = read_runs(RESULTS / "offline.jsonl")
+    for name, group in groupby(runs, lambda run: f"{run['dataset']}-{run['learner']}"):
+        own = list(group)
+        success, seconds = (
+            spread([run[key] for run in own], style)
+            for key, style in (("success", ".3f"), ("core_seconds", ".0f"))
+        )
+        yield f"| `{name}` | {len(own)} | {own[0]['updates']:,} | {success} | {seconds} |"
 
 
 if __name__ == "__main__":

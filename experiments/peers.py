@@ -2,6 +2,7 @@
 
 import time
 from contextlib import closing, suppress
+from functools import partial
 from itertools import islice
 
 import gymnasium
@@ -9,6 +10,7 @@ import jax
 import numpy as np
 import sbx
 import stable_baselines3
+import torch
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
@@ -24,6 +26,7 @@ PEERS = {
     "Stable-Baselines3 SAC": stable_baselines3.SAC,
     "SBX SAC": sbx.SAC,
 }
+PPO_PEERS = {"Stable-Baselines3": stable_baselines3.PPO, "SBX": sbx.PPO}
 LONGEST_REACH_RUN = 20_000
 BURST_STEPS = 20
 
@@ -54,7 +57,7 @@ def make_peer(name, config, normalize):
 
 def wait_for(model):
     """JAX returns before it has computed."""
-    if isinstance(model, sbx.SAC):
+    if isinstance(model, sbx.SAC | sbx.PPO):
         jax.block_until_ready(model.policy.actor_state.params)
 
 
@@ -68,6 +71,32 @@ def peer_updates(name, config):
         wait_for(model)
 
     return update
+
+
+def peer_ppo_cycle(name, config):
+    """A function that collects one rollout and learns from it, with goalrl's settings."""
+    learner, train = config.learner, config.train
+    make = partial(gymnasium.make, config.env.id, disable_env_checker=True)
+    model = PPO_PEERS[name](
+        "MlpPolicy",
+        VecNormalize(DummyVecEnv([make] * train.environments)),
+        learning_rate=learner.learning_rate,
+        n_steps=train.cycle_length,
+        batch_size=learner.batch_size,
+        n_epochs=learner.epochs,
+        policy_kwargs={
+            "net_arch": list(learner.hidden_sizes),
+            "activation_fn": jax.nn.relu if name == "SBX" else torch.nn.ReLU,
+        },
+        seed=train.seed,
+        device="cpu",
+    )
+
+    def cycle():
+        model.learn(train.cycle_length * train.environments, reset_num_timesteps=False)
+        wait_for(model)
+
+    return cycle
 
 
 class PeerPolicy:

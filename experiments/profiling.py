@@ -21,7 +21,7 @@ from goalrl.goals.spec import TaskSpec
 from goalrl.nn import mlp
 from goalrl.nn.kernels import choose_kernels
 from goalrl.nn.passes import Passes
-from goalrl.replay.sampler import TransitionSampler
+from goalrl.replay.samplers.transitions import TransitionSampler
 from goalrl.rollout.collector import Collector
 from goalrl.training.components import Components
 from goalrl.training.trainer import AgentTrainer

@@ -2,6 +2,7 @@
 
 python experiments/speed.py updates | replay | stepper | profile | audit | discovery
 python experiments/speed.py reach | push | pick-and-place | doing-nothing | two-ranks
+python experiments/speed.py ppo | actors | sequence-memory
 mpirun -n 2 python experiments/speed.py ranks
 """
 
@@ -25,6 +26,7 @@ from goalrl.training.building import build_trainer
 from heads import heads
 from profiling import audit, profile, stepper
 from races import RACED_TASKS, against_peers, doing_nothing, reach, two_ranks
+from rates import actors, ppo, sequence_memory
 from result_files import RESULTS, resident_bytes
 
 LARGE = {"learner.hidden_sizes": [256] * 3, "learner.batch_size": 256, "learner.target_interval": 1}
@@ -152,16 +154,17 @@ def ranks():
 
 
 def main():
-    named = (updates, reach, replay, ranks, stepper, profile, audit, discovery, heads)
+    named = (updates, reach, replay, ranks, stepper, profile, audit, discovery, heads, ppo, actors)
     benchmarks = {
         benchmark.__name__.replace("_", "-"): benchmark
-        for benchmark in (*named, doing_nothing, two_ranks)
+        for benchmark in (*named, doing_nothing, two_ranks, sequence_memory)
     } | {task: partial(against_peers, task) for task in RACED_TASKS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=benchmarks)
     name, rank = parser.parse_args().name, connect().rank
     cores = sorted(os.sched_getaffinity(0))
-    os.sched_setaffinity(0, {cores[rank % len(cores)]})
+    if name != "actors":
+        os.sched_setaffinity(0, {cores[rank % len(cores)]})
     torch.set_num_threads(1)
     figures = benchmarks[name]()
     peers = ["stable-baselines3", "sbx-rl", "jax"] if "peers" in sys.modules else []

@@ -35,24 +35,30 @@ if TYPE_CHECKING:
     from goalrl.learners.discrete.dqn import DQN
     from goalrl.learners.discrete.tabular import Tabular
     from goalrl.learners.discrete.tamer import Tamer
+    from goalrl.learners.on_policy.acer import ACER
+    from goalrl.learners.on_policy.ppo import A2C, PPO
     from goalrl.nn.actors import Actor
     from goalrl.nn.batch import Batch
     from goalrl.rollout.policy import Policy
     from goalrl.runs.checking import check_env
     from goalrl.runs.formats.policy_file import load_policy
     from goalrl.runs.loading import load_config
+    from goalrl.runs.result import Result
     from goalrl.runs.run import Progress
-    from goalrl.runs.starting import Result, resume, train
+    from goalrl.runs.starting import resume, train
     from goalrl.sweeps.jobs import sweep
     from goalrl.sweeps.plan import SweepRun
 
 __all__ = [
+    "A2C",
+    "ACER",
     "BC",
     "D4PG",
     "DDPG",
     "DQN",
     "IQL",
     "MPO",
+    "PPO",
     "SAC",
     "TD3",
     "Actor",
@@ -110,13 +116,16 @@ _MODULES = {
     "Policy": "rollout.policy",
     "Progress": "runs.run",
     "Report": "evaluation.report",
-    "Result": "runs.starting",
+    "Result": "runs.result",
     "SAC": "learners.continuous.sac",
     "Stopped": "core.errors",
     "SweepRun": "sweeps.plan",
     "TD3": "learners.continuous.ddpg",
     "Tabular": "learners.discrete.tabular",
     "Tamer": "learners.discrete.tamer",
+    "A2C": "learners.on_policy.ppo",
+    "ACER": "learners.on_policy.acer",
+    "PPO": "learners.on_policy.ppo",
     "TrainingError": "core.errors",
     "check_env": "runs.checking",
     "compare": "analysis.comparison",

@@ -27,7 +27,11 @@ TOGETHER = {
     "train.steps": 480,
 }
 RAINBOW = {"noisy": True, "dueling": True, "atoms": 11, "averaged_targets": 2}
-CASES = {name: {"name": name} for name in LEARNERS.keys() - {"tabular", "tamer", "bc"}} | {
+CASES = {
+    name: {"name": name}
+    for name, kind in LEARNERS.items()
+    if kind.needs.takes_demonstrations and name != "bc"
+} | {
     "dqn with every option": {"name": "dqn"} | RAINBOW,
     "sac with a value network": {"name": "sac", "value_network": True, "critics": 3},
     "td3, metric-residual": {"name": "td3", "critic": "metric-residual", "layer_norm": True},

@@ -8,6 +8,9 @@ import subprocess
 import sys
 import sysconfig
 import time
+from contextlib import contextmanager
+from functools import reduce
+from operator import or_
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,6 +44,7 @@ SMALL = {
     "eval.interval": 200,
     "eval.episodes": 5,
 }
+ENDLESS = SMALL | {"train.steps": 10**9, "train.checkpoint_interval": 10**9}
 FETCH_RELAY = {
     "parts": {"effector": {"observation": [0, 1, 2]}, "object": {"goal": [0, 1, 2]}},
     "tasks.push.guide": "approach",
@@ -49,10 +53,14 @@ FETCH_RELAY = {
 
 
 def small_config(target="toys:Point-v0", *overrides):
-    settings = dict(SMALL)
-    for changes in overrides:
-        settings |= changes
-    return goalrl.load_config(target, settings)
+    return goalrl.load_config(target, reduce(or_, overrides, SMALL))
+
+
+def on_policy_config(name, target, *overrides):
+    kept = ("learner.hidden_sizes", "train.steps", "eval.interval", "eval.episodes")
+    settings = {key: SMALL[key] for key in kept} | {"learner.name": name}
+    settings |= {"train.environments": 4, "train.cycle_length": 10}
+    return goalrl.load_config(target, reduce(or_, overrides, settings))
 
 
 def make_trainer(config, communicator=None):
@@ -136,3 +144,26 @@ def run(*command, ranks=None, mpi="mpich", cwd=None, **variables):
 
 def run_python(code, **options):
     return run(sys.executable, "-c", code, **options)
+
+
+@contextmanager
+def job(folder, *launcher, flags=(), settings=None):
+    """A run that has reached its first evaluation, and will not end by itself."""
+    command = [*launcher, GOALRL, "train", "toys:Point-v0", *flags, "--out", folder]
+    command += set_flags(ENDLESS | (settings or {}))
+    with subprocess.Popen(
+        list(map(str, command)),
+        env=os.environ | {"PYTHONPATH": str(TESTS)},
+        stdin=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=heed_ctrl_c,
+    ) as process:
+        try:
+            while not (folder / "metrics.jsonl").exists():
+                assert process.poll() is None, process.stderr.read()
+                time.sleep(0.05)
+            yield process
+        finally:
+            process.kill()

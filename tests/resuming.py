@@ -16,7 +16,7 @@ from goalrl.replay.store import EpisodeStore
 from goalrl.runs.formats.checkpoint import Checkpoint
 from goalrl.runs.run import Run
 from goalrl.runs.stored import StoredRun
-from helpers import FETCH_RELAY, TESTS, small_config
+from helpers import FETCH_RELAY, TESTS, on_policy_config, small_config
 
 UNEVEN = {"env.kwargs": {"ends_on_success": True, "crash_beyond": 0.6, "reward": "reads info"}}
 PENDULUM = {
@@ -53,6 +53,14 @@ SETUPS = {
         "playroom-feedback",
         {"feedback.tutor": "scripted", "replay.prioritized": True, "train.updates_per_step": 0.5},
     ),
+    "ddpg with memory": (
+        "toys:Point-v0",
+        {"learner.memory": "lstm", "learner.sequence_length": 6, "learner.burn_in": 3}
+        | {"replay.prioritized": True, "train.updates_per_step": 0.3, "learner.batch_size": 4},
+    ),
+    "a2c": ("toys:Sliders-v0", {}),
+    "ppo": ("toys:Point-v0", UNEVEN | {"learner.memory": "lstm", "learner.epochs": 2}),
+    "acer": ("toys:Point-v0", UNEVEN | {"replay.capacity": 200, "replay.history": 2}),
     "relay on MuJoCo": ("fetch-push", FETCH_RELAY | {"env.max_episode_steps": 12}),
 }
 # In the first episodes, in the warm-up, within a cycle, and at the end of one.
@@ -63,6 +71,10 @@ TOTAL = 480
 def setup_config(name, steps):
     target, settings = SETUPS[name]
     fixed = {"train.steps": steps, "train.environments": 4, "eval.episodes": 1}
+    if name in ("a2c", "ppo", "acer"):
+        # A schedule would follow each piece's own budget.
+        brief = {"learner.schedule_updates": 50, "train.cycle_length": 2}
+        return on_policy_config(name, target, brief, settings, fixed)
     return small_config(target, settings, fixed)
 
 

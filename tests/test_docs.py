@@ -162,7 +162,9 @@ def test_every_config_key_is_documented():
 
 def test_the_tables_are_those_of_the_result_files(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "experiments")
-    measured = [*import_module("summary").rows(), *import_module("experts").table_rows()]
+    measured = import_module("summary").rows()
+    for name in ("experts", "returns", "offline"):
+        measured += import_module(name).table_rows()
     pages = (ROOT / "docs" / f"{name}.md" for name in ("benchmarks", "learners"))
     page = "".join(one.read_text(encoding="utf-8") for one in pages)
     assert measured

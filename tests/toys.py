@@ -158,7 +158,10 @@ class Magnet(gymnasium.Env):
 class Cue(gymnasium.Env):
     """Shows -1 or 1, then nothing. The third action earns 1 if it names the cue."""
 
-    observation_space, action_space = spaces.Box(-1, 1, (1,)), spaces.Discrete(2)
+    observation_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, discrete=True):
+        self.action_space = spaces.Discrete(2) if discrete else spaces.Box(-1, 1, (1,))
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -168,7 +171,7 @@ class Cue(gymnasium.Env):
     def step(self, action):
         self.steps += 1
         ended = self.steps == 3
-        return np.float32([0]), float(ended and action == self.cue), ended, False, {}
+        return np.float32([0]), float(ended and np.all(action > 0) == self.cue), ended, False, {}
 
 
 class Lock(gymnasium.Env):

@@ -17,6 +17,12 @@ gymnasium.register(
 )
 gymnasium.register("goalrl/Striker-v0", "goalrl_envs.striking:Striker", max_episode_steps=200)
 gymnasium.register("goalrl/Pusher-v0", "goalrl_envs.striking:Pusher", max_episode_steps=200)
+gymnasium.register(
+    "goalrl/AnglePendulum-v0", "goalrl_envs.remembering:AnglePendulum", max_episode_steps=200
+)
+gymnasium.register(
+    "goalrl/GlimpseReach-v0", "goalrl_envs.remembering:GlimpseReach", max_episode_steps=30
+)
 SCENE_ID = "goalrl/Scene-v0"
 gymnasium.register(SCENE_ID, "goalrl_envs.scene.environment:Scene", max_episode_steps=50)
 

@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 
 from goalrl_envs.common import Array
-from goalrl_envs.table_arm import TableArm, add_slides
+from goalrl_envs.table_arm import TABLE, TableArm, add_slides
 
 _STRIKING_DISTANCE = 0.1
 
@@ -19,6 +19,20 @@ class Striker(TableArm):
     def shape_thing(self, body: Any) -> None:
         add_slides(body, damping=0.1)
         body.add_geom(size=[0.05, 0, 0], mass=0.05, conaffinity=1, rgba=[1, 1, 1, 1])
+
+    def shape_table(self, world: Any) -> None:
+        """A V behind the goal catches a ball that would else roll on through it."""
+        goal = complex(*self.goal)
+        way = (goal - complex(*self.start)) / math.dist(self.goal, self.start)
+        for side in (1j, -1j):
+            ends = goal + 0.1 * way, goal + (0.13 * side - 0.03) * way
+            world.add_geom(
+                type=mujoco.mjtGeom.mjGEOM_CAPSULE,
+                fromto=[one for end in ends for one in (end.real, end.imag, TABLE + 0.05)],
+                size=[0.015, 0, 0],
+                contype=1,
+                rgba=[0.85, 0.15, 0.15, 1],
+            )
 
     def state(self) -> Array:
         return np.concatenate([super().state(), self.target])

@@ -30,6 +30,8 @@ class Build(NamedTuple):
     hand: list[tuple[tuple[float, float], tuple[float, float]]]
     """Its bars, each from and to an (x, y) of the wrist's frame."""
     hand_thickness: float
+    tip: float
+    """How far from the wrist the middle of a thing is that lies in the hand."""
 
 
 BUILDS = {
@@ -40,6 +42,7 @@ BUILDS = {
         0.05,
         [((0, -0.1), (0, 0.1)), ((0, -0.1), (0.1, -0.1)), ((0, 0.1), (0.1, 0.1))],
         0.02,
+        0.07,
     ),
     "human": Build(
         (0.87, 0.67, 0.53, 1),
@@ -48,6 +51,7 @@ BUILDS = {
         0.042,
         [((0, 0), (0.11, -0.09)), ((0, 0), (0.11, 0.09))],
         0.028,
+        0.12,
     ),
 }
 
@@ -74,6 +78,7 @@ class TableArm(gymnasium.Env[Any, Array]):
         spec = _arm(BUILDS[body], body == "human", self.torque)
         thing = spec.worldbody.add_body(name="thing", pos=[*self.start, TABLE + 0.05])
         self.shape_thing(thing)
+        self.shape_table(spec.worldbody)
         spec.worldbody.add_site(
             name="goal",
             type=mujoco.mjtGeom.mjGEOM_CYLINDER,
@@ -95,6 +100,9 @@ class TableArm(gymnasium.Env[Any, Array]):
 
     def shape_thing(self, body: Any) -> None:
         raise NotImplementedError
+
+    def shape_table(self, world: Any) -> None:
+        """By default it is bare."""
 
     def state(self) -> Array:
         return np.concatenate(
@@ -217,5 +225,5 @@ def _arm(build: Build, is_human: bool, torque: float) -> Any:
         motor.ctrlrange = -torque, torque
     for start, end in build.hand:
         bar(link, [*start, 0], [*end, 0], build.hand_thickness, contype=1)
-    link.add_site(name="tip", pos=[0.07, 0, 0], rgba=[0, 0, 0, 0])
+    link.add_site(name="tip", pos=[build.tip, 0, 0], rgba=[0, 0, 0, 0])
     return spec

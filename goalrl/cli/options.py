@@ -58,6 +58,10 @@ UntilReturn = Annotated[
     float | None, Option(metavar="R", help="Stop once every task's mean return reaches R.")
 ]
 Workers = Annotated[int | None, whole_option(least=1, help="Start this many MPI ranks.")]
+Actors = Annotated[
+    int | None,
+    whole_option(least=0, help="So many of the ranks only collect. Alone, it starts them."),
+]
 Offline = Annotated[bool, Option("--offline", help="Learn from --demos alone, and take no step.")]
 Updates = Annotated[int | None, whole_option(least=1, help="The budget of an offline run.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N.")]
@@ -93,6 +97,7 @@ def overrides(
     init: str | None,
     offline: bool,
     updates: int | None,
+    actors: int | None,
 ) -> dict[str, Any]:
     """Flags win over `--set`."""
     flags = {
@@ -105,6 +110,7 @@ def overrides(
         "init.run": init,
         "train.offline": offline or None,
         "train.updates": updates,
+        "train.actors": actors,
     }
     given = {key: value for key, value in flags.items() if value is not None}
     return dict(map(parse_setting, settings or [])) | given

@@ -38,6 +38,7 @@ def sweep(
     until_success: options.UntilSuccess = None,
     until_return: options.UntilReturn = None,
     workers: Annotated[int, options.whole_option(least=1, help="MPI ranks for each run.")] = 1,
+    actors: options.Actors = None,
     device: options.Device = None,
     demos: options.Demos = None,
     offline: options.Offline = False,
@@ -53,7 +54,17 @@ def sweep(
     from goalrl.sweeps.plan import plan
 
     overrides = options.overrides(
-        settings, None, steps, until_success, until_return, device, demos, init, offline, updates
+        settings,
+        None,
+        steps,
+        until_success,
+        until_return,
+        device,
+        demos,
+        init,
+        offline,
+        updates,
+        actors,
     )
     numbers, axes = parse_seeds(seeds), parse_grid(grid or [])
     if dry_run:

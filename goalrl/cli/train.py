@@ -16,10 +16,11 @@ from goalrl.core.errors import InputError, TrainingError
 from goalrl.core.extras import require_extra
 from goalrl.parallel.communicator import connect, sharing_input_errors
 from goalrl.parallel.launcher import forget_launcher, launch, launched_as
+from goalrl.storage.paths import user_path
 
 if TYPE_CHECKING:
     from goalrl.config.schema import Config
-    from goalrl.runs.starting import Result
+    from goalrl.runs.result import Result
 
 
 def training_command(*, expert: bool) -> Callable[..., None]:
@@ -31,6 +32,7 @@ def training_command(*, expert: bool) -> Callable[..., None]:
         until_success: options.UntilSuccess = None,
         until_return: options.UntilReturn = None,
         workers: options.Workers = None,
+        actors: options.Actors = None,
         device: options.Device = None,
         demos: options.Demos = None,
         offline: options.Offline = False,
@@ -51,6 +53,7 @@ def training_command(*, expert: bool) -> Callable[..., None]:
             init,
             offline,
             updates,
+            actors,
         )
         if expert:
             require_extra("plot", "an expert's plot")
@@ -63,13 +66,17 @@ def training_command(*, expert: bool) -> Callable[..., None]:
         with opening_once():
             with sharing_input_errors(communicator):
                 config = goalrl.load_config(target, overrides, expert=expert)
+                if workers is None:
+                    ranks = config.train.all_ranks(ranks)
                 check_ranks(config, ranks)
             if dry_run:
                 if communicator.rank == 0:
                     unit = "updates" if config.offline else "steps"
-                    print(f"# The budget is {config.budget(ranks):,} {unit}.")
+                    print(f"# The budget is {config.budget(ranks - config.train.actors):,} {unit}.")
                     print(config.to_toml(), end="")
                 return
+            if ranks > communicator.size:
+                _start_ranks(ranks, dry_run=False)
             with progress_display(show_return=config.train.until_return is not None) as show:
                 result = goalrl.train(config, out, resume=resume, on_progress=show)
         _print_result(result)
@@ -93,7 +100,11 @@ def resume(
     trust_code: options.TrustCode = False,
 ) -> None:
     """Go on from a run's last checkpoint."""
-    _start_ranks(workers, dry_run=False)
+    if _start_ranks(workers, dry_run=False) == 1 and workers is None:
+        from goalrl.runs.folder import stored_actors
+
+        if actors := stored_actors(user_path(run)):
+            _start_ranks(1 + actors, dry_run=False)
     with progress_display() as show:
         result = goalrl.resume(
             run,

@@ -25,6 +25,11 @@ def check_config(config: Config, problem: Problem[Interface]) -> None:
     interface, learner = problem.interface, find_learner(config.learner.name)
     _check_actions(config, interface)
     _check_one_instance(config, learner.needs)
+    _check_meaning(config, learner.needs)
+    if config.learner.remembers:
+        _check_memory(config, learner.needs, interface)
+    if interface.goal_image is not None:
+        _require(config, {"learner.sees_achieved_goal": True}, "with images as goals")
     if not config.eval.episodes and {config.train.until_success, config.train.until_return} != {
         None
     }:
@@ -56,6 +61,16 @@ def check_config(config: Config, problem: Problem[Interface]) -> None:
 
 
 def check_ranks(config: Config, ranks: int) -> None:
+    """Of learners and actors together."""
+    if (actors := config.train.actors) >= ranks:
+        raise InputError(
+            f"{actors} actors leave none of the {ranks} rank(s) to learn. Start {actors + 1}, as "
+            f"with mpirun -n {actors + 1}."
+        )
+    if actors % (ranks - actors):
+        raise InputError(
+            f"{actors} actors cannot be shared evenly among {ranks - actors} learners."
+        )
     if config.env.one_instance and ranks > 1:
         raise InputError(f"{config.env.id} exists once, so it cannot serve {ranks} ranks. Use one.")
 
@@ -66,6 +81,7 @@ def _check_offline(config: Config) -> None:
     if not config.budget(1):
         raise InputError("cloning needs --updates, or demos.cloning_updates above 0.")
     unused = {"tutor.kind": "none", "self_imitation.share": 0, "replay.prioritized": False}
+    _require(config, {"train.actors": 0}, "offline")
     if config.train.offline:
         _require(config, unused, "offline")
         if "train.steps" in config.typed and "train.updates" not in config.typed:
@@ -82,12 +98,51 @@ def _check_one_instance(config: Config, needs: Needs) -> None:
         raise InputError("feedback sets its own pace. Leave out env.control_period.")
 
 
+def _check_meaning(config: Config, needs: Needs) -> None:
+    name = config.learner.name
+    for key in sorted(config.typed):
+        if any(f"{key}.".startswith(f"{one}.") for one in needs.meaningless_keys):
+            raise InputError(f"{key} has no meaning for {name}. Leave it out.")
+    if not needs.on_policy:
+        return
+    if config.replay.prioritized:
+        raise InputError(f"replay.prioritized has no meaning for {name}, which is on policy.")
+    if config.train.actors:
+        raise InputError(
+            f"actors have no meaning for {name}, which learns from its present policy's steps. "
+            "Use --workers, whose ranks all collect and learn."
+        )
+    if config.env.control_period is not None:
+        raise InputError(
+            f"{name} learns in the midst of episodes, for which a robot with env.control_period "
+            "cannot wait. Choose an off-policy learner."
+        )
+    train = config.train
+    if config.replay.capacity < (
+        rows := train.environments * train.cycle_length * (config.replay.history + 1)
+    ):
+        raise InputError(f"replay.capacity must be at least {rows}, to hold a cycle's steps.")
+
+
+def _check_memory(config: Config, needs: Needs, interface: Interface) -> None:
+    if not needs.takes_memory:
+        takers = [name for name, learner in LEARNERS.items() if learner.needs.takes_memory]
+        raise InputError(
+            f"{config.learner.name} takes no learner.memory. These do: {', '.join(takers)}."
+        )
+    if config.demos.dataset or config.tutor.kind != "none" or config.self_imitation.share:
+        raise InputError("learner.memory does not go with imitation. Use replay.history there.")
+    if not (interface.observation_size or interface.images):
+        raise InputError("learner.memory sees only the observation, and that is empty.")
+
+
 def _check_actions(config: Config, interface: Interface) -> None:
     exploration, actions = config.exploration, interface.actions
     several = len(actions.heads) > 1
 
     def fits(learner: type[Learner[Any]]) -> bool:
-        return learner.discrete == actions.discrete and (learner.multi_discrete or not several)
+        of_its_kind = learner.needs.any_actions or learner.discrete == actions.discrete
+        return of_its_kind and (learner.multi_discrete or not several)
 
     if not fits(find_learner(config.learner.name)):
         kind = "mixed" if actions.counts else "continuous"
@@ -146,7 +201,7 @@ def _check_feedback(config: Config, needs: Needs, problem: Problem[Interface]) -
             f"`{COMMENTATOR}` for a tutor to follow it by. Choose another learner."
         )
     if config.feedback.tutor == "keyboard":
-        _require(config, {"train.environments": 1}, "with the keyboard")
+        _require(config, {"train.environments": 1, "train.actors": 0}, "with the keyboard")
 
 
 def _require(config: Config, required: Mapping[str, Any], reason: str) -> None:
@@ -174,6 +229,9 @@ def _warn_of_unused_keys(config: Config, interface: Interface) -> None:
     ]
     if not config.discovers and all(guide is None for guide in interface.tasks.guides):
         unused.append(("relay", "without a task that has a guide", _OF_GUIDES))
+    if not config.train.actors:
+        unused.append(("train", "without actors", ["weights_interval"]))
+        unused.append(("exploration", "without actors", ["actor_spread"]))
     for name, reason, keys in unused:
         table = getattr(config, name)
         for key in keys:

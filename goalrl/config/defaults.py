@@ -1,9 +1,11 @@
 """Completing a draft with the defaults that follow from its problem's spaces and horizon."""
 
-import math
+from collections.abc import Callable
 from functools import reduce
 
+from goalrl.config.horizons import discount_for
 from goalrl.config.limits import row_bytes
+from goalrl.config.offline_defaults import offline_defaults
 from goalrl.config.reading import Draft
 from goalrl.config.schema import Config
 from goalrl.config.validation import Table, merge, validate
@@ -16,6 +18,13 @@ from goalrl.replay.replay import ReplayConfig
 
 # A cloned policy explores better than uniform actions do.
 _WITH_DEMONSTRATIONS = {"train": {"warmup_steps": 0}}
+# A clone of so few does not find its way, so the relay must. They make more updates pay.
+_ENOUGH_DEMONSTRATIONS = 50
+_WITH_FEW_DEMONSTRATIONS = {
+    "demos": {"cloning_updates": 1000, "filter": True},
+    "train": {"updates_per_step": 1.0},
+}
+_WITHOUT_DISCOVERY = {"relay": {"discovery_steps": 0}}
 _FOR_CONTINUOUS_GOALS = {
     "learner": {"learning_rate": 0.002, "weight_decay": 0.1, "schedule": "cosine"},
     "replay": {"keep_met": 0.1},
@@ -41,24 +50,14 @@ _FOR_COASTING = {
 }
 # As shares of the step limit.
 _COASTING_HORIZON, _COASTING_EPISODE = 0.5, 0.8
-_OFFLINE = {
-    "learner": {"learning_rate": 0.001, "weight_decay": 0.1, "schedule": "constant"},
-    "demos": {"cloning_updates": 0},
-    "train": {"updates": 50_000, "policy_averaging": 300},
-}
-# The episodes of a dataset say nothing of how long the task takes.
-_WITHOUT_AN_ENVIRONMENT = {
-    "env": {"max_episode_steps": None},
-    "demos": {"held_out": 0.05},
-    "eval": {"episodes": 0},
+_WITH_MEMORY = {
+    "learner": {"batch_size": 32, "target_interval": 1},
+    "train": {"updates_per_step": 0.2},
 }
 _ON_ONE_INSTANCE = {"train": {"environments": 1}}
 _PACED_INTERVAL = 1000
 _EXPERT_SUCCESS = 0.9
 _MOST_REPLAY_BYTES = 4 * 10**9
-# A step limit usually leaves several times what a task needs.
-_HORIZONS_IN_AN_EPISODE = 3
-_CROSSINGS_IN_A_HORIZON = 1.2
 _CROSSINGS_IN_AN_EPISODE = 3.2
 _SHORTEST_EPISODE = 30
 _DENSE_ACTION_L2 = 0.03
@@ -66,33 +65,47 @@ _STEPS_OF_AN_EVALUATION = 2500
 _EVALUATION_EPISODES = (10, 50)
 
 
-def with_defaults(draft: Draft, problem: Problem[Interface], expert: bool) -> Config:
+def with_defaults(
+    draft: Draft, problem: Problem[Interface], expert: bool, lengths: Callable[[int], list[int]]
+) -> Config:
+    """`lengths` gives those of the dataset's first episodes, up to a number of them."""
     default = _default_learner(problem.interface, expert, draft.config)
     name = draft.table.get("learner", {}).get("name", default)
     learner, interface = find_learner(name), problem.interface
     layers = [_problem_defaults(problem), _evaluation_defaults(draft.config, problem, expert)]
     tuned = {} if draft.names_its_learner or not expert else dict(learner.needs.expert_defaults)
-    if interface.tasks.goal_size and not (interface.actions.discrete or tuned):
+    if interface.tasks.goal_size and not (
+        interface.actions.discrete or tuned or learner.needs.on_policy
+    ):
         layers.append(_FOR_CONTINUOUS_GOALS)
         # Shares that the user gives have to add up with the others as they know them.
         if not any(key.startswith("replay.relabel") for key in draft.config.stated):
             layers.append(_RELABELING)
     if interface.goal_space is None or not learner.needs.learns_from_any_steps:
-        layers.append({"relay": {"discovery_steps": 0}})
+        layers.append(_WITHOUT_DISCOVERY)
     layers.append(learner.defaults)
+    if interface.tasks.goal_size:
+        layers.append(dict(learner.needs.goal_defaults))
+    if (
+        draft.table.get("learner", {}).get("memory", "none") != "none"
+        and not learner.needs.on_policy
+    ):
+        layers.append(_memory_defaults(problem))
     if expert:
         layers.append(_expert_defaults(draft.config, problem, tuned))
     if draft.config.env.one_instance:
         layers.append(_ON_ONE_INSTANCE)
     if draft.config.env.control_period is not None:
         layers.append(_paced_defaults(draft.config))
-    if draft.config.demos.dataset is not None:
-        layers.append(_WITH_DEMONSTRATIONS)
     clones = draft.config.demos.cloning_only or only_clones(learner)
+    if draft.config.demos.dataset is not None:
+        explores = not (clones or draft.config.train.offline) and _may_explore(
+            draft.config, interface
+        )
+        few = explores and len(lengths(_ENOUGH_DEMONSTRATIONS)) < _ENOUGH_DEMONSTRATIONS
+        layers += [_WITH_DEMONSTRATIONS, _WITH_FEW_DEMONSTRATIONS if few else _WITHOUT_DISCOVERY]
     if draft.config.train.offline or only_clones(learner):
-        layers.append(_offline_defaults(draft.config, problem, clones))
-    if not draft.config.env.exists:
-        layers.append(_WITHOUT_AN_ENVIRONMENT)
+        layers.append(offline_defaults(draft.config, problem, learner.needs, clones, lengths))
     config = validate(reduce(merge, [*layers, {"learner": {"name": name}}, draft.table]))
     config = config.with_env(draft.config.env.set_up_as(config.env))
     return config.with_stated(draft.table, draft.by_recipe)
@@ -103,7 +116,7 @@ def measured_defaults(step_limit: int, crossing_steps: float, dense: bool, coast
 
     Only those of a config's `open_keys` take effect.
     """
-    table: Table = {"learner": {"discount": _discount(step_limit, crossing_steps)}}
+    table: Table = {"learner": {"discount": discount_for(step_limit, crossing_steps)}}
     if coasts:
         # Its way takes as long as it takes, however fast the effector is.
         horizon = _COASTING_HORIZON * step_limit
@@ -121,12 +134,6 @@ def measured_defaults(step_limit: int, crossing_steps: float, dense: bool, coast
     return table
 
 
-def _discount(step_limit: int, crossing_steps: float = math.inf) -> float:
-    """With goals. A horizon longer than the way to a goal makes values harder to learn."""
-    horizon = min(step_limit / _HORIZONS_IN_AN_EPISODE, _CROSSINGS_IN_A_HORIZON * crossing_steps)
-    return round(min(max(1 - 1 / horizon, 0.9), 0.99), 3)
-
-
 def _default_learner(interface: Interface, expert: bool, draft: Config) -> str:
     if interface.actions.discrete:
         return "dqn"
@@ -135,12 +142,18 @@ def _default_learner(interface: Interface, expert: bool, draft: Config) -> str:
     return "ddpg" if interface.tasks.goal_size and not expert else "sac"
 
 
+def _may_explore(draft: Config, interface: Interface) -> bool:
+    """Beside its demonstrations. A robot that was given some should not flail at random."""
+    declined = draft.env.one_instance or draft.init.run or not draft.train.warmup_steps
+    return interface.goal_space is not None and not (interface.actions.discrete or declined)
+
+
 def _problem_defaults(problem: Problem[Interface]) -> Table:
     horizon, has_goals = problem.horizon, problem.interface.tasks.goal_size
     fitting = max(_MOST_REPLAY_BYTES // row_bytes(problem.interface), 2 * horizon)
     return {
         "env": {"max_episode_steps": horizon},
-        "learner": {"discount": _discount(horizon) if has_goals else 0.99},
+        "learner": {"discount": discount_for(horizon) if has_goals else 0.99},
         "replay": {"capacity": min(ReplayConfig().capacity, fitting)},
     }
 
@@ -157,17 +170,10 @@ def _evaluation_defaults(draft: Config, problem: Problem[Interface], expert: boo
     return {"eval": {"episodes": episodes, "most_share": 0.15}}
 
 
-def _offline_defaults(draft: Config, problem: Problem[Interface], clones: bool) -> Table:
-    """Goals from other episodes join short walks into long ones. In poor data most are noise."""
-    shares = {"future": 1.0} if clones else {"future": 0.8, "past_achieved": 0.1}
-    if not (clones or draft.env.exists or draft.demos.tolerance):
-        shares |= {"future": 0.6, "next": 0.2}
-    own = any(key.startswith("demos.relabel") for key in draft.stated)
-    table = merge(_OFFLINE, {} if own else {"demos": {"relabel": shares}})
-    if not problem.interface.tasks.goal_size:
-        return table
-    # The data take longer ways than a policy that has learned.
-    return merge(table, {"learner": {"discount": _discount(2 * problem.horizon)}})
+def _memory_defaults(problem: Problem[Interface]) -> Table:
+    """Each update is on many more steps. Long returns are wrong for goals given in hindsight."""
+    n_step = 1 if problem.interface.tasks.goal_size else 3
+    return merge(_WITH_MEMORY, {"replay": {"n_step": n_step}})
 
 
 def _paced_defaults(draft: Config) -> Table:

@@ -34,6 +34,9 @@ def estimate_memory(config: Config, interface: Interface) -> dict[str, float]:
     widths = [inputs, *learner.hidden_sizes, interface.actions.size * footprint.outputs]
     weights = sum(rows * columns for rows, columns in pairwise(widths)) * footprint.weights
     rows = learner.batch_size * footprint.batch_rows
+    if learner.remembers:
+        row += 2 * 4 * learner.memory_size
+        rows *= learner.sequence_length
     trees = _BYTES_PER_PRIORITY * len(interface.tasks) * config.replay.prioritized
     own_successes = config.self_imitation.capacity * (config.self_imitation.share > 0)
     processes = config.train.environments * config.env.subprocesses

@@ -53,6 +53,8 @@ class TrainConfig(Settings):
     until_return: float | None = None
     warmup_steps: NonNegativeInt = 1000
     environments: Annotated[int, Field(gt=0, le=1024)] = 4
+    actors: Annotated[int, Field(ge=0, le=100_000)] = 0
+    weights_interval: PositiveInt = 200
     cycle_length: Annotated[int, Field(gt=0, le=10_000)] = 10
     updates_per_step: Annotated[float, Field(gt=0, le=1000)] = 0.5
     policy_averaging: PositiveInt = 1
@@ -64,6 +66,14 @@ class TrainConfig(Settings):
     def budget(self, ranks: int) -> int:
         """n ranks make 1/n of the updates per step, so the default keeps at least half of them."""
         return self.steps or self.base_steps * (ranks + 1) // 2
+
+    def round_steps(self, learners: int) -> int:
+        """That one learning rank gets in a round, from its own environments or its actors'."""
+        return self.environments * max(self.actors // learners, 1)
+
+    def all_ranks(self, given: int) -> int:
+        """Where no more than one is `given`, actors come on top of it."""
+        return given + self.actors * (given == 1)
 
 
 class EvalConfig(Settings):
@@ -142,7 +152,9 @@ class Config(Settings):
 
     @property
     def starts_at_random(self) -> bool:
-        return self.train.warmup_steps > 0 and not (self.init.run or self.demos.dataset)
+        """Or may, for the sake of discovery."""
+        wanted = self.train.warmup_steps > 0 or self.demos.dataset is not None
+        return wanted and not (self.init.run or self.offline)
 
     @property
     def discovers(self) -> bool:

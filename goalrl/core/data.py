@@ -18,6 +18,8 @@ Info = Columns
 
 
 NO_TASK = -1
+CYCLE = "cycle"
+"""Among a fragment's extras: the cycle in which each step was taken."""
 
 
 class State(NamedTuple):
@@ -197,6 +199,11 @@ class EpisodeResult(NamedTuple):
     """Only for a self-evaluation."""
     evidence: Evidence | None = None
 
+    @classmethod
+    def from_state(cls, state: Sequence[Any]) -> Self:
+        task, score, succeeded, evidence = state
+        return cls(task, score and Score(*score), succeeded, evidence and Evidence(*evidence))
+
 
 class Experience(NamedTuple):
     """A finished piece of experience: steps to store, figures to log, or both."""
@@ -208,6 +215,17 @@ class Experience(NamedTuple):
     """If so, the episode's task is NO_TASK unless the demonstrator's is known."""
     result: EpisodeResult | None = None
     metrics: Mapping[str, float] = {}
+
+    def state_dict(self) -> StateDict:
+        return self._asdict() | {"steps": None if self.steps is None else self.steps.state_dict()}
+
+    @classmethod
+    def from_state(cls, state: StateDict) -> Self:
+        steps, result = state["steps"], state["result"]
+        return cls(**state)._replace(
+            steps=steps and Episode.from_state(steps),
+            result=result and EpisodeResult.from_state(result),
+        )
 
 
 @dataclass

@@ -8,6 +8,7 @@ _MODULES = {
     "plot": ("matplotlib",),
     "video": ("imageio_ffmpeg",),
     "lerobot": ("pyarrow",),
+    "dm-control": ("shimmy", "dm_control"),
     "export": ("onnx", "onnxruntime", "onnxscript"),
 }
 

@@ -68,6 +68,14 @@ class Communicator(Protocol):
         """Every rank's item, in rank order, on every rank."""
 
 
+class Link(Protocol):
+    """Messages to and from one other rank, in order."""
+
+    def send(self, item: Any) -> None: ...
+
+    def receive(self) -> Any: ...
+
+
 class Problem(Protocol[InterfaceType]):
     """What one agent is to learn. Defaults and checks read this, and never an environment."""
 

@@ -38,6 +38,12 @@ def stop_requested() -> bool:
     return any(request.is_set() for request in _ACTIVE)
 
 
+def request_stop() -> None:
+    """As if the signal that another process got had come here."""
+    for request in _ACTIVE:
+        request.handle(signal.SIGTERM, None)
+
+
 @contextmanager
 def stop_requests() -> Iterator[StopRequest]:
     """Within the block, Ctrl-C and the like only set the request. A second Ctrl-C insists."""

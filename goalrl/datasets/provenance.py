@@ -33,6 +33,9 @@ _WELL_EXPLAINED = 0.8
 _POORLY_EXPLAINED = 0.3
 _ROWS_FOR_EACH_COEFFICIENT = 4
 _LEAST_VARIETY = 0.05
+_TELLING_EPISODES = 5
+# A correlation.
+_OPPOSED = -0.5
 
 
 @contextmanager
@@ -124,7 +127,7 @@ def check_same_dynamics(problem: EnvironmentProblem, episodes: list[Episode]) ->
     )
     # Momentum hides what an action does, until the state is allowed for.
     for entries in (0, interface.observation_size):
-        if (otherwise := _driven_otherwise(here, there, entries)).any():
+        if (otherwise := _driven_otherwise(here, there, entries, len(episodes))).any():
             raise InputError(
                 f"its actions move entry {otherwise.argmax()} of the observation otherwise "
                 f"than this environment's do, so it is from another, or in other units. {_CURE}"
@@ -148,7 +151,7 @@ class _Steps(NamedTuple):
         return actions, changes
 
 
-def _driven_otherwise(here: _Steps, there: _Steps, entries: int) -> Array:
+def _driven_otherwise(here: _Steps, there: _Steps, entries: int, episodes: int) -> Array:
     rows = min(len(here.actions), len(there.actions))
     if rows < _ROWS_FOR_EACH_COEFFICIENT * (entries + here.actions.shape[1] + 1):
         return np.zeros(0, bool)
@@ -162,10 +165,13 @@ def _driven_otherwise(here: _Steps, there: _Steps, entries: int) -> Array:
     driven = np.minimum(_explained(*own, effects), _explained(*theirs, their_effects))
     driven = driven > _WELL_EXPLAINED
     otherwise: Array = driven & (_explained(*theirs, effects) < _POORLY_EXPLAINED)
-    if 2 * otherwise.sum() >= driven.sum():
+    if 2 * otherwise.sum() >= driven.sum() and episodes >= _TELLING_EPISODES:
         return otherwise
     # Holding an object weakens what actions do to a few entries, but it reverses nothing.
-    reversed_entries: Array = otherwise & ((effects * their_effects).sum(axis=0) < 0)
+    # In a few episodes, that may be most of what is seen.
+    expected, found = theirs[0] @ effects, theirs[1]
+    opposed = _OPPOSED * np.linalg.norm(expected, axis=0) * np.linalg.norm(found, axis=0)
+    reversed_entries: Array = otherwise & ((expected * found).sum(axis=0) < opposed)
     return reversed_entries
 
 

@@ -15,12 +15,14 @@ from gymnasium.wrappers import TimeLimit
 
 from goalrl.core.blame import blame_environment, is_device_error, place_in_own_code
 from goalrl.core.errors import InputError
+from goalrl.core.extras import require_extra
 from goalrl.core.importing import import_module_of
 from goalrl.environments.banners import compiled_output_to_stderr
 from goalrl.environments.bounds import bounded_actions
 from goalrl.environments.config import EnvConfig, Lent
 from goalrl.environments.guard import FOR_OLD_GYM, Guard, check_signatures, close_quietly
 from goalrl.environments.pacing import Pace
+from goalrl.environments.rendering import choose_opengl_now
 from goalrl.environments.scenes import refusing_bad_scenes
 from goalrl.environments.single import Interlock, borrow
 from goalrl.environments.stability import StabilityWatch
@@ -56,6 +58,10 @@ def find_spec(identifier: str) -> EnvSpec:
     if module:
         import_module_of(identifier)
     known = registered_ids()
+    if name.startswith("dm_control/"):
+        require_extra("dm-control", "DeepMind Control")
+        choose_opengl_now()
+        known = registered_ids(["shimmy"])
     if name not in known and not module:
         known = registered_ids(_OTHER_SUITES)
     if name in known:

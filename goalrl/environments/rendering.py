@@ -17,6 +17,17 @@ from goalrl.core.data import Array
 from goalrl.core.errors import InputError
 
 
+def _has_no_display() -> bool:
+    return sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
+
+
+def choose_opengl_now() -> None:
+    """For a package that settles on a window as it is imported, and fails if it lacks a library."""
+    found = [name for name in ("OSMesa", "EGL") if _has_no_display() and find_library(name)]
+    if found:
+        os.environ.setdefault("MUJOCO_GL", found[0].lower())
+
+
 class Camera:
     """For an environment made with render_mode="rgb_array". Close it after the environment."""
 
@@ -24,7 +35,7 @@ class Camera:
         self._environment = environment
         self._width = width
         # Left to itself, Gymnasium settles on a window even where none can open.
-        if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
+        if _has_no_display():
             os.environ.setdefault("MUJOCO_GL", "osmesa" if find_library("OSMesa") else "egl")
             # PyOpenGL keeps the stack that first imports it alive, and a renderer on it would
             # outlive `close`. If the import fails, only a MuJoCo frame will mind.

@@ -12,6 +12,7 @@ from goalrl.core.data import Array, State
 from goalrl.core.errors import InputError
 from goalrl.exporting.outputs import as_outputs
 from goalrl.goals.interface import GOAL_KEYS
+from goalrl.nn.memory import MEMORY
 from goalrl.rollout.policy import Policy
 from goalrl.spaces.flattening import LARGEST
 from goalrl.spaces.images import image_of
@@ -47,7 +48,9 @@ class PolicyGraph(nn.Module):
         self._behavior, self._history = policy.behavior, policy.behavior.history
         # As a submodule, so that the exporter finds the behavior's networks.
         self.weights = policy.weights
-        if carried := [*policy.behavior.initial_memory(), *policy.behavior.info_keys]:
+        self.remembers = policy.behavior.memory is not None
+        carried = [*policy.behavior.initial_memory(), *policy.behavior.info_keys]
+        if carried := carried[self.remembers :]:
             raise InputError(f"the policy acts on {carried[0]!r}, for which the file has no input.")
         tasks, space = interface.tasks, interface.goal_space
         coarse, start = policy.encoder.needs_float64(), 0
@@ -72,6 +75,8 @@ class PolicyGraph(nn.Module):
         self.names = [one.name for one in (*self.observed, *self.goals)]
         self.names += ["task"] * (len(self.tasks) > 1) + ["goal"] * bool(self.boxed)
         self.outputs = ["/".join(map(str, ("action", *path))) for path in interface.actions.paths]
+        self.names += [MEMORY] * self.remembers
+        self.outputs += [f"next_{MEMORY}"] * self.remembers
         if len({*self.names, *self.outputs}) < len(self.names) + len(self.outputs):
             raise InputError(f"the inputs {self.names} and outputs {self.outputs} share a name.")
 
@@ -89,11 +94,17 @@ class PolicyGraph(nn.Module):
         achieved, desired = self._goals(given, observation[:, 0], tasks)
         images = torch.cat(pixels, dim=2).flatten(1) if pixels else None
         state = State._make([observation.flatten(1), achieved, desired, images])
-        actions = self._behavior.choose(state, cast(Array, tasks))
+        features = self._behavior.features(state, cast(Array, tasks))
+        carried: list[Tensor] = []
+        if (memory := self._behavior.memory) is not None:
+            features, *carried = memory.step(features, given[MEMORY])
+        actions = self._behavior.actor(features)
         # A graph cannot refuse, and clipping would turn an infinity into full throttle.
         given_numbers = torch.cat([observation.flatten(1), achieved, desired], dim=1)
         usable = (given_numbers.abs() <= LARGEST).sum(dim=1) == given_numbers.shape[1]
-        return as_outputs(interface.actions, actions, usable)
+        # One bad observation must not spoil the rest of the episode.
+        kept = (torch.where(usable[:, None, None], one, given[MEMORY]) for one in carried)
+        return *as_outputs(interface.actions, actions, usable), *kept
 
     def _goals(self, given: dict[str, Tensor], newest: Tensor, tasks: Tensor) -> list[Tensor]:
         """The achieved and the desired one, as the interface reads them, with any given goal."""

@@ -18,6 +18,7 @@ from goalrl.core.extras import require_extra
 from goalrl.exporting.controller import exporting_controller
 from goalrl.exporting.graph import Input, PolicyGraph
 from goalrl.goals.interface import GOAL_KEYS
+from goalrl.nn.memory import MEMORY
 from goalrl.rollout.policy import Policy
 from goalrl.spaces.actions import Choices, Range
 from goalrl.spaces.nesting import leaf_at
@@ -34,6 +35,7 @@ _TIPPED_SHARE = 0.02
 class _Trial(NamedTuple):
     inputs: dict[str, Array]
     action: Any
+    carried: Array | None
 
 
 def export(policy: Policy, out: FilePath) -> float:
@@ -50,7 +52,7 @@ def export(policy: Policy, out: FilePath) -> float:
     inputs = {name: np.array([one.inputs[name] for one in trials]) for name in graph.names}
     with output_file(out, [".onnx"]) as draft, exporting_controller(policy, out):
         _write(policy, graph, inputs, draft)
-        return _check(policy, draft, inputs, [one.action for one in trials])
+        return _check(policy, draft, inputs, trials)
 
 
 def _write(policy: Policy, graph: PolicyGraph, inputs: dict[str, Array], path: Path) -> None:
@@ -85,7 +87,7 @@ def _write(policy: Policy, graph: PolicyGraph, inputs: dict[str, Array], path: P
     program.save(path, external_data=False)
 
 
-def _check(policy: Policy, path: Path, inputs: dict[str, Array], actions: list[Any]) -> float:
+def _check(policy: Policy, path: Path, inputs: dict[str, Array], trials: list[_Trial]) -> float:
     import onnxruntime
 
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
@@ -94,6 +96,15 @@ def _check(policy: Policy, path: Path, inputs: dict[str, Array], actions: list[A
     together = session.run(None, inputs)
     alone = session.run(None, {name: values[:1] for name, values in inputs.items()})
     scale, largest = policy.interface.actions, 0.0
+    actions = [trial.action for trial in trials]
+    if policy.behavior.memory is not None:
+        alone.pop()
+        if not np.allclose(
+            together.pop(), np.array([one.carried for one in trials]), atol=_TOLERANCE
+        ):
+            raise TrainingError(
+                "the exported memory differs from the policy's, so nothing was written."
+            )
     for keys, part, *found in zip(scale.paths, scale.parts, together, alone, strict=True):
         expected = np.array([leaf_at(keys, action) for action in [*actions, actions[0]]], float)
         differences = np.abs(np.concatenate(found) - expected)
@@ -117,18 +128,21 @@ def _trial(policy: Policy, graph: PolicyGraph, random: np.random.Generator) -> _
     if (low := tasks.configs[task].low) is not None:
         own_goal = goal[: len(low)]
         own_goal[:] = random.uniform(low, np.array(tasks.configs[task].high))
-    seen = [_typical_observation(policy, graph, random) for _ in range(policy.behavior.history)]
+    history = policy.behavior.history
+    seen = [_typical_observation(policy, graph, random) for _ in range(history + graph.remembers)]
     if policy.interface.goal_space is not None:
         # They are one episode's, so they have one goal.
         seen = [observation | {GOAL_KEYS[1]: seen[-1][GOAL_KEYS[1]]} for observation in seen]
     policy.reset()
-    actions = [policy(observation, tasks.names[task], own_goal) for observation in seen]
     inputs = {"task": np.array(number), "goal": goal}
+    for observation in seen:
+        inputs |= policy.carried
+        action = policy(observation, tasks.names[task], own_goal)
     for one in graph.observed:
-        steps = np.array([_part(observation, one) for observation in reversed(seen)])
+        steps = np.array([_part(observation, one) for observation in reversed(seen[-history:])])
         inputs[one.name] = steps if policy.behavior.history > 1 else steps[0]
     inputs |= {one.name: _part(seen[-1], one) for one in graph.goals}
-    return _Trial(inputs, actions[-1])
+    return _Trial(inputs, action, policy.carried.get(MEMORY))
 
 
 def _part(observation: Any, one: Input) -> Array:

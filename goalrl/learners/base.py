@@ -1,20 +1,21 @@
 """What all learners share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Generic, Protocol, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, Protocol, Self, TypeVar
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from goalrl.core.protocols import Communicator
-from goalrl.learners.needs import Footprint, Inputs, Needs
+from goalrl.learners.needs import BatchPlan, Footprint, Inputs, Needs
 from goalrl.nn.actors import Actor
 from goalrl.nn.batch import Batch, Imitated
 from goalrl.nn.heads import Heads
 from goalrl.nn.kernels import Precision
+from goalrl.nn.memory import Memory
 from goalrl.nn.optimizer import Optimizer, OptimizerConfig
 from goalrl.nn.targets import Target
 
@@ -34,12 +35,33 @@ class LearnerConfig(OptimizerConfig):
     imitation_weight: NonNegativeFloat = 10.0
     tuned: bool = True
     precision: Precision = "auto"
+    sees_achieved_goal: bool = True
+    memory: Literal["none", "lstm"] = "none"
+    memory_size: Annotated[int, Field(gt=0, le=4096)] = 64
+    sequence_length: Annotated[int, Field(gt=0, le=10_000)] = 40
+    burn_in: Annotated[int, Field(ge=0, le=10_000)] = 20
+    stored_state: bool = True
 
     @model_validator(mode="after")
     def _check_network(self) -> Self:
         if self.layer_norm and self.network:
             raise ValueError("layer_norm is for goalrl's own networks, so leave out network.")
         return self
+
+    @property
+    def remembers(self) -> bool:
+        return self.memory != "none"
+
+    def find_unused_keys(self) -> Iterator[tuple[str, Sequence[str]]]:
+        yield from super().find_unused_keys()
+        if not self.remembers:
+            keys = "memory_size", "sequence_length", "burn_in", "stored_state"
+            yield "without learner.memory", keys
+
+    def plan_batches(self) -> BatchPlan:
+        return BatchPlan(
+            self.batch_size, self.sequence_length, self.burn_in, self.stored_state, self.memory_size
+        )
 
     def check_inputs(self, inputs: Inputs) -> None:
         """Refuses options that make no sense with them."""
@@ -52,7 +74,7 @@ class LearnerConfig(OptimizerConfig):
 
         Weights can have the same shapes and yet mean something else.
         """
-        return ["hidden_sizes", "layer_norm", "network"]
+        return ["hidden_sizes", "layer_norm", "network", "sees_achieved_goal", "memory"]
 
     def fixed_parameters(self) -> tuple[str, ...]:
         """Those that these settings fix, so that fine-tuning does not take them over."""
@@ -75,6 +97,10 @@ class Networks:
     """Without images, so many of the first features are the observation."""
     action_choices: tuple[int, ...] = ()
     """With discrete actions, each dimension's count. `action_size` is their sum."""
+    memory: Memory | None = None
+    """If there is one, its output is the last of the features."""
+    apart: Callable[[Tensor], tuple[Tensor, Tensor]] | None = None
+    """Without images and memory, it gives features of the state alone and of the goal alone."""
 
     @property
     def heads(self) -> Heads:
@@ -109,6 +135,7 @@ class Learner(nn.Module, ABC, Generic[ConfigType]):
         self.generator = generator
         self._communicator = communicator
         self.actor = self.make_actor(config, networks)
+        self.memory = networks.memory
         if type(self).needs.takes_demonstrations:
             self._cloning_optimizer = self.make_optimizer(self.actor.parameters())
         self.build(networks)
@@ -117,7 +144,12 @@ class Learner(nn.Module, ABC, Generic[ConfigType]):
     def learns_beside_actor(self) -> bool:
         """Not so where the actor's network is the critic too."""
         learned = {parameter for parameter in self.parameters() if parameter.requires_grad}
-        return bool(learned - set(self.actor.parameters()))
+        return bool(learned - set(self.acting.parameters()))
+
+    @property
+    def acting(self) -> nn.Module:
+        """The networks of which a policy has copies."""
+        return nn.ModuleList(filter(None, (self.actor, self.memory)))
 
     @classmethod
     @abstractmethod
@@ -161,6 +193,16 @@ class Learner(nn.Module, ABC, Generic[ConfigType]):
 
     def make_optimizer(self, parameters: Iterable[nn.Parameter]) -> Optimizer:
         return Optimizer(parameters, self.config, self._communicator)
+
+    def with_memory(self, network: nn.Module) -> list[nn.Parameter]:
+        """Its parameters and those of any LSTM, which learns from that network's loss."""
+        return [*network.parameters(), *(self.memory.parameters() if self.memory else ())]
+
+    def set_progress(self, share: float) -> None:
+        """Of the run's budget, for schedules that follow that."""
+        for part in self.children():
+            if isinstance(part, Optimizer):
+                part.progress = share
 
     def make_target(self, network: nn.Module) -> Target:
         return Target(network, self.config.target_rate, self.config.target_interval)

@@ -68,3 +68,25 @@ class MetricResidual(nn.Module):
         symmetric, residual = (here - self.there(features.detach())).chunk(2, dim=1)
         distances: Tensor = symmetric.square().mean(dim=1) + residual.amax(dim=1).relu()
         return -distances.unsqueeze(1)
+
+
+class Distance(nn.Module):
+    """Minus that between embeddings of the state, with any action, and the goal (Park et al. 2024).
+
+    A network that sees both at once takes the straight line for the way, even through a wall.
+    """
+
+    def __init__(self, networks: Networks, action_size: int) -> None:
+        super().__init__()
+        assert networks.apart is not None
+        self._apart, self._sizes = networks.apart, (networks.feature_size, action_size)
+        states, goals = self._apart(torch.zeros(1, networks.feature_size))
+        self.here = networks.make(states.shape[1] + action_size, 2 * _EMBEDDING)
+        self.there = networks.make(goals.shape[1], 2 * _EMBEDDING)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        features, actions = inputs.split_with_sizes(self._sizes, dim=1)
+        states, goals = self._apart(features.detach())
+        gaps = self.here(torch.cat([states, actions], dim=1)) - self.there(goals)
+        distances: Tensor = torch.linalg.vector_norm(gaps, dim=1, keepdim=True)
+        return -distances

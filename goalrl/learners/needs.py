@@ -6,14 +6,22 @@ from typing import Any, NamedTuple
 
 from goalrl.core.protocols import Sampler
 from goalrl.nn.behavior import ActorBehavior
-from goalrl.replay.sampler import SamplerSetup, TransitionSampler
+from goalrl.replay.samplers.transitions import BatchPlan, SamplerSetup
+
+__all__ = ["BatchPlan", "Footprint", "Inputs", "Needs"]
 
 
 @dataclass(frozen=True)
 class Needs:
     """What a learner needs and allows, whatever its options."""
 
-    sampler: Callable[[SamplerSetup], Sampler[Any]] = TransitionSampler
+    sampler: Callable[[SamplerSetup], Sampler[Any]] | None = None
+    """By default, one that gives what the other entries and its options ask for."""
+    on_policy: bool = False
+    """If so, it learns from each cycle's steps, as `Trajectories`."""
+    any_actions: bool = False
+    """Whether it takes both discrete and continuous ones."""
+    takes_memory: bool = False
     behavior: type[ActorBehavior] = ActorBehavior
     normalized_features: bool = True
     takes_demonstrations: bool = False
@@ -22,10 +30,16 @@ class Needs:
     """Whether a tutor's labels stand in for rewards."""
     required_settings: Mapping[str, Any] = field(default_factory=dict)
     """The only values, by dotted key, with which it has a meaning. A table stands for its keys."""
+    meaningless_keys: tuple[str, ...] = ()
+    """Those that it never reads, and that a user therefore may not set."""
     export_obstacle: str | None = None
     """Why its policy cannot become an ONNX file, if it cannot."""
     expert_defaults: Mapping[str, Any] = field(default_factory=dict)
     """Config tables with which `goalrl expert` is known to train it steadily."""
+    goal_defaults: Mapping[str, Any] = field(default_factory=dict)
+    """Config tables that take the place of the usual ones for goals."""
+    short_walk_defaults: Mapping[str, Any] = field(default_factory=dict)
+    """Those for joining a dataset's short episodes, where each task has a goal of numbers."""
 
     @property
     def learns_from_any_steps(self) -> bool:

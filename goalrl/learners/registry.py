@@ -16,6 +16,8 @@ from goalrl.learners.discrete.discrete_sac import ActorCriticDQN, DiscreteSAC
 from goalrl.learners.discrete.dqn import DQN
 from goalrl.learners.discrete.tabular import Tabular
 from goalrl.learners.discrete.tamer import Tamer
+from goalrl.learners.on_policy.acer import ACER
+from goalrl.learners.on_policy.ppo import A2C, PPO
 
 LEARNERS: dict[str, type[Learner[Any]]] = {
     "ddpg": DDPG,
@@ -30,6 +32,9 @@ LEARNERS: dict[str, type[Learner[Any]]] = {
     "actor-critic-dqn": ActorCriticDQN,
     "tabular": Tabular,
     "tamer": Tamer,
+    "a2c": A2C,
+    "ppo": PPO,
+    "acer": ACER,
 }
 
 

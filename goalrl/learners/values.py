@@ -116,6 +116,23 @@ class OffsetValues(Values):
         return outputs + self.ceiling
 
 
+class ShareValues(OffsetValues):
+    """The same, as a share of the range of returns."""
+
+    span: Tensor
+
+    def __init__(self, huber_delta: float | None = None) -> None:
+        super().__init__(huber_delta)
+        self.register_buffer("span", torch.ones(()))
+
+    def set_range(self, value_range: tuple[float, float]) -> None:
+        super().set_range(value_range)
+        self.span.fill_(value_range[1] - value_range[0])
+
+    def prediction(self, outputs: Tensor) -> Tensor:
+        return super().prediction(self.span * outputs)
+
+
 class Distribution(Values):
     """The logits of evenly spaced returns (Bellemare et al. 2017)."""
 

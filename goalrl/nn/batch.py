@@ -78,3 +78,44 @@ class Batch(NamedTuple):
         values = torch.tensor(column(transitions)[rows], device=self.features.device)
         # Differences of bytes would wrap round.
         return values if values.is_floating_point() else values.float()
+
+
+class Sequences(NamedTuple):
+    """Steps for a learner with memory. The rows of `steps` still lack what the LSTM makes of them.
+
+    Each sequence's features are [steps, entries], padded at the end. Its states are the LSTM's.
+    """
+
+    steps: Batch
+    features: Tensor
+    states: Tensor
+    """At the first step of the warm-up or, without one, of `features`."""
+    warmed: Tensor
+    """The sequences that have a warm-up."""
+    warm_up: Tensor
+    """The features before theirs."""
+    places: Tensor
+    """[2, rows]: where in all sequences, end to end, each row and its next state are."""
+
+
+class Trajectories(NamedTuple):
+    """Runs of consecutive steps, end to end. Each ends in a row that holds only the final state.
+
+    The same steps may come several times, under other tasks and goals.
+    """
+
+    features: Tensor
+    rewards: Array
+    discounts: Array
+    positions: Array
+    """Counted from the start of each run."""
+    final: Array
+    drawn: Array
+    """Where the policy drew the action for this task, and nothing replaced it."""
+    hindsight: Array
+    draws: Tensor
+    distributions: Tensor
+    """Those that the draws came from."""
+    value_range: tuple[float, float]
+    states: Tensor | None = None
+    """Of the LSTM, if there is one."""

@@ -4,19 +4,23 @@ from collections.abc import Sequence
 from copy import copy
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from goalrl.core.data import Array, Columns, Decision, Situation, State
+from goalrl.core.data import NO_TASK, Array, Columns, Decision, Situation, State
 from goalrl.nn.actors import Actor
 from goalrl.nn.encoder import Encoder
+from goalrl.nn.memory import MEMORY, Memory
 from goalrl.nn.rows import picked
+from goalrl.nn.stochastic import StochasticActor
 
 
 class ActorBehavior:
     """Collecting, evaluating, a loaded policy and an exported graph all act through one of these.
 
-    A subclass that carries memory, reads `info` or notes extras overrides `act`.
+    A subclass that notes extras overrides `decide`. One that reads `info`, or carries anything
+    but an LSTM's state, overrides `act`.
     """
 
     info_keys: Sequence[str] = ()
@@ -27,10 +31,12 @@ class ActorBehavior:
         actor: Actor,
         goal_sources: Array,
         history: int,
+        memory: Memory | None = None,
     ) -> None:
         self.encoder = encoder
         self.actor = actor
         self.history = history
+        self.memory = memory
         self.generator: torch.Generator | None = None
         follows_a_part = (goal_sources >= goal_sources.shape[1]).any()
         self._goal_sources = goal_sources if follows_a_part else None
@@ -42,20 +48,23 @@ class ActorBehavior:
         return twin
 
     def initial_memory(self) -> Columns:
-        return {}
+        return {} if self.memory is None else {MEMORY: np.zeros((2, self.memory.size), np.float32)}
 
     def act(self, situation: Situation, memory: Columns) -> Decision:
         with torch.inference_mode():
-            actions = self.choose(situation.state, situation.tasks)
-        return Decision(actions.numpy(), {}, {})
+            features = self.features(situation.state, situation.tasks)
+            if self.memory is None:
+                actions, extras = self.decide(features, situation.tasks)
+                return Decision(actions.numpy(), {}, extras)
+            features, after = self.memory.step(features, torch.from_numpy(memory[MEMORY]))
+            actions, extras = self.decide(features, situation.tasks)
+        return Decision(actions.numpy(), {MEMORY: after.numpy()}, extras | {MEMORY: memory[MEMORY]})
 
-    def choose(self, state: State, tasks: Array) -> Tensor:
-        """Export traces this, with tensors in place of the arrays."""
-        features = self.features(state, tasks)
+    def decide(self, features: Tensor, tasks: Array) -> tuple[Tensor, Columns]:
+        """Actions and extras."""
         if self.generator is not None:
-            return self.actor.sample(features, self.generator)
-        actions: Tensor = self.actor(features)
-        return actions
+            return self.actor.sample(features, self.generator), {}
+        return self.actor(features), {}
 
     def features(self, state: State, tasks: Array) -> Tensor:
         """Each row's, toward its task's goal."""
@@ -64,3 +73,17 @@ class ActorBehavior:
             state = state._replace(desired=goals)
         features: Tensor = self.encoder(state, tasks)
         return features
+
+
+class DrawingBehavior(ActorBehavior):
+    """Notes how each action came about, so that a learner can tell if anything replaced it."""
+
+    actor: StochasticActor
+
+    def decide(self, features: Tensor, tasks: Array) -> tuple[Tensor, Columns]:
+        if self.generator is None:
+            return self.actor(features), {"drawn_for": np.full(len(tasks), NO_TASK)}
+        distributions = self.actor.distributions(features)
+        draws = self.actor.draw(distributions, self.generator)
+        extras = {"drawn_for": tasks, "draw": draws.numpy(), "distribution": distributions.numpy()}
+        return self.actor.bounded(draws), extras

@@ -33,14 +33,19 @@ class Encoder(nn.Module):
         images: Sequence[Image] = (),
         goal_image: Image | None = None,
         normalizing: bool = True,
+        sees_achieved: bool = True,
     ) -> None:
         super().__init__()
         self.observation_size = observation_size
         self.images = [*images, *([] if goal_image is None else [goal_image] * 2)]
         self._pictured_goal = goal_image is not None
         self._normalizing = normalizing
+        self._sees_achieved = sees_achieved
+        self.observed_images = list(images)
         masks = masks[:, :0] if self._pictured_goal else masks
-        self._masks = np.hstack([np.ones((len(masks), observation_size)), masks, masks])
+        self._masks = np.hstack(
+            [np.ones((len(masks), observation_size)), masks, masks * sees_achieved]
+        )
         self._mask_table = torch.from_numpy(self._masks).float()
         self._task_codes = torch.eye(len(masks))
         for name, size in (("observation", observation_size), ("goal", masks.shape[1])):
@@ -54,6 +59,24 @@ class Encoder(nn.Module):
         values *= self._mask_table.index_select(0, rows)
         pictured = [self._pixels(state).div_(255)] if self.images else []
         return torch.cat([*pictured, values, self._task_codes.index_select(0, rows)], dim=1)
+
+    def observed_features(self) -> Tensor:
+        """The indices of those that no goal or task changes."""
+        pixels = sum(image.size for image in self.images)
+        seen = sum(image.size for image in self.observed_images)
+        return torch.cat([torch.arange(seen), pixels + torch.arange(self.observation_size)])
+
+    def apart(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """From features without images: the observation and achieved goal, and the desired one.
+
+        Each ends in the task.
+        """
+        sizes = [self.observation_size, *[len(self.goal_origin)] * 2]
+        observed, goals, gaps, tasks = features.split([*sizes, len(self._masks)], dim=1)
+        _, of_goals, of_gaps = self.normalizer.scale.to(features).split(sizes)
+        achieved = goals - gaps * torch.where(of_gaps > 0, of_goals / of_gaps, 0)
+        states = [observed, achieved * self._sees_achieved, tasks]
+        return torch.cat(states, dim=1), torch.cat([goals, tasks], dim=1)
 
     def update(self, state: State, tasks: Array, communicator: Communicator) -> None:
         """Add every rank's rows to the statistics. The first rows also fix the origins."""

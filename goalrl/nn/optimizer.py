@@ -6,7 +6,7 @@ from functools import reduce
 from typing import Annotated, Literal
 
 import torch
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor, nn
 
 from goalrl.core.errors import InputError
@@ -19,7 +19,7 @@ class OptimizerConfig(Settings):
     gradient_clip: PositiveFloat | None = None
     weight_decay: NonNegativeFloat = 0.0
     schedule: Literal["constant", "linear", "cosine"] = "constant"
-    schedule_updates: PositiveInt = 100_000
+    schedule_updates: NonNegativeInt = 100_000
     schedule_end: Annotated[float, Field(ge=0, le=1)] = 0.1
     schedule_warmup: NonNegativeInt = 0
 
@@ -27,13 +27,14 @@ class OptimizerConfig(Settings):
         if self.schedule == "constant":
             yield "with a constant schedule", ("schedule_updates", "schedule_end")
 
-    def rate_after(self, steps: int) -> float:
-        """The learning rate of an optimizer that has made so many steps."""
+    def rate_after(self, steps: int, progress: float = 0.0) -> float:
+        """The learning rate after so many steps, and with that share of the run's budget spent."""
         if steps < self.schedule_warmup:
             return self.learning_rate * (steps + 1) / self.schedule_warmup
         if self.schedule == "constant":
             return self.learning_rate
-        done = min((steps - self.schedule_warmup) / self.schedule_updates, 1)
+        length = self.schedule_updates
+        done = min((steps - self.schedule_warmup) / length if length else progress, 1)
         left = 1 - done if self.schedule == "linear" else (1 + math.cos(math.pi * done)) / 2
         return self.learning_rate * (self.schedule_end + (1 - self.schedule_end) * left)
 
@@ -59,6 +60,7 @@ class Optimizer(nn.Module):
         if any(parameter.is_complex() for parameter in self._learned):
             raise InputError("the optimizer takes no complex parameters. Use pairs of real ones.")
         self._config = config
+        self.progress = 0.0
         self._scheduled = config.schedule != "constant" or config.schedule_warmup > 0
         self._communicator = communicator
         size, device = sum(one.numel() for one in self._learned), self._learned[0].device
@@ -71,6 +73,12 @@ class Optimizer(nn.Module):
         self._means, self._squares = self._pieces(self.means), self._pieces(self.squares)
         # The kernel wants it in float32, which cannot count but is close enough to correct a bias.
         self._rough_counts = [torch.zeros((), device=device)] * len(self._learned)
+
+    @property
+    def rate(self) -> float:
+        if not self._scheduled:
+            return self._config.learning_rate
+        return self._config.rate_after(int(self.count), self.progress)
 
     def gradients(self, loss: Tensor) -> Sequence[Tensor]:
         return torch.autograd.grad(loss, self._learned, materialize_grads=True)
@@ -94,7 +102,7 @@ class Optimizer(nn.Module):
         if config.gradient_clip is not None:
             shrinkage = (config.gradient_clip / nn.utils.get_total_norm(gradients)).clamp_max(1)
             gradients = [gradient * shrinkage for gradient in gradients]
-        rate = config.rate_after(int(self.count)) if self._scheduled else config.learning_rate
+        rate = self.rate
         parameters = [parameter.detach() for parameter in self._learned]
         values = list(map(self._for_the_kernel, parameters))
         for value in values if config.weight_decay else ():

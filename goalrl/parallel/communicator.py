@@ -7,7 +7,7 @@ from functools import cache
 
 from goalrl.core.data import Array
 from goalrl.core.errors import InputError, Stopped
-from goalrl.core.protocols import Communicator, Item
+from goalrl.core.protocols import Communicator, Item, Link
 from goalrl.parallel.launcher import INSTALL_HINT, end_job, launched_as
 
 
@@ -35,14 +35,33 @@ def connect() -> Communicator:
     try:
         import mpi4py
 
-        # MPIWorld starts MPI itself, once it has checked the launcher.
+        # start_world starts MPI itself, once it has checked the launcher.
         mpi4py.rc(initialize=False, finalize=True)
-        from goalrl.parallel.mpi import MPIWorld
+        from goalrl.parallel.mpi import start_world
     except (ImportError, RuntimeError) as error:
         raise InputError(
             f"ranks were started, but mpi4py finds no MPI library. {INSTALL_HINT}"
         ) from error
-    return MPIWorld(launch)
+    return start_world(launch)
+
+
+def divide(world: Communicator, actors: int) -> tuple[Communicator | None, list[Link]]:
+    """The last ranks become actors, which take turns at the others.
+
+    A learner gets the learners' communicator and its links to its actors, and an actor one link.
+    """
+    if not actors:
+        return world, []
+    from goalrl.parallel.mpi import Ranks
+
+    assert isinstance(world, Ranks)
+    learners = world.size - actors
+    group = world.split(learners)
+    if world.rank >= learners:
+        # However long an evaluation takes, the learners watch each other.
+        return None, [world.link(world.rank % learners, math.inf)]
+    own = range(learners + world.rank, world.size, learners)
+    return group, [world.link(rank, world.patience) for rank in own]
 
 
 @contextmanager

@@ -5,6 +5,8 @@ import os
 import pickle
 import socket
 import time
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from mpi4py import MPI
@@ -16,25 +18,40 @@ from goalrl.parallel.launcher import Launch, end_job_on_uncaught_errors
 
 _SHORT_WAIT_SECONDS = 0.05
 _ROLL_CALL_SECONDS = 2
+_LONGEST_NAP_SECONDS = 0.002
 
 
-class MPIWorld:
-    def __init__(self, launch: Launch) -> None:
-        # MPICH would abort at its start, with a message that names neither cause nor cure.
-        if "OMPI_COMM_WORLD_SIZE" in os.environ and MPI.get_vendor()[0] == "MPICH":
-            raise _mismatch()
-        if not MPI.Is_initialized():
-            MPI.Init_thread()
-        self._world = MPI.COMM_WORLD
-        self.rank = self._world.Get_rank()
-        self.size = self._world.Get_size()
-        if self.size < launch.fewest or launch.size not in (None, self.size):
-            raise _mismatch()
+def start_world(launch: Launch) -> "Ranks":
+    # MPICH would abort at its start, with a message that names neither cause nor cure.
+    if "OMPI_COMM_WORLD_SIZE" in os.environ and MPI.get_vendor()[0] == "MPICH":
+        raise _mismatch()
+    if not MPI.Is_initialized():
+        MPI.Init_thread()
+    if (size := MPI.COMM_WORLD.Get_size()) < launch.fewest or launch.size not in (None, size):
+        raise _mismatch()
+    world = Ranks(MPI.COMM_WORLD)
+    # Again, since a script may have put in a hook of its own after importing goalrl.
+    end_job_on_uncaught_errors()
+    return world
+
+
+class Ranks:
+    def __init__(self, world: MPI.Comm) -> None:
+        self._world = world
+        self.rank = world.Get_rank()
+        self.size = world.Get_size()
         self.patience = math.inf
-        self._roll = self._world.Dup()
+        self._roll = world.Dup()
         self._hosts = self.gather(socket.gethostname())
-        # Again, since a script may have put in a hook of its own after importing goalrl.
-        end_job_on_uncaught_errors()
+
+    def split(self, first: int) -> "Ranks":
+        """The `first` so many ranks, or else the others: whichever this one is among."""
+        group = Ranks(self._world.Split(int(self.rank >= first), self.rank))
+        group.patience = self.patience
+        return group
+
+    def link(self, rank: int, patience: float) -> "RankLink":
+        return RankLink(self._world, rank, f"rank {rank} on {self._hosts[rank]}", patience)
 
     def average(self, values: Array) -> None:
         self._wait(self._world.Iallreduce(MPI.IN_PLACE, values, MPI.SUM))
@@ -76,10 +93,41 @@ class MPIWorld:
         silent = [
             f"rank {rank} on {host}" for rank, host in enumerate(self._hosts) if rank not in present
         ]
-        return TrainingError(
-            f"{', '.join(silent) or 'a rank'} kept the others waiting over {self.patience:g} s. "
-            "Resume from the last checkpoint. If it is only slow, raise train.stall_seconds."
-        )
+        return _kept_waiting(", ".join(silent) or "a rank", self.patience)
+
+
+class RankLink:
+    """It sleeps while it waits, since actors are often more than cores."""
+
+    def __init__(self, world: MPI.Comm, rank: int, name: str, patience: float) -> None:
+        self._world, self._rank = world, rank
+        self._name = name
+        self._patience = patience
+
+    def send(self, item: Any) -> None:
+        message = np.frombuffer(pickle.dumps(item), np.uint8)
+        self._until(self._world.Isend(message, self._rank).Test)
+
+    def receive(self) -> Any:
+        status = MPI.Status()
+        self._until(lambda: self._world.Iprobe(self._rank, status=status))
+        message = np.empty(status.Get_count(), np.uint8)
+        self._until(self._world.Irecv(message, self._rank).Test)
+        return pickle.loads(message.data)
+
+    def _until(self, done: Callable[[], bool]) -> None:
+        start = time.monotonic()
+        while not done():
+            if (waited := time.monotonic() - start) > self._patience:
+                raise _kept_waiting(self._name, self._patience)
+            time.sleep(min(waited / 20, _LONGEST_NAP_SECONDS))
+
+
+def _kept_waiting(who: str, seconds: float) -> TrainingError:
+    return TrainingError(
+        f"{who} kept the others waiting over {seconds:g} s. "
+        "Resume from the last checkpoint. If it is only slow, raise train.stall_seconds."
+    )
 
 
 def _mismatch() -> InputError:

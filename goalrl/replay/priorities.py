@@ -89,6 +89,13 @@ class Priorities:
         steps: Array = store.oldest + (rows - store.oldest) % store.capacity
         return steps
 
+    def can_draw(self, steps: Array, tasks: Array) -> Array:
+        rows = steps % self._store.capacity
+        marks: Array = (
+            np.array([tree.leaves[rows] for tree in self._trees])[tasks, range(len(rows))] > 0
+        )
+        return marks
+
     def weights(self, steps: Array, tasks: Array) -> Array:
         """Importance weights, with a mean of 1 in each task so that the tasks' shares hold."""
         start = self._config.importance_exponent

@@ -51,16 +51,22 @@ class Relabeler:
         self._random = random
 
     def draw(self, task: int, count: int) -> tuple[Array, Array]:
+        steps = self.draw_steps(task, count)
+        return steps, self.draw_goals(task, steps)
+
+    def draw_steps(self, task: int, count: int) -> Array:
         if self._priorities is None:
-            steps = self._any_steps(task, count)
-        else:
-            steps = self._priorities.draw(task, self._random.random(count))
+            return self._any_steps(task, count)
+        return self._priorities.draw(task, self._random.random(count))
+
+    def draw_goals(self, task: int, steps: Array) -> Array:
+        """Each source serves a stretch of the steps, so they must be in random order."""
         shares = [share for _, share in self._sources]
-        counts = self._random.multinomial(count, [*shares, max(0, 1 - sum(shares))])
+        counts = self._random.multinomial(len(steps), [*shares, max(0, 1 - sum(shares))])
         sources = [*(source for source, _ in self._sources), "own"]
         groups = zip(sources, np.split(steps, np.cumsum(counts[:-1])), strict=True)
         goals = [self._goals_from(source, task, group) for source, group in groups if len(group)]
-        return steps, np.concatenate(goals)
+        return np.concatenate(goals)
 
     def _goals_from(self, source: str, task: int, steps: Array) -> Array:
         if source == "own":

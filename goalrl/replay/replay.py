@@ -21,6 +21,7 @@ from goalrl.replay.usefulness import useful_steps
 
 # After this many rounds of redrawing, hardly anything but met goals is on offer.
 _MOST_ROUNDS = 8
+_ROUNDS_FOR_A_STEP = 3
 
 
 class ReplayConfig(PrioritiesConfig):
@@ -49,14 +50,14 @@ class Replay:
         self.priorities = None
         if config.prioritized:
             self.priorities = Priorities(config, self.store, len(spec.masks))
-        self._history = config.history
+        self.history = config.history
         self._keep_met = config.keep_met
         self._keep_stray = config.keep_stray
         self._region = GoalRegion(spec.masks.shape[1])
-        self._n_step = config.n_step
+        self.n_step = config.n_step
         self._spec = spec
         self._random = random
-        self._relabeler = Relabeler(
+        self.relabeler = Relabeler(
             config.relabel, self.store, spec, random, self.priorities, imitated
         )
         self._returns = returns
@@ -103,11 +104,23 @@ class Replay:
             )
         return transitions
 
+    def goals_for(self, steps: Array, tasks: Array) -> Array:
+        """For steps that cannot be drawn again, most goals that teach little are."""
+        goals = self.store.read("desired", steps)
+        for task in np.flatnonzero(self._spec.masks.any(axis=1)).tolist():
+            rows = self._random.permutation(np.flatnonzero(tasks == task))
+            for _ in range(_ROUNDS_FOR_A_STEP):
+                if len(rows):
+                    goals[rows] = self.relabeler.draw_goals(task, steps[rows])
+                    chances = self._chances(task, steps[rows], goals[rows])
+                    rows = self._random.permutation(rows[self._random.random(len(rows)) >= chances])
+        return goals
+
     def transitions(self, steps: Array, goals: Array, tasks: Array) -> Transitions:
         """Stored steps as they would have been under the given goals and tasks."""
-        rewards, discounts, last = self.n_step_returns.unroll(steps, goals, tasks, self._n_step)
+        rewards, discounts, last = self.n_step_returns.unroll(steps, goals, tasks, self.n_step)
         state, next_state = (
-            self.store.read_state(rows, goals, self._history) for rows in (steps, last + 1)
+            self.store.read_state(rows, goals, self.history) for rows in (steps, last + 1)
         )
         actions, value_range = self.store.read("action", steps), self._returns.value_range
         return Transitions(
@@ -146,7 +159,7 @@ class Replay:
         for rounds_left in reversed(range(_MOST_ROUNDS)):
             # Asking for more than is missing makes a third round rare.
             asked = int(missing / acceptance * 1.1) + 1
-            new_steps, new_goals = self._relabeler.draw(task, asked)
+            new_steps, new_goals = self.relabeler.draw(task, asked)
             chances = self._chances(task, new_steps, new_goals) if rounds_left else 1.0
             accepted = np.flatnonzero(self._random.random(asked) < chances)
             acceptance = max(len(accepted) / asked, 0.1)

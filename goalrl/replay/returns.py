@@ -23,7 +23,11 @@ class Returns:
     Rewards depend only on what the ranks have agreed on, so that all have the same loss.
     """
 
-    def __init__(self, discount: float, absorbing: bool, clip: float | None = None) -> None:
+    def __init__(
+        self, discount: float, absorbing: bool, clip: float | None = None, horizon: int = 1
+    ) -> None:
+        """Without a discount, "for ever" is the `horizon`."""
+        self._fading = 1 - discount or 1 / horizon
         self._clip = clip
         self.discount = discount
         self._absorbing = absorbing
@@ -35,7 +39,7 @@ class Returns:
     def value_range(self) -> tuple[float, float]:
         """Of all that this rank has seen."""
         worst, best = ((reward - self._baseline) / self._unit for reward in self._seen[:2])
-        return worst / (1 - self.discount), max(best, 0) / (1 - self.discount)
+        return worst / self._fading, max(best, 0) / self._fading
 
     @property
     def _baseline(self) -> float:
@@ -72,7 +76,7 @@ class Returns:
         self._seen = _Seen(worst, best, lingering_pays, success_counts)
         rewards -= self._baseline
         if self._absorbing:
-            ever_after = self.discount / (1 - self.discount)
+            ever_after = self.discount / self._fading
             stuck = stuck_rewards.clip(self._agreed.worst, 0)
             rewards[endings == Ending.FAILURE] += ever_after * (stuck - self._baseline)
             rewards[endings == Ending.NEUTRAL] -= ever_after * self._baseline

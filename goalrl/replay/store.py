@@ -110,6 +110,9 @@ class EpisodeStore:
         values = self._columns[column].take(steps % self.capacity, axis=0)
         return to_pixels(values) if values.dtype == object else values
 
+    def has(self, column: str) -> bool:
+        return column in self._columns
+
     def read_state(self, steps: Array, goals: Array, history: int) -> State:
         """With the `history` - 1 observations before, or as many as the episode had."""
         present = State(self.read("observation", steps), self.read("achieved", steps), goals)
@@ -196,6 +199,12 @@ class EpisodeStore:
                 if name not in stored:
                     stored[name] = _padded(values[:0], self.capacity)
                 stored[name][steps[: len(values)] % self.capacity] = values
+
+
+def runs(starts: Array, lengths: Array) -> tuple[Array, Array]:
+    """The numbers of runs of steps, end to end, and the run that each belongs to."""
+    owners = np.repeat(np.arange(len(starts)), lengths)
+    return (starts - lengths.cumsum() + lengths)[owners] + np.arange(len(owners)), owners
 
 
 def _padded(values: Array, rows: int) -> Array:

@@ -68,13 +68,16 @@ class Stores:
         practiced: Array,
         keeps_failures: bool,
         streams: Streams,
+        horizon: int,
     ) -> None:
         self._demos = demos
         self._self_imitation = self_imitation
         self._spec = spec
         self.practiced = practiced
         self._keeps_failures = keeps_failures
-        self.returns = returns = Returns(discount, replay.absorbing_endings, replay.reward_clip)
+        self.returns = returns = Returns(
+            discount, replay.absorbing_endings, replay.reward_clip, horizon
+        )
         self.replay = Replay(replay, spec, returns, streams[Stream.REPLAY])
         random = streams[Stream.DEMONSTRATIONS]
         uniform = replay.model_copy(update={"prioritized": False})

@@ -167,7 +167,8 @@ class Collector:
     def _hand_over(self, finished: Round) -> Iterator[Experience]:
         for piece in finished.pieces:
             self._spec.audit(piece)
-        for ongoing, episode, evaluating in finished.ended:
+        for ended in finished.ended:
+            ongoing, episode, evaluating = ended
             if episode is None:
                 yield Experience(
                     result=EpisodeResult(ongoing.task, None, False if evaluating else None)
@@ -182,8 +183,12 @@ class Collector:
             memory = {} if evaluating else ongoing.context.memory
             evidence = evidence_of(episode, memory, ongoing.environment.interface, self._spec)
             yield Experience(
-                episode, result=EpisodeResult(episode.task, score, succeeded, evidence)
+                self._steps_of(ended),
+                result=EpisodeResult(episode.task, score, succeeded, evidence),
             )
+
+    def _steps_of(self, ended: Ended) -> Episode | None:
+        return ended.episode
 
     def _act(self, situation: Situation, memory: Columns) -> Decision:
         decision = self._exploring.act(situation, memory)

@@ -1,6 +1,6 @@
 """Noise on top of the policy's actions."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
@@ -20,6 +20,13 @@ class ExplorationConfig(Settings):
     max_episode_steps: PositiveInt | None = None
     noop_starts: Annotated[int, Field(ge=0, le=10**6)] = 0
     noop_action: NonNegativeInt = 0
+    actor_spread: Annotated[float, Field(ge=1, le=1000)] = 4.0
+
+    def of_actor(self, index: int, actors: int) -> Self:
+        """The first has `actor_spread` times the noise of the last. The middle has the usual."""
+        factor = self.actor_spread ** (0.5 - index / (actors - 1)) if actors > 1 else 1
+        own = {"noise": factor * self.noise, "random_actions": min(factor * self.random_actions, 1)}
+        return self.model_copy(update=own)
 
 
 class NoisyBehavior(BehaviorWrapper):

@@ -9,12 +9,11 @@ import torch
 from numpy.typing import ArrayLike
 from torch import nn
 
-from goalrl.core.data import Array, State
+from goalrl.core.data import Array, Columns, State
 from goalrl.core.errors import InputError
 from goalrl.environments.config import EnvConfig
 from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.goals.interface import Interface
-from goalrl.nn.actors import Actor
 from goalrl.nn.behavior import ActorBehavior
 from goalrl.rollout.acting import Context, decide
 from goalrl.spaces.flattening import are_usable, value_fault
@@ -36,6 +35,10 @@ class Policy:
         self.behavior = behavior
         self.encoder, self.actor = behavior.encoder, behavior.actor
         self.weights = nn.ModuleDict({"encoder": self.encoder, "actor": self.actor})
+        if behavior.memory is not None:
+            self.weights["memory"] = behavior.memory
+        self.acting = nn.ModuleList(filter(None, (self.actor, behavior.memory)))
+        """Its copy of a learner's networks."""
         self.goal_moves = torch.tensor(False)
         """Whether the environment changed its goal within any episode that it learned from."""
         self.weights.register_buffer("goal_moves", self.goal_moves)
@@ -56,6 +59,11 @@ class Policy:
     def tasks(self) -> list[str]:
         """The names of the tasks that it practiced."""
         return self.interface.tasks.practiced_names
+
+    @property
+    def carried(self) -> Columns:
+        """What it remembers of this episode, beside its history."""
+        return dict(self._context.memory)
 
     def reset(self, max_steps: int | None = None) -> None:
         """Call it as an episode starts, so that a policy with a history forgets the last one.
@@ -98,12 +106,12 @@ class Policy:
             raise InputError("the policy's action is not finite, since its weights are damaged.")
         return self.interface.actions.to_environment(action)
 
-    def move_toward(self, actor: Actor, rate: float) -> None:
-        """Move the weights `rate` of the way to those of a learner's actor."""
+    def move_toward(self, acting: nn.Module, rate: float) -> None:
+        """Move the weights `rate` of the way to those of a learner."""
         with torch.no_grad():
-            for own, source in zip(self.actor.parameters(), actor.parameters(), strict=True):
+            for own, source in zip(self.acting.parameters(), acting.parameters(), strict=True):
                 own.lerp_(source.cpu(), rate)
-            for buffer, present in zip(self.actor.buffers(), actor.buffers(), strict=True):
+            for buffer, present in zip(self.acting.buffers(), acting.buffers(), strict=True):
                 buffer.copy_(present)
 
     def _check_same_episode(self, goal: Array | None) -> None:

@@ -23,7 +23,7 @@ from goalrl.runs.formats.checkpoint import POINTER, Checkpoint, reading
 from goalrl.runs.formats.policy_file import locate_policy, reading_policy
 
 _OF_THE_ROBOT = ("one_instance", *LIMITS)
-_OF_THE_NETWORKS = ("hidden_sizes", "discount")
+_OF_THE_NETWORKS = ("hidden_sizes", "discount", "sees_achieved_goal", "memory", "memory_size")
 _SHARE_OF_THE_DATASET = 0.5
 
 
@@ -61,6 +61,10 @@ def _from_offline(stored: Table, draft: Draft) -> Table:
     if named == learner["name"] and named in LEARNERS and not demos.get("cloning_only"):
         adopted["learner"] = {key: value for key, value in learner.items() if key != "network"}
         adopted["demos"]["share"] = _SHARE_OF_THE_DATASET
+        # Its critics have learned these goals and returns.
+        adopted["replay"] = {"n_step": stored["replay"]["n_step"]}
+        if not any(key.startswith("demos.relabel") for key in draft.config.stated):
+            adopted["demos"]["relabel"] = demos["relabel"]
     return adopted
 
 
@@ -103,7 +107,7 @@ def start_learner(config: Config, policy: Policy, learner: Learner[Any]) -> None
             learner.load_state_dict(kept, strict=False)
         else:
             warnings.warn(f"{folder} has other critics, so these start anew.", stacklevel=1)
-    learner.actor.load_state_dict(policy.actor.state_dict())
+    learner.acting.load_state_dict(policy.acting.state_dict())
     for part in learner.modules():
         if isinstance(part, Target):
             part.copy_source()

@@ -109,6 +109,12 @@ def stored_config(
     return config
 
 
+def stored_actors(path: Path) -> int:
+    """Without importing any of the run's code."""
+    actors = dict(dotted(read_config_table(path))).get("train.actors") if holds_run(path) else 0
+    return actors if isinstance(actors, int) else 0
+
+
 def describe_job(path: Path, config: Config, ranks: int, since: int | None, given: Config) -> None:
     """`since` is the step at which it resumes, if it does. `given` is from before discovery."""
     kernels = learner_kernels(config)

@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -57,7 +58,9 @@ def load_with_size(
     if draft.config.init.run is not None:
         draft = draft.on_top_of(settings_to_adopt(draft))
     with closing(_problem_at_rest(draft.config)) as problem:
-        config = with_defaults(draft, problem, expert)
+        config = with_defaults(
+            draft, problem, expert, partial(_episode_lengths, draft.config, problem)
+        )
         check_config(config, problem)
         check_memory(needs := estimate_memory(config, problem.interface), local_ranks=1)
         _try_what_it_names(config, problem)
@@ -74,6 +77,12 @@ def _problem_at_rest(config: Config) -> AnyProblem:
         problem = EnvironmentProblem(config.env, GoalEnvironment(stock, config.parts, config.tasks))
         unless_refused.pop_all()
     return problem
+
+
+def _episode_lengths(config: Config, problem: AnyProblem, most: int) -> list[int]:
+    """An episode that ended by itself counts as a whole one."""
+    with read_for(config.demos, problem) as (_, episodes):
+        return [problem.horizon if one.terminated else len(one) for one in islice(episodes, most)]
 
 
 def _try_what_it_names(config: Config, problem: AnyProblem) -> None:

@@ -155,7 +155,12 @@ class Run:
         if self.trainer.pretraining or now == evaluated_at or not self.trainer.at_rest:
             return False
         interval, share = self.config.eval.interval, self.config.eval.most_share
-        head_start = now == 0 and (self.trainer.updates > 0 or self.config.init.run is not None)
+        # A clone's time starts after any discovery.
+        cloned = (
+            self.config.demos.dataset
+            and self.trainer.updates == self.config.demos.cloning_updates > 0
+        )
+        head_start = evaluated_at < 0 and bool(cloned or (now == 0 and self.config.init.run))
         crossed = now // interval > max(evaluated_at, 0) // interval
         affordable = share is None or self.history.steps_spent <= share * (now - now % interval)
         return (crossed and affordable) or head_start or now >= self.history.rule.budget

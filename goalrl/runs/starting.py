@@ -5,7 +5,6 @@ import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,7 +17,7 @@ from goalrl.config.limits import check_memory, estimate_memory
 from goalrl.config.schema import Config
 from goalrl.core.blame import blaming_own_code
 from goalrl.core.errors import InputError, Stopped
-from goalrl.core.protocols import Communicator
+from goalrl.core.protocols import Communicator, Link
 from goalrl.core.signals import Halted, StopRequest, stop_requests
 from goalrl.core.state import StateDict
 from goalrl.core.telling import say
@@ -27,10 +26,9 @@ from goalrl.environments.problem import EnvironmentProblem
 from goalrl.environments.scenes import describe_scene
 from goalrl.environments.single import opening_once
 from goalrl.evaluation.evaluator import Evaluator
-from goalrl.evaluation.report import Report
 from goalrl.evaluation.thresholds import UPDATES
 from goalrl.goals.interface import Interface
-from goalrl.parallel.communicator import aborting_on_error, connect, sharing_input_errors
+from goalrl.parallel.communicator import aborting_on_error, connect, divide, sharing_input_errors
 from goalrl.parallel.cores import share_machine
 from goalrl.rollout.policy import Policy
 from goalrl.runs.fine_tuning import start_from_policy, start_learner
@@ -46,6 +44,8 @@ from goalrl.runs.restoring import (
     resumed_config,
     share_of_ranks,
 )
+from goalrl.runs.result import Result
+from goalrl.runs.roles import Finish, Start, ending_actors, serve, tell
 from goalrl.runs.run import Progress, Run
 from goalrl.storage.files import writing_into
 from goalrl.storage.paths import user_path
@@ -53,22 +53,6 @@ from goalrl.training.building import build_trainer, open_problem
 from goalrl.training.discovering import discover
 from goalrl.training.networks import build_policy
 from goalrl.training.trials import try_environment
-
-
-@dataclass(frozen=True)
-class Result:
-    """A finished run. `report` is its last evaluation, and `reached` is true of that one.
-
-    With `eval.episodes = 0`, both reports are None.
-    """
-
-    folder: Path
-    env_steps: int
-    train_seconds: float
-    policy: Policy
-    report: Report | None
-    best: Report | None
-    reached: bool
 
 
 def train(
@@ -90,38 +74,43 @@ def train(
         raise InputError(f"train takes a config: goalrl.train(goalrl.load_config({config!r})).")
     if resume and out is None:
         raise InputError("--resume needs --out, so that the next job finds the same folder.")
-    communicator = connect()
-    communicator.patience = config.train.stall_seconds
-    with aborting_on_error(communicator), blaming_own_code(), ExitStack() as stack:
-        with sharing_input_errors(communicator):
-            check_ranks(config, communicator.size)
+    world = connect()
+    world.patience = config.train.stall_seconds
+    with aborting_on_error(world), blaming_own_code(), ExitStack() as stack:
+        with sharing_input_errors(world):
+            check_ranks(config, world.size)
             path = default_folder(config) if out is None else user_path(out)
         lender = stack.enter_context(opening_once())
         stop = stack.enter_context(stop_requests())
-        path = communicator.gather(path)[0]
-        config, stored = _claim(config, path, resume, communicator, stack)
-        if stored is not None and (result := _if_finished(config, stored, communicator)):
-            return result
-        if stored is not None and _ended_within_discovery(config, stored):
-            # Nothing had been learned, and the same seed takes the same steps again.
-            stored = None
-        try:
-            run = _prepare(config, path, stored, communicator, stack, stop)
-        except Halted:
-            # In the trial, before anything has changed.
-            raise Stopped(path, stored.checkpoint.env_steps if stored else 0) from None
-        lender.in_use = True
-        stack.callback(setattr, lender, "in_use", False)
-        run.finish(stop, on_progress)
-    trainer = run.trainer
+        path = world.gather(path)[0]
+        learners, links = divide(world, config.train.actors)
+        if learners is None:
+            stack.enter_context(_torch_threads(1))
+            return serve(config, links[0], world)
+        with ending_actors(links, learners), ExitStack() as of_the_run:
+            config, stored = _claim(config, path, resume, learners, of_the_run)
+            result = None if stored is None else _if_finished(config, stored, learners)
+            if result is None:
+                run = _prepare(config, path, stored, learners, links, of_the_run, stop)
+                lender.in_use = True
+                of_the_run.callback(setattr, lender, "in_use", False)
+                run.finish(stop, on_progress)
+                config, result = run.config, _result_of(run)
+        if links:
+            tell(links, Finish.of(config, result))
+    return result
+
+
+def _result_of(run: Run) -> Result:
+    config, trainer = run.config, run.trainer
     cloning_updates = config.demos.cloning_updates * (config.demos.dataset is not None)
-    idle = trainer.updates == cloning_updates and trainer.time and not config.offline
-    if idle and communicator.rank == 0:
+    idle = trainer.updates <= cloning_updates and trainer.time and not config.offline
+    if idle and run.communicator.rank == 0:
         phase = "train.warmup_steps or its first episodes"
-        if run.config.discovers:
+        if config.discovers:
             phase = "the discovery of its relay, which relay.discovery_steps = 0 skips"
-        warnings.warn(f"the run made no update: it ended within {phase}.", stacklevel=2)
-    return _result(path, run.train_seconds, trainer.policy, run.history)
+        warnings.warn(f"the run made no update: it ended within {phase}.", stacklevel=3)
+    return _result(run.path, run.train_seconds, trainer.policy, run.history)
 
 
 def resume(
@@ -222,6 +211,26 @@ def _prepare(
     path: Path,
     stored: _Stored | None,
     communicator: Communicator,
+    actors: list[Link],
+    stack: ExitStack,
+    stop: StopRequest,
+) -> Run:
+    if stored is not None and _ended_within_discovery(config, stored):
+        # Nothing had been learned, and the same seed takes the same steps again.
+        stored = None
+    try:
+        return _build_run(config, path, stored, communicator, actors, stack, stop)
+    except Halted:
+        # In the trial, before anything has changed.
+        raise Stopped(path, stored.checkpoint.env_steps if stored else 0) from None
+
+
+def _build_run(
+    config: Config,
+    path: Path,
+    stored: _Stored | None,
+    communicator: Communicator,
+    actors: list[Link],
     stack: ExitStack,
     stop: StopRequest,
 ) -> Run:
@@ -242,13 +251,14 @@ def _prepare(
     if stored is None and _begins_with_discovery(config):
         assert isinstance(problem, EnvironmentProblem)
         with sharing_input_errors(communicator):
-            try_environment(problem, None, for_dataset=False)
+            try_environment(problem, None, for_dataset=config.demos.dataset is not None)
         discovery = discover(config, problem, communicator, stop.is_set)
         config = discovery.config
         if discovery.message is not None and communicator.rank == 0:
             say(discovery.message)
+    tell(actors, Start(config.to_table(), path, since or 0))
     with sharing_input_errors(communicator):
-        trainer = build_trainer(config, communicator, since, load, discovery, problem)
+        trainer = build_trainer(config, communicator, since, load, discovery, problem, actors)
         stack.enter_context(closing(trainer))
         evaluator = None
         if config.eval.episodes:

@@ -36,7 +36,8 @@ class Range:
     def from_vector(self, vector: Array) -> Any:
         scaled = self.low + (vector.reshape(self.low.shape).astype(np.float64) + 1) / 2 * self.width
         scaled = np.floor(scaled) if self.whole else scaled
-        return np.asarray(scaled.clip(self.low, self.high), self.space.dtype)
+        # Without the Python around `clip`, since this runs on every step.
+        return np.asarray(np.minimum(np.maximum(scaled, self.low), self.high), self.space.dtype)
 
     def to_vectors(self, values: Array) -> Array:
         center, half = (self.high + self.low).ravel() / 2, self.width.ravel() / 2

@@ -93,7 +93,8 @@ class _Jobs:
             _update_steps(run)
 
     def _start(self, run: SweepRun, config: Path) -> None:
-        flags = ["--resume", f"--out={run.folder}", f"--workers={self._workers}"]
+        ranks = run.config.train.all_ranks(self._workers)
+        flags = ["--resume", f"--out={run.folder}", f"--workers={ranks}"]
         try:
             config.write_text(run.config.to_toml(), encoding="utf-8")
             run.folder.mkdir(parents=True, exist_ok=True)

@@ -60,7 +60,7 @@ def plan(
     seeds = list(dict.fromkeys(_listed("seeds", seeds)))
     grid = {key: _listed(f"the grid's {key}", values) for key, values in grid.items()}
     _check(target, out, seeds, grid, overrides, workers)
-    configs, largest = {}, 0.0
+    configs, largest, most_ranks = {}, 0.0, workers
     for values in product(*grid.values()):
         point = dict(zip(grid, values, strict=True))
         try:
@@ -68,9 +68,11 @@ def plan(
         except InputError as error:
             where = ", ".join(f"{key}={value}" for key, value in point.items())
             raise InputError(f"with {where}: {error}" if point else str(error)) from error
-        check_ranks(config, workers)
-        largest = max(largest, size)
-        configs[_folder_name(point)] = config.with_train(steps=config.train.budget(workers))
+        check_ranks(config, ranks := config.train.all_ranks(workers))
+        largest, most_ranks = max(largest, size), max(most_ranks, ranks)
+        configs[_folder_name(point)] = config.with_train(
+            steps=config.train.budget(ranks - config.train.actors)
+        )
     runs = [
         SweepRun(out / name / f"seed-{seed}", config.with_train(seed=seed))
         for seed in seeds
@@ -97,7 +99,7 @@ def plan(
             )
         run.state = "finished" if stored.settings == wanted and stored.finished else "waiting"
         run.env_steps = stored.rows[-1]["env_steps"] if stored.rows else 0
-    return runs, _count_jobs(runs, jobs, workers, workers * (largest + PROCESS_BYTES))
+    return runs, _count_jobs(runs, jobs, most_ranks, most_ranks * (largest + PROCESS_BYTES))
 
 
 def _count_jobs(runs: list[SweepRun], asked: int | None, workers: int, job_bytes: float) -> int:

@@ -1,36 +1,27 @@
-"""The one place that wires components together."""
+"""Wiring a trainer's components together."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-
-import numpy as np
-import torch
+from typing import Any
 
 from goalrl.config.combinations import check_config
 from goalrl.config.schema import Config
 from goalrl.core.data import Clock, Episode, EpisodeResult, Experience, Score
 from goalrl.core.errors import InputError
-from goalrl.core.protocols import Communicator, ExperienceSource
-from goalrl.core.seeding import Stream, Streams, draw_seed
+from goalrl.core.protocols import Communicator, ExperienceSource, Link, Sampler
+from goalrl.core.seeding import Stream, Streams
 from goalrl.datasets.problem import DatasetProblem, interface_of
 from goalrl.environments.goal_environment import GoalEnvironment
 from goalrl.environments.making import make_gymnasium
-from goalrl.environments.pool import Pool
 from goalrl.environments.problem import EnvironmentProblem
-from goalrl.environments.sharing import open_copies
-from goalrl.environments.trial import uniform_player
 from goalrl.goals.interface import Interface
-from goalrl.imitation.feedback import COMMENTATOR, FeedbackSource
-from goalrl.imitation.tutor import TutoredSource
 from goalrl.learners.registry import find_learner
-from goalrl.nn.generator import SavedGenerator
-from goalrl.replay.sampler import DemonstrationSampler, SamplerSetup
-from goalrl.rollout.collector import Collector
+from goalrl.replay.samplers.rollouts import RolloutSampler
+from goalrl.replay.samplers.sequences import SequenceSampler
+from goalrl.replay.samplers.transitions import DemonstrationSampler, SamplerSetup, TransitionSampler
 from goalrl.rollout.evidence import evidence_of
-from goalrl.rollout.exploration import NoisyBehavior
-from goalrl.rollout.helping import HelpedBehavior
-from goalrl.rollout.paced import PacedCollector
 from goalrl.rollout.policy import Policy
+from goalrl.training.actors import Acting, Actors
 from goalrl.training.components import Components
 from goalrl.training.datasets import AnyProblem, add_dataset, build_stores
 from goalrl.training.diagnosis import Diagnosis
@@ -38,6 +29,7 @@ from goalrl.training.discovering import Discovery
 from goalrl.training.guidance import Guidance
 from goalrl.training.networks import build_learner, build_policy
 from goalrl.training.offline import OfflineTrainer, Recorded
+from goalrl.training.sources import build_source, seeded_generator
 from goalrl.training.trainer import AgentTrainer, Pretraining
 from goalrl.training.trials import policy_player, try_environment
 
@@ -69,6 +61,7 @@ def build_trainer(
     load_policy: Callable[[Policy], None] | None = None,
     discovery: Discovery | None = None,
     problem: AnyProblem | None = None,
+    actors: Sequence[Link] = (),
 ) -> AgentTrainer:
     """`since` is the step of the checkpoint that will be loaded into it, if one will.
 
@@ -78,10 +71,10 @@ def build_trainer(
     streams, clock = Streams(config.train.seed, communicator.rank, since or 0), Clock()
     problem = (problem or open_problem(config)) if discovery is None else discovery.problem
     policy, player = build_policy(config, problem.interface), None
-    learner_noise = _generator(config.train.device, streams[Stream.LEARNER])
+    learner_noise = seeded_generator(config.train.device, streams[Stream.LEARNER])
     learner = build_learner(config, policy, communicator, learner_noise.generator)
     if load_policy is None:
-        policy.actor.load_state_dict(learner.actor.state_dict())
+        policy.acting.load_state_dict(learner.acting.state_dict())
     else:
         load_policy(policy)
         player = policy_player(policy)
@@ -92,18 +85,18 @@ def build_trainer(
     held_out = add_dataset(config, problem, stores) if reads_dataset else None
     guidance = Guidance(config, problem.interface, streams[Stream.EXPLORATION], clock)
     curriculum, relay = guidance.curriculum, guidance.relay
-    actor_noise = _generator("cpu", streams[Stream.TRAINING_EPISODES])
+    actor_noise = seeded_generator("cpu", streams[Stream.TRAINING_EPISODES])
     source: ExperienceSource = Recorded(held_out)
     if not config.offline:
         assert isinstance(problem, EnvironmentProblem)
         if config.feedback.tutor == "keyboard" and communicator.size > 1:
             raise InputError('feedback.tutor = "keyboard" needs a run with one rank.')
-        pool = Pool(problem, policy.behavior.info_keys, training=True)
-        if not config.env.one_instance:
-            trying = player or uniform_player(problem.interface.actions)
-            open_copies(pool, config.env, config.train.environments, trying)
-        source = _build_source(config, problem, pool, policy, guidance, actor_noise, clock, streams)
-    train = config.train
+        acting = Acting(clock, problem.spec, guidance, policy)
+        if actors:
+            source = Actors(actors, config.train, acting)
+        else:
+            source = build_source(config, problem, acting, actor_noise, streams, player)
+    train, round_steps = config.train, config.train.round_steps(communicator.size)
     setup = SamplerSetup(
         stores=stores,
         encoder=policy.encoder,
@@ -111,11 +104,16 @@ def build_trainer(
         communicator=communicator,
         task_shares=curriculum.replay_probabilities,
         with_guides=relay.replay_probabilities,
-        batch_size=config.learner.batch_size,
+        plan=config.learner.plan_batches(),
+        spec=problem.spec,
+        random=streams[Stream.REPLAY],
+        horizon=problem.horizon,
         device=train.device,
-        discrete=learner.discrete,
+        discrete=problem.interface.actions.discrete,
         warmup_steps=train.warmup_steps,
-        updates_per_cycle=train.updates_per_step * train.environments * train.cycle_length,
+        updates_per_cycle=train.updates_per_step * round_steps * train.cycle_length,
+        cycle_length=train.cycle_length,
+        cycle_steps=round_steps * train.cycle_length,
     )
     pretraining = None
     if config.demos.dataset is not None and not config.demos.cloning_only:
@@ -129,7 +127,7 @@ def build_trainer(
         spec=problem.spec,
         source=source,
         stores=stores,
-        sampler=(DemonstrationSampler if config.offline else type(learner).needs.sampler)(setup),
+        sampler=_sampler_kind(config)(setup),
         learner=learner,
         policy=policy,
         guidance=guidance,
@@ -151,6 +149,15 @@ def build_trainer(
     return trainer
 
 
+def _sampler_kind(config: Config) -> Callable[[SamplerSetup], Sampler[Any]]:
+    needs = find_learner(config.learner.name).needs
+    if config.offline:
+        return DemonstrationSampler
+    if needs.on_policy:
+        return needs.sampler or RolloutSampler
+    return needs.sampler or (SequenceSampler if config.learner.remembers else TransitionSampler)
+
+
 def _first_experience(episode: Episode | None, problem: EnvironmentProblem) -> Experience:
     """One of discovery's, as the collector would have handed it over."""
     if episode is None:
@@ -163,61 +170,3 @@ def _first_experience(episode: Episode | None, problem: EnvironmentProblem) -> E
     return Experience(
         episode, result=EpisodeResult(episode.task, Score.of(episode), None, evidence)
     )
-
-
-def _build_source(
-    config: Config,
-    problem: EnvironmentProblem,
-    pool: Pool,
-    policy: Policy,
-    guidance: Guidance,
-    actor_noise: SavedGenerator,
-    clock: Clock,
-    streams: Streams,
-) -> ExperienceSource:
-    interface, curriculum, random = (
-        problem.interface,
-        guidance.curriculum,
-        streams[Stream.EXPLORATION],
-    )
-    # A robot acts while the policy is being updated, so it gets a copy.
-    acting = build_policy(config, interface) if config.env.control_period else policy
-    # A policy that is fine-tuned explores better than uniform actions do.
-    uniform_until = config.train.warmup_steps * (config.init.run is None)
-    sampling = acting.behavior.sampling(actor_noise.generator)
-    helped = HelpedBehavior(
-        sampling, interface, guidance.relay, guidance.stones, random, clock, uniform_until
-    )
-    exploring = NoisyBehavior(
-        helped, config.exploration, interface.actions, random, clock, uniform_until
-    )
-    tasks = interface.tasks
-    # With one task there is nothing to choose, so only a mentor makes it worth any episodes.
-    needs_competence = tasks.practiced.sum() > 1 or config.tutor.kind == "mentor"
-    arguments = (
-        pool,
-        exploring,
-        acting.behavior,
-        curriculum,
-        config.curriculum.self_evaluation_share if needs_competence else 0,
-        config.exploration.max_episode_steps,
-        streams[Stream.TRAINING_EPISODES],
-    )
-    if acting is not policy:
-        weights = policy.weights
-        return PacedCollector(
-            lambda: acting.weights.load_state_dict(weights.state_dict()), *arguments
-        )
-    collector = Collector(*arguments, takes_turns=config.env.one_instance)
-    source: ExperienceSource = collector
-    if find_learner(config.learner.name).needs.takes_feedback:
-        commentator, random = problem.published(COMMENTATOR), streams[Stream.TUTOR]
-        source = FeedbackSource(collector, config.feedback, commentator, tasks, random)
-    if config.tutor.kind != "none":
-        own, random = make_gymnasium(config.env, training=True), streams[Stream.TUTOR]
-        source = TutoredSource(source, config.tutor, own, problem, curriculum, clock, random)
-    return source
-
-
-def _generator(device: str, random: np.random.Generator) -> SavedGenerator:
-    return SavedGenerator(torch.Generator(device).manual_seed(draw_seed(random)))

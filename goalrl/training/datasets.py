@@ -31,6 +31,7 @@ def build_stores(config: Config, problem: AnyProblem, streams: Streams) -> Store
         # A critic learns from failures too.
         keeps_failures=one_task or (config.offline and not config.demos.cloning_only),
         streams=streams,
+        horizon=problem.horizon,
     )
 
 

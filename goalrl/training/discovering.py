@@ -55,7 +55,8 @@ def discover(
     most = config.relay.discovery_steps or MOST_STEPS * (bool(targets) and not pictured)
     random = random_stream(train.seed, Stream.DISCOVERY, communicator.rank)
     wanderer, search = Wanderer(problem, random), _Search(targets, problem, communicator)
-    round_steps, rounds = train.environments * communicator.size, 0
+    own_steps = train.round_steps(communicator.size)
+    round_steps, rounds = own_steps * communicator.size, 0
     affordable = math.ceil(train.budget(communicator.size) / round_steps)
     complete, failure = most == 0, None
     # Judging takes a while, for which a robot can wait only between episodes.
@@ -64,7 +65,7 @@ def discover(
         count = affordable - rounds if paced else min(train.cycle_length, affordable - rounds)
         try:
             with sharing_input_errors(communicator):
-                wanderer.walk(count * train.environments, stopped, to_rest=paced)
+                wanderer.walk(count * own_steps, stopped, to_rest=paced)
         except Halted:
             rounds = wanderer.steps
             break

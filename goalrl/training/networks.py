@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from goalrl.learners.values import Values
 from goalrl.nn.convolution import Convolutional
 from goalrl.nn.encoder import Encoder
 from goalrl.nn.kernels import Kernels, choose_kernels
+from goalrl.nn.memory import Memory
 from goalrl.nn.mlp import MLP
 from goalrl.nn.noisy import NoisyMLP
 from goalrl.rollout.policy import Policy
@@ -34,12 +36,15 @@ def build_policy(config: Config, interface: Interface) -> Policy:
         history * interface.images,
         interface.goal_image,
         learner.needs.normalized_features,
+        config.learner.sees_achieved_goal,
     )
-    networks = _make_networks(config.learner, encoder, interface.actions)
     # The caller's own torch stream stays as it was.
     with torch.random.fork_rng(devices=[]):
+        networks = _make_networks(config.learner, encoder, interface.actions)
         actor = learner.make_actor(config.learner, networks)
-    behavior = learner.needs.behavior(encoder, actor, interface.tasks.goal_sources, history)
+    behavior = learner.needs.behavior(
+        encoder, actor, interface.tasks.goal_sources, history, networks.memory
+    )
     noop_action, obstacle = config.exploration.noop_action, learner.needs.export_obstacle
     policy = Policy(config.env, interface, behavior, noop_action, obstacle)
     policy.declared = config.parts, config.tasks
@@ -50,13 +55,13 @@ def build_learner(
     config: Config, policy: Policy, communicator: Communicator, noise: torch.Generator
 ) -> Learner[Any]:
     actions, device = policy.interface.actions, config.train.device
-    networks = _make_networks(
-        config.learner, policy.encoder, actions, learner_kernels(config), device
-    )
     with torch.random.fork_rng(devices=[]):
         # No rank in this stream: all ranks start from the same weights.
         random = random_stream(config.train.seed, Stream.WEIGHTS)
         torch.default_generator.manual_seed(draw_seed(random))
+        networks = _make_networks(
+            config.learner, policy.encoder, actions, learner_kernels(config), device
+        )
         learner = find_learner(config.learner.name)(config.learner, networks, communicator, noise)
     for part in learner.modules():
         if isinstance(part, Values):
@@ -94,7 +99,25 @@ def _make_networks(
             return dense(inputs).to(device)
         return Convolutional(encoder.images, config.image_channels, inputs, dense).to(device)
 
-    return Networks(encoder.size, actions.size, make, encoder.observation_size, actions.heads)
+    def apart(features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        # A target network would copy a bound method, and with it the encoder as it is now.
+        return encoder.apart(features)
+
+    memory = _make_memory(config, encoder).to(device) if config.remembers else None
+    size = encoder.size + (memory.size if memory else 0)
+    return Networks(
+        size, actions.size, make, encoder.observation_size, actions.heads, memory, apart
+    )
+
+
+def _make_memory(config: LearnerConfig, encoder: Encoder) -> Memory:
+    observed, size = encoder.observed_features(), config.memory_size
+    if not (images := encoder.observed_images):
+        return Memory(observed, nn.Identity(), len(observed), size)
+    front = Convolutional(
+        images, config.image_channels, len(observed), partial(nn.Linear, out_features=size)
+    )
+    return Memory(observed, front, size, size)
 
 
 def _own_network(name: str, inputs: int, hidden_sizes: tuple[int, ...], outputs: int) -> nn.Module:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from goalrl.core.data import EpisodeResult, Evidence, Experience, Score
+from goalrl.core.data import EpisodeResult, Experience
 from goalrl.core.state import StateDict
 
 
@@ -65,10 +65,4 @@ class TrainingStatistics:
         self._sums, self._unscored = dict(state["sums"]), state["unscored"]
 
     def load_unshared(self, stored: list[list[Any]]) -> None:
-        self.unshared = [
-            EpisodeResult(
-                task, score and Score(*score), succeeded, evidence and Evidence(*evidence)
-            )
-            for results in stored
-            for task, score, succeeded, evidence in results
-        ]
+        self.unshared = [EpisodeResult.from_state(one) for results in stored for one in results]

@@ -12,7 +12,7 @@ from goalrl.core.data import Experience
 from goalrl.core.errors import TrainingError
 from goalrl.core.protocols import Communicator, Sampler
 from goalrl.core.state import StateDict
-from goalrl.learners.continuous.direct import Update, fastest_update
+from goalrl.learners.updates import Update, update_of
 from goalrl.nn.batch import Batch
 from goalrl.nn.kernels import flushed_denormals
 from goalrl.training.components import Components
@@ -52,7 +52,8 @@ class AgentTrainer:
         self._pretraining_updates = pretraining.updates if pretraining else 0
         held = config.init.run is not None and components.learner.learns_beside_actor
         self._held_until = self._pretraining_updates + config.init.hold_updates if held else -1
-        self._learner_update = fastest_update(components.learner)
+        self._learner_update = update_of(components.learner)
+        self._budget = config.budget(communicator.size)
         self._statistics = TrainingStatistics()
         self._last_batch: Any = None
 
@@ -85,7 +86,7 @@ class AgentTrainer:
         if self._pretraining is not None and self.pretraining:
             sampler, update, total = self._pretraining
             self._update(sampler, update, total - clock.updates)
-            self.policy.move_toward(components.learner.actor, 1)
+            self.policy.move_toward(components.learner.acting, 1)
             return
         self.take(components.source.collect(), rounds=1)
         if self.between_cycles:
@@ -103,17 +104,18 @@ class AgentTrainer:
 
     def learn(self, count: int) -> None:
         learner, last = self.components.learner, self.updates + count
+        learner.set_progress(self.time / self._budget)
         while self.updates < last:
             self._update(self.components.sampler, self._learner_update, last - self.updates)
         if self.updates <= self._held_until:
             # Critics that do not know this actor and these data yet would lead it astray.
-            learner.actor.load_state_dict(self.policy.actor.state_dict())
+            learner.acting.load_state_dict(self.policy.acting.state_dict())
             return
         # A running mean of the actor's weights is steadier than any one of them.
         # Early on it changes too fast for a long one.
         window = min(self._train.policy_averaging, max(_YOUNG_WINDOW * self.updates, 1))
         kept = (1 - 1 / window) ** count
-        self.policy.move_toward(learner.actor, 1 - kept)
+        self.policy.move_toward(learner.acting, 1 - kept)
 
     def take_metrics(self) -> dict[str, float]:
         metrics = {"updates": self.updates, **self._statistics.take_metrics()}

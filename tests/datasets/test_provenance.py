@@ -8,7 +8,11 @@ import pytest
 import goalrl
 from demos import performed, point_expert, saved
 from goalrl.config.reading import read_env_config
+from goalrl.environments.config import EnvConfig
+from goalrl.environments.making import make_gymnasium
+from goalrl.imitation.demonstrating import demonstrate
 from goalrl.imitation.recorder import Recorder, RecordingPlan
+from goalrl_envs.experts import scripted_expert
 from helpers import TESTS, make_trainer, small_config
 from toys import Point
 
@@ -51,6 +55,15 @@ def test_mirrored_actions_in_a_log_that_names_no_environment(tmp_path):
 
     dataset = saved(tmp_path, performed("twins:Mirrored-v0", expert, 10))
     refused_unless_meant("actions move entry 0", "toys:Point-v0", dataset)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_single_grasp_is_taken_for_what_it_is(tmp_path, seed):
+    environment = make_gymnasium(EnvConfig(id="FetchPickAndPlace-v4"), training=True)
+    episode = demonstrate(environment, scripted_expert(environment).act, seed, None)
+    make_trainer(small_config("FetchPickAndPlace-v4", saved(tmp_path, [episode])))
+    episode.actions["actions"][:, 1] *= -1
+    refused_unless_meant("actions move entry", "FetchPickAndPlace-v4", saved(tmp_path, [episode]))
 
 
 def test_so_it_is_for_a_robot_with_momentum(tmp_path):

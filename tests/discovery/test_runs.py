@@ -8,6 +8,7 @@ import onnxruntime
 import pytest
 
 import goalrl
+from demos import performed, saved
 from goalrl.config.defaults import measured_defaults
 from goalrl.config.validation import validate_whole
 from goalrl.learners.registry import LEARNERS
@@ -175,9 +176,14 @@ def test_without_a_relay_the_run_says_so_and_goes_on(target, settings, words, tm
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in LEARNERS if not LEARNERS[name].discrete and name != "bc"]
+    "name",
+    [
+        name
+        for name, kind in LEARNERS.items()
+        if not (kind.discrete or kind.needs.on_policy or name == "bc")
+    ],
 )
-def test_every_continuous_learner_gets_the_relay(name, tmp_path):
+def test_every_continuous_off_policy_learner_gets_the_relay(name, tmp_path):
     goalrl.train(small_config(PUCK, LONG, {"learner.name": name}), tmp_path)
     row = metric_rows(tmp_path)[-1]
     assert row["updates"] > 0
@@ -254,3 +260,12 @@ def test_open_keys_come_back_from_a_table_as_they_were(settings, tmp_path):
         assert again.model_dump(exclude={"learner": {"discount"}}) == config.model_dump(
             exclude={"learner": {"discount"}}
         )
+
+
+@pytest.mark.parametrize(("count", "discovers"), [(3, True), (50, False)])
+def test_only_a_few_demonstrations_need_the_relay_beside_them(tmp_path, count, discovers):
+    demos = saved(tmp_path, performed(PUCK, lambda _: np.float32([0.3, 0.3]), count))
+    settings = LONG | demos | {"demos.cloning_updates": 20}
+    folder = goalrl.train(small_config(PUCK, settings), tmp_path / "run").folder
+    assert ("approach" in stored_config(folder).tasks) == discovers
+    assert metric_rows(folder)[-1]["train/imitation_loss"] >= 0

@@ -94,3 +94,11 @@ def test_its_keys_serve_as_parts(tmp_path):
     ).policy.interface.tasks
     assert own.entries == [[0], [1]]
     np.testing.assert_equal(own.tolerances, [0.05, 0.2])
+
+
+@pytest.mark.slow
+def test_deepmind_control_trains_and_is_filmed_without_a_display(tmp_path):
+    goalrl.train(small_config("dm_control/walker-run-v0", BRIEF), tmp_path)
+    assert metric_rows(tmp_path)[-1]["eval/mean_return"] > 0
+    done = run(GOALRL, "eval", tmp_path, "--episodes=1", f"--video={tmp_path / 'walker.gif'}")
+    assert (done.returncode, (tmp_path / "walker.gif").exists()) == (0, True), done.stderr

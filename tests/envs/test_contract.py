@@ -17,6 +17,7 @@ CASES = [
     ("goalrl/FetchMultiTask-v0", {"distractors": 2, "task": "push"}),
     ("goalrl/ArmPush-v0", {}),
     ("goalrl/SteeredCar-v0", {}),
+    ("goalrl/GlimpseReach-v0", {}),
 ]
 
 

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import torch
 
 from goalrl.core.data import State
@@ -49,3 +50,17 @@ def test_masked_entries_stay_out_of_the_statistics():
     state = State(np.zeros((2, 1)), np.zeros((2, 2)), np.array([[3.0, 99.0], [99.0, 4.0]]))
     encoder.update(state, np.array([0, 1]), SingleProcess())
     assert encoder.normalizer.mean.tolist() == [0, 3, 4, 3, 4]
+
+
+def test_apart_the_state_says_nothing_of_the_goal_nor_the_goal_of_the_state():
+    random, encoder = np.random.default_rng(0), Encoder(1, np.ones((1, 2)))
+    observed, (achieved, desired, other) = np.zeros((50, 1)), random.normal(3, 2, (3, 50, 2))
+    tasks = np.zeros(50, int)
+    encoder.update(State(observed, achieved, desired), tasks, SingleProcess())
+    usual, moved, sent = (
+        encoder.apart(encoder(State(observed, *goals), tasks))
+        for goals in ((achieved, desired), (other, desired), (achieved, other))
+    )
+    assert sent[0].numpy() == pytest.approx(usual[0].numpy(), abs=1e-5)
+    assert moved[1].numpy() == pytest.approx(usual[1].numpy(), abs=1e-5)
+    assert (moved[0] - usual[0]).std() > 0.5 < (sent[1] - usual[1]).std()

@@ -60,7 +60,8 @@ def contents(folder):
 
 def test_they_cover_every_learner():
     runs = find_runs(FIXTURES / "runs-1")
-    assert {one.settings["learner.name"] for one in runs} == LEARNERS.keys() - {"bc", "iql"}
+    newer = {"bc", "iql", "a2c", "ppo", "acer"}
+    assert {one.settings["learner.name"] for one in runs} == LEARNERS.keys() - newer
 
 
 @every_run

@@ -7,23 +7,20 @@ import resource
 import shlex
 import shutil
 import signal
-import subprocess
-import time
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
 import torch
 
 import goalrl
-from goalrl.replay.sampler import TransitionSampler
+from goalrl.replay.samplers.transitions import TransitionSampler
 from goalrl.runs.formats.checkpoint import Checkpoint
 from helpers import (
+    ENDLESS,
     GOALRL,
     OPEN_MPI,
-    SMALL,
     TESTS,
-    heed_ctrl_c,
+    job,
     launcher_words,
     run,
     set_flags,
@@ -33,30 +30,6 @@ from resuming import stored_state
 from toys import Point
 
 OFTEN = {"train.checkpoint_interval": 100}
-ENDLESS = SMALL | {"train.steps": 10**9, "train.checkpoint_interval": 10**9}
-
-
-@contextmanager
-def job(folder, *launcher, flags=()):
-    """A run that has reached its first evaluation, and will not end by itself."""
-    command = [*launcher, GOALRL, "train", "toys:Point-v0", *flags, "--out", folder]
-    command += set_flags(ENDLESS)
-    with subprocess.Popen(
-        list(map(str, command)),
-        env=os.environ | {"PYTHONPATH": str(TESTS)},
-        stdin=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-        preexec_fn=heed_ctrl_c,
-    ) as process:
-        try:
-            while not (folder / "metrics.jsonl").exists():
-                assert process.poll() is None, process.stderr.read()
-                time.sleep(0.05)
-            yield process
-        finally:
-            process.kill()
 
 
 @pytest.mark.xdist_group("ranks")

@@ -49,7 +49,8 @@ def success(result, env=None):
 @pytest.mark.parametrize(
     ("learner", "least", "most"),
     [
-        ({"name": "iql", "imitation_weight": 0.3}, 0.85, 1),
+        ({"name": "iql", "imitation_weight": 0.3, "critic": "plain"}, 0.85, 1),
+        ({"name": "iql", "imitation_weight": 0.3, "critic": "distance"}, 0.85, 1),
         ({"name": "iql", "extraction": "advantage", "advantage_temperature": 0.05}, 0.7, 1),
         ({"name": "iql", "extraction": "advantage", "advantage_temperature": 1000}, 0, 0.3),
         ({"name": "td3", "imitation_weight": 0.3}, 0.85, 1),
@@ -64,6 +65,14 @@ def test_only_a_critic_learns_goals_that_uniform_walks_never_aimed_at(
     settings |= {"learner.batch_size": 256, "learner.target_interval": 1, "train.updates": 2500}
     result = train(tmp_path, POINT, walks, settings)
     assert least <= success(result) <= most
+
+
+def test_walks_much_shorter_than_an_episode_get_the_defaults_that_join_them(walks, shown):
+    short, whole = (
+        goalrl.load_config(POINT, one | {"train.offline": True}) for one in (walks, shown)
+    )
+    assert (short.learner.critic, short.demos.relabel.past_achieved) == ("distance", 0.5)
+    assert (whole.learner.critic, whole.demos.relabel.past_achieved) == ("plain", 0)
 
 
 def test_bc_learns_from_an_expert_and_is_evaluated_by_updates(tmp_path, shown):

@@ -10,18 +10,19 @@ from torch import Tensor, nn
 
 from goalrl.core.errors import InputError
 from goalrl.learners.base import Learner, Networks
-from goalrl.learners.critics import Critic, Decomposed, MetricResidual
+from goalrl.learners.critics import Critic, Decomposed, Distance, MetricResidual
 from goalrl.learners.imitation import cloning_loss
 from goalrl.learners.needs import Footprint, Inputs, Needs
-from goalrl.learners.values import CriticLoss, OffsetValues, Values, ValuesConfig
+from goalrl.learners.values import CriticLoss, OffsetValues, ShareValues, Values, ValuesConfig
 from goalrl.nn.batch import Batch, Imitated
 from goalrl.nn.targets import frozen
 
 Group = Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)]
+_OF_DISTANCES = {"metric-residual": OffsetValues, "distance": ShareValues}
 
 
 class ActorCriticConfig(ValuesConfig):
-    critic: Literal["plain", "decomposed", "metric-residual"] = "plain"
+    critic: Literal["plain", "decomposed", "metric-residual", "distance"] = "plain"
     critic_groups: tuple[Group, ...] = ()
     critics: Annotated[int, Field(gt=0, le=100)] = 1
     target_critics: PositiveInt = 2
@@ -35,8 +36,10 @@ class ActorCriticConfig(ValuesConfig):
             )
         if self.target_critics > max(self.critics, 2):
             raise ValueError("target_critics cannot be more than critics.")
-        if self.critic == "metric-residual" and self.make_values().size > 1:
-            raise ValueError('critic = "metric-residual" gives one distance, so atoms must be 1.')
+        if self.critic != "plain" and self.remembers:
+            raise ValueError('memory needs critic = "plain", since the others split the features.')
+        if self.critic in _OF_DISTANCES and self.make_values().size > 1:
+            raise ValueError(f'critic = "{self.critic}" gives one distance, so atoms must be 1.')
         return self
 
     def find_unused_keys(self) -> Iterator[tuple[str, Sequence[str]]]:
@@ -47,8 +50,8 @@ class ActorCriticConfig(ValuesConfig):
     def check_inputs(self, inputs: Inputs) -> None:
         if self.critic != "plain" and inputs.has_images:
             raise InputError(f"learner.critic = {self.critic!r} takes no images.")
-        if self.critic == "metric-residual" and not inputs.every_task_has_a_goal:
-            raise InputError("learner.critic = 'metric-residual' needs a goal for every task.")
+        if self.critic in _OF_DISTANCES and not inputs.every_task_has_a_goal:
+            raise InputError(f"learner.critic = {self.critic!r} needs a goal for every task.")
         if (last := max(map(max, self.critic_groups), default=-1)) >= inputs.observation_size:
             raise InputError(
                 f"learner.critic_groups has the index {last}, but the observation has "
@@ -64,15 +67,15 @@ ConfigType = TypeVar("ConfigType", bound=ActorCriticConfig)
 
 class ActorCritic(Learner[ConfigType]):
     gives_errors = True
-    needs = Needs(takes_demonstrations=True)
+    needs = Needs(takes_demonstrations=True, takes_memory=True)
 
     def build(self, networks: Networks) -> None:
         config = self.config
-        metric = config.critic == "metric-residual"
-        self.values: Values = OffsetValues(config.huber_delta) if metric else config.make_values()
+        kind = _OF_DISTANCES.get(config.critic)
+        self.values: Values = kind(config.huber_delta) if kind else config.make_values()
         self.critic = Critic(self._make_critic(networks) for _ in range(config.critics))
         self.target_critic = self.make_target(self.critic)
-        self.critic_optimizer = self.make_optimizer(self.critic.parameters())
+        self.critic_optimizer = self.make_optimizer(self.with_memory(self.critic))
 
     @abstractmethod
     def critic_targets(self, batch: Batch) -> Tensor:
@@ -88,6 +91,8 @@ class ActorCritic(Learner[ConfigType]):
     def update(self, batch: Batch) -> dict[str, Tensor]:
         loss, interval = self.critic_loss(batch), self.config.actor_interval
         self.critic_optimizer.step(loss.mean)
+        if self.memory is not None:
+            batch = batch._replace(features=batch.features.detach())
         due = interval == 1 or int(self.critic_optimizer.count) % interval == 0
         figures = self.update_actor(batch) if due else {}
         self.update_targets()
@@ -131,4 +136,6 @@ class ActorCritic(Learner[ConfigType]):
             return networks.make(networks.feature_size + networks.action_size, outputs)
         if config.critic == "metric-residual":
             return MetricResidual(networks)
+        if config.critic == "distance":
+            return Distance(networks, networks.action_size)
         return Decomposed(networks, config.critic_groups, config.hidden_sizes, outputs)

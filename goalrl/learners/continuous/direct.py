@@ -33,10 +33,12 @@ _COVERED = frozenset(
         *("learning_rate", "gradient_clip", "weight_decay", "batch_size", "discount"),
         *("schedule", "schedule_updates", "schedule_end", "schedule_warmup"),
         *("target_rate", "target_interval", "imitation_weight", "action_l2", "temperature"),
+        *("sees_achieved_goal", "memory_size", "sequence_length", "burn_in", "stored_state"),
     }
 )
 # The keys that they honor with one value. Any key that is in neither place rules them out.
 _PLAIN_CRITIC = {
+    "memory": "none",
     "critic": "plain",
     "critic_groups": (),
     "huber_delta": None,

@@ -13,8 +13,9 @@ from torch import Tensor
 
 from goalrl.learners.base import Networks
 from goalrl.learners.continuous.actor_critic import ActorCritic, ActorCriticConfig
+from goalrl.learners.critics import Distance
 from goalrl.learners.imitation import squared_distances
-from goalrl.learners.needs import Footprint
+from goalrl.learners.needs import Footprint, Needs
 from goalrl.nn.actors import Actor, TanhActor
 from goalrl.nn.batch import Batch
 
@@ -26,7 +27,7 @@ class IQLConfig(ActorCriticConfig):
     critics: Annotated[int, Field(gt=0, le=100)] = 2
     expectile: Annotated[float, Field(gt=0, lt=1)] = 0.9
     extraction: Literal["gradient", "advantage"] = "gradient"
-    imitation_weight: NonNegativeFloat = 1.0
+    imitation_weight: NonNegativeFloat = 3.0
     advantage_temperature: PositiveFloat = 0.3
 
     def find_unused_keys(self) -> Iterator[tuple[str, Sequence[str]]]:
@@ -40,6 +41,12 @@ class IQLConfig(ActorCriticConfig):
 
 class IQL(ActorCritic[IQLConfig]):
     config_type = IQLConfig
+    needs = Needs(
+        takes_demonstrations=True,
+        short_walk_defaults={
+            "learner": {"critic": "distance", "critics": 1, "imitation_weight": 1}
+        },
+    )
     defaults: ClassVar[dict[str, Any]] = {"exploration": {"noise": 0.1, "random_actions": 0.0}}
 
     @classmethod
@@ -48,7 +55,10 @@ class IQL(ActorCritic[IQLConfig]):
 
     def build(self, networks: Networks) -> None:
         super().build(networks)
-        self.value = networks.make(networks.feature_size, 1)
+        by_distance = self.config.critic == "distance"
+        self.value = (
+            Distance(networks, 0) if by_distance else networks.make(networks.feature_size, 1)
+        )
         self.value_optimizer = self.make_optimizer(self.value.parameters())
         self.actor_optimizer = self.make_optimizer(self.actor.parameters())
 
@@ -56,7 +66,7 @@ class IQL(ActorCritic[IQLConfig]):
         """Of the data's actions, with gradients for the value network."""
         with torch.no_grad():
             shown = self.values.mean(self.target_predictions(batch.features, batch.actions))
-        advantages: Tensor = shown - self.value(batch.features).squeeze(1)
+        advantages: Tensor = shown - self.values(self.value(batch.features))
         return advantages
 
     def value_loss(self, batch: Batch, advantages: Tensor) -> Tensor:
@@ -67,7 +77,7 @@ class IQL(ActorCritic[IQLConfig]):
         )
 
     def critic_targets(self, batch: Batch) -> Tensor:
-        return batch.targets(self.value(batch.next_features).squeeze(1))
+        return batch.targets(self.values(self.value(batch.next_features)))
 
     def actor_loss(self, batch: Batch, advantages: Tensor) -> Tensor:
         config, actions = self.config, self.actor(batch.features)

@@ -54,7 +54,7 @@ class SACConfig(ActorCriticConfig):
 
 class SAC(ActorCritic[SACConfig]):
     config_type = SACConfig
-    needs = Needs(takes_demonstrations=True, expert_defaults=_AS_AN_EXPERT)
+    needs = Needs(takes_demonstrations=True, takes_memory=True, expert_defaults=_AS_AN_EXPERT)
     actor: GaussianActor
 
     @classmethod

@@ -76,7 +76,7 @@ class DQN(Learner[DQNConfig]):
     config_type = DQNConfig
     discrete = multi_discrete = True
     gives_errors = True
-    needs = Needs(takes_demonstrations=True)
+    needs = Needs(takes_demonstrations=True, takes_memory=True)
     defaults: ClassVar[dict[str, Any]] = {"exploration": {"random_actions": 0.2}}
     actor: QActor
 
@@ -89,7 +89,7 @@ class DQN(Learner[DQNConfig]):
         self.target_values = Target(
             self.actor.network, config.target_rate, config.target_interval, config.averaged_targets
         )
-        self.optimizer = self.make_optimizer(self.actor.parameters())
+        self.optimizer = self.make_optimizer(self.with_memory(self.actor))
 
     def critic_loss(self, batch: Batch) -> CriticLoss:
         values, heads = self.actor.values, self.actor.heads

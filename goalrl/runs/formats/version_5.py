@@ -2,10 +2,24 @@
 
 from goalrl.core.state import StateDict
 
+_WITHOUT_MEMORY = {
+    "sees_achieved_goal": True,
+    "memory": "none",
+    "memory_size": 64,
+    "sequence_length": 40,
+    "burn_in": 20,
+    "stored_state": True,
+}
+
 
 def migrate_config(old: StateDict) -> StateDict:
-    old.setdefault("train", {}).setdefault("offline", False)
+    old["train"] = {"offline": False, "actors": 0, "weights_interval": 200} | old.get("train", {})
+    old.setdefault("exploration", {}).setdefault("actor_spread", 4.0)
     old["demos"] = {"fields": {}, "tolerance": 0.0, "held_out": 0.0} | old.get("demos", {})
+    if old["demos"].get("dataset"):
+        # Such a run never looked for a relay.
+        old.setdefault("relay", {}).setdefault("discovery_steps", 0)
+    old["learner"] = _WITHOUT_MEMORY | old["learner"]
     for name in ("replay", "demos"):
         # Until a run has discovered, its table leaves the shares out.
         if "relabel" in old.get(name, {}):

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from goalrl.core.data import Array, Clock, State, Transitions
-from goalrl.core.protocols import Communicator
+from goalrl.core.protocols import Communicator, GoalSpec
 from goalrl.core.state import StateDict
 from goalrl.nn.batch import Batch, Imitated
 from goalrl.nn.encoder import Encoder
@@ -19,6 +21,18 @@ _NORMALIZER_ROWS = 1024
 # Sampling pays its Python overhead once per call; beyond these sizes it only spills the cache.
 _MOST_ROWS_AT_ONCE = 16_384
 _MOST_FEATURES_AT_ONCE = 2**22
+
+
+class BatchPlan(NamedTuple):
+    """What a learner's options ask of its batches."""
+
+    size: int
+    sequence_length: int
+    burn_in: int
+    stored_state: bool
+    memory_size: int
+    hindsight_goals: int = 0
+    replays: int = 0
 
 
 @dataclass(frozen=True)
@@ -33,11 +47,17 @@ class SamplerSetup:
     """The curriculum's shares of replay among the tasks of a mask."""
     with_guides: Callable[[Array, Array], Array]
     """Passes some of those on to the guides that have samples."""
-    batch_size: int
+    plan: BatchPlan
+    spec: GoalSpec
+    random: np.random.Generator
+    horizon: int
     device: str
     discrete: bool
     warmup_steps: int
     updates_per_cycle: float
+    cycle_length: int
+    cycle_steps: int
+    """That this rank takes in a cycle."""
 
 
 class TransitionSampler:
@@ -46,7 +66,7 @@ class TransitionSampler:
     def __init__(self, setup: SamplerSetup) -> None:
         self.setup = setup
         self._stores = setup.stores
-        self._size = setup.batch_size
+        self._size = setup.plan.size
         self._device = setup.device
         rows = min(_MOST_ROWS_AT_ONCE, _MOST_FEATURES_AT_ONCE // setup.encoder.size)
         self._most_at_once = max(rows // self._size, 1)
@@ -104,6 +124,10 @@ class TransitionSampler:
         self, count: int, own: list[Transitions], draws: list[ImitationRows]
     ) -> list[Batch]:
         sampled = _merge([*own, *(draw.transitions for draw in draws)], count)
+        batches = self._split(sampled, [self._size] * count)
+        return self._with_imitated(batches, draws) if draws else batches
+
+    def _split(self, sampled: Transitions, sizes: list[int]) -> list[Batch]:
         encoder, communicator = self.setup.encoder, self.setup.communicator
         # Fed from samples, the statistics cover relabelled goals too.
         first_rows = State.combine(lambda only: only[0][:_NORMALIZER_ROWS], [sampled.state])
@@ -115,15 +139,13 @@ class TransitionSampler:
             torch.from_numpy(sampled.discounts),
             encoder(sampled.next_state, sampled.tasks),
         )
-        pieces = (column.to(self._device).split(self._size) for column in columns)
+        pieces = (column.to(self._device).split(sizes) for column in columns)
         # A categorical critic's support follows the range, so the ranks must agree on it.
-        span = _widest(communicator.gather(sampled.value_range))
-        starts = range(0, count * self._size, self._size)
-        batches = [
-            Batch._make((*batch, span, None, None, (sampled, slice(start, start + self._size))))
-            for start, *batch in zip(starts, *pieces, strict=True)
+        span = widest(communicator.gather(sampled.value_range))
+        return [
+            Batch._make((*batch, span, None, None, (sampled, slice(*rows))))
+            for rows, *batch in zip(pairwise(accumulate(sizes, initial=0)), *pieces, strict=True)
         ]
-        return self._with_imitated(batches, draws) if draws else batches
 
     def _with_imitated(self, batches: list[Batch], draws: list[ImitationRows]) -> list[Batch]:
         count, parts = len(batches), [draw.transitions for draw in draws]
@@ -164,11 +186,11 @@ def _merge(parts: list[Transitions], count: int) -> Transitions:
     state = State.combine(join, (part.state for part in parts))
     next_state = State.combine(join, (part.next_state for part in parts))
     # The stores share one range, which only ever widens.
-    value_range = _widest([part.value_range for part in parts])
+    value_range = widest([part.value_range for part in parts])
     return Transitions(state, next_state, tasks, actions, rewards, discounts, value_range)
 
 
-def _widest(ranges: list[tuple[float, float]]) -> tuple[float, float]:
+def widest(ranges: list[tuple[float, float]]) -> tuple[float, float]:
     lows, highs = zip(*ranges, strict=True)
     return min(lows), max(highs)
 

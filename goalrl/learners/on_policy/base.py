@@ -1,0 +1,121 @@
+"""What the on-policy learners share: a stochastic actor, and values of any size."""
+
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
+
+import torch
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
+from torch import Tensor, nn
+
+from goalrl.core.data import Array
+from goalrl.core.protocols import Communicator
+from goalrl.core.settings import Share
+from goalrl.learners.base import Learner, LearnerConfig, Networks, Sizes
+from goalrl.learners.needs import BatchPlan, Needs
+from goalrl.nn.actors import Actor
+from goalrl.nn.batch import Trajectories
+from goalrl.nn.behavior import DrawingBehavior
+from goalrl.nn.kernels import Precision
+from goalrl.nn.stochastic import CategoricalActor, NormalActor, StochasticActor
+
+_REMEMBERED_RETURNS = 50_000
+_TINY = 1e-8
+
+ON_POLICY = Needs(
+    on_policy=True,
+    any_actions=True,
+    behavior=DrawingBehavior,
+    # The policy that collects must be the one that learns.
+    required_settings={"train.policy_averaging": 1, "train.warmup_steps": 0},
+    meaningless_keys=(
+        *("train.updates_per_step", "replay.n_step", "replay.relabel", "replay.keep_met"),
+        *("replay.keep_stray", "learner.imitation_weight", "learner.burn_in"),
+    ),
+)
+
+
+class OnPolicyConfig(LearnerConfig):
+    hidden_sizes: Sizes = (64, 64)
+    discount: Share = 0.99
+    gradient_clip: PositiveFloat | None = 0.5
+    schedule: Literal["constant", "linear", "cosine"] = "linear"
+    schedule_updates: NonNegativeInt = 0
+    precision: Precision = "float32"
+    trace_decay: Share = 0.95
+    entropy_weight: NonNegativeFloat = 0.0
+    deviation: PositiveFloat = 0.6
+    optimism: Annotated[float, Field(ge=0, le=100)] = 2.0
+    hindsight_goals: Annotated[int, Field(ge=0, le=100)] = 4
+
+    def plan_batches(self) -> BatchPlan:
+        return super().plan_batches()._replace(hindsight_goals=self.hindsight_goals)
+
+
+class ValueScale(nn.Module):
+    """Critics count in deviations of recent returns, from `optimism` of them below their mean.
+
+    A ReLU network's output grows away from zero on unusual inputs. Counted from the mean, costs
+    would make new states look bad, and a policy that has found no reward yet would keep still.
+    """
+
+    moments: Tensor
+
+    def __init__(self, communicator: Communicator, optimism: float) -> None:
+        super().__init__()
+        self._optimism = optimism
+        self._communicator = communicator
+        self.register_buffer("moments", torch.zeros(3, dtype=torch.float64))
+
+    @property
+    def origin_and_unit(self) -> tuple[float, float]:
+        count, total, squares = self.moments.tolist()
+        if not count:
+            return 0.0, 1.0
+        mean = total / count
+        deviation = max(squares / count - mean**2, (1e-3 * mean) ** 2, _TINY**2) ** 0.5
+        return mean - self._optimism * deviation, deviation
+
+    def observe(self, returns: Array) -> None:
+        """With every rank's."""
+        added = torch.tensor([(returns.astype(float) ** power).sum() for power in range(3)])
+        self._communicator.average(added.numpy())
+        self.moments.mul_(max(1 - float(added[0]) / _REMEMBERED_RETURNS, 0)).add_(added)
+
+    def to_returns(self, outputs: Tensor) -> Array:
+        origin, unit = self.origin_and_unit
+        returns: Array = outputs.detach().cpu().numpy() * unit + origin
+        return returns
+
+    def to_outputs(self, returns: Array) -> Array:
+        origin, unit = self.origin_and_unit
+        return (returns - origin) / unit
+
+
+ConfigType = TypeVar("ConfigType", bound=OnPolicyConfig)
+
+
+class OnPolicyLearner(Learner[ConfigType]):
+    multi_discrete = True
+    needs = ON_POLICY
+    defaults: ClassVar[dict[str, Any]] = {"train": {"warmup_steps": 0}}
+    actor: StochasticActor
+
+    @classmethod
+    def make_actor(cls, config: ConfigType, networks: Networks) -> Actor:
+        network = networks.make(networks.feature_size, networks.action_size)
+        if networks.action_choices:
+            return CategoricalActor(network, networks.heads)
+        return NormalActor(network, networks.action_size, config.deviation)
+
+    def build(self, networks: Networks) -> None:
+        self.scale = ValueScale(self._communicator, self.config.optimism)
+
+    def log_ratios(self, batch: Trajectories, distributions: Tensor) -> Tensor:
+        """Of each draw's probability in `distributions` to that which it had. Else 0."""
+        now, then = (
+            self.actor.log_probabilities(one, batch.draws)
+            for one in (distributions, batch.distributions)
+        )
+        return torch.where(self.tensor(batch.drawn), now - then, 0)
+
+    def tensor(self, values: Array) -> Tensor:
+        return torch.from_numpy(values).to(self.generator.device)

@@ -1,0 +1,43 @@
+"""The pieces of trajectories from which minibatches are drawn."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from goalrl.nn.batch import Trajectories
+from goalrl.nn.memory import Memory
+
+
+class Chunks:
+    """Single steps or, with a memory, up to `length` of them with the LSTM's state before."""
+
+    def __init__(
+        self, batch: Trajectories, memory: Memory | None, length: int, stored_state: bool
+    ) -> None:
+        self._batch, self._memory, device = batch, memory, batch.features.device
+        self.steps = int((~batch.final).sum())
+        starts = np.flatnonzero(~batch.final & (batch.positions % (length if memory else 1) == 0))
+        self._starts = torch.from_numpy(starts).to(device)
+        # A final state goes with the steps before it.
+        self._lengths = torch.from_numpy(np.diff(starts, append=len(batch.final))).to(device)
+        self._kept = float(stored_state)
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def all_features(self) -> Tensor:
+        if self._memory is None:
+            return self._batch.features
+        return self.features(torch.arange(len(self), device=self._starts.device))[0]
+
+    def features(self, chosen: Tensor) -> tuple[Tensor, Tensor]:
+        """Those of these chunks' rows, and the rows."""
+        batch, starts = self._batch, self._starts[chosen]
+        if self._memory is None or batch.states is None:
+            return batch.features[starts], starts
+        offsets = torch.arange(int(self._lengths.max()), device=starts.device)
+        inside = offsets < self._lengths[chosen, None]
+        rows = starts[:, None] + offsets * inside
+        padded = batch.features[rows]
+        outputs, _ = self._memory(padded, self._kept * batch.states[starts])
+        return torch.cat([padded[inside], outputs[inside]], dim=1), rows[inside]

@@ -1,0 +1,186 @@
+"""Proximal policy optimization (Schulman et al. 2017). A2C is one such step a rollout."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveFloat
+from torch import Tensor
+
+from goalrl.core.data import Array
+from goalrl.learners.base import Networks
+from goalrl.learners.on_policy.base import ON_POLICY, OnPolicyConfig, OnPolicyLearner
+from goalrl.learners.on_policy.chunks import Chunks
+from goalrl.learners.on_policy.returns import hindsight_weights, traced_errors
+from goalrl.nn.batch import Trajectories
+
+_TINY = 1e-8
+_WITHOUT_TARGETS = (*ON_POLICY.meaningless_keys, "learner.target_rate", "learner.target_interval")
+
+
+class A2CConfig(OnPolicyConfig):
+    name: str = "a2c"
+    learning_rate: PositiveFloat = 2e-3
+
+
+class PPOConfig(OnPolicyConfig):
+    name: str = "ppo"
+    epochs: Annotated[int, Field(gt=0, le=1000)] = 10
+    clip_range: PositiveFloat = 0.2
+    decay_clip_range: bool = False
+
+
+class Samples(NamedTuple):
+    """What the losses need of each row, fixed for all epochs."""
+
+    draws: Tensor
+    log_probabilities: Tensor
+    advantages: Tensor
+    targets: Tensor
+    """In the critic's units."""
+    value_weights: Tensor
+    policy_weights: Tensor
+
+    def rows(self, chosen: Tensor | slice) -> "Samples":
+        return Samples._make(column[chosen] for column in self)
+
+
+Step = Callable[[Tensor, Samples], Mapping[str, Any]]
+
+
+class A2C(OnPolicyLearner[Any]):
+    config_type: ClassVar[type[OnPolicyConfig]] = A2CConfig
+    needs = replace(
+        ON_POLICY,
+        takes_memory=True,
+        meaningless_keys=(*_WITHOUT_TARGETS, "learner.batch_size"),
+        goal_defaults={"train": {"cycle_length": 25}},
+    )
+    defaults: ClassVar[dict[str, Any]] = {
+        "train": {"warmup_steps": 0, "environments": 8, "cycle_length": 16}
+    }
+
+    def build(self, networks: Networks) -> None:
+        super().build(networks)
+        self.critic = networks.make(networks.feature_size, 1)
+        self.optimizer = self.make_optimizer(
+            [*self.with_memory(self.actor), *self.critic.parameters()]
+        )
+        self.step: Step = self.step_by_autograd
+
+    def update(self, batch: Trajectories) -> dict[str, Tensor]:  # type: ignore[override]
+        chunks = Chunks(batch, self.memory, self.config.sequence_length, self.config.stored_state)
+        with torch.no_grad():
+            samples, explained = self.prepare(batch, chunks.all_features())
+        figures: dict[str, list[float]] = defaultdict(list)
+        for features, rows in self.minibatches(chunks, samples):
+            for name, value in self.step(features, rows).items():
+                figures[name].append(float(value))
+        means = {name: torch.tensor(np.mean(values)) for name, values in figures.items()}
+        return means | {"explained_variance": torch.tensor(explained)}
+
+    def prepare(self, batch: Trajectories, features: Tensor) -> tuple[Samples, float]:
+        """With the share of the returns' variance that the critic explains."""
+        values = self.scale.to_returns(self.critic(features)[:, 0]).clip(*batch.value_range)
+        # Under another goal an action is as likely as it is now, and else as it was when drawn.
+        log_ratios = self.log_ratios(batch, self.actor.distributions(features))
+        log_ratios *= self.tensor(batch.hindsight)
+        before = self.actor.log_probabilities(batch.distributions, batch.draws) + log_ratios
+        logs = log_ratios.cpu().numpy()
+        traces = self.config.trace_decay * np.exp(logs.clip(max=0)) * batch.drawn
+        advantages = traced_errors(batch, values, values, traces)
+        returns, weights = values + advantages, hindsight_weights(batch, logs)
+        self.scale.observe(returns[~batch.final])
+        own = ~(batch.final | batch.hindsight)
+        explained = 1 - advantages[own].var() / (returns[own].var() + _TINY)
+        of_policy = weights * batch.drawn
+        columns = (
+            self.standardized(advantages, of_policy),
+            self.scale.to_outputs(returns),
+            weights,
+            of_policy,
+        )
+        return Samples(batch.draws, before, *map(self.tensor, columns)), float(explained)
+
+    def standardized(self, advantages: Array, weights: Array) -> Array:
+        """Over all ranks, so that they have one loss."""
+        sums = np.array([(weights * advantages.astype(float) ** power).sum() for power in range(3)])
+        self._communicator.average(sums)
+        mean, squares = sums[1:] / (sums[0] + _TINY)
+        return (advantages - float(mean)) / float(max(squares - mean**2, 0) ** 0.5 + _TINY)
+
+    def minibatches(self, chunks: Chunks, samples: Samples) -> Iterator[tuple[Tensor, Samples]]:
+        yield chunks.all_features(), samples
+
+    def policy_terms(self, log_ratios: Tensor, samples: Samples) -> dict[str, Tensor]:
+        return {"actor_loss": -(samples.policy_weights * samples.advantages * log_ratios).mean()}
+
+    def losses(self, features: Tensor, samples: Samples) -> dict[str, Tensor]:
+        distributions = self.actor.distributions(features)
+        log_probabilities = self.actor.log_probabilities(distributions, samples.draws)
+        # The probability of an action that something else chose may be zero.
+        counted = samples.policy_weights > 0
+        log_ratios = torch.where(counted, log_probabilities - samples.log_probabilities, 0)
+        errors = self.critic(features)[:, 0] - samples.targets
+        return self.policy_terms(log_ratios, samples) | {
+            "critic_loss": (samples.value_weights * errors.square()).mean(),
+            "entropy": self.actor.entropies(distributions).mean(),
+        }
+
+    def step_by_autograd(self, features: Tensor, samples: Samples) -> Mapping[str, Any]:
+        terms = self.losses(features, samples)
+        bonus = self.config.entropy_weight * terms["entropy"]
+        self.optimizer.step(terms["actor_loss"] + terms["critic_loss"] / 2 - bonus)
+        return {name: value.detach() for name, value in terms.items()}
+
+
+class PPO(A2C):
+    config_type = PPOConfig
+    needs = replace(
+        ON_POLICY,
+        takes_memory=True,
+        meaningless_keys=_WITHOUT_TARGETS,
+        goal_defaults={"train": {"cycle_length": 50}},
+    )
+    defaults: ClassVar[dict[str, Any]] = {
+        "train": {"warmup_steps": 0, "environments": 8, "cycle_length": 128}
+    }
+    config: PPOConfig
+
+    @property
+    def clip_range(self) -> float:
+        share = self.optimizer.rate / self.config.learning_rate
+        return self.config.clip_range * (share if self.config.decay_clip_range else 1)
+
+    def minibatches(self, chunks: Chunks, samples: Samples) -> Iterator[tuple[Tensor, Samples]]:
+        # Ranks have unlike numbers of rows, and must take equally many steps.
+        fewest, most = (
+            pick(self._communicator.gather(own))
+            for pick, own in ((min, len(chunks)), (max, chunks.steps))
+        )
+        count = min(max(round(most / self.config.batch_size), 1), fewest)
+        for _ in range(self.config.epochs):
+            order = torch.randperm(
+                len(chunks), generator=self.generator, device=self.generator.device
+            )
+            if self.memory is None:
+                # One gather serves the whole epoch.
+                features, rows = chunks.features(order)
+                pieces = (column.tensor_split(count) for column in (features, *samples.rows(rows)))
+                yield from ((own, Samples._make(rest)) for own, *rest in zip(*pieces, strict=True))
+                continue
+            for chosen in order.tensor_split(count):
+                features, rows = chunks.features(chosen)
+                yield features, samples.rows(rows)
+
+    def policy_terms(self, log_ratios: Tensor, samples: Samples) -> dict[str, Tensor]:
+        ratios, advantages, limit = log_ratios.exp(), samples.advantages, self.clip_range
+        gains = torch.minimum(ratios * advantages, ratios.clamp(1 - limit, 1 + limit) * advantages)
+        return {
+            "actor_loss": -(samples.policy_weights * gains).mean(),
+            "approximate_kl": (ratios - 1 - log_ratios).mean(),
+            "clipped_share": ((ratios - 1).abs() > limit).float().mean(),
+        }

@@ -1,0 +1,46 @@
+"""Estimates along trajectories, whose runs each end in a `final` row that holds only a state."""
+
+import numpy as np
+
+from goalrl.core.data import Array
+from goalrl.nn.batch import Trajectories
+
+# Beyond this, one lucky copy of an episode would be all that is learned from.
+_MOST_WEIGHT = 10.0
+
+
+def accumulated(terms: Array, factors: Array) -> Array:
+    """x[t] = terms[t] + factors[t] * x[t + 1], with nothing after the last."""
+    total, totals = 0.0, []
+    for term, factor in zip(terms[::-1].tolist(), factors[::-1].tolist(), strict=True):
+        totals.append(total := term + factor * total)
+    return np.array(totals[::-1], np.float32)
+
+
+def traced_errors(batch: Trajectories, estimates: Array, values: Array, traces: Array) -> Array:
+    """What to add to each row's estimate, from its own error and those of the steps after it.
+
+    An error is reward + discount * next value - estimate. Later ones count by their `traces`.
+    For estimates that are the values, and traces of λ, this is GAE. For action values, and
+    traces that are truncated ratios, it is Retrace.
+    """
+    errors = batch.rewards + batch.discounts * np.roll(values, -1) - estimates
+    return accumulated(errors * ~batch.final, batch.discounts * np.roll(traces, -1))
+
+
+def hindsight_weights(batch: Trajectories, log_ratios: Array) -> Array:
+    """For each row, how much likelier the actions up to it are under its goal than they were.
+
+    Rows that are equally far into their runs share a mean of 1 (Rauber et al. 2019).
+    """
+    weights, rows = np.ones(len(log_ratios), np.float32), batch.hindsight & ~batch.final
+    if rows.any():
+        sums = np.cumsum(log_ratios, dtype=np.float64)
+        starts = np.arange(len(sums)) - batch.positions
+        logs, positions = (sums - sums[starts] + log_ratios[starts])[rows], batch.positions[rows]
+        highest = np.full(positions.max() + 1, -np.inf)
+        np.maximum.at(highest, positions, logs)
+        raw = np.exp(logs - highest[positions])
+        means = np.bincount(positions, raw)[positions] / np.bincount(positions)[positions]
+        weights[rows] = np.minimum(raw / means, _MOST_WEIGHT)
+    return weights * ~batch.final

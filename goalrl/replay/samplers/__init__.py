@@ -1,0 +1,1 @@
+"""From the stores to a learner's batches."""

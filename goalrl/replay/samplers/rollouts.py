@@ -1,0 +1,160 @@
+"""The steps of the last cycle, and copies of them in hindsight, for an on-policy learner."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from goalrl.core.data import CYCLE, NO_TASK, Array, State
+from goalrl.core.state import StateDict
+from goalrl.nn.batch import Trajectories
+from goalrl.nn.memory import MEMORY
+from goalrl.replay.samplers.transitions import SamplerSetup, widest
+from goalrl.replay.store import runs
+
+
+class _Copies(NamedTuple):
+    """Runs of stored steps, each for one task."""
+
+    starts: Array
+    lengths: Array
+    tasks: Array
+    goal_steps: Array
+    """The step whose achieved goal it pursues in hindsight, or -1 for the task's own."""
+
+
+class RolloutSampler:
+    """The first batch of a cycle is its own steps. Each of the `replays` is as many older ones.
+
+    The normalizer learns from a cycle only once its batches are made, so they have the very
+    features that the policy acted on.
+    """
+
+    def __init__(self, setup: SamplerSetup) -> None:
+        self.setup = setup
+        self._replay, self._store = setup.stores.replay, setup.stores.replay.store
+        self._random = setup.random
+
+    @property
+    def has_samples(self) -> bool:
+        return bool(len(self._fresh_fragments()[0]))
+
+    def updates_due(self) -> int:
+        counts = self.setup.encoder.normalizer.count
+        if len(counts) and not counts.any():
+            # The first steps only tell the scale of what is observed.
+            self.batches(1)
+            return 0
+        return 1 + self.setup.plan.replays
+
+    def batches(self, most: int) -> list[Trajectories]:
+        fresh = self._fresh_fragments()
+        older = [self._older_fragments(len(fresh[0])) for _ in range(most - 1)]
+        made = [self._trajectories(self._copies(*fragments)) for fragments in (fresh, *older)]
+        communicator = self.setup.communicator
+        self.setup.encoder.update(*made[0][1], communicator)
+        span = widest(communicator.gather(self.setup.stores.returns.value_range))
+        return [batch._replace(value_range=span) for batch, _ in made]
+
+    def report_errors(self, errors: list[Any]) -> None:
+        """There are no priorities."""
+
+    def state_dict(self) -> StateDict:
+        return {}
+
+    def load_state_dict(self, state: StateDict) -> None:
+        """Each stored step says which cycle it is from."""
+
+    def _fresh_fragments(self) -> tuple[Array, Array]:
+        """Their first steps, and their lengths."""
+        setup, store = self.setup, self._store
+        if not store.end:
+            return np.zeros(0, int), np.zeros(0, int)
+        # At worst, each step is a fragment of its own, with its history and its final state.
+        most = setup.cycle_steps * (self._replay.history + 1)
+        steps = np.arange(max(store.oldest, store.end - most), store.end)
+        left, cycle = store.read("steps_left", steps), setup.clock.rounds // setup.cycle_length - 1
+        fresh = (store.read(f"extras/{CYCLE}", steps) == cycle) & (left > 0)
+        opens = fresh & ~np.append(False, fresh[:-1])
+        return steps[opens], left[opens].astype(int)
+
+    def _older_fragments(self, count: int) -> tuple[Array, Array]:
+        store = self._store
+        steps = self._random.integers(store.oldest, store.end - 1, count)
+        steps += store.read("steps_left", steps) == 0
+        starts = np.maximum(steps - store.read("steps_before", steps), store.oldest)
+        # Steps that are there only as another's history lack their own.
+        for _ in range(self._replay.history - 1):
+            starts += store.read(f"extras/{CYCLE}", starts) < 0
+        return starts, store.read("steps_left", starts).astype(int)
+
+    def _copies(self, starts: Array, lengths: Array) -> _Copies:
+        """One for a fragment's own task and for each helper that acted, and theirs in hindsight."""
+        store, spec = self._store, self.setup.spec
+        steps, owners = runs(starts, lengths)
+        wanted = np.zeros((len(starts), len(spec.masks) + 1), bool)
+        for column in ("task", "extras/drawn_for"):
+            wanted[owners, store.read(column, steps)] = True
+        fragments, tasks = np.nonzero(wanted[:, :NO_TASK])
+        own = _Copies(starts[fragments], lengths[fragments], tasks, np.full(len(tasks), -1))
+        chosen = np.flatnonzero(spec.masks[tasks].any(axis=1)).repeat(
+            self.setup.plan.hindsight_goals
+        )
+        if not len(chosen):
+            return own
+        starts, lengths, tasks, _ = (column[chosen] for column in own)
+        goal_steps = starts + self._random.integers(1, lengths, endpoint=True)
+        # A goal that was met from the start teaches nothing.
+        first, goals = store.read("achieved", starts), store.read("achieved", goal_steps)
+        met = spec.evaluate(first, goals, tasks, store.read_info(starts)).success
+        others = _Copies(starts, lengths, tasks, goal_steps)
+        return _Copies._make(
+            np.concatenate([mine, theirs[~met]]) for mine, theirs in zip(own, others, strict=True)
+        )
+
+    def _trajectories(self, copies: _Copies) -> tuple[Trajectories, tuple[State, Array]]:
+        """With its states and tasks, for the normalizer."""
+        store, spec = self._store, self.setup.spec
+        steps, owners = runs(copies.starts, copies.lengths + 1)
+        positions, tasks = steps - copies.starts[owners], copies.tasks[owners]
+        final, hindsight = positions == copies.lengths[owners], copies.goal_steps[owners] >= 0
+        # A final state has only what was observed, so the rest is the step's before it.
+        acted = steps - final
+        goals = spec.task_goals(store.read("achieved", steps), store.read("desired", acted), tasks)
+        goals[hindsight] = store.read("achieved", copies.goal_steps[owners][hindsight])
+        rewards, discounts = np.zeros((2, len(steps)), np.float32)
+        rewards[~final], discounts[~final], _ = self._replay.n_step_returns.unroll(
+            steps[~final], goals[~final], tasks[~final], 1
+        )
+        # Under its new goal, an episode may have ended sooner.
+        endings = np.cumsum(np.append(0, ((discounts == 0) & ~final)[:-1]))
+        ended = (endings > endings[np.arange(len(steps)) - positions]) & (
+            self.setup.stores.returns.discount > 0
+        )
+        kept = ~(ended & np.append(False, ended[:-1]))
+        final |= ended
+        rewards[final] = discounts[final] = 0
+        steps, acted, tasks = steps[kept], acted[kept], tasks[kept]
+        state = store.read_state(steps, goals[kept], self._replay.history)
+        draws, actions = store.read("extras/draw", acted), store.read("action", acted)
+        bounded = draws.clip(-1, 1) if draws.dtype.kind == "f" else draws
+        drawn = (bounded == actions).reshape(len(steps), -1).all(axis=1) & ~final[kept]
+        drawn &= store.read("extras/drawn_for", acted) == tasks
+
+        def tensor(column: str) -> torch.Tensor:
+            return torch.from_numpy(store.read(f"extras/{column}", acted)).to(self.setup.device)
+
+        batch = Trajectories(
+            features=self.setup.encoder(state, tasks).to(self.setup.device),
+            rewards=rewards[kept],
+            discounts=discounts[kept],
+            positions=positions[kept],
+            final=final[kept],
+            drawn=drawn,
+            hindsight=hindsight[kept],
+            draws=tensor("draw"),
+            distributions=tensor("distribution"),
+            value_range=self.setup.stores.returns.value_range,
+            states=tensor(MEMORY) if store.has(f"extras/{MEMORY}") else None,
+        )
+        return batch, (state, tasks)
