@@ -108,7 +108,7 @@ EXPERIMENTS = {
         f"demos-{count}": Experiment(
             PICK_AND_PLACE, {"train.steps": 15_000}, demos=RecordingPlan(count)
         )
-        for count in (100, 25, 10)
+        for count in (100, 10)
     },
     "demos-1": Experiment(PICK_AND_PLACE, stop_at_target=True, demos=RecordingPlan(1)),
     "trained-demos": Experiment(

@@ -26,6 +26,7 @@ from result_files import RESULTS, add_run, read_runs, spread
 
 PUSH = "FetchPush-v4"
 MAZES = {"maze": "PointMaze_Medium-v3", "u-maze": "PointMaze_UMaze-v3"}
+CONTROLS = {"iql-plain": {"learner.name": "iql", "learner.critic": "plain"}}
 ONLINE_STEPS = 20_000
 
 
@@ -65,6 +66,7 @@ def dataset(name, folder):
 def measure(name, learner, seed, folder, overrides):
     target, path = DATASETS[name][0], dataset(name, folder)
     settings = {"demos.dataset": str(path), "train.offline": True, "learner.name": learner}
+    settings |= CONTROLS.get(learner, {})
     config = goalrl.load_config(
         target, settings | {"train.seed": seed, "eval.episodes": 0} | overrides
     )

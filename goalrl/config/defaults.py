@@ -6,7 +6,7 @@ from functools import reduce
 from goalrl.config.horizons import discount_for
 from goalrl.config.limits import row_bytes
 from goalrl.config.offline_defaults import offline_defaults
-from goalrl.config.reading import Draft
+from goalrl.config.reading import Draft, nested
 from goalrl.config.schema import Config
 from goalrl.config.validation import Table, merge, validate
 from goalrl.core.errors import InputError
@@ -106,7 +106,10 @@ def with_defaults(
         layers += [_WITH_DEMONSTRATIONS, _WITH_FEW_DEMONSTRATIONS if few else _WITHOUT_DISCOVERY]
     if draft.config.train.offline or only_clones(learner):
         layers.append(offline_defaults(draft.config, problem, learner.needs, clones, lengths))
-    config = validate(reduce(merge, [*layers, {"learner": {"name": name}}, draft.table]))
+    # A recipe may have been written for another learner.
+    required = learner.needs.required_settings
+    overruled = nested({key: required[key] for key in draft.by_recipe & required.keys()})
+    config = validate(reduce(merge, [*layers, {"learner": {"name": name}}, draft.table, overruled]))
     config = config.with_env(draft.config.env.set_up_as(config.env))
     return config.with_stated(draft.table, draft.by_recipe)
 

@@ -49,7 +49,7 @@ class Draft:
 
 
 def read_draft(target: Source | os.PathLike[str] | None, overrides: Mapping[str, Any]) -> Draft:
-    changes, factory = _nested(overrides), None
+    changes, factory = nested(overrides), None
     table: Table
     if target is None:
         table = {}
@@ -124,7 +124,7 @@ def _environment_changes(overrides: Mapping[str, Any]) -> Table:
         raise InputError(
             f"only keys of the env table, or of a scene, apply here, not {others[0]!r}."
         )
-    return _nested(overrides)
+    return nested(overrides)
 
 
 def _tables(config: EnvConfig, without: set[str]) -> Table:
@@ -162,7 +162,7 @@ def _without_learner(table: Table) -> Config:
     return validate({key: value for key, value in table.items() if key != "learner"})
 
 
-def _nested(overrides: Mapping[str, Any]) -> Table:
+def nested(overrides: Mapping[str, Any]) -> Table:
     changes: Table = {}
     for key, value in overrides.items():
         for part in reversed(key.split(".")):

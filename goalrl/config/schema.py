@@ -17,7 +17,7 @@ from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.imitation.feedback import FeedbackConfig
 from goalrl.imitation.tutor import TutorConfig
 from goalrl.learners.continuous.ddpg import DDPGConfig
-from goalrl.learners.registry import AnyLearnerConfig
+from goalrl.learners.registry import AnyLearnerConfig, find_learner
 from goalrl.replay.relabeling import RelabelConfig
 from goalrl.replay.replay import ReplayConfig
 from goalrl.replay.stores import DemosConfig, SelfImitationConfig
@@ -197,8 +197,8 @@ class Config(Settings):
         # Only what was declared, since a default written here would amend the environment's tasks.
         declared = self.model_dump(mode="json", exclude_none=True, exclude_unset=True)
         table.update({key: declared.get(key) for key in ("parts", "tasks")})
-        # A table must tell what the user has set from what is left to discovery.
-        for key in self.open_keys:
+        # A table must tell what the user has set from what is left to discovery, or never read.
+        for key in (*self.open_keys, *find_learner(self.learner.name).needs.meaningless_keys):
             name, _, own = key.partition(".")
             table[name].pop(own, None)
         if self.discovers and "exploration.max_episode_steps" in self.stated:

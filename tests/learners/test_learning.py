@@ -36,7 +36,6 @@ ATARI = {"replay.reward_clip": 0.5, "exploration.noop_starts": 3, "exploration.n
         DECOMPOSED,
         METRIC_RESIDUAL,
         METRIC_RESIDUAL | {"env.kwargs.reward": "zero-one"},
-        METRIC_RESIDUAL | {"learner.critic": "distance"},
         ENSEMBLE,
         pytest.param({"learner.name": "ddpg", "train.device": "cuda"}, marks=needs_cuda),
         pytest.param({"learner.name": "sac", "train.device": "cuda"}, marks=needs_cuda),

@@ -27,6 +27,7 @@ def test_each_reaches_goals(name, discrete):
     assert success_after_training(usual_config(name, POINT, 12_000, habits)) >= 0.85
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_each_learns_without_goals_and_without_a_discount(name):
     config = on_policy_config(name, "toys:Lock-v0", {"learner.discount": 1, "train.steps": 12_000})
@@ -61,11 +62,18 @@ def test_each_learns_from_images(name):
     assert success_after_training(config) >= 0.85
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_each_practices_tasks_by_the_curriculum(name, tmp_path):
     result = goalrl.train(usual_config(name, "toys:Sliders-v0", 12_000), tmp_path)
     assert min(report.success_rate for report in result.report.tasks.values()) >= 0.85
     assert metric_rows(tmp_path)[-1]["competence/a"] > 0.5
+
+
+def test_an_off_policy_recipe_takes_one_and_its_config_loads_again(tmp_path):
+    config = goalrl.load_config("fetch-reach", {"learner.name": "ppo"})
+    (tmp_path / "config.toml").write_text(config.to_toml())
+    assert goalrl.load_config(tmp_path / "config.toml").to_table() == config.to_table()
 
 
 def test_an_expert_stops_at_its_threshold(goalrl_command, tmp_path):

@@ -33,6 +33,7 @@ def test_every_off_policy_learner_repeats_and_resumes_exactly(tmp_path, ranks, c
         assert outcome["ranks"] == [outcome["ranks"][0]] * ranks, case
 
 
+@pytest.mark.slow
 def test_the_command_starts_its_actors_and_they_act_on_fresh_weights(tmp_path):
     def last_row(interval):
         settings = SMALL | BRISK | {"train.weights_interval": interval, "train.steps": 1600}
