@@ -147,10 +147,16 @@ def _check_actions(config: Config, interface: Interface) -> None:
     if not fits(find_learner(config.learner.name)):
         kind = "mixed" if actions.counts else "continuous"
         kind = f"{'multi-' * several}discrete" if actions.discrete else kind
-        fitting = [name for name, learner in LEARNERS.items() if fits(learner)]
+        fitting = [
+            name
+            for name, learner in LEARNERS.items()
+            if fits(learner) and (learner.needs.takes_demonstrations or not config.offline)
+        ]
+        source = config.env.id if config.env.exists else "the dataset"
+        cloning = " To clone with one, set demos.cloning_only = true." * config.demos.cloning_only
         raise InputError(
-            f"learner {config.learner.name!r} does not fit the {kind} actions of {config.env.id}. "
-            f"Set learner.name to one of: {', '.join(fitting)}."
+            f"learner {config.learner.name!r} does not fit the {kind} actions of {source}. "
+            f"Set learner.name to one of: {', '.join(fitting)}.{cloning}"
         )
     if exploration.noop_starts and not actions.discrete:
         raise InputError("exploration.noop_starts needs discrete actions.")

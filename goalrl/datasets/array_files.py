@@ -4,6 +4,7 @@ import math
 import re
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -80,17 +81,19 @@ def episode_files(folder: Path) -> list[Path]:
 
 
 def open_episode_files(files: list[Path]) -> Log:
-    steps, names, observed = 0, [], []
-    for file in reversed(files):
+    """A field that any file has is asked of all. An entry of `infos` counts if all have it."""
+    steps, counts, observed = 0, Counter[str](), list[str]()
+    for file in files:
         with _blaming(file), _opened(file) as columns:
             if (actions := next(filter(is_action, columns), None)) is None:
                 raise InputError(f"'actions' is missing. There is: {listed(list(columns))}.")
             steps += (count := (*columns[actions].shape, 0)[0])
-            names = list(columns)
-            observed = [
+            counts.update(list(columns))
+            observed += [
                 name
                 for name, values in columns.items()
-                if may_be_observed(name, values)
+                if name not in observed
+                and may_be_observed(name, values)
                 and values.shape[0] - count in (1, 1 - (len(values.shape) > 1))
             ]
 
@@ -102,7 +105,8 @@ def open_episode_files(files: list[Path]) -> Log:
                 episode = {name: np.atleast_1d(columns[name][()]) for name in needed}
             yield episode
 
-    return Log(names, observed, steps, len(files), episodes)
+    names = [name for name in counts if counts[name] == len(files) or not name.startswith(INFOS)]
+    return Log(names, observed, steps, len(files), episodes, [file.name for file in files])
 
 
 @contextmanager

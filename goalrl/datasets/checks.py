@@ -72,6 +72,12 @@ def _column_fault(name: str, values: Array, lengths: list[int], steps: int) -> s
         return f"{name!r} must hold numbers for every step, not {values.dtype} {values.shape}."
     if len(values) not in lengths:
         return f"{name!r} has {len(values)} rows for {steps} actions, not {lengths[0]}."
+    return number_fault(name, values)
+
+
+def number_fault(name: str, values: Array) -> str | None:
+    if values.dtype.kind != "f":
+        return None
     if (row := _first_row(~np.isfinite(values))) is not None:
         return f"{name!r} has NaN or infinity at step {row}."
     if values.itemsize > 4 and (row := _first_row(np.abs(values) > LARGEST)) is not None:

@@ -1,7 +1,7 @@
 """Episodes as they were logged, in the environment's own units."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from goalrl.core.data import Array
 from goalrl.environments.goal_environment import SUCCESS_KEYS
+from goalrl.goals.interface import GOAL_KEYS
 from goalrl_envs import SCENE_ID
 
 FRAMES = "frames"
@@ -39,21 +40,32 @@ class Demonstration:
     """T rows each, or T + 1 with the reset's first."""
     task: str | None = None
     """The one that it was recorded for, if the log says."""
+    untrimmed: "Demonstration | None" = None
+    """As logged, if its last step has been left out."""
 
     def __len__(self) -> int:
         return len(next(iter(self.actions.values())))
 
     def with_a_last_observation(self) -> "Demonstration":
-        """Where the log has none after the last action, it is that action which goes."""
+        """Where the log has none after the last action, it is that action which goes.
+
+        But without goals, a step that ends its episode needs none, and may earn all that counts.
+        """
         steps = len(self)
         if all(len(values) != steps for values in self.observations.values()):
             return self
+        seen = {
+            name: one[:steps] if len(one) == steps + 1 else one
+            for name, one in self.observations.items()
+        }
+        has_goals = any(name.startswith(GOAL_KEYS[0]) for name in seen)
+        if not has_goals and (self.terminated or self._ends_as_it_succeeds):
+            repeated = {name: np.concatenate([one, one[-1:]]) for name, one in seen.items()}
+            return replace(self, observations=repeated, terminated=True)
         return replace(
             self,
-            observations={
-                name: one[:steps] if len(one) == steps + 1 else one
-                for name, one in self.observations.items()
-            },
+            untrimmed=self,
+            observations=seen,
             actions={name: values[:-1] for name, values in self.actions.items()},
             rewards=None if self.rewards is None else self.rewards[:-1],
             terminated=False,
@@ -61,6 +73,11 @@ class Demonstration:
                 name: values[:-1] if values.ndim else values for name, values in self.infos.items()
             },
         )
+
+    @property
+    def _ends_as_it_succeeds(self) -> bool:
+        flags = next((self.infos[key] for key in SUCCESS_KEYS if key in self.infos), np.zeros(0))
+        return flags.dtype.kind in "biuf" and np.flatnonzero(flags).tolist() == [flags.size - 1]
 
     def step_info(self, key: str) -> Array:
         return self.infos[key][-len(self) :]
@@ -121,6 +138,12 @@ class Dataset(NamedTuple):
     rows: int
     """The most that its steps and last observations come to."""
     origin: Origin | None = None
+    labels: Sequence[str] = ()
+    """What the user calls each episode, where it has a name."""
+
+
+def episode_name(index: int, labels: Sequence[str]) -> str:
+    return f"episode {index} ({labels[index]})" if labels else f"episode {index}"
 
 
 def fields(tree: Any, path: str = "") -> dict[str, Any]:

@@ -41,7 +41,7 @@ def open_hdf5(path: Path) -> Log:
                     raise InputError(f"episode {index} ({demo}): {missing[0]!r} is missing.")
                 yield {name: columns[name][()] for name in needed}
 
-    return Log(list(first), observed, steps, len(demos), episodes)
+    return Log(list(first), observed, steps, len(demos), episodes, demos)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ import numpy as np
 from goalrl.core.data import Array
 from goalrl.core.errors import InputError
 from goalrl.datasets.logs import (
+    DONES,
     LENGTHS,
     NEXT,
     PER_STEP,
@@ -77,17 +78,19 @@ def _lengths(columns: Columns, actions: tuple[int, ...], stacked: bool) -> Array
                 f"{LENGTHS!r} does not fit {actions[0]} episodes of {actions[1]} steps."
             )
         return np.asarray(lengths, int)
-    flags = [columns[name][()] for name in (TERMINATIONS, TRUNCATIONS) if name in columns]
+    marking = [name for name in (TERMINATIONS, TRUNCATIONS, *DONES) if name in columns]
+    flags = [columns[name][()] for name in marking]
     steps = actions[: 1 + stacked]
     if any(one.size != np.prod(steps) for one in flags):
-        raise InputError(f"{TERMINATIONS!r} and {TRUNCATIONS!r} need one value for each action.")
+        raise InputError(f"{' and '.join(map(repr, marking))} need one value for each action.")
     ends = np.any([np.zeros(steps), *(one.reshape(steps) for one in flags)], axis=0)
     if stacked:
         # Whatever follows an episode's end is padding.
         return np.where(ends.any(axis=1), ends.argmax(axis=1) + 1, actions[1])
     if not ends.any():
         raise InputError(
-            f"{LENGTHS!r} is missing, and no flag says where an episode ends. Add the number of "
+            f"{LENGTHS!r} is missing, and no {TERMINATIONS!r}, {TRUNCATIONS!r} or {DONES[0]!r} "
+            "says where an episode ends. Add the number of "
             "actions in each episode, or stack the episodes as (episodes, steps, size), or keep "
             f"a file for each in one folder. There is: {listed(list(columns))}."
         )

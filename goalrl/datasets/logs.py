@@ -1,13 +1,15 @@
 """What all files of plain arrays share, whoever laid them out."""
 
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from goalrl.core.data import Array
 from goalrl.core.errors import InputError
-from goalrl.datasets.demonstration import ACTIONS, Dataset, Demonstration
+from goalrl.datasets.checks import number_fault
+from goalrl.datasets.demonstration import ACTIONS, Dataset, Demonstration, episode_name
 from goalrl.datasets.selecting import Piece, Wish, joined, listed, plan
 
 INFOS, NEXT = "infos/", "next/"
@@ -20,11 +22,10 @@ _ALSO_CALLED = {
     TERMINATIONS: ("terminals", "terminated"),
     TRUNCATIONS: ("timeouts", "truncated"),
 }
-_OF_NEXT = {
-    "next_observations": "observations",
-    "next_observation": "observation",
-    "next_obs": "obs",
-}
+DONES = "dones", "done"
+"""They mark an end, and do not say of which kind."""
+_OF_NEXT = "next_"
+_CLOCK = re.compile(r"t|time|(time_?)?(stamp|step)s?|index", re.IGNORECASE)
 Columns = Mapping[str, Any]
 """Arrays, or things with a `shape` and a `dtype` that give arrays when they are sliced."""
 
@@ -37,6 +38,7 @@ class Log(NamedTuple):
     episode_count: int
     episodes: Callable[[list[str]], Iterator[dict[str, Array]]]
     """Reads the named fields, an episode at a time."""
+    labels: Sequence[str] = ()
 
 
 def with_usual_names(columns: Columns) -> dict[str, Any]:
@@ -48,10 +50,8 @@ def with_usual_names(columns: Columns) -> dict[str, Any]:
     }
 
     def usual_name(name: str) -> str:
-        head, slash, rest = name.partition("/")
-        return (
-            f"{NEXT}{_OF_NEXT[head]}{slash}{rest}" if head in _OF_NEXT else renamed.get(name, name)
-        )
+        rest = name.removeprefix(_OF_NEXT)
+        return renamed.get(name, name) if rest == name else NEXT + rest
 
     return {usual_name(name): values for name, values in columns.items()}
 
@@ -61,7 +61,8 @@ def is_action(name: str) -> bool:
 
 
 def may_be_observed(name: str, values: Any) -> bool:
-    special = name in (*PER_STEP, LENGTHS) or is_action(name) or name.startswith((INFOS, NEXT))
+    special = name in (*PER_STEP, *DONES, LENGTHS) or name.startswith((INFOS, NEXT))
+    special = special or is_action(name) or bool(_CLOCK.fullmatch(name))
     return not special and values.dtype.kind in "biuf" and len(values.shape) > 0
 
 
@@ -82,24 +83,28 @@ def as_dataset(log: Log, wish: Wish) -> Dataset:
 
     def episodes() -> Iterator[Demonstration]:
         for index, columns in enumerate(log.episodes(list(dict.fromkeys(needed)))):
-            yield _demonstration(index, columns, observed, actions)
+            yield _demonstration(episode_name(index, log.labels), columns, observed, actions)
 
-    return Dataset(None, episodes, log.steps + log.episode_count)
+    return Dataset(None, episodes, log.steps + log.episode_count, labels=log.labels)
 
 
 def _demonstration(
-    index: int,
+    episode: str,
     columns: dict[str, Array],
     observed: dict[str, list[Piece]],
     actions: dict[str, list[Piece]],
 ) -> Demonstration:
     for name in (TERMINATIONS, TRUNCATIONS):
         if name in columns and columns[name][:-1].any():
-            raise InputError(f"episode {index}: {name!r} is true before its last step.")
+            raise InputError(f"{episode}: {name!r} is true before its last step.")
     states = dict(columns)
     for name, after in ((name, columns.get(NEXT + name)) for name in columns):
         if after is not None and after.shape == columns[name].shape:
             states[name] = np.concatenate([columns[name], after[-1:]])
+    # Once they are joined, nobody can tell which of the user's fields it was.
+    for piece in (piece for pieces in observed.values() if len(pieces) > 1 for piece in pieces):
+        if fault := number_fault(piece.name, joined([piece], states)):
+            raise InputError(f"{episode}: {fault}")
     rewards = columns.get(REWARDS)
     return Demonstration(
         {field: joined(pieces, states) for field, pieces in observed.items()},

@@ -11,7 +11,7 @@ from goalrl.core.data import Array
 from goalrl.core.errors import InputError
 from goalrl.datasets.demonstration import Dataset
 from goalrl.datasets.reading import checked_episodes, reading
-from goalrl.datasets.selecting import Sources, Wish, find, listed
+from goalrl.datasets.selecting import Sources, Wish, apart_from, find, listed
 from goalrl.environments.config import EnvConfig
 from goalrl.environments.goal_environment import DEFAULT_TASK
 from goalrl.goals.declarations import PartConfig, TaskConfig
@@ -92,10 +92,14 @@ def with_all_observed(name: str, sources: Sources) -> Sources:
                 f"entries that is, as in --set 'demos.fields.achieved_goal={example}'. "
                 f"There is: {listed(present)}."
             )
+    # The logged goal would contradict those given in hindsight.
     vectors = [
-        field for field, values in present.items() if field not in goals and values.ndim <= 2
+        source
+        for field, values in sorted(present.items())
+        if field not in goals and values.ndim <= 2
+        for source in apart_from(field, values[0].size, sources.get(GOAL_KEYS[1], ()), present)
     ]
-    return {_OBSERVATION: sorted(vectors) or sources.get(GOAL_KEYS[0]) or str(goals[0]), **sources}
+    return {_OBSERVATION: vectors or sources.get(GOAL_KEYS[0]) or str(goals[0]), **sources}
 
 
 def _action_space(dataset: Dataset, limits: EnvConfig) -> spaces.Space[Any]:

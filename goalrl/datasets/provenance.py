@@ -125,6 +125,9 @@ def check_same_dynamics(problem: EnvironmentProblem, episodes: list[Episode]) ->
         np.concatenate([episode.observations[:-1] for episode in episodes], dtype=float),
         np.concatenate([episode.observations[1:] for episode in episodes], dtype=float),
     )
+    # The state after a termination may be a stand-in for one that was not logged.
+    known = np.concatenate([np.arange(len(one)) < len(one) - one.terminated for one in episodes])
+    there = _Steps._make(column[known] for column in there)
     # Momentum hides what an action does, until the state is allowed for.
     for entries in (0, interface.observation_size):
         if (otherwise := _driven_otherwise(here, there, entries, len(episodes))).any():

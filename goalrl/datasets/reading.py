@@ -1,6 +1,7 @@
 """From a dataset's name to checked demonstrations."""
 
 import hashlib
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,7 +13,7 @@ from goalrl.core.errors import InputError
 from goalrl.core.extras import require_extra
 from goalrl.datasets.array_files import episode_files, open_arrays, open_episode_files
 from goalrl.datasets.checks import bounds_fault, consistency_fault, likeness_fault, spaces_fault
-from goalrl.datasets.demonstration import Dataset, Demonstration, Spaces, fields
+from goalrl.datasets.demonstration import Dataset, Demonstration, Spaces, episode_name, fields
 from goalrl.datasets.logs import INFOS, as_dataset, is_action
 from goalrl.datasets.selecting import Wish, joined, plan
 from goalrl.goals.interface import GOAL_KEYS
@@ -88,10 +89,11 @@ def checked_episodes(
     """Each with its number, checked against `wanted`, or else against the dataset's own spaces."""
     if wanted and dataset.spaces and (fault := spaces_fault(dataset.spaces, wanted)):
         raise InputError(fault)
-    wanted, first = wanted or dataset.spaces, None
+    wanted, first, skipped = wanted or dataset.spaces, None, 0
     for index, logged in enumerate(dataset.episodes()):
         demonstration = logged.with_a_last_observation()
         if len(logged) == 1 and not len(demonstration):
+            skipped += 1
             continue
         if wanted and GOAL_KEYS[1] in fields(wanted.observations):
             demonstration = _with_a_goal(demonstration)
@@ -100,10 +102,15 @@ def checked_episodes(
             bounds_fault(demonstration, wanted) if wanted else likeness_fault(demonstration, first)
         )
         if fault:
-            raise InputError(f"episode {index}: {fault}")
+            raise InputError(f"{episode_name(index, dataset.labels)}: {fault}")
         yield index, demonstration
     if first is None:
         raise InputError("it has no episodes with an observation after an action.")
+    if skipped:
+        warnings.warn(
+            f"{skipped} episodes are left out: they have one step, and no observation after it.",
+            stacklevel=1,
+        )
 
 
 def _with_a_goal(episode: Demonstration) -> Demonstration:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -66,6 +67,19 @@ def joined(pieces: list[Piece], columns: Mapping[str, Array]) -> Array:
     # A field may lack the row after the last action, which the others then lose too.
     rows = min(map(len, parts))
     return np.concatenate([part[:rows] for part in parts], axis=1)
+
+
+def apart_from(
+    name: str, size: int, taken: str | Sequence[str], present: Collection[str]
+) -> list[str]:
+    """The entries of a field that none of the `taken` ones are, written as sources."""
+    free = np.ones(size, bool)
+    for text in [taken] if isinstance(taken, str) else taken:
+        with suppress(InputError):
+            if (piece := _piece(name, text, present)).name == name:
+                free[piece.entries or slice(None)] = False
+    edges = np.flatnonzero(np.diff(free, prepend=False, append=False)).reshape(-1, 2)
+    return [name] if free.all() else [f"{name}[{start}:{end}]" for start, end in edges]
 
 
 def listed(names: Collection[str]) -> str:

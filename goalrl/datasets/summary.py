@@ -28,9 +28,10 @@ def summarize_dataset(name: str) -> Summary:
     with reading(name) as dataset:
         for _, episode in checked_episodes(dataset):
             lengths.append(len(episode))
-            successes.append(episode.successes[-1])
-            if episode.rewards is not None:
-                returns.append(episode.rewards.sum())
+            logged = episode.untrimmed or episode
+            successes.append(logged.successes[-1])
+            if logged.rewards is not None:
+                returns.append(logged.rewards.sum())
     arrays = episode.observations | episode.actions
     if FRAMES in episode.infos:
         arrays[FRAMES] = episode.infos[FRAMES]

@@ -10,6 +10,7 @@ from goalrl.core.data import Clock, Episode, EpisodeResult, Experience, Score
 from goalrl.core.errors import InputError
 from goalrl.core.protocols import Communicator, ExperienceSource, Link, Sampler
 from goalrl.core.seeding import Stream, Streams
+from goalrl.core.telling import say
 from goalrl.datasets.problem import DatasetProblem, interface_of
 from goalrl.environments.goal_environment import GoalEnvironment
 from goalrl.environments.making import make_gymnasium
@@ -83,6 +84,9 @@ def build_trainer(
         try_environment(problem, player, reads_dataset)
     tasks, stores = problem.interface.tasks, build_stores(config, problem, streams)
     held_out = add_dataset(config, problem, stores) if reads_dataset else None
+    observed = config.demos.fields.get("observation")
+    if reads_dataset and communicator.rank == 0 and isinstance(observed, tuple):
+        say(f"the dataset's observation is, end to end: {', '.join(observed)}.")
     guidance = Guidance(config, problem.interface, streams[Stream.EXPLORATION], clock)
     curriculum, relay = guidance.curriculum, guidance.relay
     actor_noise = seeded_generator("cpu", streams[Stream.TRAINING_EPISODES])

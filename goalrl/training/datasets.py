@@ -1,5 +1,6 @@
 """From a run's dataset to its store."""
 
+import warnings
 from collections.abc import Iterator
 
 from goalrl.config.schema import Config
@@ -72,6 +73,12 @@ def add_dataset(config: Config, problem: AnyProblem, stores: Stores) -> Transiti
                 "imitate."
             )
     if not (available := aside.demonstrations.has_samples).any():
+        if demos.held_out:
+            warnings.warn(
+                f"the dataset is too small to hold out {demos.held_out:g} of its episodes, so no "
+                "loss is reported. Raise demos.held_out for one.",
+                stacklevel=1,
+            )
         return None
     aside.returns.agree(
         [stores.returns.measurements()], problem.spec.reward_unit, problem.spec.step_cost

@@ -212,7 +212,7 @@ def test_without_a_desired_goal_an_episode_aimed_at_where_it_ended(tmp_path, epi
     [
         ({"achieved_goal": "objekt"}, "no field 'objekt'.*There is: .*obs/object"),
         ({"achieved_goal": "object[3:5]"}, "'obs/object' has 4 entries"),
-        ({"achieved_goal": "object[0]"}, r"episode 0: 'achieved_goal' has shape \(1,\)"),
+        ({"achieved_goal": "object[0]"}, r"0 \(demo_0\): 'achieved_goal' has shape \(1,\)"),
         ({"achieved": "object"}, "unknown field 'achieved'. Did you mean 'achieved_goal'"),
     ],
 )
@@ -230,7 +230,8 @@ def test_a_faulty_episode_is_named_in_every_format(tmp_path, episodes, write, fa
     odd = replace(episodes[10], observations=episodes[10].observations | {"achieved_goal": rows})
     dataset, _ = write(tmp_path, [*episodes[:10], odd])
     with pytest.raises(
-        goalrl.InputError, match=f"episode 10: '.*(achieved_goal|object)' has {fault}"
+        goalrl.InputError,
+        match=f"episode 10( .(demo|episode)_10.*)?: '.*(achieved_goal|object)' has {fault}",
     ):
         summarize_dataset(str(dataset))
 
