@@ -235,6 +235,11 @@ def _warn_of_unused_keys(config: Config, interface: Interface) -> None:
     ]
     if not config.discovers and all(guide is None for guide in interface.tasks.guides):
         unused.append(("relay", "without a task that has a guide", _OF_GUIDES))
+    if find_learner(config.learner.name).needs.on_policy:
+        if interface.actions.discrete:
+            unused.append(("learner", "with discrete actions", ["deviation"]))
+        if not interface.tasks.goal_size:
+            unused.append(("learner", "without goals", ["hindsight_goals"]))
     if not config.train.actors:
         unused.append(("train", "without actors", ["weights_interval"]))
         unused.append(("exploration", "without actors", ["actor_spread"]))

@@ -33,6 +33,10 @@ def settings_to_adopt(draft: Draft) -> Table:
     with reading_policy(locate_policy(str(config.init.run), best=False)) as (description, _):
         stored, tasks = description["config"], description["config"].get("tasks", {})
         kept = {key: value for key, value in stored["learner"].items() if key in _OF_THE_NETWORKS}
+        name = stored["learner"]["name"]
+        if name in LEARNERS and LEARNERS[name].needs.on_policy:
+            # No default learner has such an actor.
+            kept["name"] = name
         # The same robot must not be driven faster, harder or by copies than it was.
         same = stored["env"]["id"] == config.env.id
         limits = {

@@ -28,6 +28,7 @@ from goalrl.environments.single import opening_once
 from goalrl.evaluation.evaluator import Evaluator
 from goalrl.evaluation.thresholds import UPDATES
 from goalrl.goals.interface import Interface
+from goalrl.learners.registry import find_learner
 from goalrl.parallel.communicator import aborting_on_error, connect, divide, sharing_input_errors
 from goalrl.parallel.cores import share_machine
 from goalrl.rollout.policy import Policy
@@ -107,6 +108,8 @@ def _result_of(run: Run) -> Result:
     idle = trainer.updates <= cloning_updates and trainer.time and not config.offline
     if idle and run.communicator.rank == 0:
         phase = "train.warmup_steps or its first episodes"
+        if find_learner(config.learner.name).needs.on_policy:
+            phase = "two cycles of train.cycle_length steps in every environment"
         if config.discovers:
             phase = "the discovery of its relay, which relay.discovery_steps = 0 skips"
         warnings.warn(f"the run made no update: it ended within {phase}.", stacklevel=3)

@@ -5,7 +5,14 @@ import pytest
 import torch
 
 import goalrl
-from helpers import make_trainer, metric_rows, on_policy_config, success_after_training, trained
+from helpers import (
+    make_trainer,
+    metric_rows,
+    on_policy_config,
+    same_weights,
+    success_after_training,
+    trained,
+)
 
 NAMES = ["a2c", "ppo", "acer"]
 POINT = "toys:Point-v0"
@@ -71,9 +78,21 @@ def test_each_practices_tasks_by_the_curriculum(name, tmp_path):
 
 
 def test_an_off_policy_recipe_takes_one_and_its_config_loads_again(tmp_path):
-    config = goalrl.load_config("fetch-reach", {"learner.name": "ppo"})
+    config = goalrl.load_config("hand-reach", {"learner.name": "ppo"})
+    assert config.exploration.noise == config.train.warmup_steps == 0
     (tmp_path / "config.toml").write_text(config.to_toml())
     assert goalrl.load_config(tmp_path / "config.toml").to_table() == config.to_table()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_fine_tuning_keeps_the_learner_and_soon_moves_the_actor(name, tmp_path):
+    first = goalrl.train(on_policy_config(name, POINT, {"train.steps": 80}), tmp_path / "first")
+    settings = {"init.run": str(first.folder), "train.steps": 1000, "eval.episodes": 1}
+    config = goalrl.load_config(POINT, settings | {"train.cycle_length": 5})
+    assert config.learner.name == name
+    assert not same_weights(
+        goalrl.train(config, tmp_path / "next").policy.actor, first.policy.actor
+    )
 
 
 def test_an_expert_stops_at_its_threshold(goalrl_command, tmp_path):
@@ -143,6 +162,7 @@ def test_every_step_is_learned_from_once_and_in_its_own_cycle():
         ("ppo --set=replay.relabel.future=0.5", "replay.relabel.future has no meaning"),
         ("a2c --set=learner.batch_size=8", "learner.batch_size has no meaning for a2c"),
         ("ppo --set=train.warmup_steps=10", "train.warmup_steps must be 0"),
+        ("ppo --set=exploration.noise=0.1", "exploration.noise must be 0"),
         ("ppo --set=replay.capacity=100", "to hold a cycle's steps"),
         ("acer --set=learner.memory=lstm", "acer takes no learner.memory"),
         ("ppo --set=self_imitation.share=0.1", "ppo takes no demonstrations"),

@@ -56,6 +56,7 @@ class ACER(OnPolicyLearner[ACERConfig]):
     defaults: ClassVar[dict[str, Any]] = {
         "train": {"warmup_steps": 0, "environments": 8, "cycle_length": 20},
         "replay": {"capacity": 50_000},
+        "init": {"hold_updates": 50},
     }
 
     def build(self, networks: Networks) -> None:

@@ -25,7 +25,11 @@ ON_POLICY = Needs(
     any_actions=True,
     behavior=DrawingBehavior,
     # The policy that collects must be the one that learns.
-    required_settings={"train.policy_averaging": 1, "train.warmup_steps": 0},
+    required_settings={
+        "train.policy_averaging": 1,
+        "train.warmup_steps": 0,
+        "exploration.noise": 0,
+    },
     meaningless_keys=(
         *("train.updates_per_step", "replay.n_step", "replay.relabel", "replay.keep_met"),
         *("replay.keep_stray", "learner.imitation_weight", "learner.burn_in"),

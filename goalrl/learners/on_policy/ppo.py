@@ -1,7 +1,7 @@
 """Proximal policy optimization (Schulman et al. 2017). A2C is one such step a rollout."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, NamedTuple
 
@@ -32,6 +32,11 @@ class PPOConfig(OnPolicyConfig):
     clip_range: PositiveFloat = 0.2
     decay_clip_range: bool = False
 
+    def find_unused_keys(self) -> Iterator[tuple[str, Sequence[str]]]:
+        yield from super().find_unused_keys()
+        if self.schedule == "constant":
+            yield "with a constant schedule", ["decay_clip_range"]
+
 
 class Samples(NamedTuple):
     """What the losses need of each row, fixed for all epochs."""
@@ -60,7 +65,8 @@ class A2C(OnPolicyLearner[Any]):
         goal_defaults={"train": {"cycle_length": 25}},
     )
     defaults: ClassVar[dict[str, Any]] = {
-        "train": {"warmup_steps": 0, "environments": 8, "cycle_length": 16}
+        "train": {"warmup_steps": 0, "environments": 8, "cycle_length": 16},
+        "init": {"hold_updates": 20},
     }
 
     def build(self, networks: Networks) -> None:
@@ -146,7 +152,8 @@ class PPO(A2C):
         goal_defaults={"train": {"cycle_length": 50}},
     )
     defaults: ClassVar[dict[str, Any]] = {
-        "train": {"warmup_steps": 0, "environments": 8, "cycle_length": 128}
+        "train": {"warmup_steps": 0, "environments": 8, "cycle_length": 128},
+        "init": {"hold_updates": 2},
     }
     config: PPOConfig
 
