@@ -246,5 +246,6 @@ def _warn_of_unused_keys(config: Config, interface: Interface) -> None:
     for name, reason, keys in unused:
         table = getattr(config, name)
         for key in keys:
-            if getattr(table, key) != type(table).model_fields[key].default:
+            changed = getattr(table, key) != type(table).model_fields[key].default
+            if changed and f"{name}.{key}" in config.stated:
                 warnings.warn(f"{name}.{key} does nothing {reason}.", stacklevel=1)

@@ -45,7 +45,11 @@ def test_each_learns_without_goals_and_without_a_discount(name):
 @pytest.mark.parametrize("name", NAMES)
 def test_each_flips_bits_with_hindsight_and_not_without(name):
     def success(goals):
-        settings = {"env.kwargs.bits": 12, "learner.hindsight_goals": goals}
+        # With a ratio for each step in place of their product, ACER gains less from hindsight.
+        settings = {
+            "env.kwargs.bits": 10 if name == "acer" else 12,
+            "learner.hindsight_goals": goals,
+        }
         return success_after_training(usual_config(name, "goalrl/BitFlip-v0", 40_000, settings))
 
     assert success(4) >= 0.8

@@ -49,8 +49,7 @@ def success(result, env=None):
 @pytest.mark.parametrize(
     ("learner", "least", "most"),
     [
-        ({"name": "iql", "imitation_weight": 0.3, "critic": "plain"}, 0.85, 1),
-        ({"name": "iql", "imitation_weight": 0.3, "critic": "distance"}, 0.85, 1),
+        ({"name": "iql", "imitation_weight": 0.3}, 0.85, 1),
         ({"name": "iql", "extraction": "advantage", "advantage_temperature": 0.05}, 0.7, 1),
         ({"name": "iql", "extraction": "advantage", "advantage_temperature": 1000}, 0, 0.3),
         ({"name": "td3", "imitation_weight": 0.3}, 0.85, 1),
@@ -62,6 +61,7 @@ def test_only_a_critic_learns_goals_that_uniform_walks_never_aimed_at(
 ):
     settings = {f"learner.{key}": value for key, value in learner.items()}
     settings |= {"demos.relabel": {"future": 0, "past_achieved": 1}, "eval.episodes": 0}
+    settings |= {"learner.critic": "plain"} if learner["name"] == "iql" else {}
     settings |= {"learner.batch_size": 256, "learner.target_interval": 1, "train.updates": 2500}
     result = train(tmp_path, POINT, walks, settings)
     assert least <= success(result) <= most
@@ -73,6 +73,12 @@ def test_walks_much_shorter_than_an_episode_get_the_defaults_that_join_them(walk
     )
     assert (short.learner.critic, short.demos.relabel.past_achieved) == ("distance", 0.5)
     assert (whole.learner.critic, whole.demos.relabel.past_achieved) == ("plain", 0)
+
+
+@pytest.mark.slow
+def test_those_defaults_learn(tmp_path, walks):
+    settings = {"train.offline": True, "train.updates": 2500, "eval.episodes": 0}
+    assert success(goalrl.train(goalrl.load_config(POINT, walks | settings), tmp_path)) >= 0.85
 
 
 def test_bc_learns_from_an_expert_and_is_evaluated_by_updates(tmp_path, shown):
