@@ -9,7 +9,8 @@ import pytest
 
 from helpers import ROOT
 
-EXTRAS = ("mpich", "plot", "video", "export", "lerobot", "panda", "dm-control")
+# dm-control needs a newer MuJoCo than the lowest, and its bound is the version that is pinned.
+EXTRAS = ("mpich", "plot", "video", "export", "lerobot", "panda")
 
 
 def lowest():
@@ -39,4 +40,3 @@ def test_the_demo_and_an_export_run_at_the_lower_bounds(tmp_path):
     brief = ["--steps=200", "--set=eval.episodes=1", "--set=demos.cloning_updates=5"]
     call(goalrl, "train", "FetchReach-v4", "--demos=./shown", "--workers=2", *brief)
     call(goalrl, "check-env", "PandaReach-v3", "--steps=20")
-    call(goalrl, "check-env", "dm_control/walker-run-v0", "--steps=20")
