@@ -79,7 +79,7 @@ def with_defaults(
     ):
         layers.append(_FOR_CONTINUOUS_GOALS)
         # Shares that the user gives have to add up with the others as they know them.
-        if not any(key.startswith("replay.relabel") for key in draft.config.stated):
+        if not draft.config.states("replay.relabel"):
             layers.append(_RELABELING)
     if interface.goal_space is None or not learner.needs.learns_from_any_steps:
         layers.append(_WITHOUT_DISCOVERY)

@@ -135,6 +135,10 @@ class Config(Settings):
         """The dotted keys that are not left to defaults."""
         return self._origin.stated
 
+    def states(self, key: str) -> bool:
+        """Whether that key is among them, or any in the table of that name."""
+        return any(f"{one}.".startswith(f"{key}.") for one in self.stated)
+
     @property
     def typed(self) -> frozenset[str]:
         """Those of them that the user gave, and not one of goalrl's recipes."""
@@ -169,9 +173,8 @@ class Config(Settings):
 
         def is_open(key: str) -> bool:
             name, _, own = key.partition(".")
-            stated = any(f"{one}.".startswith(f"{key}.") for one in self.stated)
             usual = key in _ALWAYS_MEASURED or table[name][own] == USUAL_UNTIL_MEASURED[key]
-            return own in table[name] and usual and not stated
+            return own in table[name] and usual and not self.states(key)
 
         return list(filter(is_open, (*_ALWAYS_MEASURED, *USUAL_UNTIL_MEASURED))) * self.discovers
 

@@ -67,7 +67,7 @@ def _from_offline(stored: Table, draft: Draft) -> Table:
         adopted["demos"]["share"] = _SHARE_OF_THE_DATASET
         # Its critics have learned these goals and returns.
         adopted["replay"] = {"n_step": stored["replay"]["n_step"]}
-        if not any(key.startswith("demos.relabel") for key in draft.config.stated):
+        if not draft.config.states("demos.relabel"):
             adopted["demos"]["relabel"] = demos["relabel"]
     return adopted
 

@@ -1,6 +1,6 @@
 """What the on-policy learners share: a stochastic actor, and values of any size."""
 
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
@@ -100,7 +100,6 @@ ConfigType = TypeVar("ConfigType", bound=OnPolicyConfig)
 class OnPolicyLearner(Learner[ConfigType]):
     multi_discrete = True
     needs = ON_POLICY
-    defaults: ClassVar[dict[str, Any]] = {"train": {"warmup_steps": 0}}
     actor: StochasticActor
 
     @classmethod
