@@ -51,7 +51,9 @@ def with_usual_names(columns: Columns) -> dict[str, Any]:
 
     def usual_name(name: str) -> str:
         rest = name.removeprefix(_OF_NEXT)
-        return renamed.get(name, name) if rest == name else NEXT + rest
+        # A `next_waypoint` with no `waypoint` beside it is a field like any other.
+        follows = rest != name and (rest in columns or rest.startswith("obs"))
+        return NEXT + rest if follows else renamed.get(name, name)
 
     return {usual_name(name): values for name, values in columns.items()}
 

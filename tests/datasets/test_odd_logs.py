@@ -65,3 +65,8 @@ def test_a_field_that_only_the_first_file_lacks_is_missed(tmp_path):
     np.savez(tmp_path / "1.npz", actions=ROWS, observations=ROWS, rewards=LAST)
     with pytest.raises(goalrl.InputError, match="'rewards' is missing from episode 0"):
         summarize_dataset(str(tmp_path))
+
+
+def test_a_field_that_only_sounds_like_a_next_state_is_observed(tmp_path):
+    episodes = read(log(tmp_path, position=ROWS, next_waypoint=ROWS, timeouts=LAST))
+    assert set(episodes[0].observations) == {"position", "next_waypoint"}
