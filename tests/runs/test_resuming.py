@@ -57,7 +57,8 @@ def two_ranks(tmp_path_factory):
 @pytest.mark.slow
 def test_so_it_does_on_two_ranks(two_ranks, name):
     whole, pieces = two_ranks[name]
-    assert int(whole["/shared/clock/updates"]) > 25
+    # These two make one update a cycle, and two ranks halve the cycles.
+    assert int(whole["/shared/clock/updates"]) > (25 if name in ("a2c", "ppo") else 50)
     assert any(key.startswith("/ranks/1/") for key in whole)
     assert pieces == whole
 
