@@ -26,7 +26,7 @@ gymnasium.register(
 SCENE_ID = "goalrl/Scene-v0"
 gymnasium.register(SCENE_ID, "goalrl_envs.scene.environment:Scene", max_episode_steps=50)
 
-# The stock Fetch environments, and their twins that spend less time in Python.
+# Stock environments, and their twins that spend less time in Python.
 FAST_ENTRY_POINTS = {
     f"gymnasium_robotics.envs.fetch.{module}:MujocoFetch{name}Env": (
         f"goalrl_envs.fetch.stock:FastFetch{name}"
@@ -36,5 +36,12 @@ FAST_ENTRY_POINTS = {
         ("push", "Push"),
         ("slide", "Slide"),
         ("pick_and_place", "PickAndPlace"),
+    )
+} | {
+    f"gymnasium.envs.mujoco.{module}_v5:{name}Env": f"goalrl_envs.runners:Fast{name}"
+    for module, name in (
+        ("hopper", "Hopper"),
+        ("walker2d", "Walker2d"),
+        ("half_cheetah", "HalfCheetah"),
     )
 }

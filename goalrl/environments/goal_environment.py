@@ -66,6 +66,8 @@ class GoalEnvironment:
                 "the environment has goals but no compute_reward(achieved_goal, desired_goal, "
                 "info), which hindsight needs. Add that method."
             )
+        self.scaled: Any = None
+        """The next step's action in the environment's units, where that is known already."""
         self._set_goals: dict[int, float] = {}
         self._judged_task: int | None = None
         """The environment's own task, while that has a goal that the environment does not know."""
@@ -88,6 +90,7 @@ class GoalEnvironment:
         name, options = self.interface.tasks.names[task], dict(options or {})
         goal = None if "goal" not in options or self.is_scene_task(task) else options.pop("goal")
         options |= {"task": name} if name in self._published else {}
+        self.scaled = None
         observation, info = self.gymnasium.reset(seed=seed, options=options or None)
         self._set_goals = self._draw_goals(seed, task)
         self._judged_task = task if goal is not None and self.native[task] else None
@@ -97,8 +100,9 @@ class GoalEnvironment:
 
     def step(self, action: Array) -> Step:
         goal, own_goal, layout = self._desired, self._own_goal, self.interface.goal_layout
+        scaled, self.scaled = self.scaled, None
         observation, paid, terminated, truncated, info = self.gymnasium.step(
-            self.interface.actions.to_environment(action)
+            self.interface.actions.to_environment(action) if scaled is None else scaled
         )
         state = self._read(observation)
         reward = extra_reward = _finite("its reward", paid)
@@ -133,7 +137,8 @@ class GoalEnvironment:
     def _read(self, observation: Any) -> State:
         state = read_observation(self.interface, observation)
         # A sum is finite only if every term is, and this runs on every step.
-        if not math.isfinite(np.concatenate(state[:3]).sum(dtype=np.float64)):
+        numbers = np.concatenate(state[:3]) if len(state.achieved) else state.observation
+        if not math.isfinite(np.add.reduce(numbers, dtype=np.float64)):
             for name, values in zip(("observation", *GOAL_KEYS), state[:3], strict=True):
                 for index, value in enumerate(values):
                     _finite(f"entry {index} of its {name}", value)

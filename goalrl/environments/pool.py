@@ -54,15 +54,18 @@ class Pool:
 
     def begin_steps(self, members: Sequence[Member], actions: Array) -> None:
         """Let those that can work ahead do so. Each must then `step` with its action."""
-        batch: list[Any] = []
+        local = [member for member in members if isinstance(member, GoalEnvironment)]
         for member, action in zip(members, actions, strict=True):
             if isinstance(member, Subprocess):
                 member.begin_step(action)
-            elif self._batched:
-                batch.append(member.gymnasium.unwrapped)
-        if batch:
-            scaled = map(self.first.interface.actions.to_environment, actions)
-            batch[0].step_together(batch, np.array(list(scaled)))
+        if not local:
+            return
+        scaled = self.first.interface.actions.all_to_environment(actions)
+        for member, own in zip(local, scaled, strict=True):
+            member.scaled = own
+        if self._batched:
+            batch: list[Any] = [member.gymnasium.unwrapped for member in local]
+            batch[0].step_together(batch, np.asarray(scaled))
 
     def close(self) -> None:
         for environment in {*self.members, self.first}:

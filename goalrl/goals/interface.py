@@ -62,6 +62,8 @@ class Interface:
         """Flat copies of an observation and its goals. Observed entries get their present value."""
         flat, images = self.flattener.numbers(observation), self.flattener.pixels(observation)
         if self.goal_layout is None:
+            if not self.tasks.goal_size:
+                return State(flat, flat[:0], flat[:0], images)
             observed = self.tasks.observe(flat, flat[:0])
             return State(flat, observed, observed.copy(), images)
         for key in GOAL_KEYS if self.goal_image is not None else ():

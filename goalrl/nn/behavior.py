@@ -83,7 +83,6 @@ class DrawingBehavior(ActorBehavior):
     def decide(self, features: Tensor, tasks: Array) -> tuple[Tensor, Columns]:
         if self.generator is None:
             return self.actor(features), {"drawn_for": np.full(len(tasks), NO_TASK)}
-        distributions = self.actor.distributions(features)
-        draws = self.actor.draw(distributions, self.generator)
-        extras = {"drawn_for": tasks, "draw": draws.numpy(), "distribution": distributions.numpy()}
-        return self.actor.bounded(draws), extras
+        actions, draws, distributions = self.actor.explore(features, self.generator)
+        extras = {"drawn_for": tasks, "draw": draws, "distribution": distributions}
+        return torch.from_numpy(actions), extras

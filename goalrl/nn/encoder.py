@@ -1,6 +1,7 @@
 """From states and tasks to the networks' input."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from goalrl.core.data import Array, Image, State
 from goalrl.core.protocols import Communicator
 from goalrl.nn.normalizer import Normalizer, find_glitches
-from goalrl.nn.rows import difference, joined, relative
+from goalrl.nn.rows import difference, joined, like, relative
 
 # An entry that varies by less than this share of its size shows only float64's rounding.
 _RESOLUTION = 1e-12
@@ -46,6 +47,7 @@ class Encoder(nn.Module):
         self._masks = np.hstack(
             [np.ones((len(masks), observation_size)), masks, masks * sees_achieved]
         )
+        self._numbered_goal = masks.shape[1] > 0
         self._mask_table = torch.from_numpy(self._masks).float()
         self._task_codes = torch.eye(len(masks))
         for name, size in (("observation", observation_size), ("goal", masks.shape[1])):
@@ -54,11 +56,13 @@ class Encoder(nn.Module):
         self.size = sum(image.size for image in self.images) + self._masks.shape[1] + len(masks)
 
     def forward(self, state: State, tasks: Array) -> Tensor:
-        numbers, rows = self._numbers(state), torch.as_tensor(tasks)
-        values = self.normalizer(numbers) if self._normalizing else numbers
-        values *= self._mask_table.index_select(0, rows)
-        pictured = [self._pixels(state).div_(255)] if self.images else []
-        return torch.cat([*pictured, values, self._task_codes.index_select(0, rows)], dim=1)
+        numbers = self._numbers(state)
+        values = self.normalizer.forward(numbers) if self._normalizing else numbers
+        values *= like(values, self._mask_table)[tasks]
+        features = torch.as_tensor(joined([values, like(values, self._task_codes)[tasks]]))
+        if not self.images:
+            return features
+        return torch.cat([torch.as_tensor(self._pixels(state)).div_(255), features], dim=1)
 
     def observed_features(self) -> Tensor:
         """The indices of those that no goal or task changes."""
@@ -87,7 +91,7 @@ class Encoder(nn.Module):
             ):
                 middle = np.median(values, axis=0).astype(np.float64)
                 origin.copy_(torch.from_numpy(communicator.gather(middle)[0]))
-        numbers, weights = self._numbers(state).numpy(), self._masks[tasks]
+        numbers, weights = self._numbers(state), self._masks[tasks]
         if self.normalizer.surprised_by(numbers, weights):
             weights = weights * ~self._glitches(state)
         origins = torch.cat([self.observation_origin, self.goal_origin, self.goal_origin])
@@ -115,16 +119,16 @@ class Encoder(nn.Module):
             marks += [desired, desired | find_glitches(state.achieved)]
         return np.hstack(marks)
 
-    def _numbers(self, state: State) -> Tensor:
+    def _numbers(self, state: State) -> Any:
         observation = relative(state.observation, self.observation_origin)
-        if self._pictured_goal:
-            return joined([observation])
+        if not self._numbered_goal:
+            return observation
         desired, achieved = (
             relative(one, self.goal_origin) for one in (state.desired, state.achieved)
         )
         return joined([observation, desired, desired - achieved])
 
-    def _pixels(self, state: State) -> Tensor:
+    def _pixels(self, state: State) -> Any:
         seen = [] if state.images is None else [state.images]
         if self._pictured_goal:
             seen += [state.desired, difference(state.desired, state.achieved)]

@@ -40,11 +40,21 @@ def library(instructions: str) -> ctypes.PyDLL:
     return loaded
 
 
-def usable_instructions() -> list[str]:
-    """Those that this CPU has and that were compiled, best first."""
+def _known_and_built() -> tuple[list[str], list[str]]:
     cpu = torch.cpu.get_capabilities()
     known = [name for name in _INSTRUCTION_SETS if cpu.get(name) and sys.platform == "linux"]
-    built = [name for name in known if (_FOLDER / f"{name}.so").exists()]
+    return known, [name for name in known if (_FOLDER / f"{name}.so").exists()]
+
+
+@cache
+def acting_kernels() -> Kernels | None:
+    """Between a simulator's steps all code is cold, and one call costs less than torch's many."""
+    return next((Kernels(name, bfloat16=False) for name in _known_and_built()[1]), None)
+
+
+def usable_instructions() -> list[str]:
+    """Those that this CPU has and that were compiled, best first."""
+    known, built = _known_and_built()
     if known and not built:
         warnings.warn(
             "goalrl was installed without its kernels, so updates are slower. "

@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from goalrl.nn.kernels import Kernels
+from goalrl.nn.kernels import Kernels, acting_kernels
 from goalrl.nn.passes import DirectPass, TunedPass, passes_for
 
 
@@ -14,7 +14,7 @@ class MLP(nn.Module):
     """`flat` holds each layer's weight, as [inputs, outputs], and then its bias.
 
     With `kernels`, the whole network is one autograd node with compiled passes, for float32
-    batches on the CPU. Without, it is plain autograd.
+    batches on the CPU. Without, it is plain autograd, except that it acts through float32 kernels.
     """
 
     def __init__(
@@ -48,8 +48,11 @@ class MLP(nn.Module):
         return self.run(inputs, self.flat)
 
     def run(self, inputs: Tensor, flat: Tensor) -> Tensor:
+        kernels = self.kernels
+        if kernels is None and torch.is_inference_mode_enabled() and not self._layer_norm:
+            kernels = acting_kernels() if inputs.ndim == 2 else None
         # The kernels would read past the end of any other vector.
-        if self.kernels is None or flat.shape != self._flat_shape or not inputs.is_cpu:
+        if kernels is None or flat.shape != self._flat_shape or not inputs.is_cpu:
             *hidden, (last_weight, last_bias) = self.layers(flat)
             for weight, bias in hidden:
                 sums = torch.addmm(bias, inputs, weight)
@@ -58,7 +61,7 @@ class MLP(nn.Module):
         shape, types = tuple(inputs.shape), {inputs.dtype, flat.dtype}
         if shape[1:] != self.sizes[:1] or not shape[0] or types != {torch.float32}:
             raise ValueError(f"expected float32 rows of {self.sizes[0]}, not {types} of {shape}")
-        passes, flat = passes_for(self.sizes, self.kernels, len(inputs)), flat.contiguous()
+        passes, flat = passes_for(self.sizes, kernels, shape[0]), flat.contiguous()
         if torch.is_grad_enabled():
             outputs: Tensor = TunedPass.apply(inputs.contiguous(), flat, passes)  # type: ignore[no-untyped-call]
             return outputs

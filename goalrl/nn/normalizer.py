@@ -1,11 +1,14 @@
 """Running statistics of the networks' inputs."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from goalrl.core.data import Array
 from goalrl.core.protocols import Communicator
+from goalrl.nn.rows import clipped, like
 
 CLIP = 5.0
 _FLOAT32 = np.finfo(np.float32)
@@ -40,8 +43,11 @@ class Normalizer(nn.Module):
         self.register_buffer("shift", torch.zeros(size))
         self.register_buffer("scale", torch.ones(size))
 
-    def forward(self, values: Tensor) -> Tensor:
-        return (values - self.shift).mul_(self.scale).clamp_(-CLIP, CLIP)
+    def forward(self, values: Any) -> Any:
+        """For an array or a tensor."""
+        scaled = values - like(values, self.shift)
+        scaled *= like(values, self.scale)
+        return clipped(scaled, CLIP)
 
     def surprised_by(self, values: Array, weights: Array) -> bool:
         """Whether some of them might be glitches."""

@@ -100,8 +100,9 @@ class Optimizer(nn.Module):
         """One step, from this rank's gradient for each parameter."""
         config, gradients = self._config, self.averaged(own)
         if config.gradient_clip is not None:
-            shrinkage = (config.gradient_clip / nn.utils.get_total_norm(gradients)).clamp_max(1)
-            gradients = [gradient * shrinkage for gradient in gradients]
+            flat = torch.cat([gradient.ravel() for gradient in gradients])
+            if not (norm := float(flat.dot(flat)) ** 0.5) <= config.gradient_clip:
+                gradients = self._pieces(flat.mul_(config.gradient_clip / norm))
         rate = self.rate
         parameters = [parameter.detach() for parameter in self._learned]
         values = list(map(self._for_the_kernel, parameters))

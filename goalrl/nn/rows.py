@@ -13,11 +13,16 @@ from torch import Tensor
 from goalrl.core.data import Array
 
 
-def joined(parts: Sequence[Any]) -> Tensor:
-    """Side by side, as a new float32 tensor."""
+def like(rows: Any, constant: Tensor) -> Any:
+    """A view of the `constant` that goes with those rows."""
+    return constant if isinstance(rows, Tensor) else constant.numpy()
+
+
+def joined(parts: Sequence[Any]) -> Any:
+    """Side by side, as new rows of float32."""
     if isinstance(parts[0], Tensor):
         return torch.cat([part.float() for part in parts], dim=1)
-    return torch.from_numpy(np.concatenate(parts, axis=1, dtype=np.float32))
+    return np.concatenate(parts, axis=1, dtype=np.float32)
 
 
 def difference(first: Any, second: Any) -> Any:
@@ -32,6 +37,13 @@ def relative(values: Any, origin: Tensor) -> Any:
     if isinstance(values, Tensor):
         return (values.double() - origin).float()
     return np.subtract(values, origin.numpy(), out=np.empty(values.shape, np.float32))
+
+
+def clipped(values: Any, limit: float) -> Any:
+    """In place."""
+    if isinstance(values, Tensor):
+        return values.clamp_(-limit, limit)
+    return np.minimum(np.maximum(values, -limit, out=values), limit, out=values)
 
 
 def picked(parts: Sequence[Any], columns: Array, choices: Any) -> Any:

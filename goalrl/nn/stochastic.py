@@ -6,11 +6,14 @@ A *distribution* is a row of its parameters. A *draw* from it is an action once 
 import math
 from abc import ABC, abstractmethod
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from goalrl.core.data import Array
 from goalrl.nn.actors import Actor
 from goalrl.nn.heads import Heads
+from goalrl.nn.rows import clipped
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 # At first every state gets nearly the same distribution (Andrychowicz et al. 2021).
@@ -36,6 +39,11 @@ class StochasticActor(Actor, ABC):
 
     def bounded(self, draws: Tensor) -> Tensor:
         return draws
+
+    def explore(self, features: Tensor, generator: torch.Generator) -> tuple[Array, Array, Array]:
+        """Actions, the draws behind them, and their distributions."""
+        draws = self.draw(distributions := self.distributions(features), generator)
+        return self.bounded(draws).numpy(), draws.numpy(), distributions.numpy()
 
     def sample(self, features: Tensor, generator: torch.Generator) -> Tensor:
         return self.bounded(self.draw(self.distributions(features), generator))
@@ -89,6 +97,16 @@ class NormalActor(StochasticActor):
         means, logs = distributions.chunk(2, dim=1)
         noise = torch.randn(means.shape, generator=generator, device=means.device)
         return torch.addcmul(means, logs.exp(), noise)
+
+    def explore(self, features: Tensor, generator: torch.Generator) -> tuple[Array, Array, Array]:
+        """In NumPy, which between a simulator's steps costs a third as much."""
+        outputs, logs = self.network(features).numpy(), self.log_deviations.numpy(force=True)
+        noise = torch.randn(outputs.shape, generator=generator).numpy()
+        distributions = np.empty((len(outputs), 2 * len(logs)), np.float32)
+        distributions[:, : len(logs)] = means = OUTPUT_SCALE * outputs
+        distributions[:, len(logs) :] = logs
+        draws = means + np.exp(logs) * noise
+        return clipped(draws.copy(), 1), draws, distributions
 
     def log_probabilities(self, distributions: Tensor, draws: Tensor) -> Tensor:
         means, logs = distributions.chunk(2, dim=1)

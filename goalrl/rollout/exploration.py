@@ -66,7 +66,8 @@ class NoisyBehavior(BehaviorWrapper):
         share = 1.0 if self._clock.env_steps < self._uniform_until else config.random_actions
         replaced = self._random.random(len(actions)) < share
         actions = actions.copy()
-        actions[replaced] = self._actions.uniform(self._random, int(replaced.sum()))
+        if share:
+            actions[replaced] = self._actions.uniform(self._random, int(replaced.sum()))
         if config.noop_starts:
             actions[memory["noops_left"] > 0] = config.noop_action
             carried["noops_left"] = memory["noops_left"] - 1

@@ -34,7 +34,9 @@ class Range:
         self.width = self.high - self.low + self.whole
 
     def from_vector(self, vector: Array) -> Any:
-        scaled = self.low + (vector.reshape(self.low.shape).astype(np.float64) + 1) / 2 * self.width
+        """Or from rows of them."""
+        shaped = vector.reshape(vector.shape[:-1] + self.low.shape)
+        scaled = self.low + (shaped.astype(np.float64) + 1) / 2 * self.width
         scaled = np.floor(scaled) if self.whole else scaled
         # Without the Python around `clip`, since this runs on every step.
         return np.asarray(np.minimum(np.maximum(scaled, self.low), self.high), self.space.dtype)
@@ -109,6 +111,12 @@ class ActionScale:
             return nested(self.space, (part.from_indices(row[own]) for part, own in pairs))
         values = zip(self.parts, self.slices, strict=True)
         return nested(self.space, (part.from_vector(action[own]) for part, own in values))
+
+    def all_to_environment(self, actions: Array) -> Any:
+        """One for each row."""
+        if isinstance(self.space, spaces.Box) and self.space.shape:
+            return self.parts[0].from_vector(actions)
+        return list(map(self.to_environment, actions))
 
     def from_environment(self, action: Any) -> Array:
         one: Array = self.from_columns([np.array([leaf_at(path, action)]) for path in self.paths])[

@@ -46,6 +46,36 @@ def test_the_fast_stepper_matches_the_stock_environment_through_contacts(name):
     assert np.linalg.norm(moves, axis=1).sum() > 0.1
 
 
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("Hopper", {}),
+        ("Hopper", {"healthy_state_range": (-14, 20), "terminate_when_unhealthy": False}),
+        ("Walker2d", {"exclude_current_positions_from_observation": False, "frame_skip": 6}),
+        ("HalfCheetah", {"forward_reward_weight": 2, "ctrl_cost_weight": 0.3}),
+    ],
+)
+def test_a_fast_runner_gives_exactly_what_the_stock_one_does(name, options):
+    config, random = EnvConfig(id=f"{name}-v5", kwargs=options), np.random.default_rng(0)
+    stock, fast = (
+        [make_gymnasium(config, training=own) for _ in range(3)] for own in (False, True)
+    )
+    for seed, one in enumerate(stock + fast):
+        one.reset(seed=seed % 3)
+        # Faster than the most that some of them show.
+        one.unwrapped.data.qvel[[0, 1]] = (-1) ** (seed % 3) * 15, 2
+    batch, survivals = [one.unwrapped for one in fast[1:]], set()
+    for _ in range(60):
+        actions = random.choice([-1, 0.3, 1], (3, *stock[0].action_space.shape)).astype(np.float32)
+        # The first steps on its own.
+        batch[0].step_together(batch, actions[1:])
+        for one, twin, action in zip(stock, fast, actions, strict=True):
+            (seen, *rest), (found, *found_rest) = one.step(action), twin.step(action)
+            assert (found.tolist(), found_rest) == (seen.tolist(), rest)
+            survivals.add(rest[-1].get("reward_survive"))
+    assert survivals == ({None} if name == "HalfCheetah" else {0, 1})
+
+
 @pytest.mark.parametrize("wrapped", [None, "in the config", "in the registry"])
 def test_training_steps_in_fast_batches_unless_there_is_a_wrapper(monkeypatch, wrapped):
     name = "gymnasium.wrappers:RecordEpisodeStatistics"

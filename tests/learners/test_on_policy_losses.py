@@ -12,6 +12,8 @@ from goalrl.learners.on_policy.direct import DirectStep
 from goalrl.learners.on_policy.ppo import Samples
 from goalrl.learners.on_policy.returns import hindsight_weights
 from goalrl.nn.batch import Trajectories
+from goalrl.nn.mlp import MLP
+from goalrl.nn.stochastic import NormalActor, StochasticActor
 from helpers import make_trainer, on_policy_config
 from losses import ACTIONS, FEATURES, linear, make, softmax
 
@@ -213,3 +215,14 @@ def test_the_trust_region_takes_off_only_what_leads_too_far_from_the_average():
     assert 0 < (before > 0.1).mean() < 1
     assert (away * allowed).sum(axis=1) == pytest.approx(before.clip(max=0.1), abs=1e-5)
     assert np.cross(allowed - wanted.numpy(), away) == pytest.approx(0, abs=1e-5)
+
+
+def test_exploring_in_numpy_gives_the_draws_of_the_definition():
+    actor, features = NormalActor(MLP([3, 8, 2]), 2, deviation=0.9), torch.randn(50, 3)
+    with torch.inference_mode():
+        found = actor.explore(features, torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        expected = StochasticActor.explore(actor, features, torch.Generator().manual_seed(0))
+    assert np.abs(expected[1]).max() > 1
+    for own, other in zip(found, expected, strict=True):
+        np.testing.assert_allclose(own, other, atol=1e-6)

@@ -1,8 +1,7 @@
 """The stock Fetch environments with the same physics and results, but less Python per step."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -12,54 +11,32 @@ from gymnasium_robotics.envs.fetch.push import MujocoFetchPushEnv
 from gymnasium_robotics.envs.fetch.reach import MujocoFetchReachEnv
 from gymnasium_robotics.envs.fetch.slide import MujocoFetchSlideEnv
 
+from goalrl_envs.batching import Batched
 from goalrl_envs.common import Array
 from goalrl_envs.fetch.arm import Arm, difference
 
 
-class _FastFetch(MujocoFetchEnv):  # type: ignore[misc]
+class _FastFetch(Batched, MujocoFetchEnv):  # type: ignore[misc]
     """Looks no names up in the model while it steps, and steps in batches."""
 
-    _stepped: tuple[Any, ...] | None = None
+    @property
+    def _substeps(self) -> int:
+        return int(self.n_substeps)
 
-    @classmethod
-    def step_together(cls, copies: Sequence[Self], actions: Array) -> None:
-        """Step environments with equal options. The next `step` of each only returns its result.
+    def _command(self, action: Array) -> None:
+        self._set_action(action.clip(-1, 1))
 
-        Physics and Python drive each other out of the CPU's caches, so each gets one long turn.
-        """
-        first = copies[0]
-        if actions.shape != (len(copies), *first.action_space.shape):
-            raise ValueError(f"expected {len(copies)} actions of 4 entries, not {actions.shape}")
-        for one, action in zip(copies, actions.clip(-1, 1), strict=True):
-            one._set_action(action)
-        for one in copies:
-            # The models are equal, and one stays in the cache where several would not.
-            mujoco.mj_step(first.model, one.data, first.n_substeps)
-        for one in copies:
-            one._step_callback()
-        for one in copies:
-            one._stepped = one._outcome()
-
-    def step(self, action: Array) -> Any:
-        if self._stepped is None:
-            self.step_together([self], np.array([action]))
-        stepped, self._stepped = self._stepped, None
-        if self.render_mode == "human":
-            self.render()
-        return stepped
+    def _settle(self) -> None:
+        self._step_callback()
 
     def _outcome(self) -> tuple[Any, ...]:
-        """What `step` returns, with the stock reward worked out in plain floats."""
+        """With the stock reward worked out in plain floats."""
         seen = self._get_obs()
         distance = math.dist(seen["achieved_goal"].tolist(), self.goal.tolist())
         sparse = -np.float32(distance > self.distance_threshold)
         reward = sparse if self.reward_type == "sparse" else -distance
         success = np.float32(distance < self.distance_threshold)
         return seen, reward, False, False, {"is_success": success}
-
-    def _reset_sim(self) -> Any:
-        self._stepped = None
-        return super()._reset_sim()
 
     def _initialize_simulation(self) -> None:
         super()._initialize_simulation()
