@@ -85,14 +85,14 @@ def actors():
 
 def sequence_memory():
     """The bytes that a step of walker-walk adds to a process, and those of its arrays."""
-    settings = {"train.actors": 0, "train.updates_per_step": 0.001, "replay.capacity": 40_000}
+    settings = {"train.actors": 0, "train.updates_per_step": 0.001, "replay.capacity": 140_000}
     trainer = build_trainer(goalrl.load_config("walker-walk", settings), SingleProcess())
     store, sizes = trainer.components.stores.replay.store, []
     # Both come as the episodes end, with none under way.
-    for steps in (8000, 32_000):
+    for steps in (8000, 128_000):
         while trainer.time < steps:
             trainer.step()
         sizes.append(resident_bytes())
     raw = ("observation", "action", "extra_reward", "extras/memory")
     row = sum(store.read(name, np.zeros(1, int)).nbytes for name in raw)
-    return {"bytes_a_step": round((sizes[1] - sizes[0]) / 24_000), "raw_bytes_a_step": row}
+    return {"bytes_a_step": round((sizes[1] - sizes[0]) / 120_000), "raw_bytes_a_step": row}

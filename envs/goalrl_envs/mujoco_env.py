@@ -12,17 +12,35 @@ from goalrl_envs.task_env import TaskEnv
 IMAGE_SIZE = 480
 
 
-class MujocoTaskEnv(TaskEnv):
-    """Renders through Gymnasium, which opens OpenGL only at the first frame."""
+class Viewer:
+    """Renders through Gymnasium, and opens OpenGL only at the first frame."""
 
+    def __init__(self, model: Any, data: Any) -> None:
+        model.vis.global_.offwidth = model.vis.global_.offheight = IMAGE_SIZE
+        self._simulation = model, data
+        self._renderer: Any = None
+
+    def frame(self, camera: Mapping[str, Any]) -> Any:
+        if self._renderer is None:
+            from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer
+
+            self._renderer = MujocoRenderer(*self._simulation, dict(camera), IMAGE_SIZE, IMAGE_SIZE)
+        return self._renderer.render("rgb_array")
+
+    def close(self) -> None:
+        if self._renderer is not None:
+            self._renderer.close()
+            self._renderer = None
+
+
+class MujocoTaskEnv(TaskEnv):
     camera: Mapping[str, Any]
     goal: Array
-    _renderer: Any = None
 
     def load(self, model: Any) -> None:
-        model.vis.global_.offwidth = model.vis.global_.offheight = IMAGE_SIZE
         self.model = model
         self.data = mujoco.MjData(model)
+        self._viewer = Viewer(model, self.data)
 
     def place_markers(self) -> None:
         """Move the sites that show goals. Written to `data`, so that physics never notices."""
@@ -39,16 +57,8 @@ class MujocoTaskEnv(TaskEnv):
     def render(self) -> Any:
         if self.render_mode is None:
             return None
-        if self._renderer is None:
-            from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer
-
-            self._renderer = MujocoRenderer(
-                self.model, self.data, dict(self.camera), IMAGE_SIZE, IMAGE_SIZE
-            )
         self.place_markers()
-        return self._renderer.render(self.render_mode)
+        return self._viewer.frame(self.camera)
 
     def close(self) -> None:
-        if self._renderer is not None:
-            self._renderer.close()
-            self._renderer = None
+        self._viewer.close()

@@ -11,6 +11,7 @@ from goalrl.analysis.counting import counts_as_failed, failure_value
 from goalrl.analysis.groups import check_metric, common_clock, metric_names, read_groups
 from goalrl.analysis.statistics import interquartile_interval, interquartile_mean
 from goalrl.core.errors import InputError
+from goalrl.core.metric_names import is_success_rate
 from goalrl.evaluation.thresholds import SUCCESS, UPDATES, meets
 from goalrl.runs.stored import StoredRun
 from goalrl.storage.outputs import FilePath
@@ -29,7 +30,7 @@ def compare(
 
     The threshold is by default 0.9 for a success rate, and otherwise there is none.
     """
-    if "success" in metric:
+    if is_success_rate(metric):
         threshold = 0.9 if threshold is None else threshold
         if not 0 <= threshold <= 1:
             raise InputError(f"a success rate lies from 0 to 1, so it cannot reach {threshold:g}.")
@@ -70,7 +71,7 @@ def _final(runs: list[StoredRun], metric: str, failure: float | None) -> Row:
     # One seed says nothing about the next.
     low = high = None
     if len(lasts) > 1:
-        limits = (0, 1) if "success" in metric else (-math.inf, math.inf)
+        limits = (0, 1) if is_success_rate(metric) else (-math.inf, math.inf)
         low, high = np.clip(interquartile_interval(finals), *limits).tolist()
     middle = float(interquartile_mean(finals)) if lasts else None
     return _spread("final", lasts) | {"iqm": middle, "iqm_low": low, "iqm_high": high}

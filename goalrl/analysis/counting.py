@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from goalrl.core.metric_names import is_success_rate
 from goalrl.evaluation.thresholds import SUCCESS
 from goalrl.runs.stored import StoredRun
 
@@ -49,7 +50,7 @@ def with_silence_as_failure(runs: list[StoredRun]) -> list[StoredRun]:
 
     def filled(row: dict[str, Any]) -> dict[str, Any]:
         return {
-            name: 0.0 if value is None and "success" in name else value
+            name: 0.0 if value is None and is_success_rate(name) else value
             for name, value in row.items()
         }
 
@@ -64,7 +65,7 @@ def failure_value(runs: Iterable[StoredRun], metric: str) -> float | None:
 
     None for a metric in which no value is a failure, such as a loss.
     """
-    if "success" in metric:
+    if is_success_rate(metric):
         return 0.0
     values = [row[metric] for run in runs for row in run.rows if row.get(metric) is not None]
     return min(values, default=None) if metric.endswith("mean_return") else None

@@ -14,12 +14,13 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from goalrl.analysis.curves import Curve
 from goalrl.core.figures import STYLE
+from goalrl.core.metric_names import is_success_rate
 
 # Okabe and Ito's, which most colour-blind readers tell apart, less the yellow.
 _COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _DASHES = ("-", "--", ":", "-.")
 _MARKERS = ("", "o", "s", "^", "x")
-_SHARES = ("success", "competence", "belief")
+_SHARES = ("success rate", "competence", "belief")
 _PANEL_HEIGHT = 2.5
 _NARROWEST_PANEL = 2.3
 
@@ -78,9 +79,10 @@ def _draw_panel(axes: Axes, panel: Panel, looks: dict[str, dict[str, Any]], acro
     axes.set_xlabel(across)
     _wrap(axes.set_ylabel(panel.quantity), _PANEL_HEIGHT - 0.7)
     axes.set_xlim(left=0)
-    if any(word in panel.quantity for word in _SHARES):
+    kind = panel.quantity.partition("/")[0]
+    if kind in _SHARES or is_success_rate(panel.quantity):
         axes.set_ylim(-0.03, 1.03)
-    elif "probability" in panel.quantity:
+    elif "probability" in kind:
         axes.set_ylim(bottom=0)
     axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
     if axes.get_xlim()[1] >= 1000:

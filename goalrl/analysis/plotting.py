@@ -11,7 +11,8 @@ from goalrl.analysis.groups import Groups, check_metric, common_clock, metric_na
 from goalrl.core.errors import InputError, suggest
 from goalrl.core.extras import require_extra
 from goalrl.core.figures import FIGURE_SUFFIXES
-from goalrl.evaluation.thresholds import SUCCESS, UPDATES, task_metrics
+from goalrl.core.metric_names import agent_metrics, task_metrics
+from goalrl.evaluation.thresholds import SUCCESS, UPDATES
 from goalrl.runs.stored import StoredRun
 from goalrl.storage.outputs import FilePath, output_file
 
@@ -28,6 +29,7 @@ _OF_THE_CURRICULUM = {
     "belief/": "belief",
     "probability/": "task probability",
 }
+_SPLITS = {"task": task_metrics, "agent": agent_metrics}
 _MOST_PANELS = 60
 
 
@@ -47,6 +49,7 @@ def plot(
     by: Sequence[str] = (),
     band: str = "quartiles",
     per_task: bool = False,
+    per_agent: bool = False,
     curriculum: bool = False,
     title: str | None = None,
     width: float | None = None,
@@ -60,13 +63,18 @@ def plot(
             raise InputError(f"unknown {name} {value!r}. {suggest(value, choices)}")
     if width is not None and not 2.5 <= width <= 40:
         raise InputError(f"the width is in inches, from 2.5 to 40, so it cannot be {width:g}.")
-    if curriculum and (metrics or per_task):
-        raise InputError("the curriculum has panels of its own. Leave out --metric and --per-task.")
+    if curriculum and (metrics or per_task or per_agent):
+        raise InputError(
+            "the curriculum has panels of its own. Leave out --metric, --per-task and --per-agent."
+        )
+    if per_task and per_agent:
+        raise InputError("a team has one task. Leave out --per-task or --per-agent.")
+    split = "task" if per_task else "agent" if per_agent else None
     groups, (across, axis_label) = read_groups(runs, by), _AXES[x]
     if x == "steps" and (across := common_clock(groups)) == UPDATES:
         axis_label = UPDATES
     metrics = [metrics] if isinstance(metrics, str) else metrics
-    requests = _choices(groups) if curriculum else _measures(groups, metrics, per_task)
+    requests = _choices(groups) if curriculum else _measures(groups, metrics, split)
     if len(requests) > _MOST_PANELS:
         raise InputError(f"{len(requests)} panels are too many. Name fewer runs or metrics.")
     panels = []
@@ -86,13 +94,15 @@ def plot(
     return figure
 
 
-def _measures(groups: Groups, metrics: Sequence[str], per_task: bool) -> list[_Request]:
+def _measures(groups: Groups, metrics: Sequence[str], split: str | None) -> list[_Request]:
     names, requests = metric_names(groups), []
-    for metric in metrics or [SUCCESS if SUCCESS in names else "eval/mean_return"]:
+    for metric in metrics or [
+        SUCCESS if SUCCESS in names and split != "agent" else "eval/mean_return"
+    ]:
         check_metric(metric, names)
-        titled = task_metrics(names, metric) if per_task else {"": metric}
+        titled = _SPLITS[split](names, metric) if split else {"": metric}
         if not titled:
-            raise InputError(f"no run has {metric} for several tasks. Leave out --per-task.")
+            raise InputError(f"no run has {metric} for several {split}s. Leave out --per-{split}.")
         for title, name in titled.items():
             series = {_counted(label, runs): (runs, name) for label, runs in groups.items()}
             requests.append(_Request(title, _NAMES.get(metric, metric), series))

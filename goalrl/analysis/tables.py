@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from goalrl.analysis.comparison import Row
 from goalrl.analysis.counting import unfinished_notes
+from goalrl.core.metric_names import is_success_rate
 from goalrl.storage.outputs import csv_text
 
 
@@ -24,7 +25,7 @@ def _line(row: Row) -> list[str]:
     def spread(name: str, style: str, absent: str) -> str:
         return _ranged([row[f"{name}_{end}"] for end in ("median", "min", "max")], style, absent)
 
-    style = ".3f" if "success" in row["metric"] else ",.5g"
+    style = ".3f" if is_success_rate(row["metric"]) else ",.5g"
     notes = unfinished_notes(row["unfinished"], row["crashed"])
     cells = [
         " ".join(row["group"].splitlines()),

@@ -27,6 +27,7 @@ def plot(
         str, Option(metavar="KIND", help="quartiles, range or bootstrap.")
     ] = "quartiles",
     per_task: Annotated[bool, Option("--per-task", help="A panel for each task.")] = False,
+    per_agent: Annotated[bool, Option("--per-agent", help="A panel for each agent.")] = False,
     curriculum: Annotated[
         bool, Option("--curriculum", help="Each task's probability, in a panel for each group.")
     ] = False,
@@ -42,6 +43,7 @@ def plot(
         by=by or (),
         band=band,
         per_task=per_task,
+        per_agent=per_agent,
         curriculum=curriculum,
         title=title,
         width=width,

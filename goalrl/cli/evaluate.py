@@ -98,11 +98,13 @@ def export(
     best: options.Best = False,
     trust_code: options.TrustCode = False,
 ) -> None:
-    """Write a policy as one ONNX file, and check it through onnxruntime."""
+    """Write a policy as ONNX, in one file for each agent, and check it through onnxruntime."""
     from goalrl.exporting.controller import companions
+    from goalrl.exporting.onnx_file import files_of
 
     policy = goalrl.load_policy(run, best=best, trust_code=trust_code)
     difference = goalrl.export(policy, out)
-    print(f"saved {out}; its actions differ from the policy's by at most {difference:.2g}")
+    saved = ", ".join(map(str, files_of(policy, out))) if policy.agents else out
+    print(f"saved {saved}; its actions differ from the policy's by at most {difference:.2g}")
     if policy.env_config.scene is not None:
         print("saved its controller in {} and its scene in {}".format(*companions(out)))

@@ -22,6 +22,15 @@ def describe_report(report: Report) -> str:
     if len(report.tasks) > 1:
         width = max(map(len, report.tasks))
         lines += [f"  {name:{width}}  {_describe(task)}" for name, task in report.tasks.items()]
+    # A name may hold line breaks, or a terminal's codes.
+    agents = {
+        name if name.isprintable() else repr(name): own
+        for name, own in (report.agents or {}).items()
+    }
+    width = max(map(len, agents), default=0)
+    lines += [
+        f"  {name:{width}}  mean return {own['mean_return']:.2f}" for name, own in agents.items()
+    ]
     return "\n".join(lines)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from goalrl.config.schema import Config
+from goalrl.config.teams import check_kind, check_team
 from goalrl.core.errors import InputError
 from goalrl.core.protocols import Problem
 from goalrl.core.settings import Settings
@@ -23,6 +24,9 @@ _OF_GUIDES = ("guide_probability", "replay_share", "fade_steps")
 
 def check_config(config: Config, problem: Problem[Interface]) -> None:
     interface, learner = problem.interface, find_learner(config.learner.name)
+    check_kind(config.learner.name, config.env.id, interface, config.agents)
+    if interface.team is not None:
+        check_team(config, interface)
     _check_actions(config, interface)
     _check_one_instance(config, learner.needs)
     _check_meaning(config, learner.needs)
@@ -150,7 +154,9 @@ def _check_actions(config: Config, interface: Interface) -> None:
         fitting = [
             name
             for name, learner in LEARNERS.items()
-            if fits(learner) and (learner.needs.takes_demonstrations or not config.offline)
+            if fits(learner)
+            and not learner.needs.team
+            and (learner.needs.takes_demonstrations or not config.offline)
         ]
         source = config.env.id if config.env.exists else "the dataset"
         cloning = " To clone with one, set demos.cloning_only = true." * config.demos.cloning_only
@@ -240,6 +246,8 @@ def _warn_of_unused_keys(config: Config, interface: Interface) -> None:
             unused.append(("learner", "with discrete actions", ["deviation"]))
         if not interface.tasks.goal_size:
             unused.append(("learner", "without goals", ["hindsight_goals"]))
+    if interface.team is None:
+        unused.append(("env", "without a team", ["global_state"]))
     if not config.train.actors:
         unused.append(("train", "without actors", ["weights_interval"]))
         unused.append(("exploration", "without actors", ["actor_spread"]))

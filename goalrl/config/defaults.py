@@ -8,6 +8,7 @@ from goalrl.config.limits import row_bytes
 from goalrl.config.offline_defaults import offline_defaults
 from goalrl.config.reading import Draft, nested
 from goalrl.config.schema import Config
+from goalrl.config.teams import check_kind, team_defaults, with_agents
 from goalrl.config.validation import Table, merge, validate
 from goalrl.core.errors import InputError
 from goalrl.core.protocols import Problem
@@ -72,6 +73,7 @@ def with_defaults(
     default = _default_learner(problem.interface, expert, draft.config)
     name = draft.table.get("learner", {}).get("name", default)
     learner, interface = find_learner(name), problem.interface
+    check_kind(name, draft.config.env.id, interface, draft.table.get("agents"))
     layers = [_problem_defaults(problem), _evaluation_defaults(draft.config, problem, expert)]
     tuned = {} if draft.names_its_learner or not expert else dict(learner.needs.expert_defaults)
     if interface.tasks.goal_size and not (
@@ -84,6 +86,8 @@ def with_defaults(
     if interface.goal_space is None or not learner.needs.learns_from_any_steps:
         layers.append(_WITHOUT_DISCOVERY)
     layers.append(learner.defaults)
+    if interface.team is not None:
+        layers.append(team_defaults(problem, draft.table, name))
     if interface.tasks.goal_size:
         layers.append(dict(learner.needs.goal_defaults))
     if (
@@ -109,7 +113,10 @@ def with_defaults(
     # A recipe may have been written for another learner.
     required = learner.needs.required_settings
     overruled = nested({key: required[key] for key in draft.by_recipe & required.keys()})
-    config = validate(reduce(merge, [*layers, {"learner": {"name": name}}, draft.table, overruled]))
+    whole = reduce(merge, [*layers, {"learner": {"name": name}}, draft.table, overruled])
+    config = validate(whole | {"agents": {}})
+    if "agents" in whole:
+        config = validate(with_agents(whole, config))
     config = config.with_env(draft.config.env.set_up_as(config.env))
     return config.with_stated(draft.table, draft.by_recipe)
 
@@ -138,6 +145,8 @@ def measured_defaults(step_limit: int, crossing_steps: float, dense: bool, coast
 
 
 def _default_learner(interface: Interface, expert: bool, draft: Config) -> str:
+    if interface.team is not None:
+        return "maddpg"
     if interface.actions.discrete:
         return "dqn"
     if draft.train.offline:

@@ -22,7 +22,8 @@ def row_bytes(interface: Interface) -> int:
     actions = 2 * len(interface.actions.heads) or interface.actions.size
     goals = interface.tasks.goal_size * (16 if interface.goal_image is None else 1)
     pixels = sum(image.size for image in interface.images)
-    return observation + 4 * actions + goals + pixels + 18 + 10 * len(interface.tasks)
+    outcomes = 0 if interface.team is None else 3 * 8 * len(interface.team.names)
+    return outcomes + observation + 4 * actions + goals + pixels + 18 + 10 * len(interface.tasks)
 
 
 def estimate_memory(config: Config, interface: Interface) -> dict[str, float]:
@@ -30,7 +31,12 @@ def estimate_memory(config: Config, interface: Interface) -> dict[str, float]:
     learner, row = config.learner, row_bytes(interface)
     seen = interface.observation_size + sum(image.size for image in interface.images)
     inputs = config.replay.history * seen + 2 * interface.tasks.goal_size + interface.actions.size
-    footprint = learner.estimate_footprint()
+    # For a team, as if every agent had the largest.
+    footprint = max(one.estimate_footprint() for one in (learner, *config.agents.values()))
+    agents = 1 if interface.team is None else len(interface.team.names)
+    footprint = footprint._replace(
+        weights=agents * footprint.weights, batch_rows=agents * footprint.batch_rows
+    )
     widths = [inputs, *learner.hidden_sizes, interface.actions.size * footprint.outputs]
     weights = sum(rows * columns for rows, columns in pairwise(widths)) * footprint.weights
     rows = learner.batch_size * footprint.batch_rows

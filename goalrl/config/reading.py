@@ -159,7 +159,9 @@ def _has_only_a_dataset(table: Table) -> bool:
 
 
 def _without_learner(table: Table) -> Config:
-    return validate({key: value for key, value in table.items() if key != "learner"})
+    return validate(
+        {key: value for key, value in table.items() if key not in ("learner", "agents")}
+    )
 
 
 def nested(overrides: Mapping[str, Any]) -> Table:

@@ -17,7 +17,7 @@ from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.imitation.feedback import FeedbackConfig
 from goalrl.imitation.tutor import TutorConfig
 from goalrl.learners.continuous.ddpg import DDPGConfig
-from goalrl.learners.registry import AnyLearnerConfig, find_learner
+from goalrl.learners.registry import AgentConfig, AnyLearnerConfig, find_learner
 from goalrl.replay.relabeling import RelabelConfig
 from goalrl.replay.replay import ReplayConfig
 from goalrl.replay.stores import DemosConfig, SelfImitationConfig
@@ -102,6 +102,7 @@ class Config(Settings):
     parts: dict[str, PartConfig] = Field(default_factory=dict)
     tasks: dict[str, TaskConfig] = Field(default_factory=dict)
     learner: AnyLearnerConfig = DDPGConfig()
+    agents: dict[str, AgentConfig] = Field(default_factory=dict)
     replay: ReplayConfig = ReplayConfig()
     exploration: ExplorationConfig = ExplorationConfig()
     relay: RelayConfig = RelayConfig()

@@ -21,10 +21,10 @@ def merge(base: Table, changes: Table) -> Table:
 
 def learner_modules(table: Table) -> set[str]:
     """What validating a table, and building its policy, would import."""
-    learner = table.get("learner")
-    if not isinstance(learner, dict):
-        return set()
-    return {module_of(learner.get(key)) for key in ("name", "network")}
+    agents = table.get("agents")
+    learners = [table.get("learner"), *(agents.values() if isinstance(agents, dict) else ())]
+    named = (one for one in learners if isinstance(one, dict))
+    return {module_of(one.get(key)) for one in named for key in ("name", "network")}
 
 
 def validate_whole(table: Table) -> Config:

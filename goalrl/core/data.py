@@ -20,6 +20,20 @@ Info = Columns
 NO_TASK = -1
 CYCLE = "cycle"
 """Among a fragment's extras: the cycle in which each step was taken."""
+TEAM = "goalrl/team"
+"""In a team's `info`: an `Outcomes`, as one array."""
+
+
+class Outcomes(NamedTuple):
+    """What a step meant for each agent of a team. The last axis is the agents."""
+
+    rewards: Array
+    acted: Array
+    terminated: Array
+
+    @classmethod
+    def of_steps(cls, info: Info) -> Self:
+        return cls._make(info[TEAM].swapaxes(0, 1))
 
 
 class State(NamedTuple):

@@ -1,6 +1,7 @@
 """Importing the user's code, which a config names as `module:Name`."""
 
 import importlib
+import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,8 +16,20 @@ KNOWN_MODULES = frozenset(
 )
 
 
+TEAM_PREFIX = "pettingzoo:"
+_KNOWN_TEAMS = re.compile(r"(goalrl_envs|gymnasium_robotics|mpe2|pettingzoo)\.([a-z_]+\.)*\w+_v\d+")
+
+
 def module_of(reference: object) -> str:
     return str(reference).rpartition(":")[0]
+
+
+def environment_module(identifier: str) -> str:
+    """What making that environment imports, unless it is a team of a known package."""
+    if not identifier.startswith(TEAM_PREFIX):
+        return module_of(identifier)
+    module = identifier.removeprefix(TEAM_PREFIX)
+    return "" if _KNOWN_TEAMS.fullmatch(module) else module
 
 
 def import_module_of(reference: str) -> ModuleType:
@@ -60,7 +73,7 @@ def import_named(key: str, reference: str, base: type | None = None) -> Any:
 
 def refuse_untrusted(modules: Iterable[str], named_again: object = None) -> None:
     """For `modules` that a stored run names. `named_again` is an environment from the user."""
-    own = module_of(named_again) if isinstance(named_again, str) else ""
+    own = environment_module(named_again) if isinstance(named_again, str) else ""
     if foreign := sorted(set(modules) - {"", own}):
         raise InputError(
             f"this run would import {', '.join(map(repr, foreign))}, which can run any code. If "

@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from goalrl.core.data import Array
 from goalrl.datasets.demonstration import Demonstration, Spaces, action_fields, fields
-from goalrl.environments.goal_environment import SUCCESS_KEYS
+from goalrl.environments.guard import SUCCESS_KEYS
 from goalrl.spaces.actions import Choices
 from goalrl.spaces.flattening import LARGEST
 

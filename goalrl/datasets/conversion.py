@@ -17,7 +17,7 @@ from goalrl.datasets.demonstration import Demonstration, action_fields, assemble
 from goalrl.datasets.problem import DatasetProblem
 from goalrl.environments.problem import EnvironmentProblem
 from goalrl.environments.trial import reward_of
-from goalrl.goals.interface import GOAL_KEYS
+from goalrl.goals.layout import GOAL_KEYS
 from goalrl.replay.usefulness import info_row, met_tasks
 
 _PRECISION = 1e-6

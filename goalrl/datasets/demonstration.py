@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium import spaces
 
 from goalrl.core.data import Array
-from goalrl.environments.goal_environment import SUCCESS_KEYS
-from goalrl.goals.interface import GOAL_KEYS
+from goalrl.environments.guard import SUCCESS_KEYS
+from goalrl.goals.layout import GOAL_KEYS
 from goalrl_envs import SCENE_ID
 
 FRAMES = "frames"

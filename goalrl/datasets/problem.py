@@ -15,7 +15,8 @@ from goalrl.datasets.selecting import Sources, Wish, apart_from, find, listed
 from goalrl.environments.config import EnvConfig
 from goalrl.environments.goal_environment import DEFAULT_TASK
 from goalrl.goals.declarations import PartConfig, TaskConfig
-from goalrl.goals.interface import GOAL_KEYS, Interface, has_goal_keys
+from goalrl.goals.interface import Interface
+from goalrl.goals.layout import GOAL_KEYS, has_goal_keys
 from goalrl.goals.spec import TaskSpec
 from goalrl.goals.tasks import TaskSet
 

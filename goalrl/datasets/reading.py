@@ -16,7 +16,7 @@ from goalrl.datasets.checks import bounds_fault, consistency_fault, likeness_fau
 from goalrl.datasets.demonstration import Dataset, Demonstration, Spaces, episode_name, fields
 from goalrl.datasets.logs import INFOS, as_dataset, is_action
 from goalrl.datasets.selecting import Wish, joined, plan
-from goalrl.goals.interface import GOAL_KEYS
+from goalrl.goals.layout import GOAL_KEYS
 from goalrl.storage.files import file_digest
 from goalrl.storage.paths import user_path
 

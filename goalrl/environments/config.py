@@ -8,7 +8,7 @@ import gymnasium
 from pydantic import Field, PrivateAttr, model_validator
 
 from goalrl.core.errors import InputError
-from goalrl.core.importing import KNOWN_MODULES, module_of
+from goalrl.core.importing import KNOWN_MODULES, environment_module, module_of
 from goalrl.core.settings import Keywords, Settings
 from goalrl.environments.scenes import SceneConfig, is_model_file, measured, store_model
 from goalrl.storage.paths import user_path
@@ -35,6 +35,7 @@ class EnvConfig(Settings):
     wrappers: tuple[WrapperConfig, ...] = ()
     max_episode_steps: Annotated[int, Field(gt=0, le=10**8)] | None = None
     fast_stepper: bool = True
+    global_state: bool = True
     subprocesses: bool = False
     check: bool = True
     one_instance: bool = False
@@ -77,8 +78,8 @@ class EnvConfig(Settings):
     @property
     def modules(self) -> set[str]:
         """The user's own modules, which building the environment imports."""
-        names = [wrapper.name for wrapper in self.wrappers] + ([] if self.factory else [self.id])
-        return {module_of(name) for name in names} - KNOWN_MODULES
+        own = set() if self.factory else {environment_module(self.id)}
+        return (own | {module_of(wrapper.name) for wrapper in self.wrappers}) - KNOWN_MODULES
 
     @property
     def instance_key(self) -> object:

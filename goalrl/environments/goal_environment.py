@@ -10,13 +10,12 @@ import numpy as np
 from goalrl.core.data import Array, State
 from goalrl.core.errors import BrokenContractError, InputError, NotFiniteError, suggest
 from goalrl.environments.chosen_goals import judge_chosen
-from goalrl.environments.guard import one_number
+from goalrl.environments.guard import one_number, success_of
 from goalrl.goals.declarations import PartConfig, TaskConfig
-from goalrl.goals.interface import GOAL_KEYS, Interface, has_goal_keys
-from goalrl.goals.layout import GoalLayout
+from goalrl.goals.interface import Interface
+from goalrl.goals.layout import GOAL_KEYS, GoalLayout, has_goal_keys
 from goalrl.spaces.flattening import layout_fault, value_fault
 
-SUCCESS_KEYS = ("is_success", "success")
 DEFAULT_TASK = "main"
 
 
@@ -56,6 +55,7 @@ class GoalEnvironment:
             environment.action_space,
             {name: PartConfig(**part) for name, part in all_parts.items()},
             {name: TaskConfig(**task) for name, task in all_tasks.items()},
+            self.attribute("goalrl_team"),
         )
         self._published = set(published)
         self.native = np.array([self._is_native(name, published) for name in all_tasks])
@@ -188,16 +188,6 @@ def read_observation(interface: Interface, observation: Any) -> State:
     space = interface.observation_space
     fault = layout_fault(space, observation) or value_fault(space, observation) or cause
     raise BrokenContractError(f"the environment left its observation space: {fault}.")
-
-
-def success_of(info: Mapping[str, Any]) -> float:
-    """NaN where the environment does not say."""
-    for key in SUCCESS_KEYS:
-        if key in info:
-            if (success := np.asarray(info[key])).size != 1 or success.dtype.kind not in "biuf":
-                raise BrokenContractError(f"info's success is {success}. Make it one boolean.")
-            return float(success.item())
-    return math.nan
 
 
 def _finite(source: str, value: Any) -> float:

@@ -1,5 +1,6 @@
 """The outermost wrapper, which holds an environment to Gymnasium's interface."""
 
+import math
 from collections.abc import Callable, Mapping
 from inspect import signature
 from typing import Any, NoReturn
@@ -16,6 +17,7 @@ FOR_OLD_GYM = (
     "An environment for the old Gym can be converted with the package shimmy, as in "
     "shimmy.GymV21CompatibilityV0(env=old)."
 )
+SUCCESS_KEYS = ("is_success", "success")
 _OF_A_STEP = "step() must return (observation, reward, terminated, truncated, info)."
 
 
@@ -76,6 +78,16 @@ def one_number(name: str, value: Any) -> float:
     if (array := np.asarray(value)).size != 1 or array.dtype.kind not in "biuf":
         raise BrokenContractError(f"{name} is {value!r}. Make it one number.")
     return float(array.item())
+
+
+def success_of(info: Mapping[str, Any]) -> float:
+    """NaN where the environment does not say."""
+    for key in SUCCESS_KEYS:
+        if key in info:
+            if (success := np.asarray(info[key])).size != 1 or success.dtype.kind not in "biuf":
+                raise BrokenContractError(f"info's success is {success}. Make it one boolean.")
+            return float(success.item())
+    return math.nan
 
 
 def check_signatures(layer: gymnasium.Env[Any, Any]) -> None:

@@ -16,16 +16,17 @@ from gymnasium.wrappers import TimeLimit
 from goalrl.core.blame import blame_environment, is_device_error, place_in_own_code
 from goalrl.core.errors import InputError
 from goalrl.core.extras import require_extra
-from goalrl.core.importing import import_module_of
+from goalrl.core.importing import TEAM_PREFIX, import_module_of
 from goalrl.environments.banners import compiled_output_to_stderr
 from goalrl.environments.bounds import bounded_actions
-from goalrl.environments.config import EnvConfig, Lent
+from goalrl.environments.config import EnvConfig, Factory, Lent
 from goalrl.environments.guard import FOR_OLD_GYM, Guard, check_signatures, close_quietly
 from goalrl.environments.pacing import Pace
 from goalrl.environments.rendering import choose_opengl_now
 from goalrl.environments.scenes import refusing_bad_scenes
 from goalrl.environments.single import Interlock, borrow
 from goalrl.environments.stability import StabilityWatch
+from goalrl.environments.teams import TeamEnv, as_team, find_parallel_env
 from goalrl.environments.wrapping import check_wrappers, layers_of, wrap
 from goalrl_envs import FAST_ENTRY_POINTS
 from goalrl_envs.adapters import adapted, building
@@ -54,6 +55,9 @@ def registered_ids(suites: Iterable[str] = ()) -> list[str]:
 
 def find_spec(identifier: str) -> EnvSpec:
     """Look up `Id` or `module:Id`, and name the right id for a stale or mistyped one."""
+    if identifier.startswith(TEAM_PREFIX):
+        find_parallel_env(identifier)
+        return EnvSpec("Team-v0", entry_point=identifier.removeprefix(TEAM_PREFIX))
     module, _, name = identifier.rpartition(":")
     if module:
         import_module_of(identifier)
@@ -103,6 +107,11 @@ def _wrapped(config: EnvConfig, training: bool, another: bool) -> gymnasium.Env[
     environment = adapted(_opened(config, training, another))
     with contextlib.ExitStack() as unless_refused:
         unless_refused.callback(close_quietly, environment)
+        if config.wrappers and isinstance(environment.unwrapped, TeamEnv):
+            raise InputError(
+                "env.wrappers are Gymnasium's, for one agent. Wrap a team in a parallel_env of "
+                "your own module."
+            )
         for wrapper in config.wrappers:
             environment = wrap(environment, wrapper)
         check_wrappers(environment, may_hide_goals=not config.check)
@@ -119,7 +128,11 @@ def _wrapped(config: EnvConfig, training: bool, another: bool) -> gymnasium.Env[
 def _opened(config: EnvConfig, training: bool, another: bool) -> gymnasium.Env[Any, Any]:
     try:
         with compiled_output_to_stderr(), refusing_bad_scenes():
-            return _from_factory(config) if config.factory else _from_id(config, training)
+            if config.factory:
+                return _from_factory(config, config.given_factory())
+            if config.id.startswith(TEAM_PREFIX):
+                return _from_factory(config, find_parallel_env(config.id))
+            return _from_id(config, training)
     except InputError:
         raise
     except SystemExit as error:
@@ -140,7 +153,9 @@ def _opened(config: EnvConfig, training: bool, another: bool) -> gymnasium.Env[A
             ) from error
         if "gymnasium.Env" in cause and place_in_own_code(error) is None:
             raise InputError(f"{config.id} is no gymnasium.Env. {FOR_OLD_GYM}") from error
-        if not (config.kwargs and isinstance(error, TypeError | ValueError)):
+        # A team's module may need arguments, as MaMuJoCo does.
+        lacking = config.id.startswith(TEAM_PREFIX) and "required positional argument" in cause
+        if not ((config.kwargs or lacking) and isinstance(error, TypeError | ValueError)):
             blame_environment(error, "__init__")
             raise
         raise InputError(
@@ -166,8 +181,8 @@ def _from_id(config: EnvConfig, training: bool) -> gymnasium.Env[Any, Any]:
         return gymnasium.make(spec, limit, disable_env_checker=True, **config.keywords)
 
 
-def _from_factory(config: EnvConfig) -> gymnasium.Env[Any, Any]:
-    environment = config.given_factory()(**config.kwargs)
+def _from_factory(config: EnvConfig, factory: Factory) -> gymnasium.Env[Any, Any]:
+    environment = as_team(factory(**config.kwargs), config.id, config.global_state)
     if not isinstance(environment, gymnasium.Env):
         raise InputError(
             f"{config.id} must return one gymnasium.Env, not {type(environment).__name__}. goalrl "

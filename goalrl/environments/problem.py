@@ -6,6 +6,7 @@ from typing import Any
 
 from gymnasium import wrappers
 
+from goalrl.core.data import TEAM
 from goalrl.environments.config import EnvConfig
 from goalrl.environments.goal_environment import GoalEnvironment
 from goalrl.environments.trial import TrialStep
@@ -35,7 +36,7 @@ class EnvironmentProblem:
         self.environment = environment
         self.interface = environment.interface
         self.horizon = environment.step_limit
-        self.spec = TaskSpec(self.interface.tasks, None, environment.native, ends_on_success=False)
+        self.spec = self._spec(None, ends_on_success=False)
         self.steps: list[TrialStep] = []
 
     def with_declared(
@@ -61,7 +62,12 @@ class EnvironmentProblem:
             if (compute_terminated := self.published("compute_terminated")) is not None:
                 _, goal, info = samples[-1]
                 ends_on_success = bool(compute_terminated(goal, goal, info))
-        self.spec = TaskSpec(tasks, own_goal, self.environment.native, ends_on_success)
+        self.spec = self._spec(own_goal, ends_on_success)
+
+    def _spec(self, own_goal: OwnGoal | None, ends_on_success: bool) -> TaskSpec:
+        spec = TaskSpec(self.interface.tasks, own_goal, self.environment.native, ends_on_success)
+        spec.info_keys = spec.info_keys + [TEAM] * (self.interface.team is not None)
+        return spec
 
     def published(self, name: str) -> Any:
         return self.environment.attribute(name)

@@ -15,7 +15,7 @@ from goalrl_envs.common import UnlistedWrapper
 
 _RECENT_EPISODES = 100
 _MOST_UNSTABLE = 20
-_DEEPEST_DATA = 5
+_DEEPEST_DATA = 7
 _MOST_HOLDERS = 2000
 
 

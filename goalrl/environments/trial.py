@@ -9,10 +9,9 @@ import gymnasium
 import numpy as np
 
 from goalrl.core.data import Array
-from goalrl.environments.goal_environment import success_of
-from goalrl.environments.guard import one_number
+from goalrl.environments.guard import one_number, success_of
 from goalrl.environments.stability import Stability, UnstableError
-from goalrl.goals.interface import GOAL_KEYS
+from goalrl.goals.layout import GOAL_KEYS
 from goalrl.goals.own_goal import Sample
 from goalrl.spaces.actions import ActionScale
 

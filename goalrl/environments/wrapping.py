@@ -8,7 +8,7 @@ import gymnasium
 from goalrl.core.errors import InputError
 from goalrl.core.importing import import_named
 from goalrl.environments.config import WrapperConfig
-from goalrl.goals.interface import has_goal_keys
+from goalrl.goals.layout import has_goal_keys
 
 Environment = gymnasium.Env[Any, Any]
 

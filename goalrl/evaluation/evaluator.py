@@ -137,7 +137,8 @@ class Evaluator:
             self._policy.interface.tasks,
             self.options.get(ongoing.seed, {}).get("watch"),
         )
-        attempt = Attempt.of(tasks.names[ongoing.task], ongoing.seed, episode, lost_steps)._replace(
+        name, agents = tasks.names[ongoing.task], self._policy.agents
+        attempt = Attempt.of(name, ongoing.seed, episode, lost_steps, agents)._replace(
             goal=tuple(ongoing.state.desired[tasks.entries[ongoing.task]].tolist()),
             motion=ongoing.info.get("motion") if watched else None,
         )

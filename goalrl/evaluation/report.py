@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import PurePath
 from statistics import NormalDist, fmean, median
@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from goalrl.core.data import Episode, Score
+from goalrl.core.data import Episode, Outcomes, Score
+from goalrl.core.metric_names import of_agent
 from goalrl.environments.config import LIMITS
 from goalrl.environments.stability import too_unstable
 
@@ -37,12 +38,26 @@ class Attempt(NamedTuple):
     goal: tuple[float, ...] = ()
     motion: dict[str, Any] | None = None
     """What a scene has seen of it, if it was asked to watch."""
+    agents: Mapping[str, float] = {}
+    """In a team, each one's return."""
 
     @classmethod
-    def of(cls, task: str, seed: int, steps: Episode | None, lost_steps: int) -> Self:
+    def of(
+        cls,
+        task: str,
+        seed: int,
+        steps: Episode | None,
+        lost_steps: int,
+        agents: Sequence[str] = (),
+    ) -> Self:
         if steps is None:
-            return cls(task, seed, 0, Score(0.0, None, None), math.inf, lost_steps)
-        return cls(task, seed, len(steps), Score.of(steps), steps.rewards.min(), lost_steps)
+            nothing = dict.fromkeys(agents, 0.0)
+            return cls(task, seed, 0, Score(0.0, None, None), math.inf, lost_steps, agents=nothing)
+        returns = Outcomes.of_steps(steps.info).rewards.sum(axis=0).tolist() if agents else []
+        own = dict(zip(agents, returns, strict=True))
+        return cls(
+            task, seed, len(steps), Score.of(steps), steps.rewards.min(), lost_steps, agents=own
+        )
 
 
 @dataclass(frozen=True)
@@ -69,6 +84,8 @@ class Report:
     """Of a scene: success at several factors of each randomized quantity."""
     goals: list[dict[str, Any]] | None = None
     """Success at each chosen goal."""
+    agents: dict[str, dict[str, float]] | None = None
+    """Of a team: each agent's `mean_return` and `return_deviation`."""
 
     @classmethod
     def from_dict(cls, table: dict[str, Any]) -> Self:
@@ -81,7 +98,7 @@ class Report:
         for task in table["tasks"].values():
             del task["tasks"], task["environment"]
         for one in (table, *table["tasks"].values()):
-            for key in ("motion", "ranges", "goals"):
+            for key in ("motion", "ranges", "goals", "agents"):
                 if one[key] is None:
                     del one[key]
         return table
@@ -95,6 +112,10 @@ class Report:
             f"{prefix}/{figure}": getattr(report, figure)
             for prefix, report in reports.items()
             for figure in _LOGGED
+        } | {
+            of_agent(agent, f"eval/{figure}"): value
+            for agent, figures in (self.agents or {}).items()
+            for figure, value in figures.items()
         }
 
 
@@ -110,11 +131,12 @@ def count_every_attempt(attempts: list[Attempt]) -> list[Attempt]:
 
     def counted(attempt: Attempt) -> Attempt:
         total, *successes = attempt.score
-        total += attempt.lost_steps * min(float(worst), 0)
+        penalty = attempt.lost_steps * min(float(worst), 0)
         last, ever = (
             bool(one and not attempt.lost_steps) if reported else None for one in successes
         )
-        return attempt._replace(score=Score(total, last, ever))
+        agents = {name: own + penalty for name, own in attempt.agents.items()}
+        return attempt._replace(score=Score(total + penalty, last, ever), agents=agents)
 
     return list(map(counted, attempts))
 
@@ -124,7 +146,12 @@ def summarize(attempts: list[Attempt], environment: dict[str, Any]) -> Report:
     attempts = count_every_attempt(attempts)
     names = dict.fromkeys(attempt.task for attempt in attempts)
     tasks = {name: _report([one for one in attempts if one.task == name]) for name in names}
-    return replace(_report(attempts), tasks=tasks, environment=environment)
+    returns = {name: [one.agents[name] for one in attempts] for name in attempts[0].agents}
+    agents = {
+        name: {"mean_return": fmean(own), "return_deviation": float(np.std(own))}
+        for name, own in returns.items()
+    }
+    return replace(_report(attempts), tasks=tasks, environment=environment, agents=agents or None)
 
 
 def _report(attempts: list[Attempt]) -> Report:

@@ -184,6 +184,7 @@ def _row(attempt: Attempt, environment: dict[str, Any], chosen: bool) -> dict[st
         "dropped": int(attempt.lost_steps > 0),
         "environment": describe_environment(environment),
     }
+    row |= {f"return/{name}": own for name, own in attempt.agents.items()}
     if "scene" in environment:
         motion = attempt.motion or {}
         row["final_distance"] = motion.get("distance")

@@ -1,9 +1,10 @@
 """Which evaluation is best, and which ends a run. Runs and their analysis both ask here."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+from goalrl.core.metric_names import task_metrics
 from goalrl.storage.tables import dotted
 
 SUCCESS = "eval/success_rate"
@@ -70,14 +71,3 @@ def _weakest(metrics: Metrics, name: str) -> float | None:
     values = [metrics.get(one) for one in (name, *task_metrics(metrics, name).values())]
     known: list[float] = [value for value in values if value is not None]
     return min(known) if len(known) == len(values) else None
-
-
-def task_metrics(names: Iterable[str], metric: str) -> dict[str, str]:
-    """`eval/TASK/success_rate` by task, for `eval/success_rate`."""
-    kind, _, figure = metric.partition("/")
-    start, end = f"{kind}/", f"/{figure}"
-    return {
-        name[len(start) : -len(end)]: name
-        for name in names
-        if name != metric and name.startswith(start) and name.endswith(end)
-    }

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from goalrl.core.data import Array, State
 from goalrl.core.errors import InputError
 from goalrl.exporting.outputs import as_outputs
-from goalrl.goals.interface import GOAL_KEYS
+from goalrl.goals.layout import GOAL_KEYS
 from goalrl.nn.memory import MEMORY
 from goalrl.rollout.policy import Policy
 from goalrl.spaces.flattening import LARGEST

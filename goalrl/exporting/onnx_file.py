@@ -3,7 +3,9 @@
 import json
 import logging
 import math
+import re
 import warnings
+from contextlib import ExitStack
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,12 +19,14 @@ from goalrl.core.errors import InputError, TrainingError
 from goalrl.core.extras import require_extra
 from goalrl.exporting.controller import exporting_controller
 from goalrl.exporting.graph import Input, PolicyGraph
-from goalrl.goals.interface import GOAL_KEYS
+from goalrl.goals.layout import GOAL_KEYS
 from goalrl.nn.memory import MEMORY
 from goalrl.rollout.policy import Policy
 from goalrl.spaces.actions import Choices, Range
 from goalrl.spaces.nesting import leaf_at
 from goalrl.storage.outputs import FilePath, output_file
+from goalrl.storage.paths import user_path
+from goalrl.training.teams import members_of
 
 _ONNX_FORMAT_VERSION = 1
 _OPSET = 18
@@ -30,6 +34,7 @@ _TRIALS = 100
 # As a share of an action's range.
 _TOLERANCE = 1e-3
 _TIPPED_SHARE = 0.02
+_LONGEST_NAME = 40
 
 
 class _Trial(NamedTuple):
@@ -45,17 +50,36 @@ def export(policy: Policy, out: FilePath) -> float:
         raise InputError("export takes a policy from load_policy.")
     if policy.export_obstacle is not None:
         raise InputError(policy.export_obstacle)
-    # The trials would otherwise disturb the history of an episode under way.
-    policy = deepcopy(policy)
+    # Copies, since the trials would disturb the history of an episode under way.
+    members: dict[Any, Policy] = members_of(policy) if policy.agents else {None: deepcopy(policy)}
+    with ExitStack() as stack:
+        drafts = [
+            stack.enter_context(output_file(path, [".onnx"])) for path in files_of(policy, out)
+        ]
+        stack.enter_context(exporting_controller(policy, out))
+        return max(map(_export_one, members.values(), members, drafts))
+
+
+def files_of(policy: Policy, out: FilePath) -> list[Path]:
+    """A team's agents have one each. Their numbers keep apart any names that look alike."""
+    path = user_path(out)
+    if not policy.agents or path.suffix.lower() != ".onnx":
+        return [path]
+    names = (re.sub(r"[^\w-]", "_", name[:_LONGEST_NAME]) for name in policy.agents)
+    return [path.with_suffix(f".{number}.{name}{path.suffix}") for number, name in enumerate(names)]
+
+
+def _export_one(policy: Policy, agent: str | None, draft: Path) -> float:
     graph, random = PolicyGraph(policy).eval(), np.random.default_rng(0)
     trials = [_trial(policy, graph, random) for _ in range(_TRIALS)]
     inputs = {name: np.array([one.inputs[name] for one in trials]) for name in graph.names}
-    with output_file(out, [".onnx"]) as draft, exporting_controller(policy, out):
-        _write(policy, graph, inputs, draft)
-        return _check(policy, draft, inputs, trials)
+    _write(policy, agent, graph, inputs, draft)
+    return _check(policy, draft, inputs, trials)
 
 
-def _write(policy: Policy, graph: PolicyGraph, inputs: dict[str, Array], path: Path) -> None:
+def _write(
+    policy: Policy, agent: str | None, graph: PolicyGraph, inputs: dict[str, Array], path: Path
+) -> None:
     # They report on optional packages and on their own internals.
     for exporter in ("torch.onnx", "onnxscript"):
         logging.getLogger(exporter).setLevel(logging.ERROR)
@@ -82,6 +106,7 @@ def _write(policy: Policy, graph: PolicyGraph, inputs: dict[str, Array], path: P
         "env": policy.env_config.id,
         "tasks": policy.tasks,
         "history": policy.behavior.history,
+        **({} if agent is None else {"agent": agent}),
     }
     program.model.metadata_props["goalrl"] = json.dumps(description)
     program.save(path, external_data=False)

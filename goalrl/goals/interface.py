@@ -9,18 +9,13 @@ from gymnasium import spaces
 from goalrl.core.data import Image, State
 from goalrl.core.errors import InputError
 from goalrl.goals.declarations import PartConfig, TaskConfig
-from goalrl.goals.layout import GoalLayout
+from goalrl.goals.layout import GOAL_KEYS, GoalLayout, has_goal_keys
 from goalrl.goals.tasks import TaskSet
+from goalrl.goals.team import Team
 from goalrl.spaces.actions import ActionScale
 from goalrl.spaces.descriptions import build_space, describe_space
 from goalrl.spaces.flattening import Flattener
 from goalrl.spaces.images import as_image, image_of
-
-GOAL_KEYS = ("achieved_goal", "desired_goal")
-
-
-def has_goal_keys(space: spaces.Space[Any]) -> bool:
-    return isinstance(space, spaces.Dict) and set(GOAL_KEYS) <= {*space}
 
 
 class Interface:
@@ -32,7 +27,9 @@ class Interface:
         action_space: spaces.Space[Any],
         parts: Mapping[str, PartConfig],
         tasks: Mapping[str, TaskConfig],
+        team: Team | None = None,
     ) -> None:
+        self.team = team
         self.observation_space = observation_space
         self._described_observations = describe_space(observation_space)
         self.actions = ActionScale(action_space)
@@ -80,6 +77,7 @@ class Interface:
             "action_space": describe_space(self.actions.space),
             "parts": {name: part.model_dump() for name, part in self.tasks.parts.items()},
             "tasks": {name: task.model_dump() for name, task in tasks},
+            **({} if self.team is None else {"team": self.team.describe()}),
         }
 
     @classmethod
@@ -89,4 +87,5 @@ class Interface:
             build_space(description["action_space"]),
             {name: PartConfig(**part) for name, part in description["parts"].items()},
             {name: TaskConfig(**task) for name, task in description["tasks"].items()},
+            Team.from_description(description["team"]) if "team" in description else None,
         )

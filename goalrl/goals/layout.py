@@ -10,6 +10,12 @@ from goalrl.core.data import Array
 from goalrl.core.errors import InputError
 from goalrl.spaces.nesting import leaf_at, leaves, nested
 
+GOAL_KEYS = ("achieved_goal", "desired_goal")
+
+
+def has_goal_keys(space: spaces.Space[Any]) -> bool:
+    return isinstance(space, spaces.Dict) and set(GOAL_KEYS) <= {*space}
+
 
 class GoalLayout:
     def __init__(self, achieved: spaces.Space[Any], desired: spaces.Space[Any]) -> None:

@@ -51,6 +51,8 @@ class Recorder:
         self._plan = plan
         config = config.rendering() if plan.frames else config
         self._environment = environment = make_gymnasium(config, training=False)
+        if environment.has_wrapper_attr("goalrl_team"):
+            raise InputError(f"{config.id} is a team, and demonstrations are of one agent.")
         self._random = random_stream(plan.seed, Stream.DEMONSTRATIONS)
         actions = ActionScale(environment.action_space)
         actions.check_noise(plan.noise)

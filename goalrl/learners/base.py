@@ -200,7 +200,7 @@ class Learner(nn.Module, ABC, Generic[ConfigType]):
 
     def set_progress(self, share: float) -> None:
         """Of the run's budget, for schedules that follow that."""
-        for part in self.children():
+        for part in self.modules():
             if isinstance(part, Optimizer):
                 part.progress = share
 

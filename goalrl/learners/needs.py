@@ -19,6 +19,9 @@ class Needs:
     """By default, one that gives what the other entries and its options ask for."""
     on_policy: bool = False
     """If so, it learns from each cycle's steps, as `Trajectories`."""
+    team: bool = False
+    """If so, it learns for several agents, and for nothing else."""
+    models_others: bool = False
     any_actions: bool = False
     """Whether it takes both discrete and continuous ones."""
     takes_memory: bool = False
@@ -44,7 +47,7 @@ class Needs:
     @property
     def learns_from_any_steps(self) -> bool:
         """Even those that its own behavior did not choose, and on which nobody commented."""
-        return self.behavior is ActorBehavior and not self.takes_feedback
+        return self.behavior is ActorBehavior and not (self.takes_feedback or self.team)
 
 
 class Footprint(NamedTuple):

@@ -18,6 +18,9 @@ from goalrl.learners.discrete.tabular import Tabular
 from goalrl.learners.discrete.tamer import Tamer
 from goalrl.learners.on_policy.acer import ACER
 from goalrl.learners.on_policy.ppo import A2C, PPO
+from goalrl.learners.teams.maddpg import MADDPG, IndependentDDPG
+from goalrl.learners.teams.pr2 import PR2
+from goalrl.learners.teams.soft import ROMMEO, PR2Soft
 
 LEARNERS: dict[str, type[Learner[Any]]] = {
     "ddpg": DDPG,
@@ -35,7 +38,13 @@ LEARNERS: dict[str, type[Learner[Any]]] = {
     "a2c": A2C,
     "ppo": PPO,
     "acer": ACER,
+    "maddpg": MADDPG,
+    "independent-ddpg": IndependentDDPG,
+    "pr2": PR2,
+    "pr2-soft": PR2Soft,
+    "rommeo": ROMMEO,
 }
+TEAM_LEARNERS = [name for name, learner in LEARNERS.items() if learner.needs.team]
 
 
 def find_learner(name: object) -> type[Learner[Any]]:
@@ -61,4 +70,12 @@ def _own_config(table: Any) -> Any:
     return find_learner(table.get("name")).config_type.model_validate(table)
 
 
+def _for_a_team(table: Any) -> Any:
+    """Before anything is imported."""
+    if isinstance(table, dict) and table.get("name") not in TEAM_LEARNERS:
+        raise ValueError(f"an agent's name is its learner, one of: {', '.join(TEAM_LEARNERS)}.")
+    return table
+
+
 AnyLearnerConfig = Annotated[SerializeAsAny[LearnerConfig], BeforeValidator(_own_config)]
+AgentConfig = Annotated[AnyLearnerConfig, BeforeValidator(_for_a_team)]

@@ -119,3 +119,15 @@ class Trajectories(NamedTuple):
     value_range: tuple[float, float]
     states: Tensor | None = None
     """Of the LSTM, if there is one."""
+
+
+class TeamBatch(NamedTuple):
+    """`steps` has the actions as vectors, and its rewards and discounts as [agents, rows]."""
+
+    steps: Batch
+    acted: Tensor
+    """[agents, rows], as 1 or 0."""
+    stayed: Tensor
+    """Those that could act in the next state."""
+    counted: Tensor
+    """Those whose critics learn from the row."""

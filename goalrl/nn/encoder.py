@@ -41,7 +41,7 @@ class Encoder(nn.Module):
         self.images = [*images, *([] if goal_image is None else [goal_image] * 2)]
         self._pictured_goal = goal_image is not None
         self._normalizing = normalizing
-        self._sees_achieved = sees_achieved
+        self.sees_achieved = sees_achieved
         self.observed_images = list(images)
         masks = masks[:, :0] if self._pictured_goal else masks
         self._masks = np.hstack(
@@ -79,7 +79,7 @@ class Encoder(nn.Module):
         observed, goals, gaps, tasks = features.split([*sizes, len(self._masks)], dim=1)
         _, of_goals, of_gaps = self.normalizer.scale.to(features).split(sizes)
         achieved = goals - gaps * torch.where(of_gaps > 0, of_goals / of_gaps, 0)
-        states = [observed, achieved * self._sees_achieved, tasks]
+        states = [observed, achieved * self.sees_achieved, tasks]
         return torch.cat(states, dim=1), torch.cat([goals, tasks], dim=1)
 
     def update(self, state: State, tasks: Array, communicator: Communicator) -> None:
@@ -96,6 +96,13 @@ class Encoder(nn.Module):
             weights = weights * ~self._glitches(state)
         origins = torch.cat([self.observation_origin, self.goal_origin, self.goal_origin])
         self.normalizer.update(numbers, weights, communicator, _RESOLUTION * origins.abs().numpy())
+
+    def take_columns(self, other: "Encoder", columns: Array) -> None:
+        """The origins and statistics of those of the other's numbers."""
+        self.observation_origin.copy_(other.observation_origin[columns[: self.observation_size]])
+        self.goal_origin.copy_(other.goal_origin[: len(self.goal_origin)])
+        statistics = other.normalizer.state_dict()
+        self.normalizer.load_state_dict({name: own[columns] for name, own in statistics.items()})
 
     def typical_inputs(self) -> tuple[Array, Array]:
         """The mean and deviation of each entry of the observation, and then of the goal."""

@@ -22,7 +22,7 @@ class MLP(nn.Module):
     ) -> None:
         super().__init__()
         assert kernels is None or not layer_norm
-        self._layer_norm = layer_norm
+        self.layer_norm = layer_norm
         self.sizes = tuple(sizes)
         self.kernels = kernels
         self._shapes = list(pairwise(sizes))
@@ -49,14 +49,14 @@ class MLP(nn.Module):
 
     def run(self, inputs: Tensor, flat: Tensor) -> Tensor:
         kernels = self.kernels
-        if kernels is None and torch.is_inference_mode_enabled() and not self._layer_norm:
+        if kernels is None and torch.is_inference_mode_enabled() and not self.layer_norm:
             kernels = acting_kernels() if inputs.ndim == 2 else None
         # The kernels would read past the end of any other vector.
         if kernels is None or flat.shape != self._flat_shape or not inputs.is_cpu:
             *hidden, (last_weight, last_bias) = self.layers(flat)
             for weight, bias in hidden:
                 sums = torch.addmm(bias, inputs, weight)
-                inputs = (torch.layer_norm(sums, bias.shape) if self._layer_norm else sums).relu()
+                inputs = (torch.layer_norm(sums, bias.shape) if self.layer_norm else sums).relu()
             return torch.addmm(last_bias, inputs, last_weight)
         shape, types = tuple(inputs.shape), {inputs.dtype, flat.dtype}
         if shape[1:] != self.sizes[:1] or not shape[0] or types != {torch.float32}:

@@ -29,11 +29,26 @@ class Passes:
         addresses = [None if tensor is None else tensor.data_ptr() for tensor in tensors]
         getattr(self._library, name)(self._shape, self.rows, *addresses, self._scratch)
 
+    def call_each(self, name: str, flat: Tensor, *others: Tensor | None) -> None:
+        """If `flat` has a row for each of several networks, so have the others."""
+        if flat.ndim == 1:
+            return self.call(name, flat, *others)
+        function = getattr(self._library, name)
+        places = [
+            None if one is None else (one.data_ptr(), one.nbytes // len(flat))
+            for one in (flat, *others)
+        ]
+        for member in range(len(flat)):
+            addresses = [place and place[0] + member * place[1] for place in places]
+            function(self._shape, self.rows, *addresses, self._scratch)
+        return None
+
     def forward(self, flat: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """The outputs, and what the backward pass needs."""
-        hidden = flat.new_empty(self.hidden_size)
-        outputs = flat.new_empty(self.rows, self.sizes[-1])
-        self.call("forward", flat, inputs, hidden, outputs)
+        members = flat.shape[:-1]
+        hidden = flat.new_empty(*members, self.hidden_size)
+        outputs = flat.new_empty(*members, self.rows, self.sizes[-1])
+        self.call_each("forward", flat, inputs, hidden, outputs)
         return outputs, hidden
 
 
@@ -56,7 +71,7 @@ class TunedPass(torch.autograd.Function):
         wants_inputs, wants_parameters, _ = context.needs_input_grad
         flat_gradient = torch.empty_like(flat) if wants_parameters else None
         input_gradient = torch.empty_like(inputs) if wants_inputs else None
-        context.passes.call(
+        context.passes.call_each(
             "backward", flat, inputs, hidden, gradient.contiguous(), flat_gradient, input_gradient
         )
         return input_gradient, flat_gradient, None

@@ -27,19 +27,19 @@ class Returns:
         self, discount: float, absorbing: bool, clip: float | None = None, horizon: int = 1
     ) -> None:
         """Without a discount, "for ever" is the `horizon`."""
-        self._fading = 1 - discount or 1 / horizon
+        self.fading = 1 - discount or 1 / horizon
         self._clip = clip
         self.discount = discount
         self._absorbing = absorbing
         self._seen = self._agreed = _Seen()
-        self._unit = 1.0
+        self.unit = 1.0
         self._step_cost = 0.0
 
     @property
     def value_range(self) -> tuple[float, float]:
         """Of all that this rank has seen."""
-        worst, best = ((reward - self._baseline) / self._unit for reward in self._seen[:2])
-        return worst / self._fading, max(best, 0) / self._fading
+        worst, best = ((reward - self._baseline) / self.unit for reward in self._seen[:2])
+        return worst / self.fading, max(best, 0) / self.fading
 
     @property
     def _baseline(self) -> float:
@@ -52,10 +52,12 @@ class Returns:
         best = agreed.best * (agreed.lingering_pays and agreed.success_counts)
         return (best + self._step_cost) * self._absorbing
 
+    def clipped(self, rewards: Array) -> Array:
+        return rewards if self._clip is None else rewards.clip(-self._clip, self._clip)
+
     def observe(self, rewards: Array) -> Array:
         """Returns them within the clip."""
-        if self._clip is not None:
-            rewards = rewards.clip(-self._clip, self._clip)
+        rewards = self.clipped(rewards)
         worst, best, *flags = self._seen
         self._seen = _Seen(
             float(rewards.min(initial=worst)), float(rewards.max(initial=best)), *flags
@@ -76,13 +78,13 @@ class Returns:
         self._seen = _Seen(worst, best, lingering_pays, success_counts)
         rewards -= self._baseline
         if self._absorbing:
-            ever_after = self.discount / self._fading
+            ever_after = self.discount / self.fading
             stuck = stuck_rewards.clip(self._agreed.worst, 0)
             rewards[endings == Ending.FAILURE] += ever_after * (stuck - self._baseline)
             rewards[endings == Ending.NEUTRAL] -= ever_after * self._baseline
         ended = outcome.terminated | (endings != Ending.OPEN)
         discounts = np.where(ended, 0, self.discount)
-        return (rewards / self._unit).astype(np.float32), discounts.astype(np.float32)
+        return (rewards / self.unit).astype(np.float32), discounts.astype(np.float32)
 
     def measurements(self) -> StateDict:
         return {
@@ -98,15 +100,15 @@ class Returns:
         """From those of all ranks. The learner sees rewards as multiples of `unit`."""
         worst, best, *flags = zip(*(_Seen(**one) for one in measurements), strict=True)
         self._seen = self._agreed = _Seen(min(worst), max(best), *map(any, flags))
-        self._unit, self._step_cost = unit, step_cost
+        self.unit, self._step_cost = unit, step_cost
 
     def forget_lingering(self) -> None:
         """Until a bonus for success was known as one, relabelling paid it short of the goal too."""
         self._seen = self._agreed = self._agreed._replace(lingering_pays=False)
 
     def state_dict(self) -> StateDict:
-        return {"seen": self.measurements(), "agreed": list(self._agreed), "unit": self._unit}
+        return {"seen": self.measurements(), "agreed": list(self._agreed), "unit": self.unit}
 
     def load_state_dict(self, state: StateDict) -> None:
         self._seen, self._agreed = _Seen(**state["seen"]), _Seen(*state["agreed"])
-        self._unit = state["unit"]
+        self.unit = state["unit"]

@@ -10,7 +10,7 @@ from goalrl.replay.frames import pack, to_frames, to_pixels, unpack
 _FEWEST_PIXELS = 25
 
 
-class _StepList:
+class StepList:
     """Step numbers in rising order, the oldest of which expire."""
 
     def __init__(self) -> None:
@@ -44,8 +44,8 @@ class EpisodeStore:
         self.capacity = capacity
         self._columns: dict[str, Array] = {}
         self._info: Info = {}
-        self._useful = [_StepList() for _ in range(task_count)]
-        self._asked = [_StepList() for _ in range(task_count)]
+        self._useful = [StepList() for _ in range(task_count)]
+        self._asked = [StepList() for _ in range(task_count)]
         self._chunks = RowChunks(self.rows)
         self.end = 0
 
@@ -153,7 +153,7 @@ class EpisodeStore:
     def load_state_dict(self, state: StateDict) -> None:
         self.capacity, self.end = state["capacity"], state["end"]
         self._columns, self._info = {}, {}
-        self._useful, self._asked = ([_StepList() for _ in self._useful] for _ in range(2))
+        self._useful, self._asked = ([StepList() for _ in self._useful] for _ in range(2))
         # Oldest first, so that rows are overwritten as they were in the run.
         for chunk in state["chunks"]:
             rows = chunk["rows"].read()

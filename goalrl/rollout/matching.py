@@ -50,6 +50,10 @@ def _with_published_tolerances(
 def check_same_spaces(policy: Policy, environment: gymnasium.Env[Any, Any], name: str) -> None:
     learned = policy.interface
     exact = policy.env_config.exists
+    team = environment.has_wrapper_attr("goalrl_team") and environment.get_wrapper_attr(
+        "goalrl_team"
+    )
+    _check_same(name, "agents", *(one.agents if one else "one" for one in (team, learned.team)))
     pair = environment.observation_space, learned.observation_space
     _check_same(name, "observations", *(observation_layout(space, exact) for space in pair))
     if not exact and environment.action_space != learned.actions.space:

@@ -61,6 +61,11 @@ class Policy:
         return self.interface.tasks.practiced_names
 
     @property
+    def agents(self) -> list[str]:
+        """The names of a team's agents. A single agent has none."""
+        return [] if self.interface.team is None else self.interface.team.names
+
+    @property
     def carried(self) -> Columns:
         """What it remembers of this episode, beside its history."""
         return dict(self._context.memory)

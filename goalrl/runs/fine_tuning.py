@@ -14,7 +14,7 @@ from goalrl.core.state import StateDict
 from goalrl.environments.config import LIMITS, NO_ENVIRONMENT
 from goalrl.goals.interface import Interface
 from goalrl.learners.base import Learner
-from goalrl.learners.registry import LEARNERS
+from goalrl.learners.registry import LEARNERS, TEAM_LEARNERS
 from goalrl.nn.optimizer import Optimizer
 from goalrl.nn.targets import Target
 from goalrl.rollout.matching import observation_layout
@@ -37,6 +37,10 @@ def settings_to_adopt(draft: Draft) -> Table:
         if name in LEARNERS and LEARNERS[name].needs.on_policy:
             # No default learner has such an actor.
             kept["name"] = name
+        agents = {}
+        if name in TEAM_LEARNERS:
+            kept = _without_code(stored["learner"])
+            agents = {agent: _without_code(own) for agent, own in stored.get("agents", {}).items()}
         # The same robot must not be driven faster, harder or by copies than it was.
         same = stored["env"]["id"] == config.env.id
         limits = {
@@ -44,13 +48,17 @@ def settings_to_adopt(draft: Draft) -> Table:
             for key, own in stored["env"].items()
             if key in _OF_THE_ROBOT and same and own is not False
         }
-        adopted = {"learner": kept, "env": limits}
+        adopted = {"learner": kept, "env": limits} | ({"agents": agents} if agents else {})
         if "updates" in stored["train"]:
             adopted = merge(_from_offline(stored, draft), adopted)
         if any("toward" in task for task in tasks.values()) and tasks.keys() - config.tasks.keys():
             cut = {"max_episode_steps": stored["exploration"].get("max_episode_steps")}
             adopted |= {"exploration": cut, "parts": stored.get("parts", {}), "tasks": tasks}
         return adopted
+
+
+def _without_code(learner: Table) -> Table:
+    return {key: value for key, value in learner.items() if key != "network"}
 
 
 def _from_offline(stored: Table, draft: Draft) -> Table:
@@ -63,7 +71,7 @@ def _from_offline(stored: Table, draft: Draft) -> Table:
     named = draft.table.get("learner", {}).get("name", learner["name"])
     # Only the user may name code to run.
     if named == learner["name"] and named in LEARNERS and not demos.get("cloning_only"):
-        adopted["learner"] = {key: value for key, value in learner.items() if key != "network"}
+        adopted["learner"] = _without_code(learner)
         adopted["demos"]["share"] = _SHARE_OF_THE_DATASET
         # Its critics have learned these goals and returns.
         adopted["replay"] = {"n_step": stored["replay"]["n_step"]}
@@ -84,6 +92,16 @@ def start_from_policy(config: Config, policy: Policy) -> None:
         keys = config.learner.architecture_keys(stored["learner"])
         _check_same(path, "learner", config, stored, keys)
         _check_same(path, "replay", config, stored, ["history"])
+        for agent in policy.agents:
+            own = config.agents.get(agent, config.learner)
+            was = stored.get("agents", {}).get(agent, stored["learner"])
+            _check_same(
+                path,
+                "learner",
+                config.model_copy(update={"learner": own}),
+                {"learner": was},
+                own.architecture_keys(was),
+            )
     if _shapes(weights) != _shapes(policy.weights.state_dict()):
         raise InputError(
             f"--init: the actor of {path}, from {learner_name}, does not fit this "
@@ -140,6 +158,7 @@ def _check_interface(path: Path, learned: Interface, policy: Policy, exact: bool
         "observations": tuple(
             observation_layout(one.observation_space, exact) for one in (learned, own)
         ),
+        "agents": tuple(one.team and one.team.agents for one in (learned, own)),
         "actions": (learned.actions.space, own.actions.space),
         "tasks": (learned.tasks.names, own.tasks.names),
         "goal entries": (learned.tasks.entries, own.tasks.entries),

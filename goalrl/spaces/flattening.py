@@ -19,6 +19,7 @@ class Flattener:
 
     def __init__(self, space: spaces.Space[Any]) -> None:
         self.leaves = [(path, leaf, image_of(leaf)) for path, leaf in leaves(space)]
+        self.sizes = [spaces.flatdim(leaf) for _, leaf, _ in self.leaves]
         numbers = [(path, leaf) for path, leaf, image in self.leaves if image is None]
         # Looked up once, since this runs on every step.
         self._numbers = [

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from goalrl.config.combinations import check_config
@@ -17,8 +18,10 @@ from goalrl.environments.making import make_gymnasium
 from goalrl.environments.problem import EnvironmentProblem
 from goalrl.goals.interface import Interface
 from goalrl.learners.registry import find_learner
+from goalrl.nn.vectors import Vectors
 from goalrl.replay.samplers.rollouts import RolloutSampler
 from goalrl.replay.samplers.sequences import SequenceSampler
+from goalrl.replay.samplers.teams import TeamSampler
 from goalrl.replay.samplers.transitions import DemonstrationSampler, SamplerSetup, TransitionSampler
 from goalrl.rollout.evidence import evidence_of
 from goalrl.rollout.policy import Policy
@@ -30,7 +33,9 @@ from goalrl.training.discovering import Discovery
 from goalrl.training.guidance import Guidance
 from goalrl.training.networks import build_learner, build_policy
 from goalrl.training.offline import OfflineTrainer, Recorded
+from goalrl.training.seating import dimensions_of, presence_of
 from goalrl.training.sources import build_source, seeded_generator
+from goalrl.training.team_trainer import TeamTrainer
 from goalrl.training.trainer import AgentTrainer, Pretraining
 from goalrl.training.trials import policy_player, try_environment
 
@@ -131,7 +136,7 @@ def build_trainer(
         spec=problem.spec,
         source=source,
         stores=stores,
-        sampler=_sampler_kind(config)(setup),
+        sampler=_sampler_kind(config, problem.interface)(setup),
         learner=learner,
         policy=policy,
         guidance=guidance,
@@ -145,7 +150,8 @@ def build_trainer(
         return OfflineTrainer(config, components, communicator, pretraining)
     assert isinstance(problem, EnvironmentProblem)
     suspects = problem.describe_layers() if config.env.check else None
-    trainer = AgentTrainer(config, components, communicator, pretraining, suspects)
+    kind = AgentTrainer if problem.interface.team is None else TeamTrainer
+    trainer = kind(config, components, communicator, pretraining, suspects)
     if discovery is not None:
         trainer.take(
             (_first_experience(one, problem) for one in discovery.episodes), discovery.rounds
@@ -153,8 +159,11 @@ def build_trainer(
     return trainer
 
 
-def _sampler_kind(config: Config) -> Callable[[SamplerSetup], Sampler[Any]]:
+def _sampler_kind(config: Config, interface: Interface) -> Callable[[SamplerSetup], Sampler[Any]]:
     needs = find_learner(config.learner.name).needs
+    if needs.team:
+        vectors = Vectors(dimensions_of(interface.actions))
+        return partial(TeamSampler, vectors=vectors, presence=presence_of(interface))
     if config.offline:
         return DemonstrationSampler
     if needs.on_policy:

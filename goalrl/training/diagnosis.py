@@ -8,6 +8,7 @@ from goalrl.config.schema import Config
 from goalrl.core.data import Array, Clock, EpisodeResult
 from goalrl.core.state import StateDict
 from goalrl.goals.tasks import TaskSet
+from goalrl.learners.registry import find_learner
 
 _KEPT = 0.99
 _FEWEST_EPISODES = 20
@@ -99,6 +100,8 @@ class Diagnosis:
 
     def _cure_for_stillness(self, never: bool) -> str:
         (_, _, guided, handed_over), relay = self._counts, self._config.relay
+        if find_learner(self._config.learner.name).needs.team:
+            return ", so hindsight has little to relabel. Let the agents start nearer to it."
         toward = [guide for guide in self._tasks.guides if guide in self._tasks.toward]
         if not (relay.enabled and (toward or relay.discovery_steps)):
             return ", so hindsight has little to relabel. Try a relay, or give --demos."

@@ -3,6 +3,7 @@
 from typing import Any
 
 from goalrl.core.data import EpisodeResult, Experience
+from goalrl.core.metric_names import of_agent
 from goalrl.core.state import StateDict
 
 
@@ -24,9 +25,10 @@ class TrainingStatistics:
         for name, value in experience.metrics.items():
             self.log(name, value)
 
-    def log(self, name: str, value: float) -> None:
-        total, count = self._sums.get(f"train/{name}", (0, 0))
-        self._sums[f"train/{name}"] = [total + value, count + 1]
+    def log(self, name: str, value: float, agent: str | None = None) -> None:
+        name = f"train/{name}" if agent is None else of_agent(agent, f"train/{name}")
+        total, count = self._sums.get(name, (0, 0))
+        self._sums[name] = [total + value, count + 1]
 
     def take_unshared(self) -> list[EpisodeResult]:
         results, self.unshared = self.unshared, []

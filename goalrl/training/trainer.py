@@ -192,12 +192,15 @@ class AgentTrainer:
                     errors.append(own.detach())
         self._clock.updates += len(batches)
         self._last_batch = batches[-1]
-        for name, loss in losses.items():
-            self._statistics.log(name, self._finite(name, torch.as_tensor(loss).item()))
+        self._log_losses(losses)
         sampler.report_errors(errors)
         # A loss is computed before its step, so the last step may have done the harm.
         for name, weights in self.components.learner.named_parameters():
             self._finite(f"the weights {name}", weights.detach().sum().item())
+
+    def _log_losses(self, losses: dict[str, Any]) -> None:
+        for name, loss in losses.items():
+            self._statistics.log(name, self._finite(name, torch.as_tensor(loss).item()))
 
     def _finite(self, source: str, value: float) -> float:
         if not math.isfinite(value):

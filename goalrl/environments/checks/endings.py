@@ -8,7 +8,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from goalrl.environments.checks.finding import Finding
 from goalrl.environments.checks.observations import has_goals
 from goalrl.environments.trial import Environment, TrialStep, reward_of
-from goalrl.goals.interface import GOAL_KEYS
+from goalrl.goals.layout import GOAL_KEYS
 
 
 def check_termination(

@@ -10,7 +10,8 @@ from gymnasium.utils.env_checker import data_equivalence
 from goalrl.environments.checks.finding import Finding
 from goalrl.environments.trial import Environment, TrialStep, play
 from goalrl.goals.declarations import TaskConfig
-from goalrl.goals.interface import Interface, has_goal_keys
+from goalrl.goals.interface import Interface
+from goalrl.goals.layout import has_goal_keys
 
 _REPEATED_STEPS = 50
 

@@ -12,8 +12,8 @@ from goalrl.environments.trial import Environment, TrialStep, reward_of
 from goalrl.environments.wrapping import layers_of
 from goalrl.goals.audit import RewardAudit, payments
 from goalrl.goals.declarations import TaskConfig
-from goalrl.goals.interface import GOAL_KEYS, Interface
-from goalrl.goals.layout import GoalLayout
+from goalrl.goals.interface import Interface
+from goalrl.goals.layout import GOAL_KEYS, GoalLayout
 from goalrl.goals.own_goal import OwnGoal, Sample
 
 _SAMPLES = 10

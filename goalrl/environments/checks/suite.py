@@ -18,7 +18,7 @@ from goalrl.environments.checks.rewards import (
     check_side_effects,
 )
 from goalrl.environments.trial import Environment, TrialStep, trial
-from goalrl.goals.interface import GOAL_KEYS
+from goalrl.goals.layout import GOAL_KEYS
 from goalrl.goals.own_goal import Sample
 
 

@@ -33,6 +33,7 @@ class BatchPlan(NamedTuple):
     memory_size: int
     hindsight_goals: int = 0
     replays: int = 0
+    sign_batches: bool = False
 
 
 @dataclass(frozen=True)
@@ -89,15 +90,8 @@ class TransitionSampler:
         count, stores, setup = min(most, self._most_at_once), self._stores, self.setup
         draws = stores.rows_to_imitate(count, self._size, setup.task_shares, setup.discrete)
         rows = count * self._size - sum(len(draw.transitions.tasks) for draw in draws)
-        self._own = own = stores.replay.sample(rows, self._probabilities())
-        batches = self._encoded(count, [own], draws)
-        if (priorities := stores.replay.priorities) is None:
-            return batches
-        assert own.steps is not None
-        weights = np.ones((count, self._size), np.float32)
-        weights[:, : rows // count] = priorities.weights(own.steps, own.tasks).reshape(count, -1)
-        pairs = zip(batches, torch.from_numpy(weights).to(self._device), strict=True)
-        return [batch._replace(weights=row) for batch, row in pairs]
+        self._own = stores.replay.sample(rows, self._probabilities())
+        return self._weighted(self._encoded(count, [self._own], draws))
 
     def report_errors(self, errors: list[Tensor]) -> None:
         """They become their steps' priorities."""
@@ -114,6 +108,18 @@ class TransitionSampler:
     def load_state_dict(self, state: StateDict) -> None:
         self._updates_owed = state["updates_owed"]
 
+    def _weighted(self, batches: list[Batch]) -> list[Batch]:
+        """With importance weights for their first rows, which are the last that replay gave."""
+        if (priorities := self._stores.replay.priorities) is None:
+            return batches
+        own, count = self._own, len(batches)
+        assert own.steps is not None
+        weights = np.ones((count, len(batches[0].actions)), np.float32)
+        drawn = priorities.weights(own.steps, own.tasks).reshape(count, -1)
+        weights[:, : drawn.shape[1]] = drawn
+        pairs = zip(batches, torch.from_numpy(weights).to(self._device), strict=True)
+        return [batch._replace(weights=row) for batch, row in pairs]
+
     def _probabilities(self) -> Array:
         available = self._stores.replay.has_samples
         chosen = self.setup.task_shares(available & self._stores.practiced)
@@ -123,7 +129,7 @@ class TransitionSampler:
     def _encoded(
         self, count: int, own: list[Transitions], draws: list[ImitationRows]
     ) -> list[Batch]:
-        sampled = _merge([*own, *(draw.transitions for draw in draws)], count)
+        sampled = merge([*own, *(draw.transitions for draw in draws)], count)
         batches = self._split(sampled, [self._size] * count)
         return self._with_imitated(batches, draws) if draws else batches
 
@@ -158,7 +164,7 @@ class TransitionSampler:
         if any(part.returns is not None for part in parts):
             # An unfiltered row's return is never read, so its reward may fill the place.
             columns = [part.rewards if part.returns is None else part.returns for part in parts]
-            returns = torch.from_numpy(_interleave(columns, count)).to(self._device).chunk(count)
+            returns = torch.from_numpy(interleave(columns, count)).to(self._device).chunk(count)
         rows = slice(-sum(sizes), None)
         return [
             batch._replace(
@@ -177,11 +183,11 @@ class DemonstrationSampler(TransitionSampler):
         return self._encoded(count, [], [ImitationRows(rows, filtered=False)])
 
 
-def _merge(parts: list[Transitions], count: int) -> Transitions:
+def merge(parts: list[Transitions], count: int) -> Transitions:
     if len(parts) == 1:
         return parts[0]
     rows = [(part.tasks, part.actions, part.rewards, part.discounts) for part in parts]
-    join = partial(_interleave, count=count)
+    join = partial(interleave, count=count)
     tasks, actions, rewards, discounts = map(join, zip(*rows, strict=True))
     state = State.combine(join, (part.state for part in parts))
     next_state = State.combine(join, (part.next_state for part in parts))
@@ -195,7 +201,7 @@ def widest(ranges: list[tuple[float, float]]) -> tuple[float, float]:
     return min(lows), max(highs)
 
 
-def _interleave(columns: Sequence[Array], count: int) -> Array:
+def interleave(columns: Sequence[Array], count: int) -> Array:
     """One column, in which each of `count` minibatches has its share of every one in turn."""
     shares = [np.split(column, count) for column in columns]
     return np.concatenate([piece for pieces in zip(*shares, strict=True) for piece in pieces])

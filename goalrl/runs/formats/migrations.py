@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from goalrl.core.errors import InputError
-from goalrl.runs.formats import version_1, version_2, version_3, version_4, version_5
+from goalrl.runs.formats import version_1, version_2, version_3, version_4, version_5, version_6
 
 Content = dict[str, Any]
 Step = Callable[[Content], Content]
@@ -48,6 +48,7 @@ MIGRATIONS = {
     ),
     4: Migration(config=version_4.migrate_config),
     5: Migration(config=version_5.migrate_config, checkpoint=version_5.migrate_checkpoint),
+    6: Migration(config=version_6.migrate_config, checkpoint=version_6.migrate_checkpoint),
 }
 FORMAT_VERSION = max(MIGRATIONS) + 1
 

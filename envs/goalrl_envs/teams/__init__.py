@@ -1,0 +1,1 @@
+"""PettingZoo parallel environments. Each versioned module has a `parallel_env`."""

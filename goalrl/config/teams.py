@@ -1,0 +1,104 @@
+"""A team's defaults, its agents' own learners, and what makes no sense for it."""
+
+from functools import reduce
+from typing import Any
+
+from goalrl.config.schema import Config
+from goalrl.config.validation import Table, merge
+from goalrl.core.errors import InputError, suggest
+from goalrl.core.protocols import Problem
+from goalrl.goals.interface import Interface
+from goalrl.learners.registry import TEAM_LEARNERS, find_learner
+
+# All agents learn from the same batches.
+_OF_THE_BATCHES = ("batch_size", "discount", "sign_batches", "sees_achieved_goal", "memory")
+_OF_ONE_AGENT = ("parts", "tasks", "relay", "curriculum")
+_DISCOUNTS = (0.95, 0.99)
+_HORIZONS_IN_AN_EPISODE = 3
+_WITH_A_GOAL = {
+    "learner": {"hidden_sizes": [128, 128, 128], "output_l2": 0.03, "target_rate": 0.02}
+}
+
+
+def team_defaults(problem: Problem[Interface], table: Table, name: str) -> Table:
+    """`name` is the team's learner. An agent that needs noise to explore gets it for all."""
+    named = [name, *(own.get("name", name) for own in _agent_tables(table).values())]
+    of_learners: Table = reduce(
+        merge, [find_learner(one).defaults for one in named if one in TEAM_LEARNERS], {}
+    )
+    if problem.interface.tasks.goal_size:
+        own = merge(_WITH_A_GOAL, {"exploration": {"noise": 0.2, "random_actions": 0.1}})
+        known = find_learner(name).config_type.model_fields
+        return own | {"learner": {key: one for key, one in own["learner"].items() if key in known}}
+    least, most = _DISCOUNTS
+    discount = round(min(max(1 - _HORIZONS_IN_AN_EPISODE / problem.horizon, least), most), 3)
+    return of_learners | {"learner": {"discount": discount}, "replay": {"absorbing_endings": False}}
+
+
+def with_agents(whole: Table, team: Config) -> Table:
+    """Each agent's table on top of the `team`'s learner: those of its keys that this one has."""
+    tables, own_fields = {}, type(team.learner).model_fields
+    for agent, own in _agent_tables(whole).items():
+        name = own.get("name", team.learner.name)
+        fields = find_learner(name).config_type.model_fields if name in TEAM_LEARNERS else {}
+        inherited = {
+            key: value
+            for key, value in team.learner
+            if key in fields
+            and (
+                key in _OF_THE_BATCHES
+                or key in whole["learner"]
+                or fields[key].default == own_fields[key].default
+            )
+        }
+        tables[agent] = inherited | own | {"name": name}
+    return whole | {"agents": tables}
+
+
+def check_kind(name: str, source: str, interface: Interface, agents: Any) -> None:
+    """Whether a learner is for as many agents as there are."""
+    if interface.team is not None and not find_learner(name).needs.team:
+        raise InputError(
+            f"{source} is a team, and learner {name!r} is for one agent. Set learner.name to one "
+            f"of: {', '.join(TEAM_LEARNERS)}."
+        )
+    if interface.team is None and (find_learner(name).needs.team or agents):
+        cause = f"learner {name!r} is" if find_learner(name).needs.team else "the agents table is"
+        usual = "dqn" if interface.actions.discrete else "ddpg or sac"
+        raise InputError(
+            f"{cause} for a team, and {source} has one agent. Use a learner such as {usual}, or "
+            "name a team as pettingzoo:MODULE."
+        )
+
+
+def check_team(config: Config, interface: Interface) -> None:
+    assert interface.team is not None
+    for table in _OF_ONE_AGENT:
+        # A stored config states every default.
+        own, usual = getattr(config, table), getattr(Config(env=config.env), table)
+        if own != usual and not (
+            table == "relay" and own == usual.model_copy(update={"discovery_steps": 0})
+        ):
+            raise InputError(f"the {table} table has no meaning for a team. Leave it out.")
+    for agent, learner in config.agents.items():
+        if agent not in interface.team.names:
+            raise InputError(f"unknown agent {agent!r}. {suggest(agent, interface.team.names)}")
+        for key in _OF_THE_BATCHES:
+            if getattr(learner, key) != getattr(config.learner, key):
+                raise InputError(
+                    f"a team has one {key}. Set it as learner.{key}, not for {agent!r}."
+                )
+    learners = [config.learner, *config.agents.values()]
+    if len(interface.team.names) == 1 and (
+        modeling := [one.name for one in learners if find_learner(one.name).needs.models_others]
+    ):
+        raise InputError(f"{modeling[0]} models the other agents, and there are none. Use maddpg.")
+
+
+def _agent_tables(table: Table) -> dict[str, Table]:
+    agents = table.get("agents", {})
+    if not (isinstance(agents, dict) and all(isinstance(own, dict) for own in agents.values())):
+        raise InputError(
+            "each agent has a table of a learner's keys, as in agents.NAME.name = 'pr2'."
+        )
+    return agents

@@ -1,0 +1,214 @@
+"""What the learners of a team share. One serves a *group*: agents with like spaces and settings.
+
+Its tensors are [members, samples, rows, entries], where any of the first two may have the size 1.
+"""
+
+from abc import abstractmethod
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from goalrl.learners.base import Learner, LearnerConfig, Maker, Networks, Sizes
+from goalrl.learners.needs import BatchPlan, Needs
+from goalrl.nn.actors import Actor
+from goalrl.nn.stacks import Stack, side_by_side
+from goalrl.nn.targets import frozen
+from goalrl.nn.vectors import Vectors
+
+TEAM = Needs(
+    team=True,
+    any_actions=True,
+    required_settings={"replay.n_step": 1},
+    meaningless_keys=("learner.imitation_weight",),
+)
+
+
+class TeamConfig(LearnerConfig):
+    hidden_sizes: Sizes = (64, 64)
+    target_rate: Annotated[float, Field(gt=0, le=1)] = 0.01
+    target_interval: PositiveInt = 1
+    shared_weights: bool = False
+    sign_batches: bool = False
+
+    def plan_batches(self) -> BatchPlan:
+        return super().plan_batches()._replace(sign_batches=self.sign_batches)
+
+    def architecture_keys(self, stored: Any) -> list[str]:
+        return [*super().architecture_keys(stored), "name", "shared_weights"]
+
+
+class CoolingConfig(TeamConfig):
+    temperature: PositiveFloat = 10.0
+    final_temperature: PositiveFloat = 0.1
+    cooling_updates: PositiveInt = 2000
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupNetworks(Networks):
+    """`make` gives a stack whose rows begin with what a member sees, and its actions are `own`."""
+
+    own: Vectors
+    others: Vectors
+    """The rest of the team's actions, laid out alike for every member."""
+    central_size: int
+    make_central: Maker
+    """For rows that begin with the features of the whole team."""
+
+
+class Moment(NamedTuple):
+    """A batch's states, or its next ones."""
+
+    seen: Tensor
+    central: Tensor
+    own_present: Tensor
+    others_present: Tensor
+    """For each entry of their actions, 1 or 0."""
+
+
+class Turn(NamedTuple):
+    """A batch as a group sees it. Rewards, discounts and weights have no axis for entries."""
+
+    now: Moment
+    after: Moment
+    own: Tensor
+    others: Tensor
+    rewards: Tensor
+    discounts: Tensor
+    critic_weights: Tensor
+    value_range: tuple[float, float]
+
+    @property
+    def actor_weights(self) -> Tensor:
+        return self.now.own_present[..., 0]
+
+
+class Partners(NamedTuple):
+    """What the team's present policies do, for a learner that asks."""
+
+    own_next: Tensor
+    others_next: Tensor
+    others_now: Tensor | None
+
+
+class GroupActor(Actor):
+    """Maps what each member sees to its action as a vector."""
+
+    def __init__(self, network: nn.Module, own: Vectors) -> None:
+        super().__init__(network)
+        self.own = own
+
+    def only(self, member: int) -> Self:
+        """A copy for that one member."""
+        copy = deepcopy(self)
+        for name, stack in self.named_children():
+            assert isinstance(stack, Stack)
+            setattr(copy, name, stack.only(member))
+        return copy
+
+
+ConfigType = TypeVar("ConfigType", bound=TeamConfig)
+
+
+class GroupLearner(Learner[ConfigType]):
+    """Its losses have a value for each member, and each depends on that member's networks alone."""
+
+    needs = TEAM
+    multi_discrete = True
+    gives_errors = True
+    central: ClassVar[bool] = True
+    """Whether its critics see the whole team."""
+    actor: GroupActor
+    value_scale: Tensor
+
+    def build(self, networks: Any) -> None:
+        self.own, self.others = networks.own, networks.others
+        if self.central:
+            inputs = networks.central_size + self.own.size + self.others.size
+            self.critic = networks.make_central(inputs, 1)
+        else:
+            self.critic = networks.make(networks.feature_size + self.own.size, 1)
+        self.register_buffer("value_scale", torch.ones(()))
+        self.target_critic = self.make_target(self.critic)
+        self.critic_optimizer = self.make_optimizer(self.critic.parameters())
+
+    @property
+    def wants_partners(self) -> tuple[bool, bool]:
+        """Whether it needs what the others would do next, and what they would do now."""
+        return False, False
+
+    @abstractmethod
+    def next_actions(self, seen: Tensor) -> Tensor:
+        """What the others' targets are to assume of it. Runs without gradients."""
+
+    @abstractmethod
+    def critic_targets(self, turn: Turn, partners: Partners | None) -> Tensor:
+        """Runs without gradients."""
+
+    @abstractmethod
+    def update_actors(self, turn: Turn, partners: Partners | None) -> dict[str, Tensor]: ...
+
+    def update(self, batch: Any, partners: Partners | None = None) -> dict[str, Tensor]:
+        turn: Turn = batch
+        if not self.critic_optimizer.count and self.value_scale == 1:
+            self._measure_scale(turn.rewards)
+        with torch.no_grad():
+            targets = self.critic_targets(turn, partners)
+        errors = self.values(self.critic, turn.now, turn.own, turn.others) - targets
+        loss = by_member(errors.square(), turn.critic_weights)
+        self.critic_optimizer.step(loss.sum())
+        with frozen(self.critic):
+            figures = self.update_actors(turn, partners)
+        self.target_critic.follow()
+        return {
+            "critic_loss": loss,
+            "errors": (errors * (turn.critic_weights > 0))[:, 0],
+            **figures,
+        }
+
+    def values(self, critic: nn.Module, moment: Moment, own: Tensor, others: Tensor) -> Tensor:
+        """An absent agent's action counts as zero."""
+        own = own * moment.own_present
+        parts = (
+            (moment.central, own, others * moment.others_present)
+            if self.central
+            else (moment.seen, own)
+        )
+        outputs: Tensor = critic(side_by_side(*parts))
+        return outputs[..., 0] * self.value_scale
+
+    def _measure_scale(self, rewards: Tensor) -> None:
+        """A network takes long to grow into large rewards."""
+        deviation = np.array([rewards.std(correction=0).item()])
+        self._communicator.average(deviation)
+        self.value_scale.fill_(max(deviation.item(), 1))
+
+
+CoolingType = TypeVar("CoolingType", bound=CoolingConfig)
+
+
+class ModelingLearner(GroupLearner[CoolingType]):
+    """It has a model of the others, and a temperature that falls as it learns."""
+
+    needs = replace(TEAM, models_others=True)
+
+    @property
+    def warmth(self) -> float:
+        """From 1 at the start to 0."""
+        return max(1 - int(self.critic_optimizer.count) / self.config.cooling_updates, 0)
+
+    @property
+    def temperature(self) -> float:
+        first, last = self.config.temperature, self.config.final_temperature
+        return float(last * (first / last) ** self.warmth)
+
+    def next_actions(self, seen: Tensor) -> Tensor:
+        return self.actor.sample(seen, self.generator)
+
+
+def by_member(losses: Tensor, weights: Tensor) -> Tensor:
+    return (losses * weights).mean(dim=(1, 2))

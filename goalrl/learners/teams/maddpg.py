@@ -1,0 +1,93 @@
+"""MADDPG (Lowe et al. 2017): DDPG whose critics see the whole team. Without that, its control."""
+
+from dataclasses import replace
+from typing import Any, ClassVar, Literal
+
+import torch
+from pydantic import NonNegativeFloat
+from torch import Tensor
+
+from goalrl.learners.teams.base import (
+    TEAM,
+    GroupActor,
+    GroupLearner,
+    Partners,
+    TeamConfig,
+    Turn,
+    by_member,
+)
+
+
+class IndependentDDPGConfig(TeamConfig):
+    name: str = "independent-ddpg"
+    output_l2: NonNegativeFloat = 0.001
+
+
+class MADDPGConfig(IndependentDDPGConfig):
+    name: str = "maddpg"
+    partners: Literal["stored", "present"] = "stored"
+
+
+class RelaxedActor(GroupActor):
+    """Deterministic in its continuous entries. It draws its choices by softmax."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.own.best(self.network(features))
+
+    def sample(self, features: Tensor, generator: torch.Generator) -> Tensor:
+        return self.own.relaxed(self.network(features), generator)
+
+
+class MADDPG(GroupLearner[Any]):
+    config_type: ClassVar[type[TeamConfig]] = MADDPGConfig
+    # Under a goal given in hindsight, the others' stored actions were meant for another one.
+    needs = replace(TEAM, goal_defaults={"learner": {"partners": "present"}})
+    defaults: ClassVar[dict[str, Any]] = {"exploration": {"noise": 0.1}}
+
+    @classmethod
+    def make_actor(cls, config: TeamConfig, networks: Any) -> RelaxedActor:
+        return RelaxedActor(networks.make(networks.feature_size, networks.own.size), networks.own)
+
+    def build(self, networks: Any) -> None:
+        super().build(networks)
+        self.target_actor = self.make_target(self.actor.network)
+        self.actor_optimizer = self.make_optimizer(self.actor.parameters())
+
+    @property
+    def wants_partners(self) -> tuple[bool, bool]:
+        return True, self.central and self.config.partners == "present"
+
+    def next_actions(self, seen: Tensor) -> Tensor:
+        actions: Tensor = self.own.relaxed(self.target_actor(seen), self.generator)
+        return actions
+
+    def critic_targets(self, turn: Turn, partners: Partners | None) -> Tensor:
+        assert partners is not None
+        values = self.values(
+            self.target_critic, turn.after, partners.own_next, partners.others_next
+        )
+        return torch.addcmul(turn.rewards, turn.discounts, values).clamp_(*turn.value_range)
+
+    def actor_loss(self, turn: Turn, others: Tensor) -> Tensor:
+        scores = self.actor.network(turn.now.seen)
+        values = self.values(
+            self.critic, turn.now, self.own.relaxed(scores, self.generator), others
+        )
+        return by_member(
+            self.config.output_l2 * scores.square().mean(dim=-1) - values, turn.actor_weights
+        )
+
+    def update_actors(self, turn: Turn, partners: Partners | None) -> dict[str, Tensor]:
+        assert partners is not None
+        others = partners.others_now if self.wants_partners[1] else turn.others
+        assert others is not None
+        loss = self.actor_loss(turn, others)
+        self.actor_optimizer.step(loss.sum())
+        self.target_actor.follow()
+        return {"actor_loss": loss}
+
+
+class IndependentDDPG(MADDPG):
+    config_type = IndependentDDPGConfig
+    needs = TEAM
+    central = False

@@ -1,0 +1,187 @@
+"""Probabilistic recursive reasoning (Wen et al. 2019), to any level (Wen et al. 2020)."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, ClassVar
+
+import torch
+from pydantic import Field, NonNegativeFloat
+from torch import Tensor
+
+from goalrl.learners.needs import Footprint
+from goalrl.learners.teams.base import (
+    CoolingConfig,
+    GroupActor,
+    ModelingLearner,
+    Moment,
+    Partners,
+    Turn,
+    by_member,
+)
+from goalrl.learners.teams.stein import stein_loss
+from goalrl.nn.stacks import side_by_side
+from goalrl.nn.targets import frozen
+from goalrl.nn.vectors import log_slope
+
+_POISSON_MEAN = 1.5
+
+
+class PR2Config(CoolingConfig):
+    name: str = "pr2"
+    batch_size: Annotated[int, Field(gt=0, le=2**20)] = 64
+    particles: Annotated[int, Field(ge=2, le=1024, multiple_of=2)] = 16
+    spread: NonNegativeFloat = 1.0
+    level: Annotated[int, Field(gt=0, le=20)] = 1
+    poisson_mix: bool = False
+    output_l2: NonNegativeFloat = 0.001
+
+    def find_unused_keys(self) -> Iterator[tuple[str, Sequence[str]]]:
+        yield from super().find_unused_keys()
+        if self.level == 1:
+            yield "at level 1", ["poisson_mix"]
+
+    def estimate_footprint(self) -> Footprint:
+        return Footprint(batch_rows=self.particles + self.level)
+
+    def architecture_keys(self, stored: Any) -> list[str]:
+        return [*super().architecture_keys(stored), "level", "poisson_mix"]
+
+
+class ReasoningActor(GroupActor):
+    """`network` answers the others, and `model` turns noise into their answers to it.
+
+    Level 0 is uniform. Without a generator it is the mean of that, and the model gets no noise.
+    """
+
+    def __init__(self, config: PR2Config, networks: Any) -> None:
+        own, self.others = networks.own, networks.others
+        # At level 1 there is only noise to answer.
+        inputs = networks.feature_size + self.others.size * (config.level > 1)
+        super().__init__(networks.make(inputs, own.size), own)
+        self.model = networks.make(
+            networks.feature_size + own.size + self.others.size, self.others.size
+        )
+        self._level, self._mixed = config.level, config.poisson_mix
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.own.best(self.scores(features, None)[0])
+
+    def sample(self, features: Tensor, generator: torch.Generator) -> Tensor:
+        return self.own.relaxed(self.scores(features, generator)[0], generator)
+
+    def scores(
+        self, seen: Tensor, generator: torch.Generator | None
+    ) -> tuple[Tensor, list[Tensor]]:
+        """Those that it acts on, and the chain of actions before the last of its highest level."""
+        last, chain = self._reason(seen, self._level, generator)
+        if not self._mixed:
+            return last, chain
+        chances = [
+            _POISSON_MEAN**level / math.factorial(level) for level in range(1, self._level + 1)
+        ]
+        levels = [
+            *(self._reason(seen, level, generator)[0] for level in range(1, self._level)),
+            last,
+        ]
+        mixed = torch.stack([chance * own for chance, own in zip(chances, levels, strict=True)])
+        return mixed.sum(dim=0) / sum(chances), chain
+
+    def answers(
+        self, seen: Tensor, own: Tensor, count: int, generator: torch.Generator | None
+    ) -> Tensor:
+        """The scores of so many of the others' answers."""
+        noise = seen.new_zeros(seen.shape[0], count, seen.shape[2], self.others.size)
+        if generator is not None:
+            noise.normal_(generator=generator)
+        # At first the model then gives about what level 0 does.
+        scores: Tensor = self.model(side_by_side(seen, own, noise)) + noise
+        return scores
+
+    def _reason(
+        self, seen: Tensor, level: int, generator: torch.Generator | None
+    ) -> tuple[Tensor, list[Tensor]]:
+        if self._level == 1:
+            return self.network(seen), []
+        first = self.others if level % 2 else self.own
+        chain = [first.middle(seen) if generator is None else first.uniform(seen, 1, generator)]
+        for left in reversed(range(1, level)):
+            if left % 2:
+                chain.append(self.others.relaxed(self.answers(seen, chain[-1], 1, generator)))
+            else:
+                chain.append(self.own.relaxed(self.network(side_by_side(seen, chain[-1]))))
+        return self.network(side_by_side(seen, chain[-1])), chain
+
+
+class PR2(ModelingLearner[PR2Config]):
+    config_type = PR2Config
+    defaults: ClassVar[dict[str, Any]] = {"exploration": {"noise": 0.1}}
+    actor: ReasoningActor
+    volumes: Tensor
+
+    @classmethod
+    def make_actor(cls, config: PR2Config, networks: Any) -> ReasoningActor:
+        return ReasoningActor(config, networks)
+
+    def build(self, networks: Any) -> None:
+        super().build(networks)
+        self.register_buffer("volumes", self.others.volumes(), persistent=False)
+        self.actor_optimizer = self.make_optimizer(self.actor.network.parameters())
+        self.model_optimizer = self.make_optimizer(self.actor.model.parameters())
+
+    def critic_targets(self, turn: Turn, partners: Partners | None) -> Tensor:
+        after, temperature = turn.after, self.temperature
+        others = self.others.uniform(after.seen, self.config.particles, self.generator)
+        values = self.values(self.target_critic, after, self.next_actions(after.seen), others)
+        soft = self._soft_maximum(values) + temperature * (after.others_present @ self.volumes)
+        return torch.addcmul(turn.rewards, turn.discounts, soft)
+
+    def model_loss(self, turn: Turn) -> Tensor:
+        now, temperature = turn.now, self.temperature
+
+        def log_density(scores: Tensor) -> Tensor:
+            values = self.values(self.critic, now, turn.own, self.others.relaxed(scores))
+            return values / temperature + log_slope(scores).sum(dim=-1)
+
+        particles = self.actor.answers(now.seen, turn.own, self.config.particles, self.generator)
+        return by_member(stein_loss(particles, log_density), turn.actor_weights)
+
+    def actor_losses(self, turn: Turn) -> dict[str, Tensor]:
+        now, config = turn.now, self.config
+        scores, chain = self.actor.scores(now.seen, self.generator)
+        own = self.own.relaxed(scores, self.generator)
+        tried = own
+        if spread := config.spread * self.warmth:
+            noise = scores.new_empty(len(scores), config.particles, *scores.shape[2:])
+            tried = self.own.relaxed(
+                scores + noise.normal_(0, spread, generator=self.generator), self.generator
+            )
+        with torch.no_grad():
+            others = self.others.best(
+                self.actor.answers(now.seen, tried, config.particles, self.generator)
+            )
+        soft = self._soft_maximum(self.values(self.critic, now, tried, others))
+        losses = {"actor_loss": config.output_l2 * scores.square().mean(dim=-1) - soft}
+        if len(chain) >= 2:
+            losses["level_loss"] = self._shortfall(now, own, *chain[-2:])
+        return {name: by_member(loss, turn.actor_weights) for name, loss in losses.items()}
+
+    def update_actors(self, turn: Turn, partners: Partners | None) -> dict[str, Tensor]:
+        self.model_optimizer.step(self.model_loss(turn).sum())
+        with frozen(self.actor.model):
+            losses = self.actor_losses(turn)
+            self.actor_optimizer.step(torch.stack([*losses.values()]).sum())
+        return losses
+
+    def _shortfall(self, now: Moment, own: Tensor, lower: Tensor, answer: Tensor) -> Tensor:
+        """Of the highest level from the one two below, against the others' level between them."""
+        answer = answer.detach()
+        return self.values(self.critic, now, lower.detach(), answer) - self.values(
+            self.critic, now, own, answer
+        )
+
+    def _soft_maximum(self, values: Tensor) -> Tensor:
+        """Over the particles."""
+        temperature = self.temperature
+        return temperature * (
+            (values / temperature).logsumexp(dim=1, keepdim=True) - math.log(values.shape[1])
+        )

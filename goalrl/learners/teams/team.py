@@ -1,0 +1,170 @@
+"""All of a team's groups, as the one learner and the one actor that the loop knows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from goalrl.core.data import Array
+from goalrl.learners.base import Learner
+from goalrl.learners.teams.base import (
+    TEAM,
+    GroupActor,
+    GroupLearner,
+    Moment,
+    Partners,
+    TeamConfig,
+    Turn,
+)
+from goalrl.nn.actors import Actor
+from goalrl.nn.batch import TeamBatch
+from goalrl.nn.heads import Heads
+
+
+class Seats(nn.Module):
+    """Where a group's members are among the team's agents, features and entries of actions."""
+
+    agents: Tensor
+    seen: Tensor
+    own: Tensor
+    others: Tensor
+
+    def __init__(self, agents: Sequence[int], seen: Array, own: Array, others: Array) -> None:
+        """The last three have a row of columns for each member."""
+        super().__init__()
+        self.members = list(agents)
+        for name, columns in {"agents": agents, "seen": seen, "own": own, "others": others}.items():
+            self.register_buffer(
+                name, torch.from_numpy(np.array(columns, np.int64)), persistent=False
+            )
+
+
+def gathered(rows: Tensor, columns: Tensor) -> Tensor:
+    """As [members, 1, rows, entries]."""
+    picked = rows.index_select(1, columns.flatten()).view(rows.shape[0], 1, *columns.shape)
+    return picked.transpose(0, 2)
+
+
+class TeamActor(Actor):
+    """Gives the joint action: a vector or, with `heads`, the indices of its choices."""
+
+    order: Tensor
+
+    def __init__(
+        self, actors: Sequence[GroupActor], seats: Sequence[Seats], heads: Sequence[int]
+    ) -> None:
+        super().__init__(nn.ModuleList(actors))
+        self.groups = list(zip(actors, seats, strict=True))
+        self.seats = nn.ModuleList(seats)
+        self._heads = Heads(heads) if heads else None
+        order = torch.cat([one.own.flatten() for one in seats]).argsort()
+        self.register_buffer("order", order, persistent=False)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self._for_the_loop(
+            [actor(gathered(features, one.seen)) for actor, one in self.groups]
+        )
+
+    def sample(self, features: Tensor, generator: torch.Generator) -> Tensor:
+        return self._for_the_loop(
+            [actor.sample(gathered(features, one.seen), generator) for actor, one in self.groups]
+        )
+
+    def joined(self, actions: Sequence[Tensor]) -> Tensor:
+        """From those of each group, as [rows, entries]."""
+        rows = [own.transpose(0, 2).flatten(1) for own in actions]
+        return torch.cat(rows, dim=1).index_select(1, self.order)
+
+    def _for_the_loop(self, actions: Sequence[Tensor]) -> Tensor:
+        vectors = self.joined(actions)
+        return vectors if self._heads is None else self._heads.best(vectors)
+
+
+class Team(Learner[TeamConfig]):
+    """Its figures are named GROUP/NAME, and have a value for each of that group's members."""
+
+    needs = TEAM
+    actor: TeamActor
+    owners: Tensor
+
+    def __init__(
+        self, learners: Sequence[GroupLearner[Any]], actor: TeamActor, owners: Sequence[int]
+    ) -> None:
+        """`owners` has the agent of each entry of the joint action."""
+        nn.Module.__init__(self)
+        self.actor, self.memory = actor, None
+        self.learners = nn.ModuleList(learners)
+        self.groups = [(one, seats) for one, (_, seats) in zip(learners, actor.groups, strict=True)]
+        self.register_buffer("owners", torch.tensor(owners), persistent=False)
+
+    @classmethod
+    def make_actor(cls, config: TeamConfig, networks: Any) -> Actor:
+        raise NotImplementedError("each group makes its own")
+
+    def build(self, networks: Any) -> None:
+        raise NotImplementedError("each group builds its own")
+
+    def update(self, batch: Any) -> dict[str, Tensor]:
+        turns = self.turns(batch)
+        figures: dict[str, Tensor] = {}
+        errors = []
+        for number, ((learner, _), turn, partners) in enumerate(
+            zip(self.groups, turns, self.partners(turns), strict=True)
+        ):
+            own = learner.update(turn, partners)
+            errors.append(own.pop("errors"))
+            figures |= {f"{number}/{name}": values.detach() for name, values in own.items()}
+        return figures | {"errors": torch.cat(errors)}
+
+    def turns(self, batch: TeamBatch) -> list[Turn]:
+        steps = batch.steps
+        weights = batch.counted if steps.weights is None else batch.counted * steps.weights
+        sides = [
+            (features, present.index_select(0, self.owners).T)
+            for features, present in (
+                (steps.features, batch.acted),
+                (steps.next_features, batch.stayed),
+            )
+        ]
+        by_agent = torch.stack([steps.rewards, steps.discounts, weights]).unsqueeze(2)
+        turns = []
+        for _, seats in self.groups:
+            now, after = (
+                Moment(
+                    gathered(features, seats.seen),
+                    features[None, None],
+                    gathered(present, seats.own),
+                    gathered(present, seats.others),
+                )
+                for features, present in sides
+            )
+            own, others = gathered(steps.actions, seats.own), gathered(steps.actions, seats.others)
+            rewards, discounts, weights = by_agent.index_select(1, seats.agents)
+            turns.append(
+                Turn(now, after, own, others, rewards, discounts, weights, steps.value_range)
+            )
+        return turns
+
+    @torch.no_grad()
+    def partners(self, turns: Sequence[Turn]) -> list[Partners | None]:
+        """From the policies as they are before any of them learns from the batch."""
+        wanted = [learner.wants_partners for learner, _ in self.groups]
+        if not any(next_ones for next_ones, _ in wanted):
+            return [None] * len(turns)
+        pairs = [(learner, turn) for (learner, _), turn in zip(self.groups, turns, strict=True)]
+        following = self.actor.joined([one.next_actions(turn.after.seen) for one, turn in pairs])
+        present = None
+        if any(present_ones for _, present_ones in wanted):
+            present = self.actor.joined(
+                [one.actor.sample(turn.now.seen, one.generator) for one, turn in pairs]
+            )
+        return [
+            Partners(
+                gathered(following, seats.own),
+                gathered(following, seats.others),
+                None if present is None else gathered(present, seats.others),
+            )
+            for _, seats in self.groups
+        ]
