@@ -63,6 +63,11 @@ def on_policy_config(name, target, *overrides):
     return goalrl.load_config(target, reduce(or_, overrides, settings))
 
 
+def team_config(kind, *overrides, **options):
+    toy = {"env.kwargs": {"kind": kind, **options}, "learner.image_channels": [2]}
+    return small_config("pettingzoo:team_toys", toy, *overrides)
+
+
 def make_trainer(config, communicator=None):
     return build_trainer(config, communicator or SingleProcess())
 

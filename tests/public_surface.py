@@ -5,6 +5,7 @@ import inspect
 import json
 import tempfile
 import warnings
+from importlib import import_module
 from pathlib import Path
 from typing import get_args
 
@@ -29,7 +30,7 @@ MEMBERS = {
     "GoalWrapper": "__init__",
     "Learner": "make_actor build update make_optimizer make_target config_type discrete "
     "gives_errors defaults",
-    "Policy": "__call__ reset tasks",
+    "Policy": "__call__ reset tasks agents",
     "Report": "to_dict",
     "Stopped": "__init__",
 }
@@ -39,6 +40,10 @@ MEASURED = [
     ("toys:Point-v0", {"learner.name": "mpo"}),
     ("playroom-feedback", {"feedback.tutor": "scripted"}),
     ("playroom-tutor", {"env.max_episode_steps": 20}),
+    (
+        "pettingzoo:goalrl_envs.teams.climbing_v0",
+        {"learner": {"name": "pr2", "level": 2}, "agents.player_0.name": "rommeo"},
+    ),
 ]
 
 
@@ -95,7 +100,10 @@ def metric_names():
             config = small_config(target, short, {"eval.episodes": 1}, settings)
             result = goalrl.train(config, folder)
             for name in (name for row in metric_rows(result.folder) for name in row):
-                yield "/".join("TASK" if x in result.policy.tasks else x for x in name.split("/"))
+                own = dict.fromkeys(result.policy.tasks, "TASK") | dict.fromkeys(
+                    result.policy.agents, "AGENT"
+                )
+                yield "/".join(own.get(word, word) for word in name.split("/"))
 
 
 def environments():
@@ -103,6 +111,9 @@ def environments():
         if spec.namespace == "goalrl":
             maker = load_env_creator(spec.entry_point)
             yield f"{name}{signature(maker)}, {spec.max_episode_steps} steps"
+    for path in Path(ROOT, "envs", "goalrl_envs", "teams").glob("*_v*.py"):
+        module = f"goalrl_envs.teams.{path.stem}"
+        yield f"pettingzoo:{module}{signature(import_module(module).parallel_env)}"
 
 
 def lines():

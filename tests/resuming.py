@@ -61,6 +61,16 @@ SETUPS = {
     "a2c": ("toys:Sliders-v0", {}),
     "ppo": ("toys:Point-v0", UNEVEN | {"learner.memory": "lstm", "learner.epochs": 2}),
     "acer": ("toys:Point-v0", UNEVEN | {"replay.capacity": 200, "replay.history": 2}),
+    "a motley team": (
+        "pettingzoo:team_toys",
+        {"env.kwargs.kind": "Motley", "replay.prioritized": True, "train.updates_per_step": 0.1}
+        | {"learner": {"sign_batches": True, "image_channels": [2]}, "replay.capacity": 200}
+        | {"agents": {"hand": {"name": "rommeo"}, "7": {"name": "pr2", "particles": 2}}},
+    ),
+    "a team with a goal": (
+        "pettingzoo:team_toys",
+        {"env.kwargs.kind": "Plotter", "learner.shared_weights": True},
+    ),
     "relay on MuJoCo": ("fetch-push", FETCH_RELAY | {"env.max_episode_steps": 12}),
 }
 # In the first episodes, in the warm-up, within a cycle, and at the end of one.

@@ -37,7 +37,9 @@ def test_statistics_are_those_of_all_ranks_rows(ranks):
         assert rank["statistics"] == pytest.approx([3, np.std([1, 2, 3, 6])])
 
 
-@pytest.mark.parametrize("learner", ["ddpg", "sac", "dense", "dqn", "tutored", "demonstrated"])
+@pytest.mark.parametrize(
+    "learner", ["ddpg", "sac", "dense", "dqn", "team", "tutored", "demonstrated"]
+)
 def test_weights_normalizers_and_what_is_measured_stay_identical(ranks, learner):
     first, second = (rank[learner] for rank in ranks)
     assert first["metrics"]["updates"] > 100

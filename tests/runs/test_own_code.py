@@ -7,7 +7,7 @@ import pytest
 
 import goalrl
 import plugins
-from goalrl.learners.registry import LEARNERS
+from goalrl.learners.registry import LEARNERS, TEAM_LEARNERS
 from helpers import SMALL, collect, make_trainer, same_weights, small_config, success_after_training
 from resuming import stored_state
 from toys import Point
@@ -124,8 +124,8 @@ def test_a_network_of_the_users_learns():
     assert success_after_training(small_config("toys:Point-v0", settings)) >= 0.9
 
 
-@pytest.mark.parametrize("name", LEARNERS)
-def test_every_learner_is_there_to_derive_from(name):
+@pytest.mark.parametrize("name", [name for name in LEARNERS if name not in TEAM_LEARNERS])
+def test_every_learner_for_one_agent_is_there_to_derive_from(name):
     assert getattr(goalrl, LEARNERS[name].__name__) is LEARNERS[name]
 
 

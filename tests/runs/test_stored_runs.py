@@ -12,7 +12,7 @@ import goalrl
 from fixtures.make_runs import TINY
 from goalrl.environments.making import make_gymnasium
 from goalrl.goals.declarations import TaskConfig
-from goalrl.learners.registry import LEARNERS
+from goalrl.learners.registry import LEARNERS, TEAM_LEARNERS
 from goalrl.replay.frames import unpack
 from goalrl.replay.returns import Returns
 from goalrl.runs.formats import migrations
@@ -60,7 +60,7 @@ def contents(folder):
 
 def test_they_cover_every_learner():
     runs = find_runs(FIXTURES / "runs-1")
-    newer = {"bc", "iql", "a2c", "ppo", "acer"}
+    newer = {"bc", "iql", "a2c", "ppo", "acer", *TEAM_LEARNERS}
     assert {one.settings["learner.name"] for one in runs} == LEARNERS.keys() - newer
 
 

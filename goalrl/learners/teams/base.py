@@ -78,6 +78,8 @@ class Turn(NamedTuple):
     own: Tensor
     others: Tensor
     rewards: Tensor
+    others_rewards: Tensor
+    """Their mean."""
     discounts: Tensor
     critic_weights: Tensor
     value_range: tuple[float, float]
@@ -129,12 +131,17 @@ class GroupLearner(Learner[ConfigType]):
         self.own, self.others = networks.own, networks.others
         if self.central:
             inputs = networks.central_size + self.own.size + self.others.size
-            self.critic = networks.make_central(inputs, 1)
+            self.critic = networks.make_central(inputs, self.estimates)
         else:
             self.critic = networks.make(networks.feature_size + self.own.size, 1)
         self.register_buffer("value_scale", torch.ones(()))
         self.target_critic = self.make_target(self.critic)
         self.critic_optimizer = self.make_optimizer(self.critic.parameters())
+
+    @property
+    def estimates(self) -> int:
+        """A critic's outputs, of which the first is the member's own value."""
+        return 1
 
     @property
     def wants_partners(self) -> tuple[bool, bool]:
@@ -147,7 +154,7 @@ class GroupLearner(Learner[ConfigType]):
 
     @abstractmethod
     def critic_targets(self, turn: Turn, partners: Partners | None) -> Tensor:
-        """Runs without gradients."""
+        """As [members, estimates, rows]. Runs without gradients."""
 
     @abstractmethod
     def update_actors(self, turn: Turn, partners: Partners | None) -> dict[str, Tensor]: ...
@@ -158,7 +165,9 @@ class GroupLearner(Learner[ConfigType]):
             self._measure_scale(turn.rewards)
         with torch.no_grad():
             targets = self.critic_targets(turn, partners)
-        errors = self.values(self.critic, turn.now, turn.own, turn.others) - targets
+        errors = (
+            by_estimate(self.all_values(self.critic, turn.now, turn.own, turn.others)) - targets
+        )
         loss = by_member(errors.square(), turn.critic_weights)
         self.critic_optimizer.step(loss.sum())
         with frozen(self.critic):
@@ -171,7 +180,10 @@ class GroupLearner(Learner[ConfigType]):
         }
 
     def values(self, critic: nn.Module, moment: Moment, own: Tensor, others: Tensor) -> Tensor:
-        """An absent agent's action counts as zero."""
+        return self.all_values(critic, moment, own, others)[..., 0]
+
+    def all_values(self, critic: nn.Module, moment: Moment, own: Tensor, others: Tensor) -> Tensor:
+        """With a last axis for the estimates. An absent agent's action counts as zero."""
         own = own * moment.own_present
         parts = (
             (moment.central, own, others * moment.others_present)
@@ -179,7 +191,7 @@ class GroupLearner(Learner[ConfigType]):
             else (moment.seen, own)
         )
         outputs: Tensor = critic(side_by_side(*parts))
-        return outputs[..., 0] * self.value_scale
+        return outputs * self.value_scale
 
     def _measure_scale(self, rewards: Tensor) -> None:
         """A network takes long to grow into large rewards."""
@@ -208,6 +220,11 @@ class ModelingLearner(GroupLearner[CoolingType]):
 
     def next_actions(self, seen: Tensor) -> Tensor:
         return self.actor.sample(seen, self.generator)
+
+
+def by_estimate(values: Tensor) -> Tensor:
+    """Those of one sample, as [members, estimates, rows]."""
+    return values[:, 0].transpose(1, 2)
 
 
 def by_member(losses: Tensor, weights: Tensor) -> Tensor:

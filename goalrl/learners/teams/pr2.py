@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
 from pydantic import Field, NonNegativeFloat
@@ -16,6 +16,7 @@ from goalrl.learners.teams.base import (
     Moment,
     Partners,
     Turn,
+    by_estimate,
     by_member,
 )
 from goalrl.learners.teams.stein import stein_loss
@@ -31,6 +32,7 @@ class PR2Config(CoolingConfig):
     batch_size: Annotated[int, Field(gt=0, le=2**20)] = 64
     particles: Annotated[int, Field(ge=2, le=1024, multiple_of=2)] = 16
     spread: NonNegativeFloat = 1.0
+    model_values: Literal["own", "others"] = "own"
     level: Annotated[int, Field(gt=0, le=20)] = 1
     poisson_mix: bool = False
     output_l2: NonNegativeFloat = 0.001
@@ -128,19 +130,26 @@ class PR2(ModelingLearner[PR2Config]):
         self.actor_optimizer = self.make_optimizer(self.actor.network.parameters())
         self.model_optimizer = self.make_optimizer(self.actor.model.parameters())
 
+    @property
+    def estimates(self) -> int:
+        return 1 if self.config.model_values == "own" else 2
+
     def critic_targets(self, turn: Turn, partners: Partners | None) -> Tensor:
         after, temperature = turn.after, self.temperature
         others = self.others.uniform(after.seen, self.config.particles, self.generator)
-        values = self.values(self.target_critic, after, self.next_actions(after.seen), others)
-        soft = self._soft_maximum(values) + temperature * (after.others_present @ self.volumes)
-        return torch.addcmul(turn.rewards, turn.discounts, soft)
+        values = self.all_values(self.target_critic, after, self.next_actions(after.seen), others)
+        soft = by_estimate(self._soft_maximum(values)) + temperature * (
+            after.others_present @ self.volumes
+        )
+        rewards = torch.cat([turn.rewards, turn.others_rewards][: self.estimates], dim=1)
+        return torch.addcmul(rewards, turn.discounts, soft)
 
     def model_loss(self, turn: Turn) -> Tensor:
         now, temperature = turn.now, self.temperature
 
         def log_density(scores: Tensor) -> Tensor:
-            values = self.values(self.critic, now, turn.own, self.others.relaxed(scores))
-            return values / temperature + log_slope(scores).sum(dim=-1)
+            values = self.all_values(self.critic, now, turn.own, self.others.relaxed(scores))
+            return values[..., -1] / temperature + log_slope(scores).sum(dim=-1)
 
         particles = self.actor.answers(now.seen, turn.own, self.config.particles, self.generator)
         return by_member(stein_loss(particles, log_density), turn.actor_weights)

@@ -128,7 +128,9 @@ class Team(Learner[TeamConfig]):
                 (steps.next_features, batch.stayed),
             )
         ]
-        by_agent = torch.stack([steps.rewards, steps.discounts, weights]).unsqueeze(2)
+        paid, counted = steps.rewards * batch.counted, batch.counted
+        of_others = (paid.sum(dim=0) - paid) / (counted.sum(dim=0) - counted).clamp_min(1)
+        by_agent = torch.stack([steps.rewards, of_others, steps.discounts, weights]).unsqueeze(2)
         turns = []
         for _, seats in self.groups:
             now, after = (
@@ -141,10 +143,8 @@ class Team(Learner[TeamConfig]):
                 for features, present in sides
             )
             own, others = gathered(steps.actions, seats.own), gathered(steps.actions, seats.others)
-            rewards, discounts, weights = by_agent.index_select(1, seats.agents)
-            turns.append(
-                Turn(now, after, own, others, rewards, discounts, weights, steps.value_range)
-            )
+            columns = by_agent.index_select(1, seats.agents)
+            turns.append(Turn._make((now, after, own, others, *columns, steps.value_range)))
         return turns
 
     @torch.no_grad()
