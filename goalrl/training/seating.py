@@ -1,5 +1,6 @@
 """Where each agent of a team is among the joint features and actions."""
 
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -7,25 +8,31 @@ import numpy as np
 from goalrl.core.data import Array, Image
 from goalrl.goals.declarations import TaskConfig
 from goalrl.goals.interface import Interface
-from goalrl.goals.team import AGENTS, PRESENT
-from goalrl.nn.vectors import CONTINUOUS, Vectors
+from goalrl.goals.team import AGENTS, PRESENT, STATE
+from goalrl.nn.vectors import CONTINUOUS
 from goalrl.spaces.actions import ActionScale, Choices
 from goalrl.spaces.flattening import Flattener
 from goalrl.spaces.nesting import Keys
 
 
+class View(NamedTuple):
+    """Some of the features, with their pixels first."""
+
+    images: list[Image]
+    columns: Array
+
+
 class Seat(NamedTuple):
     interface: Interface
     """Of the agent by itself."""
-    images: list[Image]
-    numbers: Array
-    """Its columns of the normalizer."""
-    seen: Array
-    """Those of the features, in the order that an encoder of its own would give."""
-    own: Array
-    others: Array
-    dimensions: tuple[int, ...]
-    others_dimensions: tuple[int, ...]
+    seen: View
+    """In the order that an encoder of its own would give."""
+    central: View
+    """All features, with its own first and then those of the `others`."""
+    others: list[int]
+    """By kind, so that like agents find them laid out alike."""
+    entries: Array
+    """Of the joint action."""
 
 
 def dimensions_of(actions: ActionScale) -> tuple[int, ...]:
@@ -39,9 +46,10 @@ def dimensions_of(actions: ActionScale) -> tuple[int, ...]:
 
 
 def presence_of(interface: Interface) -> slice:
-    """In the joint observation."""
-    columns = _columns(interface.flattener, (PRESENT,), pixels=False)
-    return slice(columns[0], columns[-1] + 1)
+    """In the joint observation, where it follows the agents' own numbers."""
+    assert interface.team is not None
+    start = Flattener(interface.team.observation_space[AGENTS]).size
+    return slice(start, start + len(interface.team.agents))
 
 
 def seats_of(interface: Interface, history: int) -> list[Seat]:
@@ -49,48 +57,60 @@ def seats_of(interface: Interface, history: int) -> list[Seat]:
     assert team is not None
     pairs = zip(team.spaces, joint, strict=True)  # type: ignore[call-overload]
     alone = [Interface(seen, actions, {}, {"main": TaskConfig()}) for seen, actions in pairs]
-    kinds = [dimensions_of(one.actions) for one in alone]
-    ends = np.cumsum([Vectors(kind).size for kind in kinds])
-    entries = np.split(np.arange(ends[-1]), ends[:-1])
-    # By kind, so that like agents find the others laid out alike.
+    kinds = [(dimensions_of(one.actions), one.observation_size, one.images) for one in alone]
     order = sorted(range(len(kinds)), key=lambda agent: kinds.index(kinds[agent]))
-    seats = []
+    ends = np.cumsum([one.actions.size for one in alone])
+    features, seats = _Features(interface, history), []
+    parts = [features.below((AGENTS, agent)) for agent in range(len(alone))]
+    flags = np.reshape(features.below((PRESENT,)).numbers, (history, -1))
     for agent, own in enumerate(alone):
         others = [other for other in order if other != agent]
-        seats.append(
-            Seat(
-                own,
-                history * own.images + ([] if own.goal_image is None else [own.goal_image] * 2),
-                *_features(interface, agent, team.sees_goal[agent], history),
-                entries[agent],
-                np.concatenate([entries[agent][:0], *(entries[other] for other in others)]),
-                kinds[agent],
-                tuple(count for other in others for count in kinds[other]),
-            )
-        )
+        seen = [parts[agent], *[features.goal] * team.sees_goal[agent], features.task]
+        central = [parts[one] for one in (agent, *others)]
+        central.append(_Part([], [], flags[:, [agent, *others]].ravel().tolist()))
+        central += [features.below((STATE,)), features.goal, features.task]
+        entries = np.arange(ends[agent] - own.actions.size, ends[agent])
+        seats.append(Seat(own, _view(seen), _view(central), others, entries))
     return seats
 
 
-def _features(
-    interface: Interface, agent: int, sees_goal: bool, history: int
-) -> tuple[Array, Array]:
+class _Part(NamedTuple):
+    images: list[Image]
+    pixels: list[int]
+    numbers: list[int]
+
+
+class _Features:
     """The encoder gives pixels, then numbers, each with any goal last, and then the task."""
-    pictured = interface.goal_image is not None
-    sizes = sum(image.size for image in interface.images), interface.observation_size
-    chosen, totals = [], []
-    for pixels, size in zip((True, False), sizes, strict=True):
-        own = _columns(interface.flattener, (AGENTS, agent), pixels)
-        goal_size = 2 * interface.tasks.goal_size * (pixels == pictured)
-        goal = history * size + np.arange(goal_size * sees_goal)
-        chosen.append(np.concatenate([*(own + age * size for age in range(history)), goal]))
-        totals.append(history * size + goal_size)
-    return chosen[1], np.concatenate([chosen[0], totals[0] + chosen[1], [sum(totals)]])
+
+    def __init__(self, interface: Interface, history: int) -> None:
+        self._leaves = interface.flattener.leaves
+        self._sizes = interface.flattener.sizes
+        self._history = history
+        observed = sum(image.size for image in interface.images), interface.observation_size
+        goals = 2 * interface.tasks.goal_size
+        of_goal = (0, goals) if interface.goal_image is None else (goals, 0)
+        ends = np.cumsum([history * observed[0], of_goal[0], history * observed[1], of_goal[1]])
+        pixels, pictured, numbers, numbered, task = np.split(np.arange(ends[-1] + 1), ends)
+        self._observed = pixels.reshape(history, -1), numbers.reshape(history, -1)
+        images = [] if interface.goal_image is None else [interface.goal_image] * 2
+        self.goal = _Part(images, pictured.tolist(), numbered.tolist())
+        self.task = _Part([], [], task.tolist())
+
+    def below(self, prefix: Keys) -> _Part:
+        """Those of the observation's leaves whose paths begin so, the newest first."""
+        images, marks = [], (list[bool](), list[bool]())
+        for (path, _, image), size in zip(self._leaves, self._sizes, strict=True):
+            inside = path[: len(prefix)] == prefix
+            marks[image is None].extend([inside] * size)
+            images += [image] if inside and image is not None else []
+        pixels, numbers = (
+            columns[:, np.array(own, bool)].ravel().tolist()
+            for columns, own in zip(self._observed, marks, strict=True)
+        )
+        return _Part(self._history * images, pixels, numbers)
 
 
-def _columns(flattener: Flattener, prefix: Keys, pixels: bool) -> Array:
-    marks = [
-        np.full(size, path[: len(prefix)] == prefix)
-        for (path, _, image), size in zip(flattener.leaves, flattener.sizes, strict=True)
-        if (image is not None) == pixels
-    ]
-    return np.flatnonzero(np.concatenate([[], *marks]))
+def _view(parts: list[_Part]) -> View:
+    images, pixels, numbers = (list(chain(*own)) for own in zip(*parts, strict=True))
+    return View(images, np.array(pixels + numbers))

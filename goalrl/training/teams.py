@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -24,16 +24,18 @@ from goalrl.nn.vectors import Vectors
 from goalrl.rollout.policy import Policy
 from goalrl.rollout.team_policy import TeamPolicy
 from goalrl.training.making import build_encoder, kernels_for, network_maker
-from goalrl.training.seating import Seat, seats_of
+from goalrl.training.seating import Seat, dimensions_of, seats_of
 
 
 class Group(NamedTuple):
     config: TeamConfig
     agents: list[int]
     seats: list[Seat]
+    """Of the whole team."""
 
-    def networks(self, encoder: Encoder, kernels: Kernels | None, device: str) -> GroupNetworks:
-        first = self.seats[0]
+    def networks(self, kernels: Kernels | None, device: str) -> GroupNetworks:
+        first = self.seats[self.agents[0]]
+        others = [self.seats[other].interface.actions for other in first.others]
 
         def stacks(images: Sequence[Image]) -> Maker:
             one = network_maker(self.config, images, kernels, device)
@@ -47,26 +49,40 @@ class Group(NamedTuple):
             return make
 
         return GroupNetworks(
-            len(first.seen),
-            len(first.own),
-            stacks(first.images),
+            len(first.seen.columns),
+            len(first.entries),
+            stacks(first.seen.images),
             first.interface.observation_size,
-            own=Vectors(first.dimensions),
-            others=Vectors(first.others_dimensions),
-            central_size=encoder.size,
-            make_central=stacks(encoder.images),
+            own=Vectors(dimensions_of(first.interface.actions)),
+            others=Vectors(chain.from_iterable(map(dimensions_of, others))),
+            others_sizes=[actions.size for actions in others],
+            central_size=len(first.central.columns),
+            make_central=stacks(first.central.images),
+        )
+
+    def places(self) -> Seats:
+        own = [self.seats[agent] for agent in self.agents]
+        return Seats(
+            self.agents,
+            seen=[seat.seen.columns for seat in own],
+            central=[seat.central.columns for seat in own],
+            own=[seat.entries for seat in own],
+            others=[
+                [entry for other in seat.others for entry in self.seats[other].entries]
+                for seat in own
+            ],
+            everyone=[[agent, *self.seats[agent].others] for agent in self.agents],
         )
 
 
 def groups_of(config: Config, interface: Interface) -> list[Group]:
     assert interface.team is not None
-    groups: dict[str, Group] = {}
-    for agent, seat in enumerate(seats_of(interface, config.replay.history)):
+    seats, groups = seats_of(interface, config.replay.history), dict[str, Group]()
+    for agent, seat in enumerate(seats):
         own: Any = config.agents.get(interface.team.names[agent], config.learner)
-        key = repr((own, len(seat.seen), seat.images, seat.dimensions))
-        group = groups.setdefault(key, Group(own, [], []))
-        group.agents.append(agent)
-        group.seats.append(seat)
+        inputs = seat.interface.observation_size, len(seat.seen.columns), seat.seen.images
+        key = repr((own, inputs, dimensions_of(seat.interface.actions)))
+        groups.setdefault(key, Group(own, [], seats)).agents.append(agent)
     return list(groups.values())
 
 
@@ -77,26 +93,21 @@ def build_team(
     learners: list[Any] = [
         find_learner(group.config.name)(
             group.config,
-            group.networks(policy.encoder, kernels_for(group.config, config.train), device),
+            group.networks(kernels_for(group.config, config.train), device),
             communicator,
             noise,
         )
         for group in groups
     ]
     actor = _team_actor([learner.actor for learner in learners], groups, policy.interface)
-    owners = np.zeros(policy.interface.actions.size, int)
-    for group in groups:
-        for agent, seat in zip(group.agents, group.seats, strict=True):
-            owners[seat.own] = agent
-    return Team(learners, actor, owners.tolist()).to(device)
+    owners = [agent for agent, seat in enumerate(groups[0].seats) for _ in seat.entries]
+    return Team(learners, actor, owners).to(device)
 
 
 def build_team_policy(config: Config, interface: Interface, encoder: Encoder) -> TeamPolicy:
     groups, history = groups_of(config, interface), config.replay.history
     actors: list[Any] = [
-        find_learner(group.config.name).make_actor(
-            group.config, group.networks(encoder, None, "cpu")
-        )
+        find_learner(group.config.name).make_actor(group.config, group.networks(None, "cpu"))
         for group in groups
     ]
     actor = _team_actor(actors, groups, interface)
@@ -110,15 +121,16 @@ def members_of(policy: Policy) -> dict[str, Policy]:
     assert interface.team is not None
     assert isinstance(policy.actor, TeamActor)
     seats = seats_of(interface, history)
+    pixels = sum(image.size for image in policy.encoder.images)
     for actor, places in policy.actor.groups:
         for member, agent in enumerate(places.members):
             own, seat = seats[agent].interface, seats[agent]
             encoder = build_encoder(own, history, policy.encoder.sees_achieved)
-            encoder.take_columns(policy.encoder, seat.numbers)
-            alone = seat._replace(
-                seen=np.arange(len(seat.seen)), own=np.arange(len(seat.own)), others=np.arange(0)
-            )
-            team = TeamActor([actor.only(member)], [_seats([0], [alone])], own.actions.heads)
+            # Without the pixels before them, and the task after.
+            numbers = seat.seen.columns[seat.seen.columns >= pixels][:-1] - pixels
+            encoder.take_columns(policy.encoder, numbers)
+            alone = Seats([0], seen=[range(encoder.size)], own=[range(own.actions.size)])
+            team = TeamActor([actor.only(member)], [alone], own.actions.heads)
             behavior = ActorBehavior(encoder, team, own.tasks.goal_sources, history)
             members[agent] = Policy(policy.env_config, own, behavior)
             members[agent].goal_moves.copy_(policy.goal_moves)
@@ -126,13 +138,4 @@ def members_of(policy: Policy) -> dict[str, Policy]:
 
 
 def _team_actor(actors: list[GroupActor], groups: list[Group], interface: Interface) -> TeamActor:
-    return TeamActor(
-        actors, [_seats(group.agents, group.seats) for group in groups], interface.actions.heads
-    )
-
-
-def _seats(agents: list[int], seats: list[Seat]) -> Seats:
-    seen, own, others = map(
-        np.array, zip(*((one.seen, one.own, one.others) for one in seats), strict=True)
-    )
-    return Seats(agents, seen, own, others)
+    return TeamActor(actors, [group.places() for group in groups], interface.actions.heads)

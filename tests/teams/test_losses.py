@@ -26,7 +26,8 @@ class Case:
         self.team = trainer.components.learner
         (self.learner,) = self.team.learners
         (self.batch,) = trainer.components.sampler.batches(1)
-        self.steps, (self.turn,) = self.batch.steps, self.team.turns(self.batch)
+        self.steps, (turn,) = self.batch.steps, self.team.turns(self.batch)
+        self.turn = self.learner.as_estimated(turn)
         self.actions = self.steps.actions.chunk(3, dim=1)
         self.scale = self.learner.value_scale.fill_(3).item()
 
@@ -43,6 +44,9 @@ class Case:
         return torch.cat([own for other, own in enumerate(actions) if other != agent], dim=1)
 
     def value(self, critic, agent, features, own, others, estimate=0):
+        order = sorted(AGENTS, key=lambda one: one != agent)
+        observed = [2 * one + entry for one in order for entry in (0, 1)]
+        features = features[:, [*observed, *(6 + one for one in order), -1]]
         return self.scale * self.run(critic, agent, features, own, others)[:, estimate]
 
 
@@ -99,7 +103,7 @@ def test_pr2s_target_is_a_soft_maximum_over_uniform_answers(monkeypatch, values)
     after, targets = steps.next_features, []
     for agent in AGENTS:
         own = case.run(learner.actor, agent, case.seen(agent, after)).tanh()
-        paid = steps.rewards[agent], (steps.rewards.sum(dim=0) - steps.rewards[agent]) / 2
+        paid = steps.rewards[sorted(AGENTS, key=lambda one: one != agent)]
         for estimate in range(learner.estimates):
             tried = [
                 case.value(learner.target_critic, agent, after, own, one, estimate)
@@ -107,8 +111,25 @@ def test_pr2s_target_is_a_soft_maximum_over_uniform_answers(monkeypatch, values)
             ]
             soft = 0.5 * ((torch.stack(tried) / 0.5).exp().mean(dim=0).log() + 4 * math.log(2))
             targets.append(paid[estimate] + 0.95 * soft)
-    assert len(targets) == (3 if values == "own" else 6)
+    assert len(targets) == (3 if values == "own" else 9)
     assert_close(learner.critic_targets(case.turn, None).flatten(0, 1), targets)
+
+
+def test_modeled_others_each_follow_their_own_value():
+    case = Case("pr2", model_values="others")
+    learner, others = case.learner, torch.rand(3, 1, 16, 4, requires_grad=True)
+    values = learner.values_to_answer_by(case.turn, others.expand(-1, 2000, -1, -1))
+    (found,) = torch.autograd.grad(values.mean(dim=1).sum(), others)
+    for agent, other in np.ndindex(3, 2):
+        own = case.actions[agent]
+        value = case.value(
+            learner.critic, agent, case.steps.features, own, others[agent, 0], 1 + other
+        )
+        (expected,), entries = (
+            torch.autograd.grad(value.sum(), others),
+            (agent, ..., slice(2 * other, 2 * other + 2)),
+        )
+        torch.testing.assert_close(found[entries], expected[entries], rtol=0.1, atol=1e-6)
 
 
 def test_pr2s_actor_takes_the_soft_maximum_over_its_models_answers(monkeypatch):

@@ -55,9 +55,10 @@ class GroupNetworks(Networks):
     own: Vectors
     others: Vectors
     """The rest of the team's actions, laid out alike for every member."""
+    others_sizes: list[int]
     central_size: int
     make_central: Maker
-    """For rows that begin with the features of the whole team."""
+    """For rows that begin with the features of the whole team, the member's first."""
 
 
 class Moment(NamedTuple):
@@ -71,15 +72,16 @@ class Moment(NamedTuple):
 
 
 class Turn(NamedTuple):
-    """A batch as a group sees it. Rewards, discounts and weights have no axis for entries."""
+    """A batch as a group sees it.
+
+    Rewards, discounts and weights are [members, agents, rows], with each member's own first.
+    """
 
     now: Moment
     after: Moment
     own: Tensor
     others: Tensor
     rewards: Tensor
-    others_rewards: Tensor
-    """Their mean."""
     discounts: Tensor
     critic_weights: Tensor
     value_range: tuple[float, float]
@@ -140,7 +142,7 @@ class GroupLearner(Learner[ConfigType]):
 
     @property
     def estimates(self) -> int:
-        """A critic's outputs, of which the first is the member's own value."""
+        """A critic's outputs: the member's own value, and then perhaps those of the others."""
         return 1
 
     @property
@@ -160,7 +162,7 @@ class GroupLearner(Learner[ConfigType]):
     def update_actors(self, turn: Turn, partners: Partners | None) -> dict[str, Tensor]: ...
 
     def update(self, batch: Any, partners: Partners | None = None) -> dict[str, Tensor]:
-        turn: Turn = batch
+        turn = self.as_estimated(batch)
         if not self.critic_optimizer.count and self.value_scale == 1:
             self._measure_scale(turn.rewards)
         with torch.no_grad():
@@ -178,6 +180,12 @@ class GroupLearner(Learner[ConfigType]):
             "errors": (errors * (turn.critic_weights > 0))[:, 0],
             **figures,
         }
+
+    def as_estimated(self, turn: Turn) -> Turn:
+        """With only those agents' rewards whose values its critics estimate."""
+        columns = turn.rewards, turn.discounts, turn.critic_weights
+        rewards, discounts, weights = (column[:, : self.estimates] for column in columns)
+        return turn._replace(rewards=rewards, discounts=discounts, critic_weights=weights)
 
     def values(self, critic: nn.Module, moment: Moment, own: Tensor, others: Tensor) -> Tensor:
         return self.all_values(critic, moment, own, others)[..., 0]

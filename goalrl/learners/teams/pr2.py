@@ -119,20 +119,24 @@ class PR2(ModelingLearner[PR2Config]):
     defaults: ClassVar[dict[str, Any]] = {"exploration": {"noise": 0.1}}
     actor: ReasoningActor
     volumes: Tensor
+    owners: Tensor
 
     @classmethod
     def make_actor(cls, config: PR2Config, networks: Any) -> ReasoningActor:
         return ReasoningActor(config, networks)
 
     def build(self, networks: Any) -> None:
+        self._others_sizes = sizes = networks.others_sizes
         super().build(networks)
+        owners = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
+        self.register_buffer("owners", owners, persistent=False)
         self.register_buffer("volumes", self.others.volumes(), persistent=False)
         self.actor_optimizer = self.make_optimizer(self.actor.network.parameters())
         self.model_optimizer = self.make_optimizer(self.actor.model.parameters())
 
     @property
     def estimates(self) -> int:
-        return 1 if self.config.model_values == "own" else 2
+        return 1 if self.config.model_values == "own" else 1 + len(self._others_sizes)
 
     def critic_targets(self, turn: Turn, partners: Partners | None) -> Tensor:
         after, temperature = turn.after, self.temperature
@@ -141,18 +145,30 @@ class PR2(ModelingLearner[PR2Config]):
         soft = by_estimate(self._soft_maximum(values)) + temperature * (
             after.others_present @ self.volumes
         )
-        rewards = torch.cat([turn.rewards, turn.others_rewards][: self.estimates], dim=1)
-        return torch.addcmul(rewards, turn.discounts, soft)
+        return torch.addcmul(turn.rewards, turn.discounts, soft)
 
     def model_loss(self, turn: Turn) -> Tensor:
         now, temperature = turn.now, self.temperature
 
         def log_density(scores: Tensor) -> Tensor:
-            values = self.all_values(self.critic, now, turn.own, self.others.relaxed(scores))
-            return values[..., -1] / temperature + log_slope(scores).sum(dim=-1)
+            values = self.values_to_answer_by(turn, self.others.relaxed(scores))
+            return values / temperature + log_slope(scores).sum(dim=-1)
 
         particles = self.actor.answers(now.seen, turn.own, self.config.particles, self.generator)
         return by_member(stein_loss(particles, log_density), turn.actor_weights)
+
+    def values_to_answer_by(self, turn: Turn, others: Tensor) -> Tensor:
+        """With the others' values, the gradient of each one's entries is that of its own value.
+
+        One of them is drawn for each row, and counts for all.
+        """
+        if self.estimates == 1:
+            return self.values(self.critic, turn.now, turn.own, others)
+        count, shape = self.estimates - 1, (*others.shape[:-1], 1)
+        asked = torch.randint(count, shape, generator=self.generator, device=others.device)
+        others = torch.where(self.owners == asked, others, others.detach())
+        values = self.all_values(self.critic, turn.now, turn.own, others)
+        return count * values.gather(-1, 1 + asked)[..., 0]
 
     def actor_losses(self, turn: Turn) -> dict[str, Tensor]:
         now, config = turn.now, self.config

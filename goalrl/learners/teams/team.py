@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from goalrl.core.data import Array
 from goalrl.learners.base import Learner
 from goalrl.learners.teams.base import (
     TEAM,
@@ -26,19 +25,19 @@ from goalrl.nn.heads import Heads
 class Seats(nn.Module):
     """Where a group's members are among the team's agents, features and entries of actions."""
 
-    agents: Tensor
     seen: Tensor
+    central: Tensor
     own: Tensor
     others: Tensor
+    everyone: Tensor
+    """Each member, and then the others in the order of their actions."""
 
-    def __init__(self, agents: Sequence[int], seen: Array, own: Array, others: Array) -> None:
-        """The last three have a row of columns for each member."""
+    def __init__(self, members: Sequence[int], **columns: Any) -> None:
+        """Each of the `columns` has a row for each member. Acting needs `seen` and `own`."""
         super().__init__()
-        self.members = list(agents)
-        for name, columns in {"agents": agents, "seen": seen, "own": own, "others": others}.items():
-            self.register_buffer(
-                name, torch.from_numpy(np.array(columns, np.int64)), persistent=False
-            )
+        self.members = list(members)
+        for name, rows in columns.items():
+            self.register_buffer(name, torch.from_numpy(np.array(rows, np.int64)), persistent=False)
 
 
 def gathered(rows: Tensor, columns: Tensor) -> Tensor:
@@ -128,22 +127,20 @@ class Team(Learner[TeamConfig]):
                 (steps.next_features, batch.stayed),
             )
         ]
-        paid, counted = steps.rewards * batch.counted, batch.counted
-        of_others = (paid.sum(dim=0) - paid) / (counted.sum(dim=0) - counted).clamp_min(1)
-        by_agent = torch.stack([steps.rewards, of_others, steps.discounts, weights]).unsqueeze(2)
+        by_agent = torch.stack([steps.rewards, steps.discounts, weights])
         turns = []
         for _, seats in self.groups:
             now, after = (
                 Moment(
                     gathered(features, seats.seen),
-                    features[None, None],
+                    gathered(features, seats.central),
                     gathered(present, seats.own),
                     gathered(present, seats.others),
                 )
                 for features, present in sides
             )
             own, others = gathered(steps.actions, seats.own), gathered(steps.actions, seats.others)
-            columns = by_agent.index_select(1, seats.agents)
+            columns = by_agent[:, seats.everyone]
             turns.append(Turn._make((now, after, own, others, *columns, steps.value_range)))
         return turns
 
