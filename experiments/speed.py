@@ -2,7 +2,7 @@
 
 python experiments/speed.py updates | replay | stepper | profile | audit | discovery
 python experiments/speed.py reach | push | pick-and-place | doing-nothing | two-ranks
-python experiments/speed.py ppo | actors | sequence-memory
+python experiments/speed.py ppo | actors | sequence-memory | teams
 mpirun -n 2 python experiments/speed.py ranks
 """
 
@@ -19,6 +19,7 @@ import numpy as np
 import torch
 
 import goalrl
+from crowds import crowd_configs
 from discovering import discovery
 from goalrl.nn.kernels import choose_kernels
 from goalrl.parallel.communicator import SingleProcess, connect
@@ -118,6 +119,12 @@ def replay():
     return {"milliseconds": times, "resident_bytes": used, "raw_bytes": raw}
 
 
+def teams():
+    """One update with each learner's defaults, sampling included."""
+    contenders = {name: warmed_up(config).learn for name, config in crowd_configs().items()}
+    return {"milliseconds": milliseconds_each(contenders)}
+
+
 class Lockstep:
     """Waits for the other ranks as often as training does, but sends no gradients."""
 
@@ -157,7 +164,7 @@ def main():
     named = (updates, reach, replay, ranks, stepper, profile, audit, discovery, heads, ppo, actors)
     benchmarks = {
         benchmark.__name__.replace("_", "-"): benchmark
-        for benchmark in (*named, doing_nothing, two_ranks, sequence_memory)
+        for benchmark in (*named, doing_nothing, two_ranks, sequence_memory, teams)
     } | {task: partial(against_peers, task) for task in RACED_TASKS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=benchmarks)

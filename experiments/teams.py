@@ -81,6 +81,8 @@ def contest(players, p, level):
 
 
 RIVALS = {"agents.adversary_0.name": "rommeo", "env.id": "pettingzoo:mpe2.simple_adversary_v3"}
+UNTIL_SOLVED = {"train.steps": 300_000, "train.until_success": 0.95, "eval.episodes": 100}
+NO_HINDSIGHT = {"replay.relabel.future": 0, "eval.interval": 50_000}
 TRIALS = {
     **{
         f"quadratics-{name}": Trial("two-quadratics", {"learner.name": name}, payoff)
@@ -94,10 +96,9 @@ TRIALS = {
         for name in ("maddpg", "independent-ddpg")
     },
     "adversary-rommeo": Trial("speaker-listener", RIVALS, keepers_return, 5),
-    "bar": Trial(BAR, {"train.steps": 300_000, "train.until_success": 0.95}, success, 5),
-    "bar-no-hindsight": Trial(
-        BAR, {"train.steps": 300_000, "replay.relabel.future": 0, "eval.interval": 25_000}, success, 5
-    ),
+    "bar": Trial("bar-push", UNTIL_SOLVED, success, 5),
+    "bar-no-hindsight": Trial("bar-push", UNTIL_SOLVED | NO_HINDSIGHT, success, 5),
+    "bar-no-config": Trial(BAR, UNTIL_SOLVED, success, 5),
 }
 
 

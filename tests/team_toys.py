@@ -176,5 +176,21 @@ class Crowd(Toy):
         return {agent: self.random.uniform(-1, 1, 2).astype(np.float32) for agent in agents}
 
 
+class Lottery(Toy):
+    """Each is paid for repeating its cue, and pays for missing it, but only on one step in 200."""
+
+    def __init__(self):
+        super().__init__(dict.fromkeys("ab", box(2)), dict.fromkeys("ab", box(1)))
+
+    def advance(self, actions):
+        missed = {one: abs(actions[one][0] - self.cues[one][0] / 2) for one in self.agents}
+        return {one: self.cues[one][1] * (0.5 - missed[one]) for one in self.agents}, ()
+
+    def observe(self, agents):
+        counts = self.random.random() < 0.005
+        self.cues = {one: np.float32([self.random.uniform(-1, 1), counts]) for one in agents}
+        return self.cues
+
+
 def parallel_env(kind, **options):
     return globals()[kind](**options)

@@ -86,7 +86,7 @@ def test_maddpg_bootstraps_from_all_targets_and_follows_its_critic(name):
         ]
     (partners,) = case.team.partners([turn])
     assert_close(learner.critic_targets(turn, partners), targets)
-    assert_close(learner.actor_loss(turn, turn.others), losses)
+    assert_close(learner.actor_loss(turn), losses)
     errors = [
         value(learner.critic, one, steps.features, case.actions) - targets[one] for one in AGENTS
     ]

@@ -92,11 +92,10 @@ class Turn(NamedTuple):
 
 
 class Partners(NamedTuple):
-    """What the team's present policies do, for a learner that asks."""
+    """What the team would do next, for a learner that asks."""
 
     own_next: Tensor
     others_next: Tensor
-    others_now: Tensor | None
 
 
 class GroupActor(Actor):
@@ -126,6 +125,7 @@ class GroupLearner(Learner[ConfigType]):
     gives_errors = True
     central: ClassVar[bool] = True
     """Whether its critics see the whole team."""
+    wants_partners: ClassVar[bool] = False
     actor: GroupActor
     value_scale: Tensor
 
@@ -145,11 +145,6 @@ class GroupLearner(Learner[ConfigType]):
         """A critic's outputs: the member's own value, and then perhaps those of the others."""
         return 1
 
-    @property
-    def wants_partners(self) -> tuple[bool, bool]:
-        """Whether it needs what the others would do next, and what they would do now."""
-        return False, False
-
     @abstractmethod
     def next_actions(self, seen: Tensor) -> Tensor:
         """What the others' targets are to assume of it. Runs without gradients."""
@@ -159,7 +154,7 @@ class GroupLearner(Learner[ConfigType]):
         """As [members, estimates, rows]. Runs without gradients."""
 
     @abstractmethod
-    def update_actors(self, turn: Turn, partners: Partners | None) -> dict[str, Tensor]: ...
+    def update_actors(self, turn: Turn) -> dict[str, Tensor]: ...
 
     def update(self, batch: Any, partners: Partners | None = None) -> dict[str, Tensor]:
         turn = self.as_estimated(batch)
@@ -173,7 +168,7 @@ class GroupLearner(Learner[ConfigType]):
         loss = by_member(errors.square(), turn.critic_weights)
         self.critic_optimizer.step(loss.sum())
         with frozen(self.critic):
-            figures = self.update_actors(turn, partners)
+            figures = self.update_actors(turn)
         self.target_critic.follow()
         return {
             "critic_loss": loss,

@@ -1,14 +1,12 @@
 """MADDPG (Lowe et al. 2017): DDPG whose critics see the whole team. Without that, its control."""
 
-from dataclasses import replace
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from goalrl.learners.teams.base import (
-    TEAM,
     GroupActor,
     GroupLearner,
     Partners,
@@ -25,7 +23,6 @@ class IndependentDDPGConfig(TeamConfig):
 
 class MADDPGConfig(IndependentDDPGConfig):
     name: str = "maddpg"
-    partners: Literal["stored", "present"] = "stored"
 
 
 class RelaxedActor(GroupActor):
@@ -40,8 +37,7 @@ class RelaxedActor(GroupActor):
 
 class MADDPG(GroupLearner[Any]):
     config_type: ClassVar[type[TeamConfig]] = MADDPGConfig
-    # Under a goal given in hindsight, the others' stored actions were meant for another one.
-    needs = replace(TEAM, goal_defaults={"learner": {"partners": "present"}})
+    wants_partners = True
     defaults: ClassVar[dict[str, Any]] = {"exploration": {"noise": 0.1}}
 
     @classmethod
@@ -52,10 +48,6 @@ class MADDPG(GroupLearner[Any]):
         super().build(networks)
         self.target_actor = self.make_target(self.actor.network)
         self.actor_optimizer = self.make_optimizer(self.actor.parameters())
-
-    @property
-    def wants_partners(self) -> tuple[bool, bool]:
-        return True, self.central and self.config.partners == "present"
 
     def next_actions(self, seen: Tensor) -> Tensor:
         actions: Tensor = self.own.relaxed(self.target_actor(seen), self.generator)
@@ -68,20 +60,17 @@ class MADDPG(GroupLearner[Any]):
         )
         return torch.addcmul(turn.rewards, turn.discounts, values).clamp_(*turn.value_range)
 
-    def actor_loss(self, turn: Turn, others: Tensor) -> Tensor:
+    def actor_loss(self, turn: Turn) -> Tensor:
         scores = self.actor.network(turn.now.seen)
         values = self.values(
-            self.critic, turn.now, self.own.relaxed(scores, self.generator), others
+            self.critic, turn.now, self.own.relaxed(scores, self.generator), turn.others
         )
         return by_member(
             self.config.output_l2 * scores.square().mean(dim=-1) - values, turn.actor_weights
         )
 
-    def update_actors(self, turn: Turn, partners: Partners | None) -> dict[str, Tensor]:
-        assert partners is not None
-        others = partners.others_now if self.wants_partners[1] else turn.others
-        assert others is not None
-        loss = self.actor_loss(turn, others)
+    def update_actors(self, turn: Turn) -> dict[str, Tensor]:
+        loss = self.actor_loss(turn)
         self.actor_optimizer.step(loss.sum())
         self.target_actor.follow()
         return {"actor_loss": loss}
@@ -89,5 +78,4 @@ class MADDPG(GroupLearner[Any]):
 
 class IndependentDDPG(MADDPG):
     config_type = IndependentDDPGConfig
-    needs = TEAM
     central = False

@@ -190,7 +190,7 @@ class PR2(ModelingLearner[PR2Config]):
             losses["level_loss"] = self._shortfall(now, own, *chain[-2:])
         return {name: by_member(loss, turn.actor_weights) for name, loss in losses.items()}
 
-    def update_actors(self, turn: Turn, partners: Partners | None) -> dict[str, Tensor]:
+    def update_actors(self, turn: Turn) -> dict[str, Tensor]:
         self.model_optimizer.step(self.model_loss(turn).sum())
         with frozen(self.actor.model):
             losses = self.actor_losses(turn)

@@ -133,7 +133,7 @@ class ROMMEO(ModelingLearner[ROMMEOConfig]):
             losses = losses + (logs - logs.detach()) * excess
         return by_member(losses, turn.actor_weights)
 
-    def update_actors(self, turn: Turn, partners: Partners | None) -> dict[str, Tensor]:
+    def update_actors(self, turn: Turn) -> dict[str, Tensor]:
         losses = {"prior_loss": self.prior_loss(turn), "actor_loss": self.actor_loss(turn)}
         self.prior_optimizer.step(losses["prior_loss"].sum())
         self.actor_optimizer.step(losses["actor_loss"].sum())

@@ -147,21 +147,11 @@ class Team(Learner[TeamConfig]):
     @torch.no_grad()
     def partners(self, turns: Sequence[Turn]) -> list[Partners | None]:
         """From the policies as they are before any of them learns from the batch."""
-        wanted = [learner.wants_partners for learner, _ in self.groups]
-        if not any(next_ones for next_ones, _ in wanted):
+        if not any(learner.wants_partners for learner, _ in self.groups):
             return [None] * len(turns)
-        pairs = [(learner, turn) for (learner, _), turn in zip(self.groups, turns, strict=True)]
-        following = self.actor.joined([one.next_actions(turn.after.seen) for one, turn in pairs])
-        present = None
-        if any(present_ones for _, present_ones in wanted):
-            present = self.actor.joined(
-                [one.actor.sample(turn.now.seen, one.generator) for one, turn in pairs]
-            )
+        pairs = zip(self.groups, turns, strict=True)
+        joint = self.actor.joined([one.next_actions(turn.after.seen) for (one, _), turn in pairs])
         return [
-            Partners(
-                gathered(following, seats.own),
-                gathered(following, seats.others),
-                None if present is None else gathered(present, seats.others),
-            )
+            Partners(gathered(joint, seats.own), gathered(joint, seats.others))
             for _, seats in self.groups
         ]
