@@ -22,11 +22,12 @@ class KernelHook(BuildHookInterface):
             return
         folder = Path(self.root, "goalrl", "nn", "native")
         compiler = [*shlex.split(os.environ.get("CC", "cc")), "-O2", "-shared", "-fPIC"]
+        sources = sorted(folder.glob("*.c"))
         for name, flags in FLAGS.items():
             library = folder / f"{name}.so"
             library.unlink(missing_ok=True)
             try:
-                subprocess.run([*compiler, *flags, folder / "passes.c", "-o", library], check=True)
+                subprocess.run([*compiler, *flags, *sources, "-lm", "-o", library], check=True)
             except (OSError, subprocess.CalledProcessError) as error:
                 # Training warns of it, and goes on in plain autograd.
                 self.app.display_warning(f"the {name} kernels were not built: {error}")

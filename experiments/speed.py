@@ -2,7 +2,7 @@
 
 python experiments/speed.py updates | replay | stepper | profile | audit | discovery
 python experiments/speed.py reach | push | pick-and-place | doing-nothing | two-ranks
-python experiments/speed.py ppo | actors | sequence-memory | teams
+python experiments/speed.py ppo | actors | sequence-memory | teams | search
 mpirun -n 2 python experiments/speed.py ranks
 """
 
@@ -29,6 +29,7 @@ from profiling import audit, profile, stepper
 from races import RACED_TASKS, against_peers, doing_nothing, reach, two_ranks
 from rates import actors, ppo, sequence_memory
 from result_files import RESULTS, resident_bytes
+from searching import searching
 
 LARGE = {"learner.hidden_sizes": [256] * 3, "learner.batch_size": 256, "learner.target_interval": 1}
 FULL = {"replay.capacity": 1_020_000}
@@ -166,6 +167,7 @@ def main():
         benchmark.__name__.replace("_", "-"): benchmark
         for benchmark in (*named, doing_nothing, two_ranks, sequence_memory, teams)
     } | {task: partial(against_peers, task) for task in RACED_TASKS}
+    benchmarks["search"] = searching
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=benchmarks)
     name, rank = parser.parse_args().name, connect().rank
@@ -175,6 +177,7 @@ def main():
     torch.set_num_threads(1)
     figures = benchmarks[name]()
     peers = ["stable-baselines3", "sbx-rl", "jax"] if "peers" in sys.modules else []
+    peers += ["mctx", "jax"] * ("mctx" in sys.modules)
     packages = ["torch", "mujoco", *peers]
     figures |= {
         "cpu": torch.cpu.get_capabilities()["cpu_name"],

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from goalrl.learners.discrete.dqn import DQN
     from goalrl.learners.discrete.tabular import Tabular
     from goalrl.learners.discrete.tamer import Tamer
+    from goalrl.learners.muzero.learner import MuZero
     from goalrl.learners.on_policy.acer import ACER
     from goalrl.learners.on_policy.ppo import A2C, PPO
     from goalrl.nn.actors import Actor
@@ -71,6 +72,7 @@ __all__ = [
     "InputError",
     "Learner",
     "LearnerConfig",
+    "MuZero",
     "Networks",
     "Policy",
     "Progress",

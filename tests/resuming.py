@@ -61,6 +61,11 @@ SETUPS = {
     "a2c": ("toys:Sliders-v0", {}),
     "ppo": ("toys:Point-v0", UNEVEN | {"learner.memory": "lstm", "learner.epochs": 2}),
     "acer": ("toys:Point-v0", UNEVEN | {"replay.capacity": 200, "replay.history": 2}),
+    "muzero": (
+        "toys:Sliders-v0",
+        {"learner": {"name": "muzero", "unroll_steps": 2, "reanalyzed_share": 0.5}}
+        | {"replay.prioritized": True, "curriculum.self_evaluation_share": 0.3},
+    ),
     "a motley team": (
         "pettingzoo:team_toys",
         {"env.kwargs.kind": "Motley", "replay.prioritized": True, "train.updates_per_step": 0.1}

@@ -192,5 +192,21 @@ class Lottery(Toy):
         return self.cues
 
 
+class Careless(Crowd):
+    """The first crashes at once, and the other then succeeds. Its state needs a reset."""
+
+    def __init__(self):
+        super().__init__(2)
+
+    def advance(self, actions):
+        return dict.fromkeys(self.agents, 0.0), ["agent_0"]
+
+    def info(self):
+        return {"is_success": self.steps > 1}
+
+    def state(self):
+        return np.zeros(2) + self.steps
+
+
 def parallel_env(kind, **options):
     return globals()[kind](**options)

@@ -189,6 +189,41 @@ class Lock(gymnasium.Env):
         return self.turns, float(self.turns == 8), not action or self.turns == 8, False, {}
 
 
+class Doors(gymnasium.Env):
+    """Door k pays k. Some are locked, which only the mask tells, and trying one is an error."""
+
+    observation_space = spaces.Box(0, 1, (1,))
+    action_space = spaces.Discrete(4, start=1)
+
+    def __init__(self, mask=None):
+        self.mask = mask
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self.show()
+
+    def step(self, action):
+        assert self.mask is not None or self.open[action - 1]
+        self.steps += 1
+        observation, info = self.show()
+        ended = self.steps == 3
+        return (
+            observation,
+            float(action),
+            ended,
+            False,
+            {"action_mask": 0 * self.open} if ended else info,
+        )
+
+    def show(self):
+        self.open = self.np_random.permutation(np.int8([1, 1, 0, 0]))
+        return np.zeros(1, np.float32), {
+            "action_mask": self.open if self.mask is None else self.mask
+        }
+
+
+gymnasium.register("Doors-v0", Doors, max_episode_steps=3)
 gymnasium.register("Cue-v0", Cue)
 gymnasium.register("Lock-v0", Lock)
 gymnasium.register("Point-v0", Point, max_episode_steps=15, disable_env_checker=True)

@@ -38,7 +38,8 @@ def read_groups(paths: FilePath | Iterable[FilePath], by: Sequence[str] = ()) ->
     """By the keys `by`, or else by all that differ. A label has the keys that tell groups apart."""
     runs = with_silence_as_failure(without_copies(find_runs(paths)))
     by = [by] if isinstance(by, str) else by
-    known = list(dict.fromkeys([*_LEADING, *(key for run in runs for key in run.settings)]))
+    stated = [key for run in runs for key in run.settings]
+    known = list(dict.fromkeys([*_LEADING, *filter(_leads, stated), *stated]))
     for key in by:
         if key not in known:
             raise InputError(f"no run has the key {key!r}. {suggest(key, known)}")
@@ -85,12 +86,16 @@ def _split(
             for value in sorted(parts, key=_natural_order):
                 first = parts[value][0]
                 settings = dict.fromkeys(first.measured, "measured") | first.settings
-                named = [key] if key in _LEADING else together
+                named = [key] if _leads(key) else together
                 words = (f"{one}={_spelled(settings.get(one))}" for one in named)
                 groups |= _split(parts[value], keys, (*label, *words), weak)
             return groups
     name = Path(runs[0].settings.get("scene.file", "")).name or ", ".join(_parts(runs, "env.id"))
     return {", ".join(label) or name: runs}
+
+
+def _leads(key: str) -> bool:
+    return key in _LEADING or (key.startswith("agents.") and key.endswith(".name"))
 
 
 def _parts(runs: list[StoredRun], key: str) -> Groups:

@@ -32,6 +32,9 @@ def evaluate(
     ] = None,
     settings: options.Settings = None,
     best: options.Best = False,
+    simulations: Annotated[
+        int | None, options.whole_option(least=0, help="Of a policy that searches; 0 for none.")
+    ] = None,
     floor: Annotated[bool, Option("--floor", help="Also what doing nothing scores.")] = False,
     observation_noise: Annotated[
         float, Option(metavar="X", help="A deviation, in the environment's units.")
@@ -61,7 +64,7 @@ def evaluate(
     from goalrl.environments.single import opening_once
     from goalrl.runs.formats.policy_file import read_policy
 
-    policy = read_policy(run, best, trust_code, env)
+    policy = read_policy(run, best, trust_code, env, simulations)
     overrides = dict(map(options.parse_setting, settings or []))
     chosen: dict[str, Any] = {
         "episodes": episodes,

@@ -41,11 +41,9 @@ def whole_option(*flags: str, least: int = 0, most: int = 2**63 - 1, **options: 
     return Option(*flags, parser=parse, **options)
 
 
-Target = Annotated[str, Argument(help="A recipe, a TOML or MJCF file, or a Gymnasium id.")]
-TargetOrNone = Annotated[
-    str | None,
-    Argument(help="A recipe, a TOML or MJCF file, or a Gymnasium id. Offline, optional."),
-]
+_TARGETS = "A recipe, a TOML or MJCF file, a Gymnasium id, or pettingzoo:MODULE."
+Target = Annotated[str, Argument(help=_TARGETS)]
+TargetOrNone = Annotated[str | None, Argument(help=f"{_TARGETS} Offline, optional.")]
 Out = Annotated[
     str | None, Option(metavar="DIR", help="The run folder. By default a new one in runs/.")
 ]

@@ -233,9 +233,10 @@ def _check_device(name: str) -> None:
 
 def _warn_of_unused_keys(config: Config, interface: Interface) -> None:
     """Not refused, so that a sweep can switch an option off and leave its settings."""
+    tables = dict(config) | {f"agents.{agent}": own for agent, own in config.agents.items()}
     unused = [
         (name, reason, keys)
-        for name, table in config
+        for name, table in tables.items()
         if isinstance(table, Settings)
         for reason, keys in table.find_unused_keys()
     ]
@@ -252,7 +253,7 @@ def _warn_of_unused_keys(config: Config, interface: Interface) -> None:
         unused.append(("train", "without actors", ["weights_interval"]))
         unused.append(("exploration", "without actors", ["actor_spread"]))
     for name, reason, keys in unused:
-        table = getattr(config, name)
+        table = tables[name]
         for key in keys:
             changed = getattr(table, key) != type(table).model_fields[key].default
             if changed and f"{name}.{key}" in config.stated:

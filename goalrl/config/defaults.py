@@ -116,7 +116,7 @@ def with_defaults(
     whole = reduce(merge, [*layers, {"learner": {"name": name}}, draft.table, overruled])
     config = validate(whole | {"agents": {}})
     if "agents" in whole:
-        config = validate(with_agents(whole, config))
+        config = validate(with_agents(whole, config, bool(interface.tasks.goal_size)))
     config = config.with_env(draft.config.env.set_up_as(config.env))
     return config.with_stated(draft.table, draft.by_recipe)
 

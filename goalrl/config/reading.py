@@ -1,20 +1,21 @@
 """Reading a recipe, a file or an environment id, with overrides. No environment is made."""
 
+import csv
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import gymnasium
-
 from goalrl.config.recipes import recipe_files
 from goalrl.config.schema import Config
+from goalrl.config.teams import agent_tables, following_the_team
 from goalrl.config.validation import Table, merge, validate
 from goalrl.core.errors import InputError, suggest
+from goalrl.core.importing import TEAM_PREFIX
 from goalrl.datasets.problem import with_all_observed
 from goalrl.datasets.reading import locate
-from goalrl.environments.config import NO_ENVIRONMENT, EnvConfig, Source, label
+from goalrl.environments.config import NO_ENVIRONMENT, EnvConfig, Source, is_made, label
 from goalrl.environments.scenes import is_model_file
 from goalrl.learners.registry import LEARNERS, find_learner, only_clones
 from goalrl.storage.paths import user_path
@@ -36,7 +37,7 @@ class Draft:
     """The keys that only one of goalrl's recipes sets."""
 
     def on_top_of(self, base: Table) -> "Draft":
-        return self._with(merge(base, self.table), self.config.env)
+        return self._with(merge(following_the_team(base, self.table), self.table), self.config.env)
 
     def with_measured_scene(self) -> "Draft":
         if (env := self.config.env.with_measured_scene()).scene is None:
@@ -57,11 +58,11 @@ def read_draft(target: Source | os.PathLike[str] | None, overrides: Mapping[str,
         table = _read_target(os.fspath(target))
     else:
         factory, table = target, {"env": {"id": label(target), "factory": True}}
-        table["env"] |= {"one_instance": True} if isinstance(target, gymnasium.Env) else {}
+        table["env"] |= {"one_instance": True} if is_made(target) else {}
     names_its_learner = "name" in _learner_table(table)
     of_target = dict(dotted(table)) if factory is None and target in recipe_files() else {}
     by_recipe = frozenset(of_target.keys() - dict(dotted(changes)).keys())
-    table = _changed(_without_other_learner(table, changes), changes)
+    table = _changed(_without_other_learners(following_the_team(table, changes), changes), changes)
     if _has_only_a_dataset(table):
         table = merge(table, {"env": {"id": NO_ENVIRONMENT}})
     elif target is None:
@@ -167,7 +168,8 @@ def _without_learner(table: Table) -> Config:
 def nested(overrides: Mapping[str, Any]) -> Table:
     changes: Table = {}
     for key, value in overrides.items():
-        for part in reversed(key.split(".")):
+        # As in TOML, a part in double quotes may have dots.
+        for part in reversed(next(csv.reader([key], delimiter=".")) or [key]):
             value = {part.strip(): value}
         changes = merge(changes, value)
     return changes
@@ -177,7 +179,7 @@ def _read_target(target: str) -> Table:
     recipes = recipe_files()
     if target in recipes:
         return read_toml(recipes[target])
-    if target.endswith(".py"):
+    if target.endswith(".py") and not target.startswith(TEAM_PREFIX):
         raise InputError(
             f"to use an environment from {target}, write {Path(target).stem}:ItsId-v0."
         )
@@ -202,21 +204,28 @@ def _learner_table(table: Table) -> Table:
     return learner
 
 
-def _without_other_learner(table: Table, changes: Table) -> Table:
-    """When an override switches the learner, drop the old one's own keys and own defaults."""
-    learner = _learner_table(table)
-    if "name" not in learner or "name" not in _learner_table(changes):
-        return table
-    old, new = (
-        find_learner(source["name"]).config_type.model_fields
-        for source in (learner, changes["learner"])
-    )
+def _without_other_learners(table: Table, changes: Table) -> Table:
+    """When an override switches a learner, drop the old one's own keys and own defaults."""
+    switched = agent_tables(changes)
+    kept = {
+        "learner": _switched(_learner_table(table), _learner_table(changes)),
+        "agents": {
+            agent: _switched(own, switched.get(agent, {}))
+            for agent, own in agent_tables(table).items()
+        },
+    }
+    return table | {name: own for name, own in kept.items() if name in table}
+
+
+def _switched(learner: Table, changes: Table) -> Table:
+    if "name" not in learner or "name" not in changes:
+        return learner
+    old, new = (find_learner(one["name"]).config_type.model_fields for one in (learner, changes))
 
     def is_the_old_ones(key: str, value: Any) -> bool:
         return key in old and (key not in new or new[key].default != old[key].default == value)
 
-    kept = {key: value for key, value in learner.items() if not is_the_old_ones(key, value)}
-    return {**table, "learner": kept}
+    return {key: value for key, value in learner.items() if not is_the_old_ones(key, value)}
 
 
 def _refuse_if_misplaced(key: str) -> None:

@@ -204,7 +204,8 @@ class Config(Settings):
         # A table must tell what the user has set from what is left to discovery, or never read.
         for key in (*self.open_keys, *find_learner(self.learner.name).needs.meaningless_keys):
             name, _, own = key.partition(".")
-            table[name].pop(own, None)
+            for one in (table[name], *(table["agents"].values() if name == "learner" else ())):
+                one.pop(own, None)
         if self.discovers and "exploration.max_episode_steps" in self.stated:
             table["exploration"].setdefault("max_episode_steps", "none")
         return {key: value for key, value in table.items() if value}

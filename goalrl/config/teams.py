@@ -1,11 +1,13 @@
 """A team's defaults, its agents' own learners, and what makes no sense for it."""
 
+import warnings
 from functools import reduce
 from typing import Any
 
 from goalrl.config.schema import Config
 from goalrl.config.validation import Table, merge
 from goalrl.core.errors import InputError, suggest
+from goalrl.core.masks import ACTION_MASK
 from goalrl.core.protocols import Problem
 from goalrl.goals.interface import Interface
 from goalrl.learners.registry import TEAM_LEARNERS, find_learner
@@ -22,7 +24,7 @@ _WITH_A_GOAL = {
 
 def team_defaults(problem: Problem[Interface], table: Table, name: str) -> Table:
     """`name` is the team's learner. An agent that needs noise to explore gets it for all."""
-    named = [name, *(own.get("name", name) for own in _agent_tables(table).values())]
+    named = [name, *(own.get("name", name) for own in agent_tables(table).values())]
     of_learners: Table = reduce(
         merge, [find_learner(one).defaults for one in named if one in TEAM_LEARNERS], {}
     )
@@ -35,10 +37,27 @@ def team_defaults(problem: Problem[Interface], table: Table, name: str) -> Table
     return of_learners | {"learner": {"discount": discount}, "replay": {"absorbing_endings": False}}
 
 
-def with_agents(whole: Table, team: Config) -> Table:
+def following_the_team(table: Table, changes: Table) -> Table:
+    """Without the agents' keys that only repeat those of the team's learner, and are to change.
+
+    A stored config states every key for every agent.
+    """
+    old, new = table.get("learner"), changes.get("learner")
+    if not ("agents" in table and isinstance(old, dict) and isinstance(new, dict)):
+        return table
+    changing = [(key, value) for key, value in old.items() if key in new and key != "name"]
+    return table | {
+        "agents": {
+            agent: dict(item for item in own.items() if item not in changing)
+            for agent, own in agent_tables(table).items()
+        }
+    }
+
+
+def with_agents(whole: Table, team: Config, has_goal: bool) -> Table:
     """Each agent's table on top of the `team`'s learner: those of its keys that this one has."""
     tables, own_fields = {}, type(team.learner).model_fields
-    for agent, own in _agent_tables(whole).items():
+    for agent, own in agent_tables(whole).items():
         name = own.get("name", team.learner.name)
         fields = find_learner(name).config_type.model_fields if name in TEAM_LEARNERS else {}
         inherited = {
@@ -51,7 +70,10 @@ def with_agents(whole: Table, team: Config) -> Table:
                 or fields[key].default == own_fields[key].default
             )
         }
-        tables[agent] = inherited | own | {"name": name}
+        usual = {
+            key: one for key, one in _WITH_A_GOAL["learner"].items() if has_goal and key in fields
+        }
+        tables[agent] = usual | inherited | own | {"name": name}
     return whole | {"agents": tables}
 
 
@@ -83,11 +105,17 @@ def check_team(config: Config, interface: Interface) -> None:
     for agent, learner in config.agents.items():
         if agent not in interface.team.names:
             raise InputError(f"unknown agent {agent!r}. {suggest(agent, interface.team.names)}")
+        if config.states(f"agents.{agent}.imitation_weight"):
+            raise InputError(f"imitation_weight has no meaning for {agent!r}. Leave it out.")
         for key in _OF_THE_BATCHES:
             if getattr(learner, key) != getattr(config.learner, key):
                 raise InputError(
                     f"a team has one {key}. Set it as learner.{key}, not for {agent!r}."
                 )
+    if any(ACTION_MASK in getattr(space, "spaces", ()) for space in interface.team.spaces):
+        warnings.warn(
+            f"a team does not heed {ACTION_MASK!r}, so it will try forbidden actions.", stacklevel=1
+        )
     learners = [config.learner, *config.agents.values()]
     if len(interface.team.names) == 1 and (
         modeling := [one.name for one in learners if find_learner(one.name).needs.models_others]
@@ -95,7 +123,7 @@ def check_team(config: Config, interface: Interface) -> None:
         raise InputError(f"{modeling[0]} models the other agents, and there are none. Use maddpg.")
 
 
-def _agent_tables(table: Table) -> dict[str, Table]:
+def agent_tables(table: Table) -> dict[str, Table]:
     agents = table.get("agents", {})
     if not (isinstance(agents, dict) and all(isinstance(own, dict) for own in agents.values())):
         raise InputError(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import gymnasium
 from pydantic import Field, PrivateAttr, model_validator
@@ -11,6 +11,7 @@ from goalrl.core.errors import InputError
 from goalrl.core.importing import KNOWN_MODULES, environment_module, module_of
 from goalrl.core.settings import Keywords, Settings
 from goalrl.environments.scenes import SceneConfig, is_model_file, measured, store_model
+from goalrl.environments.teams import as_team
 from goalrl.storage.paths import user_path
 from goalrl_envs import SCENE_ID
 from goalrl_envs.common import UnlistedWrapper
@@ -152,7 +153,7 @@ class EnvConfig(Settings):
             config = self.model_copy(update={"id": source, "factory": False})
             config._factory = None
             return config
-        given = isinstance(source, gymnasium.Env)
+        given = is_made(source)
         config = self.model_copy(
             update={
                 "id": label(source),
@@ -160,13 +161,19 @@ class EnvConfig(Settings):
                 "one_instance": self.one_instance or given,
             }
         )
-        config._factory = _lending(source) if isinstance(source, gymnasium.Env) else source
+        config._factory = _lending(source, self.global_state) if given else cast(Factory, source)
         return config
 
 
-def label(source: Factory | gymnasium.Env[Any, Any]) -> str:
-    if isinstance(source, gymnasium.Env):
-        return type(source.unwrapped).__name__
+def is_made(source: Any) -> bool:
+    """Whether it is an environment itself, of one agent or of a team."""
+    is_team = hasattr(source, "possible_agents") and not callable(source)
+    return is_team or isinstance(source, gymnasium.Env)
+
+
+def label(source: Any) -> str:
+    if is_made(source):
+        return type(getattr(source, "unwrapped", source)).__name__
     if not callable(source):
         raise InputError(
             "goalrl takes an id, a function that makes an environment, or one gymnasium.Env, not "
@@ -180,16 +187,16 @@ class Lent(UnlistedWrapper):
         """That is for its owner."""
 
 
-def _lending(environment: gymnasium.Env[Any, Any]) -> Factory:
+def _lending(source: Any, global_state: bool) -> Factory:
+    environment = as_team(source, label(source), global_state)
+
     def lend(render_mode: str | None = None, **others: Any) -> gymnasium.Env[Any, Any]:
         if others or render_mode not in (None, environment.render_mode):
             wanted = others or {"render_mode": render_mode}
-            raise InputError(
-                f"{label(environment)} is already made, so it cannot be given {wanted}."
-            )
+            raise InputError(f"{label(source)} is already made, so it cannot be given {wanted}.")
         return Lent(environment)
 
     # So that a run records the version of the package that it is from.
-    lend.__module__ = type(environment.unwrapped).__module__
-    lend.__dict__["key"] = id(environment.unwrapped)
+    lend.__module__ = type(source.unwrapped).__module__
+    lend.__dict__["key"] = id(source.unwrapped)
     return lend

@@ -187,7 +187,8 @@ def read_observation(interface: Interface, observation: Any) -> State:
         cause = str(error).rstrip(".")
     space = interface.observation_space
     fault = layout_fault(space, observation) or value_fault(space, observation) or cause
-    raise BrokenContractError(f"the environment left its observation space: {fault}.")
+    agents = "" if interface.team is None else f" The agents are {interface.team.agents}."
+    raise BrokenContractError(f"the environment left its observation space: {fault}.{agents}")
 
 
 def _finite(source: str, value: Any) -> float:

@@ -90,7 +90,7 @@ def success_of(info: Mapping[str, Any]) -> float:
     return math.nan
 
 
-def check_signatures(layer: gymnasium.Env[Any, Any]) -> None:
+def check_signatures(layer: Any) -> None:
     """Without calling them, which would move a robot."""
     calls: list[tuple[Callable[..., Any], str, list[None], dict[str, None]]] = [
         (
@@ -114,7 +114,7 @@ def check_signatures(layer: gymnasium.Env[Any, Any]) -> None:
             name = wanted.partition("(")[0]
             raise InputError(
                 f"{type(layer).__name__}.{name} takes {signature(method)}. Write it as {wanted}."
-                + f" {FOR_OLD_GYM}" * (name == "reset")
+                + f" {FOR_OLD_GYM}" * (name == "reset" and isinstance(layer, gymnasium.Env))
             ) from error
 
 

@@ -70,6 +70,9 @@ def find_spec(identifier: str) -> EnvSpec:
         known = registered_ids(_OTHER_SUITES)
     if name in known:
         return gymnasium.registry[name]
+    if module and (name == "parallel_env" or name.rpartition("_v")[2].isdigit()):
+        team = module if name == "parallel_env" else f"{module}.{name}"
+        raise InputError(f"unknown environment {name!r}. For a team, write {TEAM_PREFIX}{team}.")
     # Compare without versions, and answer with the newest.
     newest = {
         _stem(other): other for other in sorted(known, key=lambda id_: parse_env_id(id_)[2] or 0)

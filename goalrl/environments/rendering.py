@@ -33,6 +33,8 @@ class Camera:
 
     def __init__(self, environment: gymnasium.Env[Any, Any], width: int | None) -> None:
         self._environment = environment
+        # MaMuJoCo's agents share one of Gymnasium's.
+        self._simulator = getattr(environment.unwrapped, "single_agent_env", environment).unwrapped
         self._width = width
         # Left to itself, Gymnasium settles on a window even where none can open.
         if _has_no_display():
@@ -44,7 +46,7 @@ class Camera:
 
     def frame(self) -> Array:
         try:
-            with _simulation_kept(self._environment.unwrapped):
+            with _simulation_kept(self._simulator):
                 frame = np.asarray(self._environment.render())
         except Exception as error:  # Each OpenGL backend fails in its own way.
             raise InputError(
@@ -60,8 +62,8 @@ class Camera:
 
     def close(self) -> None:
         # Gymnasium's renderer prints a traceback if it lives until the interpreter shuts down.
-        if hasattr(inner := self._environment.unwrapped, "mujoco_renderer"):
-            inner.mujoco_renderer = None
+        if hasattr(self._simulator, "mujoco_renderer"):
+            self._simulator.mujoco_renderer = None
 
 
 @contextmanager

@@ -1,9 +1,10 @@
 """A PettingZoo parallel environment, as the one Gymnasium environment that its team plays."""
 
 import pkgutil
+import re
 import sys
 from collections.abc import Mapping
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from importlib import import_module
 from statistics import fmean
 from types import ModuleType
@@ -16,16 +17,15 @@ from gymnasium import spaces
 from goalrl.core.data import TEAM, Outcomes
 from goalrl.core.errors import BrokenContractError, InputError, suggest
 from goalrl.core.importing import TEAM_PREFIX, import_module_of
-from goalrl.environments.guard import SUCCESS_KEYS, one_number, success_of
+from goalrl.environments.guard import SUCCESS_KEYS, check_signatures, one_number, success_of
 from goalrl.goals.layout import GOAL_KEYS
-from goalrl.goals.team import STATE, Team
+from goalrl.goals.team import STATE, Agent, Team
 
-_TURN_BASED = (
-    "is turn-based, and a team's agents all act at once. Use an environment that has a "
-    "parallel_env. If yours changes only when every agent has had its turn, "
-    "pettingzoo.utils.aec_to_parallel makes one."
+_IN_TURNS = (
+    "Use an environment that has a parallel_env. If yours changes only when every agent has had "
+    "its turn, pettingzoo.utils.aec_to_parallel makes one."
 )
-_PUBLISHED = ("compute_reward", "compute_terminated")
+_PUBLISHED = ("compute_reward", "compute_terminated", "single_agent_env")
 
 
 class TeamEnv(gymnasium.Env[Any, Any]):
@@ -34,6 +34,7 @@ class TeamEnv(gymnasium.Env[Any, Any]):
     def __init__(self, parallel: Any, global_state: bool) -> None:
         if not (agents := getattr(parallel, "possible_agents", None)):
             raise InputError("a team's environment must list its agents as possible_agents.")
+        check_signatures(parallel)
         self._parallel = parallel
         observed = {agent: parallel.observation_space(agent) for agent in agents}
         self.goalrl_team = team = Team(observed, _state_space(parallel) if global_state else None)
@@ -47,13 +48,15 @@ class TeamEnv(gymnasium.Env[Any, Any]):
                 if hasattr(layer, name):
                     setattr(self, name, getattr(layer, name))
         self._last = team.blank
+        self._verdicts: dict[Agent, float] = {}
+        """What each agent last said of success in this episode."""
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         super().reset(seed=seed)
         started = self._parallel.reset(seed=seed, options=options)
         if not _are_dictionaries(started, 2):
             raise BrokenContractError("reset() must return (observations, infos), each by agent.")
-        self._last = self.goalrl_team.blank
+        self._last, self._verdicts = self.goalrl_team.blank, {}
         return self._observe(started[0], self._parallel.agents), {}
 
     def step(self, action: Any) -> Any:
@@ -80,7 +83,7 @@ class TeamEnv(gymnasium.Env[Any, Any]):
             np.array([agent in paid for agent in agents]),
             np.array([agent in ended for agent in agents]),
         )
-        info = _joined([infos[agent] for agent in acting if agent in infos])
+        info = self._joined({agent: infos[agent] for agent in acting if agent in infos})
         # Equal rewards must give exactly that reward, which is compared with compute_reward's.
         first = paid[acting[0]]
         reward = first + fmean(own - first for own in paid.values())
@@ -101,6 +104,23 @@ class TeamEnv(gymnasium.Env[Any, Any]):
     def close(self) -> None:
         self._parallel.close()
 
+    def _joined(self, infos: Mapping[Agent, Any]) -> dict[str, Any]:
+        """The first agent's entry counts, but success takes that of every agent that speaks of it.
+
+        One that has left keeps its last word, unless the team has a goal, which the rest may meet.
+        """
+        if any(self.goalrl_team.sees_goal):
+            self._verdicts = {}
+        for agent, own in infos.items():
+            if not isinstance(own, Mapping):
+                raise BrokenContractError(
+                    f"the info of {agent!r} is {own!r}. Make it a dictionary."
+                )
+            if any(key in own for key in SUCCESS_KEYS):
+                self._verdicts[agent] = success_of(own)
+        info = {key: value for own in [*infos.values()][::-1] for key, value in own.items()}
+        return info | ({SUCCESS_KEYS[0]: min(self._verdicts.values())} if self._verdicts else {})
+
     def _observe(self, observations: Mapping[Any, Any], present: Any) -> dict[str, Any]:
         team = self.goalrl_team
         if unseen := [agent for agent in present if agent not in observations]:
@@ -113,22 +133,33 @@ class TeamEnv(gymnasium.Env[Any, Any]):
 
 
 def as_team(made: Any, name: str, global_state: bool) -> Any:
-    """Anything that is not from PettingZoo stays as it is."""
-    if (pettingzoo := sys.modules.get("pettingzoo")) is None:
+    """Anything that has no agents stays as it is."""
+    if isinstance(made, gymnasium.Env) or not hasattr(made, "possible_agents"):
         return made
+    import pettingzoo
+
     if isinstance(made, pettingzoo.AECEnv):
-        raise InputError(f"{name} {_TURN_BASED}")
-    return TeamEnv(made, global_state) if isinstance(made, pettingzoo.ParallelEnv) else made
+        raise InputError(f"{name} is turn-based, and a team's agents all act at once. {_IN_TURNS}")
+    if not isinstance(made, pettingzoo.ParallelEnv):
+        raise InputError(f"{name} has agents, so derive its class from pettingzoo.ParallelEnv.")
+    return TeamEnv(made, global_state)
 
 
 def find_parallel_env(identifier: str) -> Any:
     """The `parallel_env` of `pettingzoo:MODULE`."""
-    module = _module(identifier.removeprefix(TEAM_PREFIX))
+    name = identifier.removeprefix(TEAM_PREFIX)
+    if name.endswith(".py") or not re.fullmatch(r"[\w-]+(\.[\w-]+)*", name):
+        raise InputError(
+            f"{identifier} names no module. Write {TEAM_PREFIX}MODULE, as it is imported, with a "
+            "parallel_env in it."
+        )
+    module = _module(name)
     if callable(found := getattr(module, "parallel_env", None)):
         return found
+    cure = _suggestion(module, "") or "Give that name to what makes your ParallelEnv."
     if hasattr(module, "env") or hasattr(module, "raw_env"):
-        raise InputError(f"{identifier} {_TURN_BASED}")
-    raise InputError(f"{module.__name__} has no parallel_env. {_suggestion(module, '')}".strip())
+        cure = f"If it is turn-based, it cannot train. {_IN_TURNS}"
+    raise InputError(f"{module.__name__} has no parallel_env. {cure}")
 
 
 def _module(name: str) -> ModuleType:
@@ -156,19 +187,25 @@ def _suggestion(package: ModuleType, name: str) -> str:
 def _state_space(parallel: Any) -> spaces.Space[Any] | None:
     """An environment may have a state without a space, or inherit a method that only raises."""
     declared: spaces.Space[Any] | None = getattr(parallel, "state_space", None)
-    if declared is None:
-        with suppress(Exception):
-            state = np.asarray(parallel.state(), np.float64)
-            return spaces.Box(-np.inf, np.inf, state.shape, np.float64) if state.ndim else None
-    return declared
-
-
-def _joined(infos: list[Mapping[str, Any]]) -> dict[str, Any]:
-    """The first agent's entry counts, but success takes that of every agent that speaks of it."""
-    info = {key: value for one in reversed(infos) for key, value in one.items()}
-    if said := [success_of(one) for one in infos if any(key in one for key in SUCCESS_KEYS)]:
-        info[SUCCESS_KEYS[0]] = min(said)
-    return info
+    if declared is not None:
+        return declared
+    # A wrapper may refuse any call before a reset, which would move a robot.
+    for layer in (parallel, parallel.unwrapped):
+        try:
+            state = layer.state()
+        except NotImplementedError:
+            return None
+        except Exception:
+            continue
+        if np.ndim(state) and np.size(state):
+            return spaces.Box(-np.inf, np.inf, np.shape(state), np.float64)
+    # It may keep something of its own under that name.
+    if not callable(parallel.unwrapped.state):
+        return None
+    raise InputError(
+        "the environment's state() gives no array before a reset. Declare its space as "
+        "state_space, or set env.global_state = false."
+    )
 
 
 def _are_dictionaries(result: Any, count: int) -> bool:

@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 
 from goalrl.core.data import Array
+from goalrl.core.masks import ACTION_MASK, any_allowed
 from goalrl.environments.guard import one_number, success_of
 from goalrl.environments.stability import Stability, UnstableError
 from goalrl.goals.layout import GOAL_KEYS
@@ -48,7 +49,16 @@ class TrialStep(NamedTuple):
 def uniform_player(actions: ActionScale) -> Player:
     def begin(seed: int) -> Callable[[Any, dict[str, Any]], Array]:
         random = np.random.default_rng(seed)
-        return lambda _seen, _info: actions.uniform(random, 1)[0]
+
+        def choose(_seen: Any, info: dict[str, Any]) -> Array:
+            # A mask of another form is for a policy that reads it to complain of.
+            mask: Any = info.get(ACTION_MASK)
+            if actions.discrete and len(actions.heads) == 1 and np.shape(mask) == (actions.size,):
+                return any_allowed(np.asarray(mask, bool), random)
+            action: Array = actions.uniform(random, 1)[0]
+            return action
+
+        return choose
 
     return begin
 

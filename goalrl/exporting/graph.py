@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from goalrl.core.data import Array, State
 from goalrl.core.errors import InputError
+from goalrl.core.masks import ACTION_MASK
 from goalrl.exporting.outputs import as_outputs
 from goalrl.goals.layout import GOAL_KEYS
 from goalrl.nn.memory import MEMORY
@@ -49,7 +50,9 @@ class PolicyGraph(nn.Module):
         # As a submodule, so that the exporter finds the behavior's networks.
         self.weights = policy.weights
         self.remembers = policy.behavior.memory is not None
-        carried = [*policy.behavior.initial_memory(), *policy.behavior.info_keys]
+        self._masked = policy.behavior.needs_mask
+        read = [key for key in policy.behavior.info_keys if key != ACTION_MASK]
+        carried = [*policy.behavior.initial_memory(), *read]
         if carried := carried[self.remembers :]:
             raise InputError(f"the policy acts on {carried[0]!r}, for which the file has no input.")
         tasks, space = interface.tasks, interface.goal_space
@@ -75,7 +78,7 @@ class PolicyGraph(nn.Module):
         self.names = [one.name for one in (*self.observed, *self.goals)]
         self.names += ["task"] * (len(self.tasks) > 1) + ["goal"] * bool(self.boxed)
         self.outputs = ["/".join(map(str, ("action", *path))) for path in interface.actions.paths]
-        self.names += [MEMORY] * self.remembers
+        self.names += [ACTION_MASK] * self._masked + [MEMORY] * self.remembers
         self.outputs += [f"next_{MEMORY}"] * self.remembers
         if len({*self.names, *self.outputs}) < len(self.names) + len(self.outputs):
             raise InputError(f"the inputs {self.names} and outputs {self.outputs} share a name.")
@@ -98,10 +101,13 @@ class PolicyGraph(nn.Module):
         carried: list[Tensor] = []
         if (memory := self._behavior.memory) is not None:
             features, *carried = memory.step(features, given[MEMORY])
-        actions = self._behavior.actor(features)
+        masks = [given[ACTION_MASK]] if self._masked else []
+        actions = self._behavior.actor(features, *masks)
         # A graph cannot refuse, and clipping would turn an infinity into full throttle.
         given_numbers = torch.cat([observation.flatten(1), achieved, desired], dim=1)
         usable = (given_numbers.abs() <= LARGEST).sum(dim=1) == given_numbers.shape[1]
+        for allowed in masks:
+            usable = usable & (allowed.sum(dim=1) > 0)
         # One bad observation must not spoil the rest of the episode.
         kept = (torch.where(usable[:, None, None], one, given[MEMORY]) for one in carried)
         return *as_outputs(interface.actions, actions, usable), *kept

@@ -17,6 +17,7 @@ from gymnasium import spaces
 from goalrl.core.data import Array
 from goalrl.core.errors import InputError, TrainingError
 from goalrl.core.extras import require_extra
+from goalrl.core.masks import ACTION_MASK
 from goalrl.exporting.controller import exporting_controller
 from goalrl.exporting.graph import Input, PolicyGraph
 from goalrl.goals.layout import GOAL_KEYS
@@ -70,6 +71,7 @@ def files_of(policy: Policy, out: FilePath) -> list[Path]:
 
 
 def _export_one(policy: Policy, agent: str | None, draft: Path) -> float:
+    policy.behavior.search_with(0)
     graph, random = PolicyGraph(policy).eval(), np.random.default_rng(0)
     trials = [_trial(policy, graph, random) for _ in range(_TRIALS)]
     inputs = {name: np.array([one.inputs[name] for one in trials]) for name in graph.names}
@@ -160,9 +162,13 @@ def _trial(policy: Policy, graph: PolicyGraph, random: np.random.Generator) -> _
         seen = [observation | {GOAL_KEYS[1]: seen[-1][GOAL_KEYS[1]]} for observation in seen]
     policy.reset()
     inputs = {"task": np.array(number), "goal": goal}
+    info = {}
+    if policy.behavior.needs_mask:
+        chances = random.random(policy.interface.actions.size)
+        info = {ACTION_MASK: chances >= min(chances.max(), 0.5)}
     for observation in seen:
-        inputs |= policy.carried
-        action = policy(observation, tasks.names[task], own_goal)
+        inputs |= policy.carried | info
+        action = policy(observation, tasks.names[task], own_goal, info=info)
     for one in graph.observed:
         steps = np.array([_part(observation, one) for observation in reversed(seen[-history:])])
         inputs[one.name] = steps if policy.behavior.history > 1 else steps[0]

@@ -9,6 +9,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
+from goalrl.core.data import Image
 from goalrl.core.protocols import Communicator
 from goalrl.learners.needs import BatchPlan, Footprint, Inputs, Needs
 from goalrl.nn.actors import Actor
@@ -17,6 +18,7 @@ from goalrl.nn.heads import Heads
 from goalrl.nn.kernels import Precision
 from goalrl.nn.memory import Memory
 from goalrl.nn.optimizer import Optimizer, OptimizerConfig
+from goalrl.nn.planning_encoder import Layout
 from goalrl.nn.targets import Target
 
 Sizes = Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=64)]
@@ -63,6 +65,10 @@ class LearnerConfig(OptimizerConfig):
             self.batch_size, self.sequence_length, self.burn_in, self.stored_state, self.memory_size
         )
 
+    def of_actor(self, index: int, actors: int) -> Self:
+        """With its own way to explore, for that one of so many actor ranks."""
+        return self
+
     def check_inputs(self, inputs: Inputs) -> None:
         """Refuses options that make no sense with them."""
 
@@ -101,6 +107,8 @@ class Networks:
     """If there is one, its output is the last of the features."""
     apart: Callable[[Tensor], tuple[Tensor, Tensor]] | None = None
     """Without images and memory, it gives features of the state alone and of the goal alone."""
+    layout: tuple[Layout, Callable[[Sequence[Image]], Maker]] | None = None
+    """For a learner that plans: that of its features, and makers for rows with other images."""
 
     @property
     def heads(self) -> Heads:

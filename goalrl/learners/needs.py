@@ -22,6 +22,8 @@ class Needs:
     team: bool = False
     """If so, it learns for several agents, and for nothing else."""
     models_others: bool = False
+    plans: bool = False
+    """If so, its features keep the state and the goal apart, and its batches are `Unrolled`."""
     any_actions: bool = False
     """Whether it takes both discrete and continuous ones."""
     takes_memory: bool = False

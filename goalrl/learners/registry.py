@@ -16,6 +16,7 @@ from goalrl.learners.discrete.discrete_sac import ActorCriticDQN, DiscreteSAC
 from goalrl.learners.discrete.dqn import DQN
 from goalrl.learners.discrete.tabular import Tabular
 from goalrl.learners.discrete.tamer import Tamer
+from goalrl.learners.muzero.learner import MuZero
 from goalrl.learners.on_policy.acer import ACER
 from goalrl.learners.on_policy.ppo import A2C, PPO
 from goalrl.learners.teams.maddpg import MADDPG, IndependentDDPG
@@ -38,6 +39,7 @@ LEARNERS: dict[str, type[Learner[Any]]] = {
     "a2c": A2C,
     "ppo": PPO,
     "acer": ACER,
+    "muzero": MuZero,
     "maddpg": MADDPG,
     "independent-ddpg": IndependentDDPG,
     "pr2": PR2,

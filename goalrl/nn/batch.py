@@ -131,3 +131,34 @@ class TeamBatch(NamedTuple):
     """Those that could act in the next state."""
     counted: Tensor
     """Those whose critics learn from the row."""
+
+
+class Unrolled(NamedTuple):
+    """Consecutive states under one goal, as [positions, rows, ...], for a model to foresee."""
+
+    features: Tensor
+    actions: Tensor
+    """Those between them, and so one fewer."""
+    arrived: Tensor
+    """Whether a step led to the position. None does to the first, or beyond the episode's end."""
+    rewards: Tensor
+    """Of that step."""
+    goes_on: Tensor
+    """0 if that step terminated the episode, and else 1."""
+    acted: Tensor
+    """Whether a step began at the position."""
+    returns: Tensor
+    """The discounted rewards of the n steps from there..."""
+    ahead: Tensor
+    """...and the features after them."""
+    ahead_discounts: Tensor
+    allowed: Tensor
+    policies: Tensor
+    """What the search found as the step was taken."""
+    own_goal: Tensor
+    """Whether that search was for this task and goal."""
+    weights: Tensor
+    """[rows]: importance weights, under prioritized replay."""
+    value_range: tuple[float, float]
+    masked: bool
+    """Whether any rank's rows forbid an action."""

@@ -9,11 +9,14 @@ import torch
 from torch import Tensor
 
 from goalrl.core.data import NO_TASK, Array, Columns, Decision, Situation, State
+from goalrl.core.errors import InputError
 from goalrl.nn.actors import Actor
 from goalrl.nn.encoder import Encoder
 from goalrl.nn.memory import MEMORY, Memory
 from goalrl.nn.rows import picked
 from goalrl.nn.stochastic import StochasticActor
+
+MOST_SIMULATIONS = 10_000
 
 
 class ActorBehavior:
@@ -40,6 +43,16 @@ class ActorBehavior:
         self.generator: torch.Generator | None = None
         follows_a_part = (goal_sources >= goal_sources.shape[1]).any()
         self._goal_sources = goal_sources if follows_a_part else None
+
+    @property
+    def needs_mask(self) -> bool:
+        """If so, its actor takes the allowed actions after the features."""
+        return False
+
+    def search_with(self, simulations: int) -> None:
+        """One that does not search has none already."""
+        if simulations:
+            raise InputError("this policy does not search, so it takes no simulations.")
 
     def sampling(self, generator: torch.Generator) -> Self:
         """A twin on the same networks, which samples as its actor does to explore."""

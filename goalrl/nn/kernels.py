@@ -36,6 +36,8 @@ def library(instructions: str) -> ctypes.PyDLL:
     for function, pointers in (("scratch_size", 0), ("forward", 5), ("backward", 7)):
         arguments = [ctypes.c_void_p, ctypes.c_long, *[ctypes.c_void_p] * pointers]
         getattr(loaded, function).argtypes = arguments
+    for function in ("descend", "back_up"):
+        getattr(loaded, function).argtypes = [ctypes.c_void_p, ctypes.c_long]
     loaded.scratch_size.restype = ctypes.c_long
     return loaded
 

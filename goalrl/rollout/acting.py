@@ -1,7 +1,7 @@
 """Putting episodes before a behavior, and carrying its memory from step to step."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -22,15 +22,26 @@ class Context:
 
     def observe(self, state: State, task: int, info: Mapping[str, Any]) -> None:
         self.state, self.task = state, task
-        for key in self._info_keys:
-            if key not in info:
-                raise InputError(f"the policy acts on info[{key!r}], which is missing.")
-            # A copy, because an environment may reuse its arrays.
-            self.info[key] = np.array(info[key])
+        # Copies, because an environment may reuse its arrays.
+        self.info = {key: np.array(info[key]) for key in self._info_keys if key in info}
         if self._history > 1:
             # The first observation stands in for those before it.
             earlier = self._earlier or [state] * (self._history - 1)
             self.state, self._earlier = state.with_past(earlier), [state, *earlier[:-1]]
+
+
+class _Shown(Info):
+    """A behavior reads an entry that it can do without by `get`."""
+
+    @classmethod
+    def of(cls, rows: Sequence[Info]) -> Info:
+        for key in {key for row in rows for key in row}:
+            if len({row[key].shape if key in row else None for row in rows}) > 1:
+                raise InputError(f"info[{key!r}] must be there after every reset and step, alike.")
+        return cls(stack_rows(rows))
+
+    def __missing__(self, key: str) -> NoReturn:
+        raise InputError(f"the policy acts on info[{key!r}], which is missing.")
 
 
 def decide(act: Callable[[Situation, Columns], Decision], contexts: Sequence[Context]) -> Decision:
@@ -38,7 +49,7 @@ def decide(act: Callable[[Situation, Columns], Decision], contexts: Sequence[Con
     situation = Situation(
         stack_states([context.state for context in contexts]),
         np.array([context.task for context in contexts]),
-        stack_rows([context.info for context in contexts]),
+        _Shown.of([context.info for context in contexts]),
     )
     decision = act(situation, stack_rows([context.memory for context in contexts]))
     for name, values in decision.memory.items():

@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from goalrl.core.data import Clock, Columns, Decision, Situation
+from goalrl.core.masks import allowed_actions
 from goalrl.core.protocols import Behavior
 from goalrl.core.settings import Settings, Share
 from goalrl.rollout.acting import BehaviorWrapper
@@ -67,8 +68,11 @@ class NoisyBehavior(BehaviorWrapper):
         replaced = self._random.random(len(actions)) < share
         actions = actions.copy()
         if share:
-            actions[replaced] = self._actions.uniform(self._random, int(replaced.sum()))
+            actions[replaced] = self._actions.uniform_for(self._random, replaced, situation.info)
         if config.noop_starts:
-            actions[memory["noops_left"] > 0] = config.noop_action
+            idle = memory["noops_left"] > 0
+            if (allowed := allowed_actions(situation.info, self._actions.size)) is not None:
+                idle &= allowed[:, config.noop_action]
+            actions[idle] = config.noop_action
             carried["noops_left"] = memory["noops_left"] - 1
         return Decision(actions, carried, extras)

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from goalrl.core.data import Array
+from goalrl.core.data import Array, Info
 from goalrl.core.errors import InputError
+from goalrl.core.masks import allowed_actions, any_allowed
 from goalrl.spaces.nesting import Keys, leaf_at, leaves, name_of, nested
 
 # Some environments write the largest float for "no bound".
@@ -144,6 +145,12 @@ class ActionScale:
                 self.heads if self._shape else self.size, size=(count, *self._shape)
             )
         return random.uniform(-1, 1, (count, self.size)).astype(np.float32)
+
+    def uniform_for(self, random: np.random.Generator, rows: Array, info: Info) -> Array:
+        """For those rows of a mask, among the actions that any mask in `info` allows."""
+        if (allowed := allowed_actions(info, self.size)) is None:
+            return self.uniform(random, int(rows.sum()))
+        return any_allowed(allowed[rows], random)
 
     def idle(self, discrete_choice: int) -> Array:
         """Doing nothing: that choice in each discrete dimension, and else the nearest to zero."""

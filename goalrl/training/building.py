@@ -23,6 +23,7 @@ from goalrl.replay.samplers.rollouts import RolloutSampler
 from goalrl.replay.samplers.sequences import SequenceSampler
 from goalrl.replay.samplers.teams import TeamSampler
 from goalrl.replay.samplers.transitions import DemonstrationSampler, SamplerSetup, TransitionSampler
+from goalrl.replay.samplers.unrolls import UnrollSampler
 from goalrl.rollout.evidence import evidence_of
 from goalrl.rollout.policy import Policy
 from goalrl.training.actors import Acting, Actors
@@ -166,6 +167,8 @@ def _sampler_kind(config: Config, interface: Interface) -> Callable[[SamplerSetu
         return partial(TeamSampler, vectors=vectors, presence=presence_of(interface))
     if config.offline:
         return DemonstrationSampler
+    if needs.plans:
+        return UnrollSampler
     if needs.on_policy:
         return needs.sampler or RolloutSampler
     return needs.sampler or (SequenceSampler if config.learner.remembers else TransitionSampler)

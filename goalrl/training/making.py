@@ -20,9 +20,13 @@ from goalrl.nn.noisy import NoisyMLP
 
 
 def build_encoder(
-    interface: Interface, history: int, sees_achieved: bool, normalizing: bool = True
+    interface: Interface,
+    history: int,
+    sees_achieved: bool,
+    normalizing: bool = True,
+    kind: type[Encoder] = Encoder,
 ) -> Encoder:
-    return Encoder(
+    return kind(
         history * interface.observation_size,
         interface.tasks.masks,
         history * interface.images,

@@ -17,6 +17,7 @@ from goalrl.nn.convolution import Convolutional
 from goalrl.nn.encoder import Encoder
 from goalrl.nn.kernels import Kernels
 from goalrl.nn.memory import Memory
+from goalrl.nn.planning_encoder import PlanningEncoder
 from goalrl.rollout.policy import Policy
 from goalrl.spaces.actions import ActionScale
 from goalrl.training.making import build_encoder, kernels_for, network_maker
@@ -26,8 +27,10 @@ from goalrl.training.teams import build_team, build_team_policy
 def build_policy(config: Config, interface: Interface) -> Policy:
     """With its own plain float32 actor, so that it acts alike wherever it was trained."""
     learner, history = find_learner(config.learner.name), config.replay.history
+    kind = PlanningEncoder if learner.needs.plans else Encoder
+    sees_achieved = config.learner.sees_achieved_goal
     encoder = build_encoder(
-        interface, history, config.learner.sees_achieved_goal, learner.needs.normalized_features
+        interface, history, sees_achieved, learner.needs.normalized_features, kind
     )
     # The caller's own torch stream stays as it was.
     with torch.random.fork_rng(devices=[]):
@@ -83,8 +86,11 @@ def _make_networks(
 
     memory = _make_memory(config, encoder).to(device) if config.remembers else None
     size = encoder.size + (memory.size if memory else 0)
+    layout = None
+    if isinstance(encoder, PlanningEncoder):
+        layout = encoder.layout, partial(network_maker, config, kernels=kernels, device=device)
     return Networks(
-        size, actions.size, make, encoder.observation_size, actions.heads, memory, apart
+        size, actions.size, make, encoder.observation_size, actions.heads, memory, apart, layout
     )
 
 

@@ -32,11 +32,11 @@ def build_actor(
     """The `index` counts only the actors among the ranks."""
     streams, clock = Streams(config.train.seed, rank, since), Clock()
     guidance = Guidance(config, problem.interface, streams[Stream.EXPLORATION], clock)
-    acting = Acting(clock, problem.spec, guidance, build_policy(config, problem.interface))
+    place = index, config.train.actors
+    exploration, learner = config.exploration.of_actor(*place), config.learner.of_actor(*place)
+    own = config.model_copy(update={"exploration": exploration, "learner": learner})
+    acting = Acting(clock, problem.spec, guidance, build_policy(own, problem.interface))
     noise = seeded_generator("cpu", streams[Stream.TRAINING_EPISODES])
-    own = config.model_copy(
-        update={"exploration": config.exploration.of_actor(index, config.train.actors)}
-    )
     return Actor(acting, build_source(own, problem, acting, noise, streams, None), streams, noise)
 
 

@@ -81,6 +81,13 @@ seen = {
     "sac": state_after("toys:Point-v0", UNEVEN | {"learner.name": "sac"}),
     "dense": state_after("twins:Paying-v0", {"env.kwargs": {"reward": "positive", "scale": 2}}),
     "dqn": state_after("toys:Sliders-v0", {"curriculum.self_evaluation_share": 0.5}),
+    "muzero": state_after(
+        "toys:Sliders-v0",
+        {
+            "learner": {"name": "muzero", "unroll_steps": 1, "simulations": 2},
+            "train.updates_per_step": 0.5,
+        },
+    ),
     "team": state_after(
         "pettingzoo:goalrl_envs.teams.two_quadratics_v0",
         {"agents.player_0.name": "rommeo", "train.updates_per_step": 0.05},

@@ -38,7 +38,7 @@ def test_statistics_are_those_of_all_ranks_rows(ranks):
 
 
 @pytest.mark.parametrize(
-    "learner", ["ddpg", "sac", "dense", "dqn", "team", "tutored", "demonstrated"]
+    "learner", ["ddpg", "sac", "dense", "dqn", "muzero", "team", "tutored", "demonstrated"]
 )
 def test_weights_normalizers_and_what_is_measured_stay_identical(ranks, learner):
     first, second = (rank[learner] for rank in ranks)

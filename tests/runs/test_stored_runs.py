@@ -60,7 +60,7 @@ def contents(folder):
 
 def test_they_cover_every_learner():
     runs = find_runs(FIXTURES / "runs-1")
-    newer = {"bc", "iql", "a2c", "ppo", "acer", *TEAM_LEARNERS}
+    newer = {"bc", "iql", "a2c", "ppo", "acer", "muzero", *TEAM_LEARNERS}
     assert {one.settings["learner.name"] for one in runs} == LEARNERS.keys() - newer
 
 

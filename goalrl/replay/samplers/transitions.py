@@ -133,11 +133,15 @@ class TransitionSampler:
         batches = self._split(sampled, [self._size] * count)
         return self._with_imitated(batches, draws) if draws else batches
 
+    def _normalize_by(self, sampled: Transitions) -> None:
+        """Fed from samples, the statistics cover relabelled goals too."""
+        first_rows = State.combine(lambda only: only[0][:_NORMALIZER_ROWS], [sampled.state])
+        tasks = sampled.tasks[:_NORMALIZER_ROWS]
+        self.setup.encoder.update(first_rows, tasks, self.setup.communicator)
+
     def _split(self, sampled: Transitions, sizes: list[int]) -> list[Batch]:
         encoder, communicator = self.setup.encoder, self.setup.communicator
-        # Fed from samples, the statistics cover relabelled goals too.
-        first_rows = State.combine(lambda only: only[0][:_NORMALIZER_ROWS], [sampled.state])
-        encoder.update(first_rows, sampled.tasks[:_NORMALIZER_ROWS], communicator)
+        self._normalize_by(sampled)
         columns = (
             encoder(sampled.state, sampled.tasks),
             torch.from_numpy(sampled.actions),

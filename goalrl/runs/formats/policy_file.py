@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from goalrl.core.errors import InputError
 from goalrl.core.importing import refuse_untrusted
 from goalrl.core.state import StateDict
 from goalrl.goals.interface import Interface
+from goalrl.nn.behavior import MOST_SIMULATIONS
 from goalrl.rollout.policy import Policy
 from goalrl.runs.formats.migrations import FORMAT_VERSION, check_version, migrate
 from goalrl.storage.files import replace_file
@@ -48,17 +50,26 @@ def save_policy(
 
 
 def load_policy(
-    run: str | os.PathLike[str], *, best: bool = False, trust_code: bool = False
+    run: str | os.PathLike[str],
+    *,
+    best: bool = False,
+    trust_code: bool = False,
+    simulations: int | None = None,
 ) -> Policy:
     """The latest policy of a run folder, or its best. `run` may also be a policy file.
 
     Only with `trust_code` may it, or its evaluation, import the modules that the run names.
+    A policy that searches makes so many `simulations` for a step, by default as in training.
     """
-    return read_policy(run, best, trust_code, env=None)
+    return read_policy(run, best, trust_code, None, simulations)
 
 
 def read_policy(
-    run: str | os.PathLike[str], best: bool, trust_code: bool, env: str | None
+    run: str | os.PathLike[str],
+    best: bool,
+    trust_code: bool,
+    env: str | None,
+    simulations: int | None = None,
 ) -> Policy:
     """The user has named `env`, and so vouches for its module."""
     path = locate_policy(run, best)
@@ -72,6 +83,12 @@ def read_policy(
         policy.weights.load_state_dict(weights)
     except RuntimeError as error:
         raise InputError(f"{path} does not fit the network that it names: {error}") from error
+    if simulations is not None:
+        if not (isinstance(simulations, Integral) and 0 <= simulations <= MOST_SIMULATIONS):
+            raise InputError(
+                f"simulations are from 0 to {MOST_SIMULATIONS:,}, not {simulations!r}."
+            )
+        policy.behavior.search_with(int(simulations))
     policy.untrusted = set() if trust_code else config.env.modules
     return policy
 

@@ -1,0 +1,1 @@
+"""Planning in a learned model."""

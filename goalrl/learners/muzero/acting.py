@@ -1,0 +1,65 @@
+"""Acting by search, or by the policy network alone."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from goalrl.core.data import Columns, Decision, Situation
+from goalrl.core.errors import InputError
+from goalrl.core.masks import ACTION_MASK, allowed_actions
+from goalrl.learners.muzero.model import Model
+from goalrl.learners.muzero.search import Noise, Settings, search
+from goalrl.nn.actors import Actor
+from goalrl.nn.behavior import ActorBehavior
+
+
+class ModelActor(Actor):
+    network: Model
+    masked: Tensor
+    """Whether any state that it learned from forbade an action."""
+
+    def __init__(self, model: Model, settings: Settings, temperature: float) -> None:
+        super().__init__(model)
+        self.settings, self.temperature = settings, temperature
+        self.register_buffer("masked", torch.tensor(False, device=model.support.device))
+
+    def forward(self, features: Tensor, allowed: Tensor | None = None) -> Tensor:
+        model = self.network
+        logits = model.predict(model.represent(features), model.purposes(features)).policy
+        return (logits if allowed is None else logits.where(allowed, -torch.inf)).argmax(dim=1)
+
+
+class SearchBehavior(ActorBehavior):
+    info_keys = (ACTION_MASK,)
+    actor: ModelActor
+
+    @property
+    def needs_mask(self) -> bool:
+        return bool(self.actor.masked)
+
+    def search_with(self, simulations: int) -> None:
+        self.actor.settings = self.actor.settings._replace(simulations=simulations)
+
+    def act(self, situation: Situation, memory: Columns) -> Decision:
+        actor, noise = self.actor, None
+        shape = len(situation.tasks), actor.network.choices
+        if (allowed := allowed_actions(situation.info, shape[1])) is None:
+            if self.needs_mask:
+                raise InputError(
+                    f"the policy learned with info[{ACTION_MASK!r}], which is missing. Pass it the "
+                    "info of the last reset or step, as in policy(observation, info=info)."
+                )
+            allowed = np.ones(shape, bool)
+        if self.generator is not None:
+            noise = draw_noise(self.generator, shape, actor.temperature)
+        with torch.inference_mode():
+            features = self.features(situation.state, situation.tasks)
+            found = search(*actor.network.for_search(features), actor.settings, allowed, noise)
+        extras = {"allowed": allowed, "policy": found.policies, "searched_for": situation.tasks}
+        return Decision(found.actions, {}, extras)
+
+
+def draw_noise(generator: torch.Generator, shape: tuple[int, ...], temperature: float) -> Noise:
+    """Through a generator whose state checkpoints hold."""
+    seed = torch.randint(2**62, (), generator=generator, device=generator.device)
+    return Noise.draw(np.random.default_rng(int(seed)), shape, temperature)

@@ -1,0 +1,154 @@
+"""MuZero (Schrittwieser et al. 2020), with reanalysis and with goals."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor
+from torch.nn import functional
+
+from goalrl.core.settings import Share
+from goalrl.learners.base import Learner, LearnerConfig, Networks, Sizes
+from goalrl.learners.muzero.acting import ModelActor, SearchBehavior, draw_noise
+from goalrl.learners.muzero.model import Model
+from goalrl.learners.muzero.search import Selection, Settings, search
+from goalrl.learners.needs import BatchPlan, Footprint, Needs
+from goalrl.nn.batch import Unrolled
+from goalrl.nn.behavior import MOST_SIMULATIONS
+
+
+class MuZeroConfig(LearnerConfig):
+    name: str = "muzero"
+    hidden_sizes: Sizes = (128, 128)
+    batch_size: Annotated[int, Field(gt=0, le=2**20)] = 64
+    target_interval: PositiveInt = 1
+    gradient_clip: PositiveFloat | None = 10.0
+    latent_size: Annotated[int, Field(ge=2, le=4096)] = 32
+    atoms: Annotated[int, Field(ge=2, le=1001)] = 31
+    unroll_steps: Annotated[int, Field(gt=0, le=100)] = 5
+    consistency_weight: NonNegativeFloat = 2.0
+    reanalyzed_share: Share = 1.0
+    simulations: Annotated[int, Field(gt=0, le=MOST_SIMULATIONS)] = 8
+    selection: Selection = "gumbel"
+    considered_actions: Annotated[int, Field(ge=2, le=1024)] = 8
+    temperature: NonNegativeFloat = 1.0
+
+    def find_unused_keys(self) -> Iterator[tuple[str, Sequence[str]]]:
+        yield from super().find_unused_keys()
+        if self.selection != "gumbel":
+            yield "without Gumbel selection", ["considered_actions"]
+
+    def of_actor(self, index: int, actors: int) -> Self:
+        """From the whole temperature down to a tenth of it."""
+        share = 1 - 0.9 * index / max(actors - 1, 1)
+        return self.model_copy(update={"temperature": share * self.temperature})
+
+    def plan_batches(self) -> BatchPlan:
+        return super().plan_batches()._replace(sequence_length=self.unroll_steps)
+
+    def estimate_footprint(self) -> Footprint:
+        # A node of a tree takes about a tenth of what a row takes in the networks.
+        return Footprint(batch_rows=(self.unroll_steps + 1) * (1 + self.simulations / 10))
+
+    def architecture_keys(self, stored: Mapping[str, Any]) -> list[str]:
+        return [*super().architecture_keys(stored), "latent_size", "atoms"]
+
+
+class Targets(NamedTuple):
+    """As [positions, rows, ...]. A policy of zeros teaches nothing."""
+
+    policies: Tensor
+    values: Tensor
+
+
+class MuZero(Learner[MuZeroConfig]):
+    config_type = MuZeroConfig
+    discrete = gives_errors = True
+    needs = Needs(
+        plans=True,
+        behavior=SearchBehavior,
+        meaningless_keys=("learner.imitation_weight",),
+        goal_defaults={"replay": {"n_step": 1}},
+    )
+    defaults: ClassVar[dict[str, Any]] = {
+        "exploration": {"random_actions": 0.05},
+        "replay": {"n_step": 5},
+        "train": {"updates_per_step": 0.2, "environments": 8},
+    }
+    actor: ModelActor
+
+    @classmethod
+    def make_actor(cls, config: MuZeroConfig, networks: Networks) -> ModelActor:
+        model = Model(networks, config.latent_size, config.atoms, config.discount)
+        settings = Settings(config.simulations, config.selection, config.considered_actions)
+        return ModelActor(model, settings, config.temperature)
+
+    def build(self, networks: Networks) -> None:
+        self.target = self.make_target(self.actor.network)
+        self.optimizer = self.make_optimizer(self.actor.parameters())
+
+    def targets(self, batch: Unrolled) -> Targets:
+        """Runs without gradients. Stored actions and searches were for the step's own goal."""
+        model: Any = self.target.network
+        ahead = batch.ahead.flatten(0, 1)
+        returns = model.predict(model.represent(ahead), model.purposes(ahead)).returns
+        later = model.expected(returns[:, 0]).view_as(batch.returns)
+        values = torch.addcmul(batch.returns, batch.ahead_discounts, later)
+        policies = batch.policies * batch.own_goal[..., None]
+        if rows := round(self.config.reanalyzed_share * values.shape[1]):
+            features, allowed = (
+                one[:, :rows].flatten(0, 1) for one in (batch.features, batch.allowed)
+            )
+            noise = draw_noise(self.generator, allowed.shape, self.config.temperature)
+            roots, dynamics = model.for_search(features)
+            found = search(roots, dynamics, self.actor.settings, allowed.cpu().numpy(), noise)
+            fresh, searched = (
+                torch.from_numpy(one).to(values).unflatten(0, (-1, rows)) for one in found[1:]
+            )
+            policies[:, :rows] = fresh
+            values[:, :rows] = values[:, :rows].where(batch.own_goal[:, :rows], searched)
+        return Targets(policies * batch.acted[..., None], values * batch.acted)
+
+    def losses(self, batch: Unrolled, targets: Targets) -> dict[str, Tensor]:
+        """Each as [positions, rows]."""
+        model, shape = self.actor.network, batch.acted.shape
+        states = [model.represent(batch.features[0])]
+        for actions in batch.actions:
+            # Half of the gradient passes on, so that its size does not grow with the unroll.
+            states.append(model.advance((states[-1] + states[-1].detach()) / 2, actions))
+        imagined, purposes = torch.cat(states), model.purposes(batch.features[0])
+        policy, returns, goes_on = model.predict(imagined, purposes.repeat(len(states), 1))
+        with torch.no_grad():
+            seen = model.represent(batch.features.flatten(0, 1))
+            atoms = model.as_atoms(torch.stack([targets.values, batch.rewards], dim=-1))
+            errors = model.expected(returns[: shape[1], 0]) - targets.values[0]
+        value, reward = -(atoms.view_as(returns) * returns.log_softmax(dim=-1)).sum(dim=-1).T
+        ending = functional.binary_cross_entropy_with_logits(
+            goes_on, batch.goes_on.ravel(), reduction="none"
+        )
+        achieved, learned = (imagined - seen).square().tensor_split([model.goal_size], dim=1)
+        drift = achieved.sum(dim=1) + learned.mean(dim=1)
+        # The last state of an episode that was cut off has no known value.
+        valued = batch.acted | (batch.arrived & (batch.goes_on == 0))
+        return {
+            "actor_loss": -(targets.policies * policy.log_softmax(dim=1).view(*shape, -1)).sum(-1),
+            "critic_loss": value.view(shape) * valued,
+            "reward_loss": (reward + ending).view(shape) * batch.arrived,
+            "consistency_loss": self.config.consistency_weight * drift.view(shape) * batch.arrived,
+            "errors": errors,
+        }
+
+    def update(self, batch: Any) -> dict[str, Tensor]:
+        models: Any = self.actor.network, self.target.network
+        for model in models:
+            model.set_range(batch.value_range)
+        self.actor.masked |= batch.masked
+        with torch.no_grad():
+            targets = self.targets(batch)
+        losses = self.losses(batch, targets)
+        errors = losses.pop("errors")
+        means = {name: (loss * batch.weights).mean() for name, loss in losses.items()}
+        self.optimizer.step(torch.stack([*means.values()]).sum())
+        self.target.follow()
+        return means | {"errors": errors}
