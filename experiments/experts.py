@@ -48,6 +48,7 @@ CLASSICS = {
     "pendulum-acer": on_policy("Pendulum-v1", "acer", -250, 200_000),
     **{f"cart-pole-{one}": on_policy("CartPole-v1", one, 475, 200_000) for one in ("a2c", "acer")},
     **{f"acrobot-{one}": on_policy("Acrobot-v1", one, -100, 300_000) for one in ("a2c", "acer")},
+    "cart-pole-muzero": ("cart-pole-muzero", {"eval.interval": 2500, "eval.episodes": 16}),
     "acrobot-a2c-no-optimism": (
         "acrobot-a2c",
         {"learner.optimism": 0, "train.until_return": -100, "eval.interval": 50_000},
@@ -86,6 +87,7 @@ def measure_recipe(recipe, seed, strips):
         "threshold": config.train.until_return,
         "reached": result.reached,
         "steps": result.env_steps,
+        "train_seconds": round(result.train_seconds),
         "final_return": round(final.mean_return, 3),
         "versions": package_versions(config.env),
     }

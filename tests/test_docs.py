@@ -165,7 +165,9 @@ def test_the_tables_are_those_of_the_result_files(monkeypatch):
     measured = import_module("summary").rows()
     for name in ("experts", "returns", "offline", "teams"):
         measured += import_module(name).table_rows()
-    pages = (ROOT / "docs" / f"{name}.md" for name in ("benchmarks", "learners", "teams"))
+    pages = (
+        ROOT / "docs" / f"{name}.md" for name in ("benchmarks", "learners", "planning", "teams")
+    )
     page = "".join(one.read_text(encoding="utf-8") for one in pages)
     assert measured
     assert sorted(re.findall(r"^\| `[\w-]+` \| -?\d.*", page, re.MULTILINE)) == sorted(measured)

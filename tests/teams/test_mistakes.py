@@ -50,7 +50,7 @@ def test_an_agents_table_has_the_usual_defaults_and_warnings():
 
 def test_a_policy_refuses_strangers_and_half_steps_of_a_history():
     policy, seen = make_trainer(team_config("Crowd", {"replay.history": 2})).policy, np.zeros(2)
-    with pytest.raises(goalrl.InputError, match="observations for .'agent_0'"):
+    with pytest.raises(goalrl.InputError, match=r"observations for \['agent_0'"):
         policy({"agent_0": seen, "agent1": seen})
     policy.reset()
     policy({"agent_0": seen}), policy({"agent_1": seen})
