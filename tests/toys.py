@@ -204,7 +204,7 @@ class Doors(gymnasium.Env):
         return self.show()
 
     def step(self, action):
-        assert self.mask is not None or self.open[action - 1]
+        assert self.open[action - 1] or (self.mask is not None and len(self.mask) != 4)
         self.steps += 1
         observation, info = self.show()
         ended = self.steps == 3

@@ -92,6 +92,9 @@ def evaluate(
     if idle is not None:
         figures["floor"], text = idle.to_dict(), f"{text}\ndoing nothing: {describe_report(idle)}"
     lines = [text, *describe_details(report), describe_scored(report)]
+    if (searched := policy.behavior.simulations) is not None:
+        figures["simulations"] = searched
+        lines.append(f"with {searched:,} simulations for each action")
     print(json.dumps(figures) if as_json else "\n".join(lines))
 
 

@@ -40,6 +40,7 @@ def estimate_memory(config: Config, interface: Interface) -> dict[str, float]:
     widths = [inputs, *learner.hidden_sizes, interface.actions.size * footprint.outputs]
     weights = sum(rows * columns for rows, columns in pairwise(widths)) * footprint.weights
     rows = learner.batch_size * footprint.batch_rows
+    row += footprint.stored_for_an_action * interface.actions.size
     if learner.remembers:
         row += 2 * 4 * learner.memory_size
         rows *= learner.sequence_length

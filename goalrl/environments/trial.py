@@ -1,6 +1,7 @@
 """A few steps to look at, before goalrl relies on an environment."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from copy import deepcopy
 from itertools import count
 from typing import Any, NamedTuple
@@ -9,7 +10,8 @@ import gymnasium
 import numpy as np
 
 from goalrl.core.data import Array
-from goalrl.core.masks import ACTION_MASK, any_allowed
+from goalrl.core.errors import InputError
+from goalrl.core.masks import ACTION_MASK, any_allowed, read_mask
 from goalrl.environments.guard import one_number, success_of
 from goalrl.environments.stability import Stability, UnstableError
 from goalrl.goals.layout import GOAL_KEYS
@@ -46,15 +48,16 @@ class TrialStep(NamedTuple):
         return deepcopy(self.after[GOAL_KEYS[0]]), deepcopy(self.after[GOAL_KEYS[1]])
 
 
-def uniform_player(actions: ActionScale) -> Player:
+def uniform_player(actions: ActionScale, needs_a_sound_mask: bool = False) -> Player:
+    """It heeds any action mask. One that it cannot read is of no concern to most learners."""
+
     def begin(seed: int) -> Callable[[Any, dict[str, Any]], Array]:
         random = np.random.default_rng(seed)
 
         def choose(_seen: Any, info: dict[str, Any]) -> Array:
-            # A mask of another form is for a policy that reads it to complain of.
-            mask: Any = info.get(ACTION_MASK)
-            if actions.discrete and len(actions.heads) == 1 and np.shape(mask) == (actions.size,):
-                return any_allowed(np.asarray(mask, bool), random)
+            if ACTION_MASK in info and len(actions.heads) == 1 and actions.discrete:
+                with suppress(*[InputError] * (not needs_a_sound_mask)):
+                    return any_allowed(read_mask(info[ACTION_MASK], actions.size), random)
             action: Array = actions.uniform(random, 1)[0]
             return action
 

@@ -9,13 +9,15 @@ import numpy as np
 
 from goalrl.core.data import Array
 from goalrl.core.errors import BrokenContractError
+from goalrl.core.masks import ACTION_MASK
 from goalrl.datasets.demonstration import FRAMES, Demonstration, action_fields, fields
 from goalrl.rollout.acting import stack_rows
 from goalrl.spaces.actions import ActionScale
 from goalrl.spaces.flattening import layout_fault
 from goalrl.spaces.nesting import leaf_at, leaves
 
-Act = Callable[[Any], Any]
+Act = Callable[..., Any]
+"""From an observation and, if it is `informed`, the keyword `info`."""
 
 
 def demonstrate(
@@ -24,6 +26,7 @@ def demonstrate(
     seed: int,
     options: dict[str, Any] | None,
     render: Callable[[], Array] | None = None,
+    informed: bool = False,
 ) -> Demonstration:
     observations, infos = [], []
 
@@ -40,7 +43,7 @@ def demonstrate(
     actions, rewards, terminated, truncated = [], [], False, False
     kinds = action_fields(environment.action_space)
     while not (terminated or truncated):
-        action = act(observation)
+        action = act(observation, info=info) if informed else act(observation)
         parts = zip(kinds.items(), leaves(environment.action_space), strict=True)
         actions.append(
             {name: np.array(leaf_at(path, action), kind.dtype) for (name, kind), (path, _) in parts}
@@ -60,9 +63,11 @@ def demonstrate(
 def with_noise(act: Act, actions: ActionScale, noise: float, random: np.random.Generator) -> Act:
     """`noise` is a deviation for actions in [-1, 1], or the share of uniform discrete ones."""
 
-    def noisy(observation: Any) -> Any:
-        action = actions.from_environment(act(observation))
-        return actions.to_environment(actions.noisy(action, noise, random))
+    def noisy(observation: Any, **told: Any) -> Any:
+        action = actions.from_environment(act(observation, **told))
+        disturbed = actions.noisy(action, noise, random)
+        mask = told.get("info", {}).get(ACTION_MASK)
+        return actions.to_environment(disturbed if mask is None or mask[disturbed] else action)
 
     return noisy if noise else act
 

@@ -57,6 +57,7 @@ class Recorder:
         actions = ActionScale(environment.action_space)
         actions.check_noise(plan.noise)
         self._policy = policy
+        self._informed = policy is not None and bool(policy.behavior.info_keys)
         if policy is not None:
             check_same_spaces(policy, environment, config.id)
         skills = _scripted_skills(environment) if policy is None else _learned_skills(policy)
@@ -84,7 +85,9 @@ class Recorder:
                     if self._policy is not None:
                         self._policy.reset()
                     try:
-                        demonstration = demonstrate(environment, act, seed, options, render)
+                        demonstration = demonstrate(
+                            environment, act, seed, options, render, self._informed
+                        )
                     except LostConnectionError as error:
                         kept = f"{error} The {self.kept} episodes before are saved."
                         raise LostConnectionError(kept) from error.__cause__

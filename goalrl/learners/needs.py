@@ -58,6 +58,8 @@ class Footprint(NamedTuple):
     weights: float = 1
     batch_rows: float = 1
     outputs: int = 1
+    stored_for_an_action: int = 0
+    """Bytes that each step of replay has for each action."""
 
     def with_networks(self, count: int) -> "Footprint":
         """With `count` networks in place of the twins."""

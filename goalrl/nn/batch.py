@@ -161,4 +161,4 @@ class Unrolled(NamedTuple):
     """[rows]: importance weights, under prioritized replay."""
     value_range: tuple[float, float]
     masked: bool
-    """Whether any rank's rows forbid an action."""
+    """Whether any rank's latest steps forbade an action."""

@@ -49,6 +49,11 @@ class ActorBehavior:
         """If so, its actor takes the allowed actions after the features."""
         return False
 
+    @property
+    def simulations(self) -> int | None:
+        """For each action, if it can search."""
+        return None
+
     def search_with(self, simulations: int) -> None:
         """One that does not search has none already."""
         if simulations:

@@ -105,6 +105,8 @@ class Policy:
         if self._remembers:
             own = state.desired[: self.interface.environment_goal_size]
             self._check_same_episode(own if goal is None else None)
+        if not isinstance(info, Mapping | None):
+            raise InputError(f"info is the dictionary of the last reset or step, not {info!r}.")
         self._context.observe(state, index, info or {})
         (action,) = decide(self.behavior.act, [self._context]).actions
         if not np.isfinite(action).all():

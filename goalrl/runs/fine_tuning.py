@@ -37,6 +37,8 @@ def settings_to_adopt(draft: Draft) -> Table:
         if name in LEARNERS and LEARNERS[name].needs.on_policy:
             # No default learner has such an actor.
             kept["name"] = name
+        if name in LEARNERS and LEARNERS[name].needs.plans:
+            kept = _without_code(stored["learner"])
         agents = {}
         if name in TEAM_LEARNERS:
             kept = _without_code(stored["learner"])

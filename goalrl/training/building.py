@@ -9,6 +9,7 @@ from goalrl.config.combinations import check_config
 from goalrl.config.schema import Config
 from goalrl.core.data import Clock, Episode, EpisodeResult, Experience, Score
 from goalrl.core.errors import InputError
+from goalrl.core.masks import ACTION_MASK
 from goalrl.core.protocols import Communicator, ExperienceSource, Link, Sampler
 from goalrl.core.seeding import Stream, Streams
 from goalrl.core.telling import say
@@ -16,6 +17,7 @@ from goalrl.datasets.problem import DatasetProblem, interface_of
 from goalrl.environments.goal_environment import GoalEnvironment
 from goalrl.environments.making import make_gymnasium
 from goalrl.environments.problem import EnvironmentProblem
+from goalrl.environments.trial import uniform_player
 from goalrl.goals.interface import Interface
 from goalrl.learners.registry import find_learner
 from goalrl.nn.vectors import Vectors
@@ -81,6 +83,8 @@ def build_trainer(
     learner_noise = seeded_generator(config.train.device, streams[Stream.LEARNER])
     learner = build_learner(config, policy, communicator, learner_noise.generator)
     if load_policy is None:
+        if ACTION_MASK in policy.behavior.info_keys:
+            player = uniform_player(problem.interface.actions, needs_a_sound_mask=True)
         policy.acting.load_state_dict(learner.acting.state_dict())
     else:
         load_policy(policy)

@@ -1,5 +1,7 @@
 """What MuZero is given to learn from, and its losses."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import torch
@@ -87,16 +89,17 @@ def test_the_losses_are_those_of_one_row_unrolled_by_hand(bits):
                 "actor_loss": -targets.policies[step, row] @ policy.log_softmax(dim=0),
                 "critic_loss": cross_entropy(value, targets.values[step, row]),
                 "reward_loss": cross_entropy(reward, -1) - goes_on.sigmoid().log(),
-                "consistency_loss": 2 * (gaps[:3].sum() + gaps[3:].mean()),
+                "consistency_loss": gaps[:3].sum() + gaps[3:].mean(),
             }
             for name, loss in expected.items():
                 assert float(losses[name][step, row]) == pytest.approx(float(loss), rel=1e-3)
     assert not losses["reward_loss"][0].any()
 
 
-def test_atoms_keep_a_returns_mean_and_lie_closest_near_zero(bits):
-    model = bits[0].learner.actor.network
-    model.set_range((-8, 99))
+def test_atoms_keep_a_returns_mean_lie_closest_near_zero_and_never_draw_together(bits):
+    model = deepcopy(bits[0].learner.actor.network)
+    model.widen((-8, 99))
+    model.widen((-1, 0))
     assert model.support[[0, -1]].tolist() == [-8, 99]
     assert model.support.diff()[-1] > 5 * model.support.diff().min()
     returns = torch.tensor([-20, -8, -0.3, 0, 41.5, 99])

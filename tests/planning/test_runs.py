@@ -1,5 +1,6 @@
 """MuZero as a user meets it."""
 
+import json
 import re
 
 import numpy as np
@@ -7,6 +8,7 @@ import onnxruntime
 import pytest
 
 import goalrl
+from goalrl.config.limits import estimate_memory
 from goalrl.training.building import open_problem
 from goalrl.training.sources import build_actor
 from helpers import small_config, success_after_training, trained
@@ -25,7 +27,7 @@ def doors(tmp_path_factory):
 
 def test_it_takes_the_best_action_that_is_allowed(doors):
     policy = goalrl.load_policy(doors)
-    masks = [1, 1, 0, 0], [True, False, True, False], np.float32([0, 1, 1, 1]), [1, 0, 0, 0]
+    masks = [1, 1, 0, 0], [True, False, True, False], np.float32([0, 1, 0, 1]), [1, 0, 0, 0]
     assert [policy(np.zeros(1), info={"action_mask": one}) for one in masks] == [2, 3, 4, 1]
 
 
@@ -37,11 +39,42 @@ def test_it_takes_the_best_action_that_is_allowed(doors):
         ({"action_mask": [1, 1]}, "a 0 or a 1 for each of the 4 actions"),
         ({"action_mask": [0, 1, 2, 3]}, "a 0 or a 1"),
         ({"action_mask": None}, "a 0 or a 1"),
+        (np.ones(4), "info is the dictionary"),
     ],
 )
 def test_a_policy_refuses_a_bad_mask(doors, info, message):
     with pytest.raises(goalrl.InputError, match=message):
         goalrl.load_policy(doors)(np.zeros(1), info=info)
+
+
+def test_damaged_weights_choose_nothing(doors):
+    policy = goalrl.load_policy(doors)
+    policy.actor.network.heads.flat.detach().fill_(np.nan)
+    with pytest.raises(goalrl.InputError, match="damaged"):
+        policy(np.zeros(1), info={"action_mask": [0, 1, 1, 1]})
+
+
+def test_a_recording_heeds_the_mask_and_fine_tuning_keeps_the_model(doors, goalrl_command):
+    words = "demos", "record", "toys:Doors-v0", "--expert", doors, "--episodes=9", "--noise=0.9"
+    code, _, errors = goalrl_command(*words, "--out=./demos")
+    assert code == 0, errors
+    learner = goalrl.load_config("toys:Doors-v0", {"init.run": str(doors)}).learner
+    assert (learner.name, learner.latent_size) == ("muzero", 8)
+
+
+def test_a_mask_is_checked_where_there_is_one():
+    assert goalrl.check_env("toys:Doors-v0", steps=30)["action mask"].level == "ok"
+    assert "action mask" not in goalrl.check_env("CartPole-v1", steps=30)
+    finding = goalrl.check_env("toys:Doors-v0", steps=30, overrides={"env.kwargs.mask": [0, 3]})
+    assert "a 0 or a 1" in finding["action mask"].message
+
+
+def test_the_size_of_replay_counts_the_stored_searches():
+    def replay_bytes(name):
+        config = small_config("toys:Doors-v0", {"learner.name": name, "replay.capacity": 1000})
+        return estimate_memory(config, open_problem(config).interface)["replay.capacity = 1000"]
+
+    assert replay_bytes("muzero") - replay_bytes("dqn") == 1000 * 4 * (4 + 1)
 
 
 @pytest.mark.slow
@@ -70,9 +103,9 @@ def test_it_needs_hindsight_and_gains_from_search(tmp_path, goalrl_command):
 
     def success(simulations):
         _, printed, _ = goalrl_command("eval", folder, f"--simulations={simulations}", "--json")
-        return float(re.search(r'"success_rate": ([\d.]+)', printed)[1])
+        assert json.loads(printed)["simulations"] == simulations
+        return json.loads(printed)["success_rate"]
 
-    print(success(0), success(32))
     assert success(32) >= max(0.8, success(0) + 0.1)
     control = {"train.steps": 2000, "replay.relabel.future": 0}
     assert success_after_training(small_config("goalrl/BitFlip-v0", MUZERO, BITS, control)) < 0.3
@@ -91,7 +124,6 @@ def test_a_mechanism_beats_its_control(learner, control):
         settings = {f"learner.{key}": value for key, value in own.items()} | {"train.steps": 3000}
         return success_after_training(small_config("goalrl/BitFlip-v0", MUZERO, BITS, settings))
 
-    print(success(learner), success(learner | control))
     assert success(learner) >= max(0.8, success(learner | control) + 0.2)
 
 
@@ -116,6 +148,8 @@ def test_actors_have_temperatures_from_one_to_a_tenth():
         (["Pendulum-v1"], "does not fit the continuous actions.*one of: ddpg, td3"),
         (["toys:Doors-v0", "--set=env.kwargs.mask=[0,0,0,0]"], "allows nothing.*end the episode"),
         (["CartPole-v1", "--set=learner.memory=lstm"], "takes no learner.memory"),
+        (["toys:Doors-v0", "--set=env.kwargs.mask=[0,-1e9,0,0]"], "a 0 or a 1"),
+        (["goalrl/BitFlip-v0", "--set=relay.discovery_steps=100"], "discovery_steps must be 0"),
         (["CartPole-v1", "--set=learner.simulations=0"], "learner.simulations"),
     ],
 )

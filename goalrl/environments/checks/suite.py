@@ -10,6 +10,7 @@ from typing import NamedTuple
 from goalrl.core.errors import InputError, TrainingError
 from goalrl.environments.checks.endings import check_success, check_termination
 from goalrl.environments.checks.finding import Finding
+from goalrl.environments.checks.masks import check_mask
 from goalrl.environments.checks.observations import check_seeding, check_spaces, has_goals
 from goalrl.environments.checks.rewards import (
     check_agreement,
@@ -36,6 +37,7 @@ _FURTHER = (
     Check("termination", check_termination),
     Check("seeding", check_seeding),
     Check("success key", check_success),
+    Check("action mask", check_mask),
 )
 
 
@@ -91,8 +93,8 @@ def _findings(
             found = list(check.run(environment, episodes))
         except Exception as error:  # The user's code can fail in any way.
             found = [_crash(error)]
-        gravest = min(found, key=lambda finding: ("fault", "warning", "ok").index(finding.level))
-        findings.append((check.name, gravest))
+        found.sort(key=lambda finding: ("fault", "warning", "ok").index(finding.level))
+        findings += [(check.name, gravest) for gravest in found[:1]]
     return findings
 
 

@@ -37,6 +37,10 @@ class SearchBehavior(ActorBehavior):
     def needs_mask(self) -> bool:
         return bool(self.actor.masked)
 
+    @property
+    def simulations(self) -> int | None:
+        return self.actor.settings.simulations
+
     def search_with(self, simulations: int) -> None:
         self.actor.settings = self.actor.settings._replace(simulations=simulations)
 
@@ -46,8 +50,9 @@ class SearchBehavior(ActorBehavior):
         if (allowed := allowed_actions(situation.info, shape[1])) is None:
             if self.needs_mask:
                 raise InputError(
-                    f"the policy learned with info[{ACTION_MASK!r}], which is missing. Pass it the "
-                    "info of the last reset or step, as in policy(observation, info=info)."
+                    f"the policy learned with info[{ACTION_MASK!r}], which is missing. The "
+                    "environment must give one, and a program passes it on as in "
+                    "policy(observation, info=info)."
                 )
             allowed = np.ones(shape, bool)
         if self.generator is not None:
@@ -55,6 +60,8 @@ class SearchBehavior(ActorBehavior):
         with torch.inference_mode():
             features = self.features(situation.state, situation.tasks)
             found = search(*actor.network.for_search(features), actor.settings, allowed, noise)
+        if not np.isfinite(found.policies).all():
+            raise InputError("the policy's search is not finite, since its weights are damaged.")
         extras = {"allowed": allowed, "policy": found.policies, "searched_for": situation.tasks}
         return Decision(found.actions, {}, extras)
 

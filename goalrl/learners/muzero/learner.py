@@ -1,5 +1,6 @@
 """MuZero (Schrittwieser et al. 2020), with reanalysis and with goals."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
@@ -49,7 +50,9 @@ class MuZeroConfig(LearnerConfig):
 
     def estimate_footprint(self) -> Footprint:
         # A node of a tree takes about a tenth of what a row takes in the networks.
-        return Footprint(batch_rows=(self.unroll_steps + 1) * (1 + self.simulations / 10))
+        return Footprint(
+            batch_rows=(self.unroll_steps + 1) * (1 + self.simulations / 10), stored_for_an_action=5
+        )
 
     def architecture_keys(self, stored: Mapping[str, Any]) -> list[str]:
         return [*super().architecture_keys(stored), "latent_size", "atoms"]
@@ -68,6 +71,8 @@ class MuZero(Learner[MuZeroConfig]):
     needs = Needs(
         plans=True,
         behavior=SearchBehavior,
+        # Discovery's steps have no search, and heed no mask.
+        required_settings={"relay.discovery_steps": 0},
         meaningless_keys=("learner.imitation_weight",),
         goal_defaults={"replay": {"n_step": 1}},
     )
@@ -96,7 +101,7 @@ class MuZero(Learner[MuZeroConfig]):
         later = model.expected(returns[:, 0]).view_as(batch.returns)
         values = torch.addcmul(batch.returns, batch.ahead_discounts, later)
         policies = batch.policies * batch.own_goal[..., None]
-        if rows := round(self.config.reanalyzed_share * values.shape[1]):
+        if rows := math.ceil(self.config.reanalyzed_share * values.shape[1]):
             features, allowed = (
                 one[:, :rows].flatten(0, 1) for one in (batch.features, batch.allowed)
             )
@@ -135,20 +140,23 @@ class MuZero(Learner[MuZeroConfig]):
             "actor_loss": -(targets.policies * policy.log_softmax(dim=1).view(*shape, -1)).sum(-1),
             "critic_loss": value.view(shape) * valued,
             "reward_loss": (reward + ending).view(shape) * batch.arrived,
-            "consistency_loss": self.config.consistency_weight * drift.view(shape) * batch.arrived,
+            "consistency_loss": drift.view(shape) * batch.arrived,
             "errors": errors,
         }
 
     def update(self, batch: Any) -> dict[str, Tensor]:
-        models: Any = self.actor.network, self.target.network
-        for model in models:
-            model.set_range(batch.value_range)
+        target: Any = self.target.network
+        self.actor.network.widen(batch.value_range)
+        target.support.copy_(self.actor.network.support)
         self.actor.masked |= batch.masked
         with torch.no_grad():
             targets = self.targets(batch)
         losses = self.losses(batch, targets)
         errors = losses.pop("errors")
         means = {name: (loss * batch.weights).mean() for name, loss in losses.items()}
-        self.optimizer.step(torch.stack([*means.values()]).sum())
+        weights = {"consistency_loss": self.config.consistency_weight}
+        self.optimizer.step(
+            torch.stack([weights.get(name, 1) * means[name] for name in means]).sum()
+        )
         self.target.follow()
         return means | {"errors": errors}

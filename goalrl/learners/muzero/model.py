@@ -24,6 +24,7 @@ class Model(nn.Module):
     """A latent state begins with the achieved goal, so that the heads can compare the two goals."""
 
     support: Tensor
+    value_range: Tensor
     masks: Tensor
 
     def __init__(self, networks: Networks, latent_size: int, atoms: int, discount: float) -> None:
@@ -42,6 +43,7 @@ class Model(nn.Module):
         self.heads = make(())(size + self._purpose_size, self.choices + 2 * atoms + 1)
         self.register_buffer("masks", torch.tensor(layout.masks).float(), persistent=False)
         self.register_buffer("support", torch.linspace(-1, 1, atoms))
+        self.register_buffer("value_range", torch.zeros(2, dtype=torch.float64))
         self.to(next(self.heads.parameters()).device)
 
     def represent(self, features: Tensor) -> Tensor:
@@ -83,10 +85,16 @@ class Model(nn.Module):
         places, shares = torch.stack([above - 1, above], -1), torch.stack([1 - upward, upward], -1)
         return returns.new_zeros(*returns.shape, len(support)).scatter_(-1, places, shares)
 
-    def set_range(self, value_range: tuple[float, float]) -> None:
-        """The atoms lie evenly on a square-root scale, and so closest near zero."""
-        if value_range[0] < value_range[1]:
-            ends = (math.copysign(math.sqrt(abs(end) + 1) - 1, end) for end in value_range)
+    def widen(self, value_range: tuple[float, float]) -> None:
+        """The atoms lie evenly on a square-root scale, and so closest near zero.
+
+        They never draw together, which would rescale all that a fine-tuned model has learned.
+        """
+        known, (low, high) = self.value_range.tolist(), value_range
+        low, high = min(low, known[0]), max(high, known[1])
+        if [low, high] != known:
+            self.value_range.copy_(torch.tensor([low, high], dtype=torch.float64))
+            ends = (math.copysign(math.sqrt(abs(end) + 1) - 1, end) for end in (low, high))
             roots = torch.linspace(*ends, len(self.support), dtype=torch.float64)  # type: ignore[call-overload]
             self.support.copy_(roots * (roots.abs() + 2))
 

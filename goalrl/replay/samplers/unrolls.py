@@ -18,6 +18,7 @@ class UnrollSampler(TransitionSampler):
         super().__init__(setup)
         self._replay, self._store = setup.stores.replay, setup.stores.replay.store
         self._positions = np.arange(setup.plan.sequence_length + 1)[:, None]
+        self._seen_until = 0
         self._most_at_once = max(self._most_at_once // len(self._positions), 1)
 
     def batches(self, most: int) -> list[Unrolled]:  # type: ignore[override]
@@ -29,7 +30,7 @@ class UnrollSampler(TransitionSampler):
         weights = np.ones(len(drawn.steps), np.float32)
         if replay.priorities is not None:
             weights[:] = replay.priorities.weights(drawn.steps, drawn.tasks)
-        own = self._stores.returns.value_range, not columns["allowed"].all()
+        own = self._stores.returns.value_range, self._any_new_step_forbade()
         ranges, masked = zip(*self.setup.communicator.gather(own), strict=True)
         pieces = [one.to(self._device).chunk(count, dim=1) for one in columns.values()]
         return [
@@ -80,6 +81,15 @@ class UnrollSampler(TransitionSampler):
             "acted": acted,
         }
         return {name: torch.as_tensor(one) for name, one in arrays.items()}
+
+    def _any_new_step_forbade(self) -> bool:
+        """However rare such steps are, the policy must know to ask for a mask."""
+        store = self._store
+        steps, self._seen_until = (
+            np.arange(max(self._seen_until, store.oldest), store.end),
+            store.end,
+        )
+        return not store.read("extras/allowed", steps[store.read("steps_left", steps) > 0]).all()
 
     def _is_own_goal(self, steps: Array, goals: Array, tasks: Array) -> Array:
         read, spec = self._store.read, self.setup.spec
