@@ -49,10 +49,6 @@ CLASSICS = {
     **{f"cart-pole-{one}": on_policy("CartPole-v1", one, 475, 200_000) for one in ("a2c", "acer")},
     **{f"acrobot-{one}": on_policy("Acrobot-v1", one, -100, 300_000) for one in ("a2c", "acer")},
     "cart-pole-muzero": ("cart-pole-muzero", {"eval.interval": 2500, "eval.episodes": 16}),
-    "acrobot-a2c-no-optimism": (
-        "acrobot-a2c",
-        {"learner.optimism": 0, "train.until_return": -100, "eval.interval": 50_000},
-    ),
     "angle-pendulum": ("angle-pendulum", ANGLE),
     "angle-pendulum-no-memory": ("angle-pendulum", ANGLE | {"learner.memory": "none"}),
     "angle-pairs": ("angle-pendulum", PAIRS),

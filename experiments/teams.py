@@ -21,7 +21,6 @@ from particle_scripts import baselines
 from protocol import FINAL_EPISODES
 from result_files import RESULTS, add_run, read_runs, spread
 
-BAR = "pettingzoo:goalrl_envs.teams.bar_push_v0"
 FIGURE = Path(__file__).parents[1] / "docs" / "images" / "two-quadratics.png"
 
 
@@ -98,7 +97,6 @@ TRIALS = {
     "adversary-rommeo": Trial("speaker-listener", RIVALS, keepers_return, 5),
     "bar": Trial("bar-push", UNTIL_SOLVED, success, 5),
     "bar-no-hindsight": Trial("bar-push", UNTIL_SOLVED | NO_HINDSIGHT, success, 5),
-    "bar-no-config": Trial(BAR, UNTIL_SOLVED, success, 5),
 }
 
 
