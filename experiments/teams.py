@@ -56,7 +56,7 @@ def gap_closed(policy, seed):
 
 def keepers_return(policy, seed):
     report = goalrl.evaluate(policy, episodes=FINAL_EPISODES, seed=seed)
-    returns = {name: round(own.mean_return, 2) for name, own in report.agents.items()}
+    returns = {name: round(own["mean_return"], 2) for name, own in report.agents.items()}
     return {"score": returns["agent_0"], "returns": returns}
 
 

@@ -114,6 +114,7 @@ _MODULES = {
     "Learner": "learners.base",
     "LearnerConfig": "learners.base",
     "MPO": "learners.continuous.mpo",
+    "MuZero": "learners.muzero.learner",
     "Networks": "learners.base",
     "Policy": "rollout.policy",
     "Progress": "runs.run",

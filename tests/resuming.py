@@ -68,7 +68,7 @@ SETUPS = {
     ),
     "a motley team": (
         "pettingzoo:team_toys",
-        {"env.kwargs.kind": "Motley", "replay.prioritized": True, "train.updates_per_step": 0.1}
+        {"env.kwargs.kind": "Motley", "replay.prioritized": True, "train.updates_per_step": 0.13}
         | {"learner": {"sign_batches": True, "image_channels": [2]}, "replay.capacity": 200}
         | {"agents": {"hand": {"name": "rommeo"}, "7": {"name": "pr2", "particles": 2}}},
     ),

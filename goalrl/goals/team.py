@@ -57,6 +57,7 @@ class Team:
                 continue
             if not (isinstance(seen, Mapping) and set(GOAL_KEYS) <= seen.keys()):
                 raise BrokenContractError(f"the observation of {agent!r} lacks its goals.")
+            own[index] = {key: seen[key] for key in self.blank[AGENTS][index] if key in seen}
             goals = goals or _goals(seen)
             if not _are_same(goals, _goals(seen)):
                 raise BrokenContractError(f"{agent!r} sees other goals than the rest. {_ONE_GOAL}")

@@ -15,7 +15,6 @@ from goalrl.config.defaults import with_defaults
 from goalrl.config.limits import check_memory, estimate_memory
 from goalrl.config.reading import read_draft
 from goalrl.config.schema import Config
-from goalrl.config.validation import learner_modules
 from goalrl.core.blame import blaming_own_code
 from goalrl.curriculum.registry import make_curriculum
 from goalrl.datasets.provenance import read_for
@@ -25,6 +24,7 @@ from goalrl.environments.goal_environment import GoalEnvironment
 from goalrl.environments.making import make_gymnasium
 from goalrl.environments.problem import EnvironmentProblem
 from goalrl.imitation.tutor import choose_lessons, find_expert
+from goalrl.learners.registry import LEARNERS
 from goalrl.parallel.communicator import SingleProcess
 from goalrl.runs.fine_tuning import settings_to_adopt, start_from_policy
 from goalrl.training.building import dataset_problem
@@ -98,6 +98,7 @@ def _try_what_it_names(config: Config, problem: AnyProblem) -> None:
         choose_lessons(config.tutor, find_expert(problem.environment.gymnasium), tasks)
     if config.init.run is not None:
         start_from_policy(config, build_policy(config, problem.interface))
-    if learner_modules(config.to_table()) - {""}:
+    learners = config.learner, *config.agents.values()
+    if any(one.network is not None or one.name not in LEARNERS for one in learners):
         policy = build_policy(config, problem.interface)
         build_learner(config.with_train(device="cpu"), policy, SingleProcess(), torch.Generator())

@@ -20,7 +20,15 @@ def recall(config):
     return goalrl.evaluate(trained(config).policy, episodes=40).mean_return
 
 
-@pytest.mark.parametrize("name", ["dqn", "ddpg", "td3", "d4pg", "sac", "ppo", "a2c"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "dqn",
+        "ddpg",
+        "ppo",
+        *(pytest.param(one, marks=pytest.mark.slow) for one in ("td3", "d4pg", "sac", "a2c")),
+    ],
+)
 def test_each_recalls_a_cue(name):
     settings = {"env.kwargs.discrete": name in ("dqn", "a2c"), "learner.name": name}
     if name in ("ppo", "a2c"):

@@ -27,7 +27,7 @@ def usual_config(name, target, steps, *settings):
     return goalrl.load_config(target, {"learner.name": name, "train.steps": steps} | own)
 
 
-@pytest.mark.parametrize("discrete", [False, True])
+@pytest.mark.parametrize("discrete", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", NAMES)
 def test_each_reaches_goals(name, discrete):
     habits = {"env.kwargs": {"discrete": discrete, "ends_on_success": discrete}}

@@ -90,7 +90,7 @@ seen = {
     ),
     "team": state_after(
         "pettingzoo:goalrl_envs.teams.two_quadratics_v0",
-        {"agents.player_0.name": "rommeo", "train.updates_per_step": 0.05},
+        {"agents.player_0.name": "rommeo", "train.updates_per_step": 0.35},
     ),
     "tutored": state_after(
         "playroom-tutor",

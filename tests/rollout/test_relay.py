@@ -109,7 +109,7 @@ def acting_along(places, task, stone=NO_TASK, belief=1, **settings):
     relay.guided_share = lambda _task: 1
     stones = SteppingStones(1, np.ones((3, 3), bool), SimpleNamespace(belief=belief * ALL))
     stones.choose = lambda *_: stone
-    actions = SimpleNamespace(uniform=lambda _random, count: [UNIFORM] * count)
+    actions = SimpleNamespace(uniform_for=lambda _random, rows, _info: [UNIFORM] * rows.sum())
     interface = SimpleNamespace(tasks=TASKS, actions=actions)
     behavior = HelpedBehavior(Echo(), interface, relay, stones, None, Clock(), idle_until=0)
     memory, acting = stack_rows([behavior.initial_memory()]), []
