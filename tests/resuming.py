@@ -64,11 +64,12 @@ SETUPS = {
     "muzero": (
         "toys:Sliders-v0",
         {"learner": {"name": "muzero", "unroll_steps": 2, "reanalyzed_share": 0.5}}
-        | {"replay.prioritized": True, "curriculum.self_evaluation_share": 0.3},
+        | {"replay.prioritized": True, "curriculum.self_evaluation_share": 0.3}
+        | {"train.updates_per_step": 0.27},
     ),
     "a motley team": (
         "pettingzoo:team_toys",
-        {"env.kwargs.kind": "Motley", "replay.prioritized": True, "train.updates_per_step": 0.13}
+        {"env.kwargs.kind": "Motley", "replay.prioritized": True, "train.updates_per_step": 0.27}
         | {"learner": {"sign_batches": True, "image_channels": [2]}, "replay.capacity": 200}
         | {"agents": {"hand": {"name": "rommeo"}, "7": {"name": "pr2", "particles": 2}}},
     ),

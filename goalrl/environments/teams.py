@@ -191,6 +191,9 @@ def _state_space(parallel: Any) -> spaces.Space[Any] | None:
         return declared
     # A wrapper may refuse any call before a reset, which would move a robot.
     for layer in (parallel, parallel.unwrapped):
+        # PettingZoo's own method fails otherwise than it means to where there is no metadata.
+        if getattr(layer.state, "__module__", None) == "pettingzoo.utils.env":
+            return None
         try:
             state = layer.state()
         except NotImplementedError:

@@ -96,6 +96,20 @@ def test_the_losses_are_those_of_one_row_unrolled_by_hand(bits):
     assert not losses["reward_loss"][0].any()
 
 
+def test_the_direct_step_is_the_models(bits, monkeypatch):
+    components, batch = bits
+    model, actions = components.learner.actor.network, batch.actions[0].numpy()
+    with torch.no_grad():
+        roots, direct = model.for_search(batch.features[0])
+        monkeypatch.setattr("goalrl.learners.muzero.model.has_direct_path", lambda _: False)
+        plain = model.for_search(batch.features[0])[1]
+        assert type(direct) is not type(plain)
+        for one, other in zip(
+            direct(roots.states, actions), plain(roots.states, actions), strict=True
+        ):
+            np.testing.assert_allclose(one, other, atol=1e-4)
+
+
 def test_atoms_keep_a_returns_mean_lie_closest_near_zero_and_never_draw_together(bits):
     model = deepcopy(bits[0].learner.actor.network)
     model.widen((-8, 99))

@@ -21,6 +21,7 @@ BOUNDS = {"env.action_low": -50, "env.action_high": [50, 50]}
 BOUNDED = [kind for kind in KINDS if kind != "unbounded"]
 LONGER = {"train.steps": 5000, "eval.interval": 5000, "learner.hidden_sizes": [64, 64]}
 FULL_SIZE = LONGER | {
+    "train.steps": 7000,
     "learner.hidden_sizes": [128] * 3,
     "learner.batch_size": 256,
     "learner.learning_rate": 1e-3,

@@ -39,7 +39,7 @@ def test_a_central_critic_sees_through_what_the_others_do():
 @pytest.mark.parametrize("shared", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_team_needs_hindsight(shared):
     settings = {
-        "train.steps": 1500,
+        "train.steps": 4000 if shared else 1500,
         "train.updates_per_step": 0.3,
         "learner.shared_weights": shared,
     }

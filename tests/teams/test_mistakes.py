@@ -5,7 +5,7 @@ import pytest
 
 import goalrl
 from helpers import make_trainer, small_config, team_config
-from team_toys import Crowd, Echo, Motley
+from team_toys import Crowd, Echo, Motley, Toy
 
 OWN = {"agents.agent_0.name": "pr2", "agents.agent_0.target_rate": 0.5, "train.steps": 120}
 
@@ -56,6 +56,11 @@ def test_a_policy_refuses_strangers_and_half_steps_of_a_history():
     policy({"agent_0": seen}), policy({"agent_1": seen})
     with pytest.raises(goalrl.InputError, match="Pass all agents at once"):
         policy({"agent_0": seen})
+
+
+def test_an_environment_needs_neither_metadata_nor_a_state(monkeypatch):
+    monkeypatch.delattr(Toy, "metadata")
+    assert make_trainer(team_config("Echo")).policy.interface.team.state_space is None
 
 
 def test_the_one_environment_may_be_a_team(tmp_path):

@@ -1,14 +1,16 @@
 """MuZero's networks. Only the last of them knows the goal and the task."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 
 from goalrl.core.data import Array
 from goalrl.learners.base import Networks
+from goalrl.learners.muzero.direct import DirectDynamics, has_direct_path
 from goalrl.learners.muzero.search import Dynamics, Nodes
+from goalrl.nn.mlp import MLP
 
 
 class Prediction(NamedTuple):
@@ -100,7 +102,14 @@ class Model(nn.Module):
 
     def for_search(self, features: Tensor) -> tuple[Nodes, Dynamics]:
         """Call both without gradients."""
-        purposes, device = self.purposes(features), features.device
+        roots, purposes, device = self.represent(features), self.purposes(features), features.device
+        if has_direct_path(self.heads):
+            networks = cast(list[MLP], [self.dynamics, self.heads])
+            direct = DirectDynamics(
+                networks, purposes, self.support, self.goal_size, self._discount
+            )
+            first = direct.nodes(roots.numpy())
+            return first._replace(logits=first.logits.copy()), direct
 
         def nodes(states: Tensor) -> Nodes:
             policy, returns, goes_on = self.predict(states, purposes)
@@ -113,7 +122,7 @@ class Model(nn.Module):
                 self.advance(*(torch.from_numpy(one).to(device) for one in (states, actions)))
             )
 
-        return nodes(self.represent(features)), dynamics
+        return nodes(roots), dynamics
 
 
 def _joined(achieved: Tensor, learned: Tensor) -> Tensor:

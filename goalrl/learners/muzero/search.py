@@ -83,7 +83,8 @@ def search(
         tree.wanted_visits[1:] = halving_schedules(settings.simulations, most)[counts - 1].T
         tree.root_scores += lots
     _grow(tree, roots.states, dynamics)
-    visits, preferences = tree.visits[0], tree.preferences(0, tree.rows)
+    visits, values = tree.visits[0], tree.action_values(0, tree.rows)
+    preferences = tree.preferences(values, visits, tree.rows)
     if gumbel:
         policies = softmax(logits + preferences)
         finalists = visits == visits.max(axis=1, keepdims=True)
@@ -93,8 +94,7 @@ def search(
         # The values only break ties.
         scores = np.log(np.maximum(visits, 1)) + lots + 1e-5 * preferences
         scores[visits == 0] = -np.inf
-    values = (policies * tree.action_values(0, tree.rows)).sum(axis=1)
-    return Found(scores.argmax(axis=1), policies, values)
+    return Found(scores.argmax(axis=1), policies, (policies * values).sum(axis=1))
 
 
 @cache
@@ -128,9 +128,12 @@ def _grow(tree: Tree, root_states: Array, dynamics: Dynamics) -> None:
     states = np.empty((len(tree.values), *root_states.shape), root_states.dtype)
     states[0] = root_states
     columns = states, tree.logits, tree.values, tree.rewards, tree.discounts
+    end_to_end, roots = states.reshape(-1, *root_states.shape[1:]), len(root_states)
     for added in range(1, len(states)):
         tree.descend(added)
-        nodes = dynamics(states[tree.parents[added], tree.rows], tree.moves[added])
+        nodes = dynamics(
+            end_to_end.take(tree.parents[added] * roots + tree.rows, axis=0), tree.moves[added]
+        )
         for column, values in zip(columns, nodes, strict=True):
             column[added] = values
         tree.back_up(added)

@@ -12,8 +12,8 @@ _VISIT_OFFSET, _VALUE_SCALE = 50.0, 0.1
 _EXPLORATION, _EXPLORATION_BASE = 1.25, 19652.0
 # In the order of the C struct.
 _ARRAYS = (
-    *("parents", "moves", "children", "values", "rewards", "discounts", "logits", "priors"),
-    *("visits", "totals", "lowest", "highest", "root_scores", "wanted_visits", "scores"),
+    *("parents", "moves", "children", "going", "values", "rewards", "discounts", "logits"),
+    *("priors", "visits", "totals", "lowest", "highest", "root_scores", "wanted_visits", "scores"),
 )
 
 
@@ -70,26 +70,26 @@ class Tree:
         completed: Array = np.where(visits > 0, means, mixed[:, None])
         return completed
 
-    def preferences(self, nodes: Array | int, rows: Array) -> Array:
-        """What the Gumbel rule adds to the logits."""
-        most = self.visits[nodes, rows].max(axis=1, keepdims=True)
-        scaled: Array = (_VISIT_OFFSET + most) * _VALUE_SCALE * self._in_range(nodes, rows)
+    def preferences(self, values: Array, visits: Array, rows: Array) -> Array:
+        """What the Gumbel rule adds to the logits of actions with those values and visits."""
+        most = visits.max(axis=1, keepdims=True)
+        scaled: Array = (_VISIT_OFFSET + most) * _VALUE_SCALE * self._in_range(values, rows)
         return scaled
 
-    def _in_range(self, nodes: Array | int, rows: Array) -> Array:
+    def _in_range(self, values: Array, rows: Array) -> Array:
         lowest, highest = self.lowest[rows, None], self.highest[rows, None]
-        shares: Array = (self.action_values(nodes, rows) - lowest) / (highest - lowest + 1e-6)
+        shares: Array = (values - lowest) / (highest - lowest + 1e-6)
         return shares
 
     def _scores(self, nodes: Array, rows: Array, added: int) -> Array:
         visits, logits = self.visits[nodes, rows], self.logits[nodes, rows]
-        total = visits.sum(axis=1, keepdims=True)
+        total, values = visits.sum(axis=1, keepdims=True), self.action_values(nodes, rows)
         if not self.gumbel:
             growth = np.log((total + _EXPLORATION_BASE + 1) / _EXPLORATION_BASE)
             reach = np.sqrt(total + 1) * (_EXPLORATION + growth)
-            scores = self._in_range(nodes, rows) + reach * self.priors[nodes, rows] / (1 + visits)
+            scores = self._in_range(values, rows) + reach * self.priors[nodes, rows] / (1 + visits)
             return np.where(logits == -np.inf, -np.inf, scores)
-        preferences = self.preferences(nodes, rows)
+        preferences = self.preferences(values, visits, rows)
         if nodes.any():
             shortfalls: Array = softmax(logits + preferences) - visits / (1 + total)
             return shortfalls
@@ -113,7 +113,7 @@ class CompiledTree(Tree):
         kernels = acting_kernels()
         assert kernels is not None
         self._library = library(kernels.instructions)
-        self.scores = np.zeros(logits.shape[1], np.float32)
+        self.going, self.scores = self.rows.copy(), np.zeros(logits.shape[1], np.float32)
         constants = _VISIT_OFFSET, _VALUE_SCALE, _EXPLORATION, _EXPLORATION_BASE
         addresses = tuple(getattr(self, name).ctypes.data for name in _ARRAYS)
         self._layout = ctypes.byref(_Layout((*logits.shape, gumbel), constants, addresses))

@@ -8,7 +8,7 @@
 typedef struct {
     long roots, actions, gumbel;
     float visit_offset, value_scale, exploration, exploration_base;
-    long *parents, *moves, *children;
+    long *parents, *moves, *children, *going;
     float *values, *rewards, *discounts, *logits, *priors, *visits, *totals, *lowest, *highest;
     float *root_scores, *wanted_visits, *scores;
 } Tree;
@@ -18,6 +18,13 @@ static float largest(const float *values, long count) {
     for (long index = 0; index < count; index++)
         most = values[index] > most ? values[index] : most;
     return most;
+}
+
+static long best_of(const float *scores, long count) {
+    long best = 0;
+    for (long index = 1; index < count; index++)
+        best = scores[index] > scores[best] ? index : best;
+    return best;
 }
 
 static void softmax(const float *logits, float *shares, long count) {
@@ -33,16 +40,19 @@ static long choose(const Tree *tree, long node, long root, float wanted) {
     const float *visits = tree->visits + first, *totals = tree->totals + first;
     const float *priors = tree->priors + first, *logits = tree->logits + first;
     float all = 0, seen = 1e-30f, mean = 0, *scores = tree->scores;
-    for (long action = 0; action < count; action++)
-        if (visits[action]) {
-            all += visits[action];
-            seen += priors[action];
-            mean += priors[action] * totals[action] / visits[action];
-        }
+    for (long action = 0; action < count; action++) {
+        all += visits[action];
+        seen += priors[action] * (visits[action] > 0);
+        scores[action] = totals[action] / (visits[action] + (visits[action] == 0));
+        mean += priors[action] * scores[action];
+    }
+    // Below the root, both rules first try the likeliest action.
+    if (node && !all)
+        return best_of(logits, count);
     float mixed = (tree->values[place] + all * mean / seen) / (1 + all);
-    float lowest = tree->lowest[root], span = tree->highest[root] - lowest + 1e-6f;
+    float lowest = tree->lowest[root], scale = 1 / (tree->highest[root] - lowest + 1e-6f);
     for (long action = 0; action < count; action++)
-        scores[action] = ((visits[action] ? totals[action] / visits[action] : mixed) - lowest) / span;
+        scores[action] = (scores[action] + mixed * (visits[action] == 0) - lowest) * scale;
     if (!tree->gumbel) {
         float base = tree->exploration_base;
         float reach = sqrtf(all + 1) * (tree->exploration + logf((all + base + 1) / base));
@@ -62,24 +72,29 @@ static long choose(const Tree *tree, long node, long root, float wanted) {
                              : visits[action] == wanted ? scores[action]
                                                         : -INFINITY;
     }
-    long best = 0;
-    for (long action = 1; action < count; action++)
-        best = scores[action] > scores[best] ? action : best;
-    return best;
+    return best_of(scores, count);
 }
 
+// All roots go down a level together, so that the CPU can work on several at once.
 void descend(const Tree *tree, long added) {
-    for (long root = 0; root < tree->roots; root++) {
-        long node = 0, action, *child, place = added * tree->roots + root;
-        for (;; node = *child) {
-            action = choose(tree, node, root, tree->wanted_visits[place]);
-            child = tree->children + (node * tree->roots + root) * tree->actions + action;
-            if (!*child)
-                break;
+    long *nodes = tree->parents + added * tree->roots, *moves = tree->moves + added * tree->roots;
+    long *going = tree->going, count = tree->roots;
+    for (long root = 0; root < count; root++)
+        going[root] = root;
+    for (long kept; count; count = kept) {
+        for (long index = 0; index < count; index++) {
+            long root = going[index];
+            float wanted = tree->wanted_visits[added * tree->roots + root];
+            moves[root] = choose(tree, nodes[root], root, wanted);
         }
-        *child = added;
-        tree->parents[place] = node;
-        tree->moves[place] = action;
+        for (long index = kept = 0; index < count; index++) {
+            long root = going[index], place = nodes[root] * tree->roots + root;
+            long *child = tree->children + place * tree->actions + moves[root], found = *child;
+            *child = found ? found : added;
+            nodes[root] = found ? found : nodes[root];
+            going[kept] = root;
+            kept += found != 0;
+        }
     }
 }
 
