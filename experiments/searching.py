@@ -11,7 +11,7 @@ from goalrl.learners.muzero.search import Noise, Settings, search
 from goalrl.training.building import open_problem
 from goalrl.training.networks import build_policy
 
-ROOTS, ROUNDS = 64, 11
+ROOTS, ROUNDS, BURST = 64, 15, 5
 SIMULATIONS = (16, 32, 64, 160)
 
 
@@ -87,6 +87,11 @@ def mctx_search(model, features, settings):
     return timed
 
 
+def burst(timed):
+    """Several searches in a row, as in reanalysis, since the first finds the caches cold."""
+    return tuple(np.mean([timed() for _ in range(BURST)], axis=0).tolist())
+
+
 def searching():
     """Untrained networks of 2x128, for Acrobot's three actions. The contenders take turns."""
     config = goalrl.load_config("Acrobot-v1", {"learner.name": "muzero"})
@@ -100,7 +105,7 @@ def searching():
             settings = Settings(count, selection)
             contenders = [kind(model, features, settings) for kind in (own_search, mctx_search)]
             # In the first round, JAX compiles.
-            rounds = [sum((one() for one in contenders), ()) for _ in range(ROUNDS + 1)][1:]
+            rounds = [sum(map(burst, contenders), ()) for _ in range(ROUNDS + 1)][1:]
             own, in_networks, peer = map(median, zip(*rounds, strict=True))
             figures[f"{selection}, {count}"] = {
                 "milliseconds": round(1000 * own, 2),

@@ -2,7 +2,7 @@
 
 python experiments/speed.py updates | replay | stepper | profile | audit | discovery
 python experiments/speed.py reach | push | pick-and-place | doing-nothing | two-ranks
-python experiments/speed.py ppo | actors | sequence-memory | teams | search
+python experiments/speed.py ppo | actors | sequence-memory | teams | search | plugins
 mpirun -n 2 python experiments/speed.py ranks
 """
 
@@ -126,6 +126,36 @@ def teams():
     return {"milliseconds": milliseconds_each(contenders)}
 
 
+class Restated(goalrl.Relabeling):
+    def relabel(self, steps, random):
+        return random.integers(steps.indices + 1, steps.lengths + 1)
+
+
+def plugins():
+    """Whole cycles of FetchPush's defaults, from the same seed."""
+    settings = {
+        "built in": {},
+        "restated": {"relabeling.name": f"{__name__}:Restated"},
+        "energy": {"relabeling.name": "energy"},
+        "rnd": {"bonus.name": "rnd"},
+    }
+    trainers = {
+        name: warmed_up(goalrl.load_config("FetchPush-v4", own)) for name, own in settings.items()
+    }
+    rounds = [
+        {name: sum(seconds(trainer.step) for _ in range(10)) for name, trainer in trainers.items()}
+        for _ in range(10 * ROUNDS)
+    ]
+    weights = (trainers[name].policy.weights.state_dict() for name in ("built in", "restated"))
+    return {
+        "time_over_built_in": {
+            name: round(median(times[name] / times["built in"] for times in rounds), 3)
+            for name in trainers
+        },
+        "identical_weights": all(map(torch.equal, *(own.values() for own in weights))),
+    }
+
+
 class Lockstep:
     """Waits for the other ranks as often as training does, but sends no gradients."""
 
@@ -165,7 +195,7 @@ def main():
     named = (updates, reach, replay, ranks, stepper, profile, audit, discovery, heads, ppo, actors)
     benchmarks = {
         benchmark.__name__.replace("_", "-"): benchmark
-        for benchmark in (*named, doing_nothing, two_ranks, sequence_memory, teams)
+        for benchmark in (*named, doing_nothing, two_ranks, sequence_memory, teams, plugins)
     } | {task: partial(against_peers, task) for task in RACED_TASKS}
     benchmarks["search"] = searching
     parser = argparse.ArgumentParser(description=__doc__)

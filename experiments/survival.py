@@ -19,6 +19,7 @@ import torch
 import goalrl
 from goalrl.parallel.communicator import SingleProcess
 from goalrl.replay.store import EpisodeStore
+from goalrl.runs.calling import Callbacks
 from goalrl.runs.formats.checkpoint import CHUNKS, POINTER, Checkpoint
 from goalrl.runs.formats.metrics import read_metrics
 from goalrl.runs.history import EvaluationHistory
@@ -126,7 +127,9 @@ def writes():
         with tempfile.TemporaryDirectory() as folder:
             history = EvaluationHistory(Path(folder), config, trainer.policy)
             history.open()
-            run = Run(config, Path(folder), trainer, history, None, SingleProcess())
+            callbacks, place = Callbacks(config), (config, Path(folder))
+            callbacks.attach(*place, SingleProcess(), trainer.policy, trainer.components.clock)
+            run = Run(*place, trainer, history, None, SingleProcess(), dict, callbacks)
             for checkpoint in range(CHECKPOINTS + 1):
                 while trainer.time < 5000 * checkpoint:
                     trainer.step()

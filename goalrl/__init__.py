@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from goalrl.analysis.plotting import plot
     from goalrl.config.schema import Config
     from goalrl.core.errors import InputError, Stopped, TrainingError
+    from goalrl.core.plugins import Episode
     from goalrl.curriculum.base import Curriculum
     from goalrl.evaluation.report import Report
     from goalrl.evaluation.scoring import evaluate
@@ -40,15 +41,20 @@ if TYPE_CHECKING:
     from goalrl.learners.on_policy.ppo import A2C, PPO
     from goalrl.nn.actors import Actor
     from goalrl.nn.batch import Batch
+    from goalrl.replay.bonus import Bonus
+    from goalrl.replay.rules import Relabeling
+    from goalrl.replay.steps import Steps
+    from goalrl.rollout.goal_choice import GoalChoice, Start
     from goalrl.rollout.policy import Policy
+    from goalrl.runs.callbacks import Callback, Progress, RunHandle
     from goalrl.runs.checking import check_env
     from goalrl.runs.formats.policy_file import load_policy
     from goalrl.runs.loading import load_config
     from goalrl.runs.result import Result
-    from goalrl.runs.run import Progress
     from goalrl.runs.starting import resume, train
     from goalrl.sweeps.jobs import sweep
     from goalrl.sweeps.plan import SweepRun
+    from goalrl.sweeps.tuning import Tuning, tune
 
 __all__ = [
     "A2C",
@@ -65,9 +71,13 @@ __all__ = [
     "Actor",
     "ActorCriticDQN",
     "Batch",
+    "Bonus",
+    "Callback",
     "Config",
     "Curriculum",
     "DiscreteSAC",
+    "Episode",
+    "GoalChoice",
     "GoalWrapper",
     "InputError",
     "Learner",
@@ -76,13 +86,18 @@ __all__ = [
     "Networks",
     "Policy",
     "Progress",
+    "Relabeling",
     "Report",
     "Result",
+    "RunHandle",
+    "Start",
+    "Steps",
     "Stopped",
     "SweepRun",
     "Tabular",
     "Tamer",
     "TrainingError",
+    "Tuning",
     "check_env",
     "compare",
     "evaluate",
@@ -93,21 +108,28 @@ __all__ = [
     "resume",
     "sweep",
     "train",
+    "tune",
 ]
 
 # Imported on first use, so that `goalrl --help` does not wait for torch. No package may have one
 # of these names, since importing it would hide the function.
 _MODULES = {
+    "A2C": "learners.on_policy.ppo",
+    "ACER": "learners.on_policy.acer",
     "Actor": "nn.actors",
     "ActorCriticDQN": "learners.discrete.discrete_sac",
     "BC": "learners.continuous.bc",
     "Batch": "nn.batch",
+    "Bonus": "replay.bonus",
+    "Callback": "runs.callbacks",
     "Config": "config.schema",
     "Curriculum": "curriculum.base",
     "D4PG": "learners.continuous.ddpg",
     "DDPG": "learners.continuous.ddpg",
     "DQN": "learners.discrete.dqn",
     "DiscreteSAC": "learners.discrete.discrete_sac",
+    "Episode": "core.plugins",
+    "GoalChoice": "rollout.goal_choice",
     "GoalWrapper": "goals.wrapper",
     "IQL": "learners.continuous.iql",
     "InputError": "core.errors",
@@ -116,20 +138,23 @@ _MODULES = {
     "MPO": "learners.continuous.mpo",
     "MuZero": "learners.muzero.learner",
     "Networks": "learners.base",
+    "PPO": "learners.on_policy.ppo",
     "Policy": "rollout.policy",
-    "Progress": "runs.run",
+    "Progress": "runs.callbacks",
+    "Relabeling": "replay.rules",
     "Report": "evaluation.report",
     "Result": "runs.result",
+    "RunHandle": "runs.callbacks",
     "SAC": "learners.continuous.sac",
+    "Start": "rollout.goal_choice",
+    "Steps": "replay.steps",
     "Stopped": "core.errors",
     "SweepRun": "sweeps.plan",
     "TD3": "learners.continuous.ddpg",
     "Tabular": "learners.discrete.tabular",
     "Tamer": "learners.discrete.tamer",
-    "A2C": "learners.on_policy.ppo",
-    "ACER": "learners.on_policy.acer",
-    "PPO": "learners.on_policy.ppo",
     "TrainingError": "core.errors",
+    "Tuning": "sweeps.tuning",
     "check_env": "runs.checking",
     "compare": "analysis.comparison",
     "evaluate": "evaluation.scoring",
@@ -140,6 +165,7 @@ _MODULES = {
     "resume": "runs.starting",
     "sweep": "sweeps.jobs",
     "train": "runs.starting",
+    "tune": "sweeps.tuning",
 }
 
 end_job_on_uncaught_errors()

@@ -21,11 +21,19 @@ from helpers import ROOT, TESTS, metric_rows, small_config
 
 SNAPSHOT = TESTS / "public_surface.txt"
 # Those that the docs show. Every field of these dataclasses is public.
-FIELDS = ("Progress", "Report", "Result", "SweepRun")
+FIELDS = ("Episode", "Progress", "Report", "Result", "SweepRun", "Tuning")
 MEMBERS = {
     "Actor": "__init__ sample",
     "Batch": "features actions rewards discounts next_features targets mean "
     "observations next_observations achieved_goals next_achieved_goals desired_goals tasks",
+    "Bonus": "build observe saved rewards",
+    "Callback": "saved on_start on_episode_start on_episode_end on_evaluation on_progress on_end",
+    "GoalChoice": "build observe saved choose",
+    "Relabeling": "build observe saved relabel priority",
+    "RunHandle": "log stop env_steps updates",
+    "Start": "task observation achieved_goal desired_goal",
+    "Steps": "observations next_observations achieved_goals next_achieved_goals desired_goals "
+    "images next_images actions tasks indices lengths first_indices at sample",
     "Curriculum": "build weights record saved",
     "GoalWrapper": "__init__",
     "Learner": "make_actor build update make_optimizer make_target config_type discrete "

@@ -77,6 +77,11 @@ SETUPS = {
         "pettingzoo:team_toys",
         {"env.kwargs.kind": "Plotter", "learner.shared_weights": True},
     ),
+    "plug-ins and a callback": (
+        "toys:Point-v0",
+        {"relabeling.name": "energy", "bonus.name": "rnd", "goal_choice.name": "frontier"}
+        | {"callbacks": [{"name": "ideas:Costlier"}], "replay.prioritized": True},
+    ),
     "relay on MuJoCo": ("fetch-push", FETCH_RELAY | {"env.max_episode_steps": 12}),
 }
 # In the first episodes, in the warm-up, within a cycle, and at the end of one.
@@ -135,7 +140,7 @@ def stored_state(folder):
     state = read_state(folder)
     # Each evaluation starts these tallies for the metrics afresh.
     for rank in state["ranks"]:
-        del rank["stores"]["imitated"]
+        del rank["stores"]["imitated"], rank["callbacks"]["logged"]
     del state["trainer"]["statistics"]["sums"]
     return digests({"shared": state["trainer"], "ranks": state["ranks"]})
 

@@ -11,8 +11,9 @@ from typer.main import get_command
 import goalrl
 from goalrl.cli.main import app
 from goalrl.learners.registry import LEARNERS
-from helpers import GOALRL, ROOT, metric_rows, run, run_python, small_config
+from helpers import GOALRL, ROOT, SMALL, metric_rows, run, run_python, set_flags, small_config
 from public_surface import config_keys
+from resuming import read_state, stored_state
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -27,12 +28,19 @@ def examples(language):
 
 
 def module_name(code):
-    """An example whose first line names a file is a module for the page's commands."""
-    named = re.match(r"# (\w+\.py)\n", code)
+    """An example whose first line names a file is a file for the page's commands."""
+    named = re.match(r"# (\w+\.(?:py|toml))\n", code)
     return named and named[1]
 
 
-MODULES = {module_name(one.values[0]): one.values[0] for one in examples("python")}
+MODULES = {
+    module_name(one.values[0]): one.values[0] for one in examples("python") + examples("toml")
+}
+
+
+def write_modules(folder):
+    for name in filter(None, MODULES):
+        (folder / name).write_text(MODULES[name])
 
 
 @pytest.mark.parametrize(
@@ -55,13 +63,10 @@ def commands_in(block):
     ]
 
 
-@pytest.mark.parametrize(
-    "commands", [one for one in examples("console") if one.id not in ("tutorial", "own-robot")]
-)
+@pytest.mark.parametrize("commands", [one for one in examples("console") if one.id == "own-code"])
 @pytest.mark.slow
 def test_commands_with_the_examples_modules_run_and_learn(goalrl_command, tmp_path, commands):
-    for name in filter(None, MODULES):
-        (tmp_path / name).write_text(MODULES[name])
+    write_modules(tmp_path)
     for words in commands_in(commands):
         code, _, errors = goalrl_command(*words)
         assert code == 0, errors
@@ -111,6 +116,45 @@ def test_the_own_robot_page_goes_from_the_model_file_to_onnx(tmp_path):
     assert done.stdout.startswith("success rate"), done.stderr
 
 
+def test_every_block_of_commands_is_run_by_a_test():
+    pages = {one.id for one in examples("console")}
+    assert pages == {"own-code", "tutorial", "own-robot", "extending"}
+
+
+@pytest.mark.slow
+def test_two_short_ideas_go_through_a_sweep_to_a_figure_and_a_table(tmp_path):
+    write_modules(tmp_path)
+    assert all(MODULES[name].count("\n") < 30 for name in ("geometric.py", "counting.py"))
+    (block,) = (one.values[0] for one in examples("console") if one.id == "extending")
+    for words in commands_in(block):
+        done = run(GOALRL, *words, cwd=tmp_path)
+        assert (done.returncode, "warning" in done.stderr) == (0, False), done.stderr
+    rows = [line.split(" & ") for line in done.stdout.splitlines() if line.startswith("{")][1:]
+    assert sorted(row[0] for row in rows) == ["{Count bonus}", "{Geometric (ours)}", "{HER}"]
+    assert all(row[1] == "3" and float(row[2].split()[0]) > 0.5 for row in rows)
+    # In points.
+    assert b"/MediaBox [ 0 0 234 " in (tmp_path / "ideas.pdf").read_bytes()
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("ranks")
+def test_those_ideas_resume_exactly_on_two_ranks(tmp_path):
+    write_modules(tmp_path)
+    ideas = {"relabeling.name": "geometric:Geometric", "bonus.name": "counting:Count"}
+    train = GOALRL, "train", "toys:Point-v0", *set_flags(SMALL | ideas)
+    for words in (
+        (*train, "--out=whole", "--steps=800"),
+        (*train, "--out=pieces", "--steps=368"),
+        (GOALRL, "resume", "pieces", "--steps=800", "--trust-code"),
+    ):
+        done = run(*words, ranks=2, cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+    assert stored_state(tmp_path / "whole") == stored_state(tmp_path / "pieces")
+    first, second = (rank["plugins"]["own"] for rank in read_state(tmp_path / "whole")["ranks"])
+    assert first == second
+    assert sum(visits for _, visits in first["bonus"]["visits"]["$pairs"]) == 8 * 6 * 15
+
+
 def test_every_command_and_flag_is_documented():
     def names(command):
         yield from (option for parameter in command.params for option in parameter.opts)
@@ -141,8 +185,12 @@ def test_links_lead_somewhere(page):
             ]
 
 
-@pytest.mark.parametrize("text", examples("toml"))
-def test_example_configs_train(tmp_path, text):
+@pytest.mark.parametrize(
+    "text", [one for one in examples("toml") if not module_name(one.values[0])]
+)
+def test_example_configs_train(tmp_path, monkeypatch, text):
+    write_modules(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
     shutil.copytree(ROOT / "examples", tmp_path, dirs_exist_ok=True)
     (tmp_path / "example.toml").write_text(text)
     config = small_config(tmp_path / "example.toml", {"eval.episodes": 1, "eval.interval": 400})

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from goalrl.analysis.counting import counts_as_failed, failure_value
-from goalrl.analysis.groups import check_metric, common_clock, metric_names, read_groups
-from goalrl.analysis.statistics import interquartile_interval, interquartile_mean
-from goalrl.core.errors import InputError
+from goalrl.analysis.groups import Groups, check_metric, common_clock, metric_names, read_groups
+from goalrl.analysis.statistics import improvement, interquartile_interval, interquartile_mean
+from goalrl.core.errors import InputError, suggest
 from goalrl.core.metric_names import is_success_rate
 from goalrl.evaluation.thresholds import SUCCESS, UPDATES, meets
 from goalrl.runs.stored import StoredRun
@@ -25,10 +25,12 @@ def compare(
     metric: str = SUCCESS,
     threshold: float | None = None,
     by: Sequence[str] = (),
+    baseline: str | None = None,
 ) -> list[Row]:
     """One row for each group of the runs in or below the folders `runs`.
 
-    The threshold is by default 0.9 for a success rate, and otherwise there is none.
+    The threshold is by default 0.9 for a success rate, and otherwise there is none. With a
+    `baseline`, each other group gets its probability of improving on that one.
     """
     if is_success_rate(metric):
         threshold = 0.9 if threshold is None else threshold
@@ -39,6 +41,8 @@ def compare(
     groups = read_groups(runs, by)
     check_metric(metric, metric_names(groups))
     failure = failure_value((run for members in groups.values() for run in members), metric)
+    finals = {label: _finals(members, metric, failure) for label, members in groups.items()}
+    rivals = {} if baseline is None else _baselines(groups, baseline)
     return [
         {
             "group": label,
@@ -46,7 +50,8 @@ def compare(
             "unfinished": sum(not run.finished for run in members),
             "crashed": sum(run.crashed for run in members),
             "metric": metric,
-            **_final(members, metric, failure),
+            **_final(finals[label], metric),
+            **(_improving(finals, label, rivals[label]) if rivals else {}),
             **(
                 {}
                 if threshold is None
@@ -58,7 +63,36 @@ def compare(
     ]
 
 
-def _final(runs: list[StoredRun], metric: str, failure: float | None) -> Row:
+def _baselines(groups: Groups, name: str) -> dict[str, str]:
+    """For each group, the one of that name. Of several, that which has the rest of its name."""
+    if name in groups:
+        return dict.fromkeys(groups, name)
+    named = [label for label in groups if f", {name}, " in f", {label}, "]
+    if not named:
+        raise InputError(f"no group is named {name!r}. {suggest(name, groups)}")
+    rivals = {}
+    for label in groups:
+        fitting = [
+            one
+            for one in named
+            if set(f", {one}, ".replace(f", {name}, ", ", ").split(", "))
+            <= {"", *label.split(", ")}
+        ]
+        if len(fitting := named if len(named) == 1 else fitting) != 1:
+            raise InputError(f"no one baseline {name!r} goes with {label!r}. Give its whole name.")
+        rivals[label] = fitting[0]
+    return rivals
+
+
+def _improving(finals: dict[str, list[float]], label: str, rival: str) -> Row:
+    figures: tuple[float | None, ...] = None, None, None
+    if label != rival and finals[label] and finals[rival]:
+        figures = improvement(np.array(finals[label]), np.array(finals[rival]))
+    names = "improvement", "improvement_low", "improvement_high"
+    return {"baseline": rival, **dict(zip(names, figures, strict=True))}
+
+
+def _finals(runs: list[StoredRun], metric: str, failure: float | None) -> list[float]:
     lasts = []
     for run in runs:
         values = [row[metric] for row in run.rows if row.get(metric) is not None]
@@ -67,6 +101,10 @@ def _final(runs: list[StoredRun], metric: str, failure: float | None) -> Row:
         lasts += values[-1:]
         if not values:
             warnings.warn(f"{run.folder} has no {metric} to count as final.", stacklevel=1)
+    return lasts
+
+
+def _final(lasts: list[float], metric: str) -> Row:
     finals = np.sort(lasts)
     # One seed says nothing about the next.
     low = high = None

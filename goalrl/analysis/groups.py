@@ -9,6 +9,7 @@ from typing import Any
 
 from goalrl.analysis.counting import NO_DIFFERENCE, with_silence_as_failure, without_copies
 from goalrl.core.errors import InputError, suggest
+from goalrl.runs.own_code import as_it_is_now, changed_modules, describe_change
 from goalrl.runs.stored import StoredRun, find_runs
 from goalrl.storage.outputs import FilePath
 
@@ -18,8 +19,10 @@ Groups = dict[str, list[StoredRun]]
 _BUDGETS = ("train.steps", "train.updates", "train.until_success", "train.until_return")
 # This splits only runs that share a seed.
 _WEAK = ("eval.interval", "eval.most_share")
+LABEL = "train.label"
 # Many defaults follow from these, and need no mention beside them.
 _LEADING = (
+    LABEL,
     "env.id",
     "scene.file",
     "scene.sha256",
@@ -27,6 +30,9 @@ _LEADING = (
     "scene.tool",
     "scene.control",
     "learner.name",
+    "relabeling.name",
+    "bonus.name",
+    "goal_choice.name",
     "ranks",
     "demos.dataset",
     "init.run",
@@ -50,7 +56,8 @@ def read_groups(paths: FilePath | Iterable[FilePath], by: Sequence[str] = ()) ->
     chosen = list(dict.fromkeys([*by, *_BUDGETS])) if by else keys
     groups = _split(runs, chosen, (), () if by else _WEAK)
     _warn_of_versions(runs)
-    return groups
+    _warn_of_code(runs)
+    return groups if by else _split_by_code(groups)
 
 
 def common_clock(groups: Groups) -> str:
@@ -83,15 +90,47 @@ def _split(
             # Keys that change in step with this one are just as likely to be the cause.
             together = [other for other in keys if _layout(_parts(runs, other)) == _layout(parts)]
             groups: Groups = {}
-            for value in sorted(parts, key=_natural_order):
+            # Named runs come in the order in which their folders were given.
+            for value in parts if key == LABEL else sorted(parts, key=_natural_order):
                 first = parts[value][0]
                 settings = dict.fromkeys(first.measured, "measured") | first.settings
                 named = [key] if _leads(key) else together
-                words = (f"{one}={_spelled(settings.get(one))}" for one in named)
+                words = [f"{one}={_spelled(settings.get(one))}" for one in named]
+                if key == LABEL:
+                    words = [settings.get(LABEL, "unnamed")]
                 groups |= _split(parts[value], keys, (*label, *words), weak)
             return groups
     name = Path(runs[0].settings.get("scene.file", "")).name or ", ".join(_parts(runs, "env.id"))
-    return {", ".join(label) or name: runs}
+    return {", ".join(label) or runs[0].settings.get(LABEL, name): runs}
+
+
+def _split_by_code(groups: Groups) -> Groups:
+    """The same config on other code is another method."""
+    split: Groups = {}
+    for label, runs in groups.items():
+        changed = changed_modules(*(run.code[-1] for run in runs if run.code))
+        for run in runs:
+            last = run.code[-1] if run.code else {}
+            marks = [f"{one}@{last[one]['sha256'][:6]}" for one in changed if one in last]
+            split.setdefault(", ".join([label, *marks]), []).append(run)
+    return split
+
+
+def _warn_of_code(runs: list[StoredRun]) -> None:
+    records = [code for run in runs for code in run.code]
+    if changed := changed_modules(*records):
+        names = ", ".join(changed)
+        warnings.warn(
+            f"these runs learned with different versions of your code: {names}.", stacklevel=1
+        )
+    merged = {
+        module: own for code in records for module, own in code.items() if module not in changed
+    }
+    if edited := changed_modules(merged, as_it_is_now(merged)):
+        warnings.warn(
+            f"your code has changed since these runs: {describe_change(merged, edited)}.",
+            stacklevel=1,
+        )
 
 
 def _leads(key: str) -> bool:
@@ -101,7 +140,9 @@ def _leads(key: str) -> bool:
 def _parts(runs: list[StoredRun], key: str) -> Groups:
     parts = defaultdict(list)
     for run in runs:
-        parts[_spelled(run.settings.get(key))].append(run)
+        value = run.settings.get(key)
+        # A run may well be named "none".
+        parts[repr(value) if key == LABEL else _spelled(value)].append(run)
     return parts
 
 

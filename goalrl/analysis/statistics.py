@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from statistics import NormalDist
 
 import numpy as np
 
@@ -38,6 +39,22 @@ def interquartile_interval(values: Array) -> tuple[float, float]:
     middle, margin = float(interquartile_mean(values)), _student(kept - 1) * float(error)
     low, high = bootstrap_interval(values, interquartile_mean)
     return min(low, middle - margin), max(high, middle + margin)
+
+
+def improvement(values: Array, baseline: Array) -> tuple[float, float, float]:
+    """The chance that one of `values` beats one of `baseline`, with ties as half, and its interval.
+
+    That is Newcombe's (2006) fifth, at 95%. Resampling would give none where every seed wins.
+    """
+    found = float((1 + np.sign(values[:, None] - baseline).mean()) / 2)
+    chances, others = np.linspace(0, 1, 100_001), (len(values) + len(baseline)) / 2 - 1
+    pairs = len(values) * len(baseline)
+    shared = (1 - chances) / (2 - chances) + chances / (1 + chances)
+    variances = chances * (1 - chances) * (1 + others * shared) / pairs
+    # Without half a pair to spare, three seeds that all win by luck would exclude an even chance.
+    margins = NormalDist().inv_cdf(0.975) * np.sqrt(variances) + 1 / (2 * pairs)
+    within = chances[np.abs(chances - found) <= margins]
+    return found, float(within[0]), float(within[-1])
 
 
 @cache

@@ -7,13 +7,32 @@ from collections.abc import Callable
 from goalrl.analysis.comparison import Row
 from goalrl.analysis.counting import unfinished_notes
 from goalrl.core.metric_names import is_success_rate
+from goalrl.evaluation.thresholds import RETURN, SUCCESS
 from goalrl.storage.outputs import csv_text
+
+_QUANTITIES = {SUCCESS: "success", RETURN: "return"}
+_LATEX = {mark: f"\\{mark}" for mark in "&%$#_{}"} | {
+    mark: f"\\text{name}{{}}"
+    for mark, name in {
+        "\\": "backslash",
+        "~": "asciitilde",
+        "^": "asciicircum",
+        "`": "asciigrave",
+        "<": "less",
+        ">": "greater",
+        "|": "bar",
+    }.items()
+}
 
 
 def _cells(rows: list[Row]) -> list[list[str]]:
     heading = ["Group", "Runs", f"Final {rows[0]['metric']}", "IQM (95% interval)"]
     if "threshold" in rows[0]:
         heading += [f"Reached {rows[0]['threshold']:g}", _count(rows[0]).title(), "Seconds"]
+    if "baseline" in rows[0]:
+        rivals = {row["baseline"] for row in rows}
+        rival = " ".join(rivals.pop().splitlines()) if len(rivals) == 1 else "baseline"
+        heading.append(f"P(beats {rival})")
     return [heading, *map(_line, rows)]
 
 
@@ -36,6 +55,11 @@ def _line(row: Row) -> list[str]:
     if "threshold" in row:
         cells.append(f"{row['reached']} of {row['runs']}")
         cells += [spread(_count(row), ",.0f", "never"), spread("seconds", ",.1f", "never")]
+    if "baseline" in row:
+        chances = [row[f"improvement{end}"] for end in ("", "_low", "_high")]
+        cells.append(
+            _ranged(chances, ".2f", "baseline" if row["baseline"] == row["group"] else "none")
+        )
     return cells
 
 
@@ -67,9 +91,38 @@ def _markdown(rows: list[Row]) -> str:
     return table + "\n" + marks.sub(r"\\\g<0>", _scored(rows)) + "\n"
 
 
+def _latex(rows: list[Row]) -> str:
+    """For booktabs. It leaves out the final median and the seconds, so as to fit a page."""
+    cells = _cells(rows)
+    cells[0][3] = f"Final {_QUANTITIES.get(rows[0]['metric'], rows[0]['metric'])} (IQM)"
+    kept = [column for column, name in enumerate(cells[0]) if column != 2 and name != "Seconds"]
+    # In braces, since a bracket or a star would belong to the line break before it.
+    heading, *lines = (
+        " & ".join([f"{{{_for_latex(line[0])}}}", *(_figure(line[one]) for one in kept[1:])])
+        + r" \\"
+        for line in cells
+    )
+    begin = rf"\begin{{tabular}}{{l{'r' * (len(kept) - 1)}}}"
+    table = begin, r"\toprule", heading, r"\midrule", *lines, r"\bottomrule", r"\end{tabular}"
+    return "\n".join([rf"% Needs \usepackage{{booktabs}}. {_scored(rows)}", *table, ""])
+
+
+def _figure(cell: str) -> str:
+    return re.sub(r"(?<![^ (])-(?=\d)", r"\\textminus{}", _for_latex(cell))
+
+
+def _for_latex(text: str) -> str:
+    escaped = "".join(
+        _LATEX.get(letter, letter) if letter.isprintable() else " " for letter in text
+    )
+    # Doubled, these would melt into dashes and quotes.
+    return re.sub(r"([-',])(?=\1)", r"\1{}", escaped)
+
+
 FORMATS: dict[str, Callable[[list[Row]], str]] = {
     "table": _aligned,
     "markdown": _markdown,
+    "latex": _latex,
     "csv": csv_text,
     "json": lambda rows: json.dumps(rows, indent=2) + "\n",
 }

@@ -58,8 +58,11 @@ def compare(
         float | None, Option(metavar="VALUE", help="Count the steps to this. For success, 0.9.")
     ] = None,
     by: By = None,
+    baseline: Annotated[
+        str | None, Option(metavar="GROUP", help="Give each other's chance to beat this one.")
+    ] = None,
     style: Annotated[
-        str, Option("--format", metavar="KIND", help="table, markdown, csv or json.")
+        str, Option("--format", metavar="KIND", help="table, markdown, latex, csv or json.")
     ] = "table",
 ) -> None:
     """Compare groups of runs: final success, and steps to a threshold."""
@@ -67,5 +70,5 @@ def compare(
 
     if style not in FORMATS:
         raise InputError(f"unknown format {style!r}. {suggest(style, FORMATS)}")
-    rows = goalrl.compare(runs, metric=metric, threshold=threshold, by=by or ())
+    rows = goalrl.compare(runs, metric=metric, threshold=threshold, by=by or (), baseline=baseline)
     print(FORMATS[style](rows), end="")

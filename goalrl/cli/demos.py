@@ -12,6 +12,7 @@ from goalrl.cli import options
 from goalrl.cli.output import counting_display
 from goalrl.core.errors import InputError
 from goalrl.core.importing import refuse_untrusted
+from goalrl.core.quiet import output_to_stderr, print_last
 from goalrl.core.signals import STOPPED_AND_SAVED, Halted, stop_requests
 from goalrl.parallel.communicator import connect
 
@@ -86,9 +87,10 @@ def show(
     """Check a dataset, and print its counts, success, returns and spaces."""
     from goalrl.datasets.summary import summarize_dataset
 
-    summary = summarize_dataset(dataset)
+    with output_to_stderr():
+        summary = summarize_dataset(dataset)
     if as_json:
-        print(json.dumps(asdict(summary)))
+        print_last(json.dumps(asdict(summary)))
         return
     success, mean = summary.success_rate, summary.mean_return
     rows = [

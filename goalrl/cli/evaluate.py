@@ -10,6 +10,7 @@ from typer import Option
 import goalrl
 from goalrl.cli import options
 from goalrl.cli.output import describe_details, describe_report, describe_scored
+from goalrl.core.quiet import output_to_stderr, print_last
 
 
 def evaluate(
@@ -64,7 +65,6 @@ def evaluate(
     from goalrl.environments.single import opening_once
     from goalrl.runs.formats.policy_file import read_policy
 
-    policy = read_policy(run, best, trust_code, env, simulations)
     overrides = dict(map(options.parse_setting, settings or []))
     chosen: dict[str, Any] = {
         "episodes": episodes,
@@ -73,8 +73,9 @@ def evaluate(
         "goals": goals,
         "overrides": overrides,
     }
-    evaluation = partial(goalrl.evaluate, policy, env, **chosen)
-    with opening_once():
+    with output_to_stderr(), opening_once():
+        policy = read_policy(run, best, trust_code, env, simulations)
+        evaluation = partial(goalrl.evaluate, policy, env, **chosen)
         report = evaluation(
             observation_noise=observation_noise,
             action_noise=action_noise,
@@ -95,7 +96,7 @@ def evaluate(
     if (searched := policy.behavior.simulations) is not None:
         figures["simulations"] = searched
         lines.append(f"with {searched:,} simulations for each action")
-    print(json.dumps(figures) if as_json else "\n".join(lines))
+    print_last(json.dumps(figures) if as_json else "\n".join(lines))
 
 
 def export(

@@ -14,7 +14,7 @@ import rich.progress
 
 if TYPE_CHECKING:
     from goalrl.evaluation.report import Report
-    from goalrl.runs.run import Progress
+    from goalrl.runs.callbacks import Progress
 
 
 def describe_report(report: Report) -> str:

@@ -14,6 +14,7 @@ from typer import Option
 import goalrl
 from goalrl.cli import options
 from goalrl.cli.output import counting_display
+from goalrl.cli.search import list_searches, parse_ranges, show_trial, show_tunings
 from goalrl.core.errors import InputError, TrainingError
 from goalrl.storage.paths import user_path
 
@@ -24,10 +25,36 @@ if TYPE_CHECKING:
 def sweep(
     target: options.Target,
     out: Annotated[str, Option(metavar="DIR", help="The folder for all runs.")],
-    seeds: Annotated[str, Option("--seeds", "--seed", metavar="LIST", help="As in 0-4,7.")] = "0-4",
+    seeds: Annotated[
+        str | None,
+        Option("--seeds", "--seed", metavar="LIST", help="As in 0-4,7. 0-4, or 0-2 in a search."),
+    ] = None,
     grid: Annotated[
         list[str] | None, Option(metavar="KEY=A,B", help="Try each value, with every other key's.")
     ] = None,
+    variants: Annotated[
+        Path | None, Option(metavar="FILE", help="TOML, with a table for each named method.")
+    ] = None,
+    ranges: Annotated[
+        list[str] | None,
+        Option("--range", metavar="KEY=LOW..HIGH", help="Search it. Add :log for factors."),
+    ] = None,
+    trials: Annotated[
+        int | None, options.whole_option(least=1, help="Search, with so many settings in all.")
+    ] = None,
+    metric: Annotated[
+        str | None, Option(metavar="NAME", help="What a search raises. By default, success.")
+    ] = None,
+    score: Annotated[
+        str | None, Option(metavar="KIND", help="The metric's mean over a run, or its final value.")
+    ] = None,
+    no_pruning: Annotated[bool, Option("--no-pruning", help="Let poor trials finish.")] = False,
+    confirm_seeds: Annotated[
+        str | None, Option(metavar="LIST", help="For the winner. By default the next five.")
+    ] = None,
+    accept_changed_code: Annotated[
+        bool, Option("--accept-changed-code", help="Keep the runs of an older version of it.")
+    ] = False,
     jobs: Annotated[
         int | None,
         options.whole_option(
@@ -51,7 +78,8 @@ def sweep(
     resume: Annotated[bool, Option("--resume", help="A sweep always does.")] = False,
 ) -> None:
     """Train several seeds and settings. Run it again to finish what is unfinished."""
-    from goalrl.sweeps.plan import plan
+    from goalrl.sweeps.plan import Sweep, plan
+    from goalrl.sweeps.variants import read_variants
 
     overrides = options.overrides(
         settings,
@@ -66,26 +94,43 @@ def sweep(
         updates,
         actors,
     )
-    numbers, axes = parse_seeds(seeds), parse_grid(grid or [])
+    numbers = parse_seeds(seeds or ("0-4" if trials is None else "0-2"))
+    asked: dict[str, Any] = {
+        "seeds": numbers,
+        "grid": parse_grid(grid or []),
+        "variants": None if variants is None else read_variants(variants),
+        "overrides": overrides,
+        "jobs": jobs,
+        "workers": workers,
+        "accept_changed_code": accept_changed_code,
+    }
+    known: dict[str, Any] = asked | {"variants": asked["variants"] or {}}
+    whole = Sweep(target, user_path(out), **known)
+    if trials is not None:
+        search: dict[str, Any] = {
+            "trials": trials,
+            "ranges": parse_ranges(ranges or []),
+            "confirm_seeds": None if confirm_seeds is None else parse_seeds(confirm_seeds),
+            "metric": metric,
+            "score": score or "mean",
+            "prune": not no_pruning,
+        }
+        if dry_run:
+            return list_searches(whole, search)
+        return show_tunings(goalrl.tune(target, out, **asked, **search, on_trial=show_trial))
+    if ranges or metric or score or no_pruning or confirm_seeds:
+        raise InputError("those flags are a search's. Give it a budget, with --trials N.")
     if dry_run:
-        for run in plan(target, user_path(out), numbers, axes, overrides, workers, jobs)[0]:
+        for run in plan(whole)[0]:
             print(f"{run.state:8}  {run.folder}")
-        return
+        return None
     with _display() as show:
-        runs = goalrl.sweep(
-            target,
-            out,
-            seeds=numbers,
-            grid=axes,
-            overrides=overrides,
-            jobs=jobs,
-            workers=workers,
-            on_progress=show,
-        )
+        runs = goalrl.sweep(target, out, **asked, on_progress=show)
     failed = [f"\n  {run.folder}: {run.error}" for run in runs if run.state == "failed"]
     print(f"{len(runs) - len(failed)} of {len(runs)} runs are finished in {out}")
     if failed:
         raise TrainingError(f"{len(failed)} failed; each has a train.log.{''.join(failed)}")
+    return None
 
 
 def parse_seeds(text: str) -> list[int]:

@@ -14,6 +14,7 @@ from goalrl.cli import options
 from goalrl.cli.output import describe_report, describe_scored, progress_display
 from goalrl.core.errors import InputError, TrainingError
 from goalrl.core.extras import require_extra
+from goalrl.core.quiet import output_to_stderr
 from goalrl.parallel.communicator import connect, sharing_input_errors
 from goalrl.parallel.launcher import forget_launcher, launch, launched_as
 from goalrl.storage.paths import user_path
@@ -64,7 +65,7 @@ def training_command(*, expert: bool) -> Callable[..., None]:
         from goalrl.environments.single import opening_once
 
         with opening_once():
-            with sharing_input_errors(communicator):
+            with sharing_input_errors(communicator), output_to_stderr():
                 config = goalrl.load_config(target, overrides, expert=expert)
                 if workers is None:
                     ranks = config.train.all_ranks(ranks)

@@ -16,7 +16,7 @@ from goalrl.goals.interface import Interface
 from goalrl.imitation.feedback import COMMENTATOR, FeedbackConfig
 from goalrl.learners.base import Learner
 from goalrl.learners.needs import Inputs, Needs
-from goalrl.learners.registry import LEARNERS, find_learner
+from goalrl.learners.registry import LEARNERS, find_learner, only_clones
 from goalrl.replay.stores import rows_for
 from goalrl.storage.tables import dotted
 
@@ -50,6 +50,7 @@ def check_config(config: Config, problem: Problem[Interface]) -> None:
         if config.train.updates or not config.env.exists:
             raise InputError("--updates, and training without a target, need --offline.")
     _check_imitation(config, learner.needs)
+    _check_plugins(config, learner.needs, interface)
     if config.replay.prioritized and not learner.gives_errors:
         raise InputError(
             f"replay.prioritized needs each row's error, and {config.learner.name} gives none."
@@ -200,6 +201,32 @@ def _check_imitation(config: Config, needs: Needs) -> None:
             f"demos.share and self_imitation.share leave none of a batch's {size} rows for the "
             "agent's own experience. Lower one."
         )
+
+
+def _check_plugins(config: Config, needs: Needs, interface: Interface) -> None:
+    """One that would never be asked must not pass for one that makes no difference."""
+    name, has_goals = config.learner.name, bool(interface.tasks.goal_size)
+    key = f"{'demos' if config.offline else 'replay'}.relabel.future"
+    served = (config.demos if config.offline else config.replay).relabel.future
+    if needs.on_policy:
+        key, served = "learner.hindsight_goals", config.learner.plan_batches().hindsight_goals
+    obstacles = {
+        "relabeling": {"without goals": not has_goals, f"with {key} = 0": not served},
+        "bonus": {
+            f"for {name}, which learns from feedback": needs.takes_feedback,
+            "for cloning": config.demos.cloning_only or only_clones(find_learner(name)),
+        },
+        "goal_choice": {
+            "without goals": not has_goals,
+            "offline": config.offline,
+            f"for {name}, which must act on the goal that it learns for": needs.on_policy,
+        },
+    }
+    for table, reasons in obstacles.items():
+        chosen = getattr(config, table)
+        for reason, holds in reasons.items():
+            if holds and chosen.name != type(chosen)().name:
+                raise InputError(f"{table}.name = {chosen.name} has no meaning {reason}.")
 
 
 def _check_feedback(config: Config, needs: Needs, problem: Problem[Interface]) -> None:

@@ -9,7 +9,8 @@ import tomli_w
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, PrivateAttr, model_validator
 
 from goalrl.core.errors import InputError
-from goalrl.core.settings import Settings, Share
+from goalrl.core.importing import module_of
+from goalrl.core.settings import Keywords, Settings, Share
 from goalrl.curriculum.base import CurriculumConfig
 from goalrl.environments.config import EnvConfig, Source
 from goalrl.environments.scenes import SceneConfig
@@ -18,10 +19,13 @@ from goalrl.imitation.feedback import FeedbackConfig
 from goalrl.imitation.tutor import TutorConfig
 from goalrl.learners.continuous.ddpg import DDPGConfig
 from goalrl.learners.registry import AgentConfig, AnyLearnerConfig, find_learner
+from goalrl.replay.bonus import BonusConfig
 from goalrl.replay.relabeling import RelabelConfig
 from goalrl.replay.replay import ReplayConfig
+from goalrl.replay.rules import RelabelingConfig
 from goalrl.replay.stores import DemosConfig, SelfImitationConfig
 from goalrl.rollout.exploration import ExplorationConfig
+from goalrl.rollout.goal_choice import GoalChoiceConfig
 from goalrl.rollout.relay import RelayConfig
 from goalrl.storage.tables import dotted
 from goalrl_envs import SCENE_ID
@@ -45,6 +49,7 @@ _ALWAYS_MEASURED = ("learner.discount", "learner.action_l2", "exploration.max_ep
 
 class TrainConfig(Settings):
     seed: NonNegativeInt = 0
+    label: Annotated[str, Field(min_length=1)] | None = None
     steps: PositiveInt | None = None
     offline: bool = False
     updates: PositiveInt | None = None
@@ -83,6 +88,11 @@ class EvalConfig(Settings):
     tasks: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
 
 
+class CallbackConfig(Settings):
+    name: str
+    kwargs: Keywords = Field(default_factory=dict)
+
+
 class InitConfig(Settings):
     run: str | None = None
     hold_updates: NonNegativeInt = 500
@@ -107,6 +117,10 @@ class Config(Settings):
     exploration: ExplorationConfig = ExplorationConfig()
     relay: RelayConfig = RelayConfig()
     curriculum: CurriculumConfig = CurriculumConfig()
+    relabeling: RelabelingConfig = RelabelingConfig()
+    bonus: BonusConfig = BonusConfig()
+    goal_choice: GoalChoiceConfig = GoalChoiceConfig()
+    callbacks: tuple[CallbackConfig, ...] = ()
     demos: DemosConfig = DemosConfig()
     self_imitation: SelfImitationConfig = SelfImitationConfig()
     tutor: TutorConfig = TutorConfig()
@@ -144,6 +158,12 @@ class Config(Settings):
     def typed(self) -> frozenset[str]:
         """Those of them that the user gave, and not one of goalrl's recipes."""
         return self.stated - self._origin.by_recipe
+
+    @property
+    def training_modules(self) -> set[str]:
+        """Those of the user's that only training imports."""
+        names = self.curriculum.name, self.relabeling.name, self.bonus.name, self.goal_choice.name
+        return set(map(module_of, [*names, *(one.name for one in self.callbacks)])) - {""}
 
     @property
     def offline(self) -> bool:

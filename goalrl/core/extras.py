@@ -6,6 +6,7 @@ from goalrl.core.errors import InputError
 
 _MODULES = {
     "plot": ("matplotlib",),
+    "tune": ("optuna",),
     "video": ("imageio_ffmpeg",),
     "lerobot": ("pyarrow",),
     "dm-control": ("shimmy", "dm_control"),

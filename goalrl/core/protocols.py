@@ -111,6 +111,29 @@ class Behavior(Protocol):
     def act(self, situation: Situation, memory: Columns) -> Decision: ...
 
 
+class Hooks(Stateful, Protocol):
+    """A rank's callbacks, as far as collecting knows them."""
+
+    @property
+    def prepare_episodes(self) -> bool:
+        """Whether any of them is given the environment before a reset."""
+
+    def start_episode(self, environment: Any, seed: int) -> StateDict:
+        """Returns what it takes to do the same again."""
+
+    def repeat_start(self, environment: Any, seed: int, stored: StateDict) -> None:
+        """For an episode that is being resumed. It leaves the callbacks as they are."""
+
+    def end_episode(self, episode: Episode) -> None: ...
+
+    def take_news(self) -> StateDict:
+        """For the other end of an actor's link: evaluations one way, logs and a stop the other."""
+
+    def hear(self, news: StateDict) -> None: ...
+
+    def end_round(self) -> None: ...
+
+
 class ExperienceSource(Protocol):
     @property
     def round_steps(self) -> int:

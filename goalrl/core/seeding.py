@@ -22,6 +22,8 @@ class Stream(IntEnum):
     TUTOR = 9
     PERTURBATIONS = 10
     DISCOVERY = 11
+    PLUGINS = 12
+    CALLBACKS = 13
 
 
 # Four disjoint ranges of this size fit the 32-bit signed seeds that some simulators need.

@@ -3,17 +3,20 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from copy import deepcopy
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field, NonNegativeFloat
 
 from goalrl.core.data import Array
-from goalrl.core.errors import InputError, TrainingError
+from goalrl.core.errors import TrainingError
+from goalrl.core.saving import Saving, restore_saved, saved_state
 from goalrl.core.settings import Keywords, Settings, Share
 from goalrl.core.state import StateDict
 from goalrl.curriculum.influence import PRIOR
+
+_ESTIMATED = ("competence", "progress")
 
 
 class CurriculumConfig(Settings):
@@ -26,11 +29,8 @@ class CurriculumConfig(Settings):
     stone_share: Share = 0.8
 
 
-class Curriculum(ABC):
+class Curriculum(Saving, ABC):
     """Chooses tasks. Every rank's copy is told the same results in the same order."""
-
-    saved: ClassVar[tuple[str, ...]] = ()
-    """A subclass's attributes that change during a run. They add to those of its bases."""
 
     def __init__(self, config: CurriculumConfig, tasks: Sequence[str]) -> None:
         self.tasks = list(tasks)
@@ -93,7 +93,7 @@ class Curriculum(ABC):
             "practice": self._practice,
             "competence": self.competence,
             "progress": self.progress,
-            "own": {key: _state_of(getattr(self, name)) for key, name in self._saved_keys()},
+            "own": saved_state(self, _ESTIMATED),
         }
 
     def load_state_dict(self, state: StateDict) -> None:
@@ -101,16 +101,7 @@ class Curriculum(ABC):
         for task in range(len(self.tasks)):
             self._estimate(task)
         self.competence, self.progress = state["competence"].copy(), state["progress"].copy()
-        for key, name in self._saved_keys():
-            if key not in state["own"]:
-                raise InputError(
-                    f"{self._config.name} has changed since the run was saved: it now saves "
-                    f"{name!r}, which the checkpoint lacks."
-                )
-            if hasattr(part := getattr(self, name), "load_state_dict"):
-                part.load_state_dict(state["own"][key])
-            else:
-                setattr(self, name, deepcopy(state["own"][key]))
+        restore_saved(self, state["own"], self._config.name, _ESTIMATED)
 
     def _note(self, history: list[bool], success: bool) -> None:
         history[:] = [*history, success][-2 * self._config.window :]
@@ -122,12 +113,6 @@ class Curriculum(ABC):
             best = max(estimates, key=lambda estimate: estimate[0])
             self.competence[task], self.progress[task], self._windows[task] = best
 
-    def _saved_keys(self) -> list[tuple[str, str]]:
-        names = (name for kind in type(self).__mro__ for name in vars(kind).get("saved", ()))
-        return [
-            (name.lstrip("_"), name) for name in names if name not in ("competence", "progress")
-        ]
-
 
 def _windowed(history: list[bool]) -> tuple[float, float, int]:
     """Competence, progress and the window, which shrinks until the history holds two."""
@@ -135,7 +120,3 @@ def _windowed(history: list[bool]) -> tuple[float, float, int]:
     recent, before = history[-window:], history[-2 * window : -window]
     competence = sum(recent) / window
     return competence, competence - sum(before) / window if before else 0, window
-
-
-def _state_of(value: Any) -> Any:
-    return value.state_dict() if hasattr(value, "state_dict") else value

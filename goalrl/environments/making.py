@@ -16,8 +16,8 @@ from gymnasium.wrappers import TimeLimit
 from goalrl.core.blame import blame_environment, is_device_error, place_in_own_code
 from goalrl.core.errors import InputError
 from goalrl.core.extras import require_extra
-from goalrl.core.importing import TEAM_PREFIX, import_module_of
-from goalrl.environments.banners import compiled_output_to_stderr
+from goalrl.core.importing import TEAM_PREFIX, import_module_of, module_of
+from goalrl.core.quiet import output_to_stderr
 from goalrl.environments.bounds import bounded_actions
 from goalrl.environments.config import EnvConfig, Factory, Lent
 from goalrl.environments.guard import FOR_OLD_GYM, Guard, check_signatures, close_quietly
@@ -83,6 +83,17 @@ def find_spec(identifier: str) -> EnvSpec:
     raise InputError(f"unknown environment {name!r}. {cure} {other}".replace("  ", " "))
 
 
+def defining_modules(config: EnvConfig) -> list[str]:
+    """Where its class or factory is written, which need not be where its id is registered."""
+    if not config.exists or config.id.startswith(TEAM_PREFIX):
+        return []
+    source: Any = config.given_factory() if config.factory else find_spec(config.id).entry_point
+    if isinstance(source, str):
+        return [module_of(source)]
+    # A partial's module is that of its function.
+    return [getattr(getattr(source, "func", source), "__module__", None) or ""]
+
+
 def _stem(identifier: str) -> str:
     return identifier.lower().rsplit("-v", 1)[0]
 
@@ -130,7 +141,7 @@ def _wrapped(config: EnvConfig, training: bool, another: bool) -> gymnasium.Env[
 
 def _opened(config: EnvConfig, training: bool, another: bool) -> gymnasium.Env[Any, Any]:
     try:
-        with compiled_output_to_stderr(), refusing_bad_scenes():
+        with output_to_stderr(), refusing_bad_scenes():
             if config.factory:
                 return _from_factory(config, config.given_factory())
             if config.id.startswith(TEAM_PREFIX):

@@ -1,7 +1,7 @@
 """Noise-free episodes on the stock environment."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -112,7 +112,7 @@ class Evaluator:
                 running[ongoing := OngoingEpisode(*started, self.options.get(seed))] = perturber
                 if watcher is not None:
                     watcher.see(ongoing)
-            chosen = decide(behavior.act, [ongoing.context for ongoing in running]).actions
+            chosen = self._choose([ongoing.context for ongoing in running])
             actions = np.array(list(map(Perturber.applied, running.values(), chosen)))
             self._pool.begin_steps([ongoing.environment for ongoing in running], actions)
             for ongoing, action in zip(list(running), actions, strict=True):
@@ -121,6 +121,11 @@ class Evaluator:
                     del running[ongoing]
                     idle.append(ongoing.environment)
         return attempts
+
+    def _choose(self, contexts: list[Context]) -> Iterable[Array]:
+        if self._perturbations.do_nothing:
+            return [self._policy.idle_action] * len(contexts)
+        return decide(self._policy.behavior.act, contexts).actions
 
     def _step(self, ongoing: OngoingEpisode, action: Array) -> Attempt | None:
         lost_steps = 0

@@ -45,7 +45,7 @@ class Perturber:
         """The action that reaches the environment on this step."""
         perturbations, action = self._perturbations, self._policy.idle_action
         self._pending.append(chosen)
-        if len(self._pending) > perturbations.action_delay and not perturbations.do_nothing:
+        if len(self._pending) > perturbations.action_delay:
             action = self._pending.popleft()
         if not perturbations.action_noise:
             return action

@@ -8,6 +8,7 @@ import numpy as np
 from goalrl.core.data import Array, Ending, Outcome
 from goalrl.core.protocols import GoalSpec
 from goalrl.replay.returns import Returns
+from goalrl.replay.steps import Steps
 from goalrl.replay.store import EpisodeStore
 
 # A return-to-go follows its episode until the discount has fallen to this.
@@ -68,7 +69,11 @@ class NStepReturns:
         failed = np.flatnonzero(endings == Ending.FAILURE)
         stuck = self._stuck_rewards(steps[failed], _rows(outcome, failed), tasks[failed])
         extra_rewards = self._extra_rewards(steps, outcome, tasks)
-        return self._returns.apply_endings(outcome, extra_rewards, endings, stuck)
+        rewards, discounts = self._returns.apply_endings(outcome, extra_rewards, endings, stuck)
+        if (bonuses := self._returns.bonuses) is not None:
+            given = bonuses.of(Steps(self._store, self._spec, steps, tasks, goals))
+            rewards += self._returns.folded(given, discounts, endings)
+        return rewards, discounts
 
     def _stuck_rewards(self, steps: Array, outcome: Outcome, tasks: Array) -> Array:
         """For staying where these steps crashed, short of the goal.

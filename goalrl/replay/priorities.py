@@ -1,4 +1,4 @@
-"""Proportional prioritized replay (Schaul et al. 2016)."""
+"""Proportional prioritized replay (Schaul et al. 2016), and priorities of whole episodes."""
 
 from collections.abc import Iterator, Sequence
 from typing import Annotated
@@ -14,6 +14,8 @@ from goalrl.replay.store import EpisodeStore
 
 # Keeps a step that was once fitted exactly from never being drawn again.
 _SMALLEST_ERROR = 1e-3
+FAVOR = "favor"
+"""Among an episode's extras: each step's share of its priority."""
 
 
 class PrioritiesConfig(Settings):
@@ -64,7 +66,10 @@ class SumTree:
 
 
 class Priorities:
-    """One priority for each task and step that is useful to it, whatever the goal."""
+    """One priority for each task and step that is useful to it, whatever the goal.
+
+    It is the step's error, times any favor of its episode. Importance weights undo only the first.
+    """
 
     def __init__(self, config: PrioritiesConfig, store: EpisodeStore, task_count: int) -> None:
         self._config = config
@@ -103,11 +108,14 @@ class Priorities:
         weights = np.empty(len(steps), np.float32)
         for task in np.unique(tasks):
             own = tasks == task
-            raw = self._trees[task].leaves[steps[own] % self._store.capacity] ** -exponent
+            rows = steps[own] % self._store.capacity
+            raw = (self._trees[task].leaves[rows] / self._favor(rows)) ** -exponent
             weights[own] = raw / raw.mean()
         return weights
 
     def update(self, steps: Array, tasks: Array, errors: Array, updates: int) -> None:
+        if not self._config.prioritized:
+            return
         values = (np.abs(errors, dtype=float) + _SMALLEST_ERROR) ** self._config.priority_exponent
         # More digits would only double what a checkpoint writes.
         values = values.astype(np.float32)
@@ -136,8 +144,12 @@ class Priorities:
         self._reset()
 
     def _set(self, task: int, rows: Array, values: Array | float) -> None:
-        self._trees[task].set(rows, values)
+        self._trees[task].set(rows, values * self._favor(rows))
         self._changes.changed[task, rows] = True
+
+    def _favor(self, rows: Array) -> Array | float:
+        column = f"extras/{FAVOR}"
+        return self._store.read(column, rows) if self._store.has(column) else 1.0
 
     def _clear(self) -> None:
         self._trees = [SumTree(self._store.capacity) for _ in range(self._task_count)]

@@ -1,14 +1,18 @@
 """Where hindsight goals come from."""
 
-from typing import Self
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 from pydantic import model_validator
 
 from goalrl.core.data import Array
+from goalrl.core.plugins import Guarded, Setting, as_array, numbers
 from goalrl.core.protocols import GoalSpec
 from goalrl.core.settings import Settings, Share
 from goalrl.replay.priorities import Priorities
+from goalrl.replay.rules import RULES, Relabeling
+from goalrl.replay.steps import Steps
 from goalrl.replay.store import EpisodeStore
 
 
@@ -30,8 +34,15 @@ class RelabelConfig(Settings):
         return self
 
 
+class Rule(NamedTuple):
+    """With the share of the steps that it serves."""
+
+    guarded: Guarded[Relabeling]
+    share: float
+
+
 class Relabeler:
-    """Draws steps and goals for one task at a time, by arithmetic on step numbers."""
+    """Draws steps, and asks the rules for their goals, for one task at a time."""
 
     def __init__(
         self,
@@ -41,11 +52,21 @@ class Relabeler:
         random: np.random.Generator,
         priorities: Priorities | None,
         imitated: bool,
+        chosen: Rule | None,
     ) -> None:
+        """The `chosen` rule takes its share of what `future` would serve."""
+        setting = Setting((), spec.masks, 0, 0, random)
+        rules = {name: Guarded(RULES[name](setting, {}), name) for name, _ in config}
         # An action that is to be imitated has to suit its goal.
-        self._stand_in = "final" if imitated else "past_desired"
+        self._stand_in = rules["final" if imitated else "past_desired"]
+        self._later = [Rule(rules["future"], 1.0)]
+        if chosen is not None:
+            both = chosen, Rule(rules["future"], 1 - chosen.share)
+            self._later = [rule for rule in both if rule.share]
+        listed = [Rule(guarded, share * config.future) for guarded, share in self._later]
+        listed += [Rule(rules[name], share) for name, share in config if name != "future"]
+        self._rules = [rule for rule in listed if rule.share]
         self._priorities = priorities
-        self._sources = [(name, share) for name, share in config if share]
         self._store = store
         self._spec = spec
         self._random = random
@@ -55,50 +76,53 @@ class Relabeler:
         return steps, self.draw_goals(task, steps)
 
     def draw_steps(self, task: int, count: int) -> Array:
-        if self._priorities is None:
-            return self._any_steps(task, count)
-        return self._priorities.draw(task, self._random.random(count))
+        if self._priorities is not None:
+            return self._priorities.draw(task, self._random.random(count))
+        useful = self._store.useful_steps(task)
+        return useful.take(self._random.integers(len(useful), size=count))
 
     def draw_goals(self, task: int, steps: Array) -> Array:
-        """Each source serves a stretch of the steps, so they must be in random order."""
-        shares = [share for _, share in self._sources]
+        """Each rule serves a stretch of the steps, so they must be in random order."""
+        return self._shared_out(self._rules, task, steps)
+
+    def draw_later_goals(self, task: int, steps: Array) -> Array:
+        """For every step, by `future` or the rule that takes its place."""
+        if len(self._later) == 1:
+            return self._goals_from(self._later[0].guarded, task, steps)
+        order = self._random.permutation(len(steps))
+        return self._shared_out(self._later, task, steps[order]).take(order.argsort(), axis=0)
+
+    def _shared_out(self, rules: Sequence[Rule], task: int, steps: Array) -> Array:
+        shares = [rule.share for rule in rules]
         counts = self._random.multinomial(len(steps), [*shares, max(0, 1 - sum(shares))])
-        sources = [*(source for source, _ in self._sources), "own"]
-        groups = zip(sources, np.split(steps, np.cumsum(counts[:-1])), strict=True)
-        goals = [self._goals_from(source, task, group) for source, group in groups if len(group)]
-        return np.concatenate(goals)
+        *groups, rest = np.split(steps, np.cumsum(counts[:-1]))
+        goals = [
+            self._goals_from(rule.guarded, task, group)
+            for rule, group in zip(rules, groups, strict=True)
+            if len(group)
+        ]
+        return np.concatenate([*goals, self._own_goals(task, rest)])
 
-    def _goals_from(self, source: str, task: int, steps: Array) -> Array:
-        if source == "own":
-            goals = self._task_goals(task, steps)
-            # What another task asked for may be impossible, or mean nothing, for this one.
-            foreign = self._store.read("task", steps) != task
-            if not self._spec.follows_a_part[task] and foreign.any():
-                goals[foreign] = self._goals_from(self._stand_in, task, steps[foreign])
-            return goals
-        if source == "past_desired":
-            follows = self._spec.follows_a_part[task]
-            asked = (self._store.useful_steps if follows else self._store.asked_steps)(task)
-            if not len(asked):
-                return self._goals_from("final", task, steps)
-            return self._task_goals(task, self._some_of(asked, len(steps)))
-        if source == "past_achieved":
-            return self._store.read("achieved", self._any_steps(task, len(steps)) + 1)
-        if source == "next":
-            return self._store.read("achieved", steps + 1)
-        first = last = steps + self._store.read("steps_left", steps)
-        if source == "future":
-            first = steps + 1
-        elif source == "episode":
-            first = np.maximum(steps - self._store.read("steps_before", steps), self._store.oldest)
-        return self._store.read("achieved", self._random.integers(first, last, endpoint=True))
-
-    def _any_steps(self, task: int, count: int) -> Array:
-        return self._some_of(self._store.useful_steps(task), count)
-
-    def _some_of(self, steps: Array, count: int) -> Array:
-        return steps.take(self._random.integers(len(steps), size=count))
-
-    def _task_goals(self, task: int, steps: Array) -> Array:
+    def _own_goals(self, task: int, steps: Array) -> Array:
         achieved, desired = (self._store.read(name, steps) for name in ("achieved", "desired"))
-        return self._spec.task_goals(achieved, desired, np.full(len(steps), task))
+        goals = self._spec.task_goals(achieved, desired, np.full(len(steps), task))
+        # What another task asked for may be impossible, or mean nothing, for this one.
+        foreign = self._store.read("task", steps) != task
+        if not self._spec.follows_a_part[task] and foreign.any():
+            goals[foreign] = self._goals_from(self._stand_in, task, steps[foreign])
+        return goals
+
+    def _goals_from(self, guarded: Guarded[Relabeling], task: int, stored: Array) -> Array:
+        steps = Steps(self._store, self._spec, stored, np.full(len(stored), task))
+        shape = len(stored), self._spec.masks.shape[1]
+        wanted = f"an index or a goal of {shape[1]} numbers for each of the {shape[0]} steps"
+
+        def ask(rule: Relabeling) -> Array:
+            answer = as_array(rule.relabel(steps, self._random), wanted)
+            if answer.ndim == 1:
+                return steps.at(answer).achieved_goals
+            return numbers(answer, shape, wanted).astype(self._store.kind("achieved"), copy=False)
+
+        goals = guarded.ask(ask)
+        # No update is made from what follows a fault.
+        return steps.achieved_goals if goals is None else goals

@@ -6,22 +6,27 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, PositiveFloat
 
+from goalrl.core import plugins
 from goalrl.core.data import Array, Episode, Transitions
+from goalrl.core.plugins import PluginError, numbers
 from goalrl.core.protocols import GoalSpec
 from goalrl.core.settings import Share
 from goalrl.core.state import StateDict
 from goalrl.replay.n_step import NStepReturns
-from goalrl.replay.priorities import Priorities, PrioritiesConfig
+from goalrl.replay.priorities import FAVOR, Priorities, PrioritiesConfig
 from goalrl.replay.redistributing import take_share
 from goalrl.replay.region import GoalRegion
-from goalrl.replay.relabeling import RelabelConfig, Relabeler
+from goalrl.replay.relabeling import RelabelConfig, Relabeler, Rule
 from goalrl.replay.returns import Returns
+from goalrl.replay.rules import Relabeling
 from goalrl.replay.store import EpisodeStore
 from goalrl.replay.usefulness import useful_steps
 
 # After this many rounds of redrawing, hardly anything but met goals is on offer.
 _MOST_ROUNDS = 8
 _ROUNDS_FOR_A_STEP = 3
+# So that there is something to draw while no episode has any priority.
+_LEAST_FAVOR = 1e-30
 
 
 class ReplayConfig(PrioritiesConfig):
@@ -45,10 +50,15 @@ class Replay:
         returns: Returns,
         random: np.random.Generator,
         imitated: bool = False,
+        rule: Rule | None = None,
     ) -> None:
         self.store = EpisodeStore(config.capacity, len(spec.masks))
         self.priorities = None
-        if config.prioritized:
+        favors = (
+            rule is not None and not imitated and rule.guarded.overrides("priority", Relabeling)
+        )
+        self._favoring = rule.guarded if rule and favors else None
+        if config.prioritized or favors:
             self.priorities = Priorities(config, self.store, len(spec.masks))
         self.history = config.history
         self._keep_met = config.keep_met
@@ -58,7 +68,7 @@ class Replay:
         self._spec = spec
         self._random = random
         self.relabeler = Relabeler(
-            config.relabel, self.store, spec, random, self.priorities, imitated
+            config.relabel, self.store, spec, random, self.priorities, imitated, rule
         )
         self._returns = returns
         self.n_step_returns = NStepReturns(self.store, spec, self._returns)
@@ -80,7 +90,7 @@ class Replay:
             useful = useful_steps(episode, self._spec, influenced)
         else:
             useful = np.repeat(tasks[:, None], len(episode), axis=1)
-        self.store.add(episode, useful)
+        self.store.add(self._with_favor(episode), useful)
         if self.priorities is not None:
             self.priorities.add(useful)
         self._returns.observe(episode.rewards)
@@ -151,6 +161,19 @@ class Replay:
         take_share(self.store, [state["store"] for state in states], share, common, spare)
         if self.priorities is not None:
             self.priorities.redistribute(states[0]["priorities"])
+
+    def _with_favor(self, episode: Episode) -> Episode:
+        if self._favoring is None:
+            return episode
+
+        def ask(rule: Relabeling) -> float:
+            given = float(numbers(rule.priority(plugins.Episode.of(episode)), (), "one priority"))
+            if given < 0:
+                raise PluginError(f"gave the priority {given}. It must be at least 0.")
+            return given
+
+        favor = max((self._favoring.ask(ask) or 0) / len(episode), _LEAST_FAVOR)
+        return replace(episode, extras=episode.extras | {FAVOR: np.full(len(episode), favor)})
 
     def _draw(self, task: int, count: int) -> tuple[Array, Array]:
         """Steps and goals, with most of those that teach little drawn again."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from goalrl.core.data import Array, Ending, Outcome
 from goalrl.core.state import StateDict
+from goalrl.replay.bonus import Bonuses
 
 
 class _Seen(NamedTuple):
@@ -24,10 +25,16 @@ class Returns:
     """
 
     def __init__(
-        self, discount: float, absorbing: bool, clip: float | None = None, horizon: int = 1
+        self,
+        discount: float,
+        absorbing: bool,
+        clip: float | None = None,
+        horizon: int = 1,
+        bonuses: Bonuses | None = None,
     ) -> None:
         """Without a discount, "for ever" is the `horizon`."""
         self.fading = 1 - discount or 1 / horizon
+        self.bonuses = bonuses
         self._clip = clip
         self.discount = discount
         self._absorbing = absorbing
@@ -39,7 +46,11 @@ class Returns:
     def value_range(self) -> tuple[float, float]:
         """Of all that this rank has seen."""
         worst, best = ((reward - self._baseline) / self.unit for reward in self._seen[:2])
-        return worst / self.fading, max(best, 0) / self.fading
+        best = max(best, 0)
+        if self.bonuses is not None:
+            worst += self.bonuses.least / self.unit
+            best += self.bonuses.most / self.unit
+        return worst / self.fading, best / self.fading
 
     @property
     def _baseline(self) -> float:
@@ -85,6 +96,17 @@ class Returns:
         ended = outcome.terminated | (endings != Ending.OPEN)
         discounts = np.where(ended, 0, self.discount)
         return (rewards / self.unit).astype(np.float32), discounts.astype(np.float32)
+
+    def folded(self, bonuses: Array, discounts: Array, endings: Array) -> Array:
+        """In the learner's units. After an ending a bonus goes on, unless that pays for a crash.
+
+        Otherwise a bonus would pay for putting off a success, and a penalty for crashing.
+        """
+        if self._absorbing and self.discount:
+            lasting = (discounts == 0) & ((endings != Ending.FAILURE) | (bonuses < 0))
+            bonuses = bonuses / np.where(lasting, self.fading, 1)
+        folded: Array = (bonuses / self.unit).astype(np.float32)
+        return folded
 
     def measurements(self) -> StateDict:
         return {

@@ -1,5 +1,7 @@
 """Raw episodes in a flat ring of arrays."""
 
+from typing import Any
+
 import numpy as np
 
 from goalrl.core.data import Array, Columns, Episode, Info, State
@@ -109,6 +111,11 @@ class EpisodeStore:
         """Copies of one column's rows. A behavior's extra NAME is the column `extras/NAME`."""
         values = self._columns[column].take(steps % self.capacity, axis=0)
         return to_pixels(values) if values.dtype == object else values
+
+    def kind(self, column: str) -> np.dtype[Any]:
+        """Of what `read` gives."""
+        kind = self._columns[column].dtype
+        return np.dtype(np.uint8) if kind.hasobject else kind
 
     def has(self, column: str) -> bool:
         return column in self._columns

@@ -12,7 +12,8 @@ from goalrl.core.protocols import GoalSpec
 from goalrl.core.seeding import Stream, Streams
 from goalrl.core.settings import Settings, Share
 from goalrl.core.state import StateDict
-from goalrl.replay.relabeling import RelabelConfig
+from goalrl.replay.bonus import Bonuses
+from goalrl.replay.relabeling import RelabelConfig, Rule
 from goalrl.replay.replay import Replay, ReplayConfig
 from goalrl.replay.returns import Returns
 from goalrl.replay.usefulness import achieved_tasks
@@ -69,6 +70,8 @@ class Stores:
         keeps_failures: bool,
         streams: Streams,
         horizon: int,
+        rule: Rule | None = None,
+        bonuses: Bonuses | None = None,
     ) -> None:
         self._demos = demos
         self._self_imitation = self_imitation
@@ -76,15 +79,15 @@ class Stores:
         self.practiced = practiced
         self._keeps_failures = keeps_failures
         self.returns = returns = Returns(
-            discount, replay.absorbing_endings, replay.reward_clip, horizon
+            discount, replay.absorbing_endings, replay.reward_clip, horizon, bonuses
         )
-        self.replay = Replay(replay, spec, returns, streams[Stream.REPLAY])
+        self.replay = Replay(replay, spec, returns, streams[Stream.REPLAY], rule=rule)
         random = streams[Stream.DEMONSTRATIONS]
         uniform = replay.model_copy(update={"prioritized": False})
         growing = uniform.model_copy(update={"relabel": demos.relabel, "capacity": 1})
-        self.demonstrations = Replay(growing, spec, returns, random, imitated=True)
+        self.demonstrations = Replay(growing, spec, returns, random, imitated=True, rule=rule)
         ring = uniform.model_copy(update={"capacity": self_imitation.capacity})
-        self.successes = Replay(ring, spec, returns, random, imitated=True)
+        self.successes = Replay(ring, spec, returns, random, imitated=True, rule=rule)
         self._imitated = np.zeros(len(practiced), int)
         self._from_dataset = 0
 

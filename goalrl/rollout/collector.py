@@ -1,7 +1,7 @@
 """Experience from this rank's own environments, which step together on one call of a behavior."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,11 +15,12 @@ from goalrl.core.data import (
     Score,
     Situation,
 )
-from goalrl.core.protocols import Behavior
+from goalrl.core.protocols import Behavior, Hooks
 from goalrl.core.seeding import Stream, episode_seed
 from goalrl.core.state import StateDict
 from goalrl.curriculum.base import Curriculum
-from goalrl.environments.pool import Pool
+from goalrl.environments.goal_environment import GoalEnvironment
+from goalrl.environments.pool import Member, Pool
 from goalrl.environments.stability import Stability, UnstableError
 from goalrl.rollout.acting import Context, decide
 from goalrl.rollout.continuing import continued
@@ -60,6 +61,7 @@ class Collector:
         self_evaluation_share: float,
         most_exploring_steps: int | None,
         random: np.random.Generator,
+        hooks: Hooks | None = None,
         takes_turns: bool = False,
     ) -> None:
         self._pool = pool
@@ -79,7 +81,11 @@ class Collector:
         self._takes_turns = takes_turns
         self._round = Round([], [])
         self._episodes: list[OngoingEpisode | None] = [None] * self.round_steps
-        if not takes_turns:
+        self._hooks = hooks
+        self._preparing = hooks if hooks is not None and hooks.prepare_episodes else None
+        self._prepared: list[StateDict | None] = [None] * self.round_steps
+        # Callbacks are not ready until their run is.
+        if not takes_turns and self._preparing is None:
             self._begun()
 
     @property
@@ -99,7 +105,10 @@ class Collector:
         return {
             "evaluating": self._evaluating,
             "stability": self._stability.state_dict(),
-            "unfinished": [None if one is None else one.state_dict() for one in self._to_store()],
+            "unfinished": [
+                None if one is None else one.state_dict() | ({"prepared": how} if how else {})
+                for one, how in zip(self._to_store(), self._prepared, strict=True)
+            ],
         }
 
     def resume(self, states: list[StateDict], share: slice | None) -> list[Episode]:
@@ -115,6 +124,9 @@ class Collector:
         self._stability.load_state_dict(state["stability"])
         for index, one in enumerate(state["unfinished"]):
             environment = self._environments[index]
+            self._prepared[index] = how = one and one.get("prepared")
+            if how and self._preparing is not None:
+                self._preparing.repeat_start(_gymnasium(environment), one["seed"], how)
             episode = one and continued(environment, self._spec, self._noise_free, one)
             self._episodes[index] = episode
             if episode is None:
@@ -174,6 +186,8 @@ class Collector:
                     result=EpisodeResult(ongoing.task, None, False if evaluating else None)
                 )
                 continue
+            if self._hooks is not None:
+                self._hooks.end_episode(episode)
             self._spec.calibrate(episode)
             unaudited = (len(episode) - 1) % _AUDITED_AT_ONCE + 1
             self._spec.audit(episode if unaudited == len(episode) else ongoing.finish(unaudited))
@@ -219,6 +233,8 @@ class Collector:
         environment, memory = self._environments[index], self._exploring.initial_memory()
         self._evaluating[index] = self._random.random() < self._self_evaluation_share
         seed = episode_seed(self._random, Stream.TRAINING_EPISODES)
+        if self._preparing is not None:
+            self._prepared[index] = self._preparing.start_episode(_gymnasium(environment), seed)
         available = environment.interface.tasks.practiced.copy()
         # A task's goal is known only after the reset, so a task that starts met is chosen again.
         while True:
@@ -232,3 +248,8 @@ class Collector:
             available[task] = False
             if not available.any() or not episode.goal_met:
                 return episode
+
+
+def _gymnasium(member: Member) -> Any:
+    assert isinstance(member, GoalEnvironment)
+    return member.gymnasium

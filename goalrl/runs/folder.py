@@ -4,17 +4,19 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from goalrl.config.schema import Config
 from goalrl.config.validation import learner_modules, merge, validate_whole
 from goalrl.core.errors import InputError, TrainingError
-from goalrl.core.importing import module_of, refuse_untrusted
+from goalrl.core.importing import refuse_untrusted
 from goalrl.datasets.reading import dataset_digest, locate
 from goalrl.environments.config import Source
+from goalrl.environments.making import defining_modules
 from goalrl.environments.scenes import STORED_MODELS
 from goalrl.environments.versions import package_versions, warn_of_other_versions
 from goalrl.runs.formats.checkpoint import POINTER
@@ -25,6 +27,7 @@ from goalrl.runs.formats.description import (
     write_description,
 )
 from goalrl.runs.formats.metrics import METRICS
+from goalrl.runs.own_code import Code, changed_modules, describe_change, describe_code
 from goalrl.storage.files import replace_file, writing_into
 from goalrl.storage.lock import check_still_held, locked
 from goalrl.storage.tables import dotted
@@ -105,7 +108,7 @@ def stored_config(
         )
         raise InputError(f"{path} {kind} in place of --{other}.")
     if not trust_code:
-        refuse_untrusted({*config.env.modules, module_of(config.curriculum.name)}, env)
+        refuse_untrusted(config.env.modules | config.training_modules, env)
     return config
 
 
@@ -115,22 +118,45 @@ def stored_actors(path: Path) -> int:
     return actors if isinstance(actors, int) else 0
 
 
-def describe_job(path: Path, config: Config, ranks: int, since: int | None, given: Config) -> None:
-    """`since` is the step at which it resumes, if it does. `given` is from before discovery."""
+def code_of(config: Config, of_callbacks: Iterable[str] = ()) -> Code:
+    """The user's own, once the config has been loaded and so has imported it."""
+    named = learner_modules(config.to_table()) | config.env.modules | config.training_modules
+    return describe_code(named, [*of_callbacks, *defining_modules(config.env)])
+
+
+def describe_job(
+    path: Path, config: Config, ranks: int, since: int | None, given: Config, code: Code | None
+) -> None:
+    """`since` is the step at which it resumes, if it does. `given` is from before discovery.
+
+    A job that takes no step has no `code` of its own.
+    """
     kernels = learner_kernels(config)
     products = kernels.name if kernels else "plain autograd"
-    job = {"ranks": ranks, "products": products, "versions": package_versions(config.env)}
+    job: dict[str, Any] = {
+        "ranks": ranks,
+        "products": products,
+        "versions": package_versions(config.env),
+    }
+    job["code"] = code
     description: dict[str, Any] = {**job, "resumed": [], "dataset_sha256": None, "stopped": False}
     before = dict(dotted(given.to_table()))
     measured = {
         key: before.get(key) for key, now in dotted(config.to_table()) if before.get(key) != now
     }
-    description |= {"measured": measured, "older_defaults": False}
+    description |= {"measured": measured, "older_defaults": False, "ended": False}
     if since is None and config.demos.dataset is not None:
         description["dataset_sha256"] = dataset_digest(locate(config.demos.dataset))
     if since is not None:
         description = read_description(path)
         warn_of_other_versions(description["versions"])
+        jobs = [description, *description["resumed"]]
+        if code is None:
+            job["code"] = jobs[-1]["code"]
+        elif since == 0 and not config.demos.dataset:
+            # Nothing that the older code did is kept.
+            for earlier in jobs:
+                earlier["code"] = code
         description["resumed"].append({"env_steps": since, **job})
     with writing_into(path):
         # run.json is what makes the folder a run, and later what says the config's version.
@@ -138,10 +164,21 @@ def describe_job(path: Path, config: Config, ranks: int, since: int | None, give
             write_description(path, description)
         replace_file(path / "config.toml", config.to_toml().encode())
         if since is not None:
-            write_description(path, description | {"stopped": False})
+            write_description(path, description | {"stopped": False, "ended": False})
 
 
-def mark_stopped(path: Path) -> None:
-    """So that nobody takes the unfinished run for one that crashed."""
+def warn_of_changed_code(path: Path, code: Code) -> None:
+    description = read_description(path)
+    before = [description, *description["resumed"]][-1]["code"]
+    if changed := changed_modules(before, code):
+        warnings.warn(
+            f"your code has changed since {path} was trained: {describe_change(before, changed)}. "
+            "What it has learned so far is from the old code.",
+            stacklevel=1,
+        )
+
+
+def mark(path: Path, how: Literal["stopped", "ended"]) -> None:
+    """By a signal, or by a callback, so that nobody takes it for a run that crashed."""
     with writing_into(path):
-        write_description(path, read_description(path) | {"stopped": True})
+        write_description(path, read_description(path) | {how: True})

@@ -26,10 +26,12 @@ from goalrl.environments.problem import EnvironmentProblem
 from goalrl.imitation.tutor import choose_lessons, find_expert
 from goalrl.learners.registry import LEARNERS
 from goalrl.parallel.communicator import SingleProcess
+from goalrl.runs.calling import Callbacks
 from goalrl.runs.fine_tuning import settings_to_adopt, start_from_policy
 from goalrl.training.building import dataset_problem
 from goalrl.training.datasets import AnyProblem
 from goalrl.training.networks import build_learner, build_policy, learner_kernels
+from goalrl.training.plugins import Plugins
 
 _FIRST_EPISODES = 10
 
@@ -90,6 +92,8 @@ def _try_what_it_names(config: Config, problem: AnyProblem) -> None:
     tasks, demos = problem.interface.tasks, config.demos
     learner_kernels(config.with_train(device="cpu"))
     make_curriculum(config.curriculum, tasks.names)
+    Plugins(config, problem.interface)
+    Callbacks(config)
     if demos.dataset is not None:
         with read_for(demos, problem) as (_, episodes):
             # An offline run's may be huge, and training reads and checks it before any update.

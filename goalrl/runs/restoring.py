@@ -32,6 +32,7 @@ FREE_KEYS = frozenset(
         "train.base_steps",
         "train.checkpoint_interval",
         "train.device",
+        "train.label",
         "train.stall_seconds",
         "train.steps",
         "train.threads",

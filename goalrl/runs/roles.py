@@ -14,6 +14,7 @@ from goalrl.core.state import StateDict
 from goalrl.environments.problem import EnvironmentProblem
 from goalrl.goals.interface import Interface
 from goalrl.parallel.communicator import SharedInputError
+from goalrl.runs.calling import Callbacks
 from goalrl.runs.result import Result
 from goalrl.training.actors import Actor, Call
 from goalrl.training.building import open_problem
@@ -65,7 +66,7 @@ def ending_actors(actors: Sequence[Link], learners: Communicator) -> Iterator[No
         raise SharedInputError(str(error)) from error
 
 
-def serve(given: Config, learner: Link, world: Communicator) -> Result:
+def serve(given: Config, learner: Link, world: Communicator, callbacks: Callbacks) -> Result:
     """An actor's whole life. It ends as its learner does."""
     actor: Actor | None = None
     with ExitStack() as stack:
@@ -73,11 +74,12 @@ def serve(given: Config, learner: Link, world: Communicator) -> Result:
             match learner.receive():
                 case Start(table, folder, since):
                     config = _with_own_environment(table, given, folder)
-                    problem = stack.enter_context(closing(open_problem(config)))
+                    problem = stack.enter_context(closing(open_problem(callbacks.suited(config))))
                     assert isinstance(problem, EnvironmentProblem)
                     try_environment(problem, None, for_dataset=False)
                     index = world.rank - (world.size - config.train.actors)
-                    actor = build_actor(config, problem, world.rank, index, since)
+                    actor = build_actor(config, problem, world.rank, index, since, callbacks)
+                    callbacks.attach(config, folder, world, actor.acting.policy, actor.acting.clock)
                     stack.callback(actor.source.close)
                 case Call(method, arguments):
                     learner.send(getattr(actor, method)(*arguments))

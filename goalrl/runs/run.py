@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
+from typing import Literal, NoReturn
 
 from goalrl.config.schema import Config
 from goalrl.core.blame import is_environment_failure
@@ -19,7 +19,9 @@ from goalrl.evaluation.report import Report
 from goalrl.evaluation.thresholds import SUCCESS, meets
 from goalrl.parallel.communicator import SharedInputError
 from goalrl.rollout.policy import Policy
-from goalrl.runs.folder import mark_stopped
+from goalrl.runs.callbacks import Progress
+from goalrl.runs.calling import Callbacks
+from goalrl.runs.folder import mark
 from goalrl.runs.formats.checkpoint import Checkpoint, reading, save_checkpoint
 from goalrl.runs.history import EvaluationHistory
 from goalrl.runs.restoring import loading_weights
@@ -27,20 +29,6 @@ from goalrl.runs.restoring import loading_weights
 # Only a policy that comes this near its threshold on so many episodes is given all of them.
 _SCREENING_EPISODES = 10
 _SCREENING_SLACK = 0.3
-
-
-@dataclass(frozen=True)
-class Progress:
-    """Where a run stands. `report` is set only just after an evaluation."""
-
-    env_steps: int
-    total_steps: int
-    train_seconds: float
-    policy: Policy
-    report: Report | None
-    updates: int = 0
-    total_updates: int | None = None
-    """Offline, where there are no steps."""
 
 
 @dataclass
@@ -54,11 +42,12 @@ class Run:
     evaluator: Evaluator | None
     communicator: Communicator
     pace_metrics: Callable[[], dict[str, float]]
+    callbacks: Callbacks
     train_seconds: float = 0.0
 
-    def finish(self, stop: StopRequest, on_progress: Callable[[Progress], None] | None) -> None:
+    def finish(self, stop: StopRequest) -> None:
         try:
-            self._go_on(stop, on_progress)
+            self._go_on(stop)
         except Halted:
             self._stop()
         except Exception as error:
@@ -75,37 +64,56 @@ class Run:
         if self.config.discovers:
             saved = "The run is saved. It was still in discovery, whose steps it will take anew."
         if isinstance(error, LostConnectionError):
-            mark_stopped(self.path)
+            mark(self.path, "stopped")
         if isinstance(error, InputError | TrainingError):
             raise type(error)(f"{error} {saved}") from error.__cause__
         error.add_note(saved)
         raise error
 
-    def _go_on(self, stop: StopRequest, on_progress: Callable[[Progress], None] | None) -> None:
-        trainer, interval = self.trainer, self.config.train.checkpoint_interval
+    def _go_on(self, stop: StopRequest) -> None:
+        trainer, callbacks = self.trainer, self.callbacks
+        interval, alone = self.config.train.checkpoint_interval, self.communicator.size == 1
+        callbacks.start()
+        if self._ends(signalled=False):
+            return
         while not self._finished:
             time_before, was_pretraining, report = trainer.time, trainer.pretraining, None
             if not self._evaluation_due:
                 start = time.perf_counter()
                 trainer.step()
                 self.train_seconds += time.perf_counter() - start
-            if trainer.fault is not None:
-                trainer.pause()
-                self.save()
-                raise SharedInputError(
-                    f"{trainer.fault} The run is saved at step {trainer.time:,}."
-                )
-            if self._evaluation_due:
+            self._refuse(trainer.fault)
+            # A robot exists on one rank only, and must not be evaluated once it is to stop.
+            if self._evaluation_due and not (alone and callbacks.stopping):
                 report = self._evaluate(stop)
-            if on_progress is not None and self.communicator.rank == 0:
-                on_progress(self._progress(report))
+            callbacks.progressed(self._progress(report))
             # Ranks ask each other only where they wait anyway: after updates or an evaluation.
             together = trainer.between_cycles or report is not None or self._evaluation_due
-            if together and any(self.communicator.gather(stop.is_set())) and not self._finished:
-                self._stop()
+            if (together or alone) and self._ends(together and stop.is_set()):
+                return
             crossed = trainer.time // interval > time_before // interval
             if crossed or was_pretraining != trainer.pretraining or self._finished:
                 self.save()
+
+    def _ends(self, signalled: bool) -> bool:
+        """Whether a callback on any rank has ended it. Then it is saved, as for a signal."""
+        own = signalled, self.callbacks.stopping, self.callbacks.fault
+        signals, stops, faults = zip(*self.communicator.gather(own), strict=True)
+        self._refuse(next(filter(None, faults), None))
+        if self._finished:
+            return False
+        if any(stops):
+            self._save_early("ended")
+        elif any(signals):
+            self._stop()
+        return any(stops)
+
+    def _refuse(self, fault: str | None) -> None:
+        """For one that all ranks know of."""
+        if fault is not None:
+            self.trainer.pause()
+            self.save()
+            raise SharedInputError(f"{fault} The run is saved at step {self.trainer.time:,}.")
 
     def _progress(self, report: Report | None) -> Progress:
         trainer, budget = self.trainer, self.history.rule.budget
@@ -117,11 +125,14 @@ class Run:
         )
 
     def _stop(self) -> NoReturn:
+        self._save_early("stopped")
+        raise Stopped(self.path, self.trainer.time) from None
+
+    def _save_early(self, how: Literal["stopped", "ended"]) -> None:
         self.trainer.pause()
         self.save()
         if self.communicator.rank == 0:
-            mark_stopped(self.path)
-        raise Stopped(self.path, self.trainer.time) from None
+            mark(self.path, how)
 
     def save(self) -> None:
         trainer = self.trainer
@@ -132,7 +143,9 @@ class Run:
             "evaluations": self.history.state_dict(),
             "trainer": trainer.shared_state(),
         }
-        save_checkpoint(self.path, trainer.time, shared, trainer.state_dict(), self.communicator)
+        # The trainer's first, for which it hears from its actors.
+        own = trainer.state_dict() | {"callbacks": self.callbacks.state_dict()}
+        save_checkpoint(self.path, trainer.time, shared, own, self.communicator)
         if trainer.updates:
             self.history.save_latest_policy(trainer.time)
 
@@ -143,6 +156,7 @@ class Run:
             self.history.load_state_dict(state["evaluations"])
             self.trainer.load_shared_state(state["trainer"])
         with reading(checkpoint.folder):
+            self.callbacks.resume([rank["callbacks"] for rank in state["ranks"]], share)
             self.trainer.resume(state["ranks"], share)
 
     @property
@@ -171,6 +185,9 @@ class Run:
         if self.evaluator is not None and (report := self._score(self.evaluator, stop)) is None:
             return None
         metrics = trainer.take_metrics() | self.pace_metrics()
+        if report is not None:
+            self.callbacks.evaluated(report)
+        metrics |= self.callbacks.take_metrics(self.communicator, metrics)
         self.history.record(trainer.time, self.train_seconds, report, metrics)
         losses = [
             f"{name.partition('/')[2]} {value:.4g}"

@@ -3,7 +3,7 @@
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -32,13 +32,23 @@ from goalrl.learners.registry import find_learner
 from goalrl.parallel.communicator import aborting_on_error, connect, divide, sharing_input_errors
 from goalrl.parallel.cores import share_machine
 from goalrl.rollout.policy import Policy
+from goalrl.runs.callbacks import Callback, Progress
+from goalrl.runs.calling import Callbacks
 from goalrl.runs.fine_tuning import start_from_policy, start_learner
-from goalrl.runs.folder import claim, default_folder, describe_job, stored_config
+from goalrl.runs.folder import (
+    claim,
+    code_of,
+    default_folder,
+    describe_job,
+    stored_config,
+    warn_of_changed_code,
+)
 from goalrl.runs.formats.checkpoint import POINTER, Checkpoint, reading
 from goalrl.runs.formats.description import read_description
 from goalrl.runs.formats.migrations import FORMAT_VERSION
 from goalrl.runs.history import EvaluationHistory
 from goalrl.runs.loading import load_config
+from goalrl.runs.own_code import Code
 from goalrl.runs.restoring import (
     check_same_dataset,
     load_policy_weights,
@@ -47,7 +57,7 @@ from goalrl.runs.restoring import (
 )
 from goalrl.runs.result import Result
 from goalrl.runs.roles import Finish, Start, ending_actors, serve, tell
-from goalrl.runs.run import Progress, Run
+from goalrl.runs.run import Run
 from goalrl.storage.files import writing_into
 from goalrl.storage.paths import user_path
 from goalrl.training.building import build_trainer, open_problem
@@ -61,6 +71,7 @@ def train(
     out: str | os.PathLike[str] | None = None,
     *,
     resume: bool = False,
+    callbacks: Iterable[Callback] = (),
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Result:
     """Train into the folder `out`: a new one or, with `resume`, one that may hold this run.
@@ -81,21 +92,28 @@ def train(
         with sharing_input_errors(world):
             check_ranks(config, world.size)
             path = default_folder(config) if out is None else user_path(out)
+            called = Callbacks(config, callbacks, on_progress)
         lender = stack.enter_context(opening_once())
         stop = stack.enter_context(stop_requests())
         path = world.gather(path)[0]
         learners, links = divide(world, config.train.actors)
         if learners is None:
             stack.enter_context(_torch_threads(1))
-            return serve(config, links[0], world)
+            with closing(called):
+                return serve(config, links[0], world, called)
         with ending_actors(links, learners), ExitStack() as of_the_run:
             config, stored = _claim(config, path, resume, learners, of_the_run)
+            code = code_of(config, called.modules) if world.rank == 0 else {}
+            if stored is not None:
+                warn_of_changed_code(path, code)
             result = None if stored is None else _if_finished(config, stored, learners)
             if result is None:
-                run = _prepare(config, path, stored, learners, links, of_the_run, stop)
+                job = _Job(path, world, learners, links, of_the_run, stop, called, code)
+                run = _prepare(config, stored, job)
                 lender.in_use = True
                 of_the_run.callback(setattr, lender, "in_use", False)
-                run.finish(stop, on_progress)
+                with closing(called):
+                    run.finish(stop)
                 config, result = run.config, _result_of(run)
         if links:
             tell(links, Finish.of(config, result))
@@ -106,14 +124,14 @@ def _result_of(run: Run) -> Result:
     config, trainer = run.config, run.trainer
     cloning_updates = config.demos.cloning_updates * (config.demos.dataset is not None)
     idle = trainer.updates <= cloning_updates and trainer.time and not config.offline
-    if idle and run.communicator.rank == 0:
+    if idle and run.history.finished_at(trainer.time) and run.communicator.rank == 0:
         phase = "train.warmup_steps or its first episodes"
         if find_learner(config.learner.name).needs.on_policy:
             phase = "two cycles of train.cycle_length steps in every environment"
         if config.discovers:
             phase = "the discovery of its relay, which relay.discovery_steps = 0 skips"
         warnings.warn(f"the run made no update: it ended within {phase}.", stacklevel=3)
-    return _result(run.path, run.train_seconds, trainer.policy, run.history)
+    return _result(run.path, trainer.time, run.train_seconds, trainer.policy, run.history)
 
 
 def resume(
@@ -124,6 +142,7 @@ def resume(
     env: Source | None = None,
     device: str | None = None,
     trust_code: bool = False,
+    callbacks: Iterable[Callback] = (),
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Result:
     """Go on from a run's checkpoint, to its budget or to `steps` in all, or offline `updates`.
@@ -133,7 +152,7 @@ def resume(
     with sharing_input_errors(connect()):
         changes = {"steps": steps, "updates": updates, "device": device}
         config = stored_config(user_path(run), changes, env, trust_code)
-    return train(config, run, resume=True, on_progress=on_progress)
+    return train(config, run, resume=True, callbacks=callbacks, on_progress=on_progress)
 
 
 class _Stored(NamedTuple):
@@ -142,6 +161,19 @@ class _Stored(NamedTuple):
     checkpoint: Checkpoint
     state: StateDict
     share: slice | None
+
+
+class _Job(NamedTuple):
+    """All that a learning rank has, beside the config and what is stored."""
+
+    path: Path
+    world: Communicator
+    learners: Communicator
+    actors: list[Link]
+    stack: ExitStack
+    stop: StopRequest
+    callbacks: Callbacks
+    code: Code
 
 
 def _claim(
@@ -196,7 +228,9 @@ def _if_finished(config: Config, stored: _Stored, communicator: Communicator) ->
             with closing(history):
                 _take_over(config, checkpoint.run, checkpoint.env_steps, history, communicator.size)
                 history.save_latest_policy(checkpoint.env_steps)
-    return _result(checkpoint.run, state["train_seconds"], policy, history) if finished else None
+    if not finished:
+        return None
+    return _result(checkpoint.run, checkpoint.env_steps, state["train_seconds"], policy, history)
 
 
 def _begins_with_discovery(config: Config) -> bool:
@@ -209,35 +243,20 @@ def _ended_within_discovery(config: Config, stored: _Stored) -> bool:
     return _begins_with_discovery(config) and stored.checkpoint.env_steps < planned
 
 
-def _prepare(
-    config: Config,
-    path: Path,
-    stored: _Stored | None,
-    communicator: Communicator,
-    actors: list[Link],
-    stack: ExitStack,
-    stop: StopRequest,
-) -> Run:
+def _prepare(config: Config, stored: _Stored | None, job: _Job) -> Run:
     if stored is not None and _ended_within_discovery(config, stored):
         # Nothing had been learned, and the same seed takes the same steps again.
         stored = None
     try:
-        return _build_run(config, path, stored, communicator, actors, stack, stop)
+        return _build_run(config, stored, job)
     except Halted:
         # In the trial, before anything has changed.
-        raise Stopped(path, stored.checkpoint.env_steps if stored else 0) from None
+        raise Stopped(job.path, stored.checkpoint.env_steps if stored else 0) from None
 
 
-def _build_run(
-    config: Config,
-    path: Path,
-    stored: _Stored | None,
-    communicator: Communicator,
-    actors: list[Link],
-    stack: ExitStack,
-    stop: StopRequest,
-) -> Run:
+def _build_run(config: Config, stored: _Stored | None, job: _Job) -> Run:
     """Changes nothing in the folder until every rank has accepted all of its input."""
+    path, world, communicator, actors, stack, stop, callbacks, code = job
     cores, local_ranks = share_machine(communicator)
     stack.enter_context(_torch_threads(min(config.train.threads, cores)))
     since, load = None, None
@@ -249,7 +268,7 @@ def _build_run(
     given, discovery = config, None
     with sharing_input_errors(communicator):
         known = None if stored is None else Interface.from_description(stored.state["interface"])
-        problem = stack.enter_context(closing(open_problem(config, known)))
+        problem = stack.enter_context(closing(open_problem(callbacks.suited(config), known)))
         check_memory(estimate_memory(config, problem.interface), local_ranks)
     if stored is None and _begins_with_discovery(config):
         assert isinstance(problem, EnvironmentProblem)
@@ -261,14 +280,17 @@ def _build_run(
             say(discovery.message)
     tell(actors, Start(config.to_table(), path, since or 0))
     with sharing_input_errors(communicator):
-        trainer = build_trainer(config, communicator, since, load, discovery, problem, actors)
+        trainer = build_trainer(
+            config, communicator, since, load, discovery, problem, actors, callbacks
+        )
         stack.enter_context(closing(trainer))
+        callbacks.attach(config, path, world, trainer.policy, trainer.components.clock)
         evaluator = None
         if config.eval.episodes:
             evaluator = stack.enter_context(closing(Evaluator(trainer.policy, config.env)))
         history = stack.enter_context(closing(EvaluationHistory(path, config, trainer.policy)))
         pace_metrics = problem.published("take_pace_metrics") or dict
-        run = Run(config, path, trainer, history, evaluator, communicator, pace_metrics)
+        run = Run(config, path, trainer, history, evaluator, communicator, pace_metrics, callbacks)
         if stored is not None:
             run.restore(*stored)
         elif config.init.run is not None:
@@ -278,7 +300,7 @@ def _build_run(
         run.save()
     with sharing_input_errors(communicator):
         if communicator.rank == 0:
-            _take_over(config, path, since, history, communicator.size, given)
+            _take_over(config, path, since, history, communicator.size, given, code)
     if discovery is not None and discovery.failure is not None:
         run.fail(discovery.failure)
     if stored is None:
@@ -298,20 +320,23 @@ def _take_over(
     history: EvaluationHistory,
     ranks: int,
     given: Config | None = None,
+    code: Code | None = None,
 ) -> None:
     if since is not None:
         Checkpoint(path).remove_others()
-    describe_job(path, config, ranks, since, given or config)
+    describe_job(path, config, ranks, since, given or config, code)
     history.open()
 
 
-def _result(path: Path, seconds: float, policy: Policy, history: EvaluationHistory) -> Result:
+def _result(
+    path: Path, time: int, seconds: float, policy: Policy, history: EvaluationHistory
+) -> Result:
+    """A callback may have ended it before any evaluation."""
     last, best = history.last, history.best
-    assert last is not None
-    assert best is not None
-    reached = history.rule.reached(last.metrics)
-    steps = 0 if history.rule.clock == UPDATES else last.env_steps
-    return Result(path, steps, seconds, policy, last.report, best.report, reached)
+    reached = last is not None and history.rule.reached(last.metrics)
+    steps = 0 if history.rule.clock == UPDATES else time
+    reports = (None if one is None else one.report for one in (last, best))
+    return Result(path, steps, seconds, policy, next(reports), next(reports), reached)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from goalrl.evaluation.report import describe_environment
 from goalrl.evaluation.thresholds import StoppingRule
 from goalrl.runs.formats.description import holds_run, read_config_table, read_description
 from goalrl.runs.formats.metrics import read_metrics
+from goalrl.runs.own_code import Code
 from goalrl.storage.lock import is_in_use
 from goalrl.storage.outputs import FilePath
 from goalrl.storage.paths import user_path
@@ -32,6 +33,10 @@ class StoredRun:
     paused_or_training: bool
     measured: dict[str, Any] = field(default_factory=dict)
     """What discovery set."""
+    code: list[Code] = field(default_factory=list)
+    """The user's, in each job that trained it."""
+    ended: bool = False
+    """By a callback."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -39,10 +44,21 @@ class StoredRun:
         settings = dict(dotted(read_config_table(folder))) | {"ranks": first["ranks"]}
         measured = {key: settings.pop(key, None) for key in first["measured"]}
         settings |= {key: was for key, was in first["measured"].items() if was is not None}
-        versions = [job["versions"] for job in (first, *first["resumed"])]
+        jobs = first, *first["resumed"]
+        versions, code = ([job[key] for job in jobs] for key in ("versions", "code"))
         alive = first["stopped"] or is_in_use(folder)
         rows = read_metrics(folder)
-        return cls(folder, settings, versions, rows, first["dataset_sha256"], alive, measured)
+        return cls(
+            folder,
+            settings,
+            versions,
+            rows,
+            first["dataset_sha256"],
+            alive,
+            measured,
+            code,
+            first["ended"],
+        )
 
     @property
     def crashed(self) -> bool:
@@ -66,8 +82,9 @@ class StoredRun:
 
     @property
     def finished(self) -> bool:
-        """Whether it has used its budget, or met its thresholds."""
-        return any(self.rule.finished(last[self.rule.clock], last) for last in self.rows[-1:])
+        """Whether it has used its budget, met its thresholds, or been ended by a callback."""
+        rule = self.rule
+        return self.ended or any(rule.finished(last[rule.clock], last) for last in self.rows[-1:])
 
     @cached_property
     def rule(self) -> StoppingRule:

@@ -4,8 +4,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,15 @@ from goalrl.core.errors import InputError, Stopped
 from goalrl.core.signals import StopRequest, stop_requests
 from goalrl.runs.formats.metrics import read_metrics
 from goalrl.runs.stored import SWEEP_LOG
-from goalrl.storage.lock import locked
+from goalrl.storage.files import writing_into
+from goalrl.storage.lock import is_in_use, locked
 from goalrl.storage.outputs import FilePath
 from goalrl.storage.paths import user_path
-from goalrl.sweeps.plan import SweepRun, plan
+from goalrl.sweeps.plan import Sweep, SweepRun, check_same_code, plan
+from goalrl.sweeps.variants import Variants, read_variants
 
-_POLL_SECONDS = 0.25
+POLL_SECONDS = 0.25
+_REFUSED = 2
 
 
 def sweep(
@@ -27,72 +31,94 @@ def sweep(
     *,
     seeds: Iterable[int] = range(5),
     grid: Mapping[str, Sequence[Any]] | None = None,
+    variants: Variants | None = None,
     overrides: Mapping[str, Any] | None = None,
     jobs: int | None = None,
     workers: int = 1,
+    accept_changed_code: bool = False,
     on_progress: Callable[[list[SweepRun]], None] | None = None,
 ) -> list[SweepRun]:
-    """Train every seed at every point of `grid`, `jobs` at a time, and skip what is finished.
+    """Train every seed of every variant at every point of `grid`, and skip what is finished.
 
     A run that fails has the state "failed", and the others go on. A signal raises `Stopped`.
     """
-    if jobs is not None and jobs < 1:
-        raise InputError(f"jobs must be at least 1, not {jobs}.")
-    out = user_path(out)
-    runs, jobs = plan(target, out, seeds, grid or {}, overrides or {}, workers, jobs)
+    out, settings = user_path(out), (grid or {}, read_variants(variants), overrides or {})
+    runs, jobs = plan(Sweep(target, out, seeds, *settings, workers, jobs, accept_changed_code))
+    with open_jobs(out, workers) as pool:
+        pool.work(runs, jobs, on_progress)
+    if any(run.state in ("waiting", "running") for run in runs):
+        raise Stopped(out, sum(run.env_steps for run in runs))
+    if not accept_changed_code:
+        # An edit made meanwhile has reached the later jobs.
+        check_same_code(runs, accepted=True)
+    return runs
+
+
+@contextmanager
+def open_jobs(out: Path, workers: int) -> Iterator["Jobs"]:
     with ExitStack() as stack:
         try:
             out.mkdir(parents=True, exist_ok=True)
             stack.enter_context(locked(out))
-            for run in runs:
-                run.config.env.store_model(out)
-                run.config = run.config.with_model_in(out)
         except OSError as error:
             raise InputError(f"cannot start a sweep in {out}: {error.strerror}.") from error
         stop = stack.enter_context(stop_requests())
-        pool = _Jobs(Path(stack.enter_context(tempfile.TemporaryDirectory())), workers)
-        stack.callback(pool.stop)
-        pool.work(runs, jobs, stop, on_progress)
-    if any(run.state in ("waiting", "running") for run in runs):
-        raise Stopped(out, sum(run.env_steps for run in runs))
-    return runs
+        pool = Jobs(out, Path(stack.enter_context(tempfile.TemporaryDirectory())), workers, stop)
+        stack.callback(pool.cancel)
+        yield pool
 
 
-class _Jobs:
+class Jobs:
     """Each is `goalrl train --resume` on a copy of its config, which later edits cannot reach."""
 
-    def __init__(self, scratch: Path, workers: int) -> None:
+    def __init__(self, out: Path, scratch: Path, workers: int, stop: StopRequest) -> None:
+        self._out = out
         self._scratch = scratch
         self._workers = workers
+        self._numbers = count()
+        self.stop = stop
         self._running: dict[subprocess.Popen[bytes], SweepRun] = {}
 
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def adopt(self, runs: list[SweepRun]) -> None:
+        """From here on a scene's own files may change, or go."""
+        with writing_into(self._out):
+            for run in runs:
+                run.config.env.store_model(self._out)
+                run.config = run.config.with_model_in(self._out)
+
     def work(
-        self,
-        runs: list[SweepRun],
-        jobs: int,
-        stop: StopRequest,
-        on_progress: Callable[[list[SweepRun]], None] | None,
+        self, runs: list[SweepRun], jobs: int, on_progress: Callable[[list[SweepRun]], None] | None
     ) -> None:
-        waiting = [run for run in reversed(runs) if run.state == "waiting"]
-        while not stop.is_set():
-            self._collect()
-            while waiting and len(self._running) < jobs:
-                self._start(waiting.pop(), self._scratch / f"{len(waiting)}.toml")
+        self.adopt(runs)
+        while not self.stop.is_set():
+            self.collect()
+            for run in runs:
+                if len(self) < jobs:
+                    self.start(run)
             if on_progress is not None:
                 on_progress(runs)
-            if not self._running:
+            if all(run.state in ("finished", "failed") for run in runs):
                 return
-            time.sleep(_POLL_SECONDS)
+            time.sleep(POLL_SECONDS)
 
-    def stop(self) -> None:
-        """They save on the way out."""
-        for process in self._running:
+    def cancel(self, runs: list[SweepRun] | None = None) -> None:
+        """Those, or all. They save on the way out."""
+        chosen = [one for one, run in self._running.items() if runs is None or run in runs]
+        for process in chosen:
             process.terminate()
-        for process, run in self._running.items():
+        for process in chosen:
+            run = self._running.pop(process)
             run.state = "waiting" if process.wait() else "finished"
             _update_steps(run)
 
-    def _start(self, run: SweepRun, config: Path) -> None:
+    def start(self, run: SweepRun) -> None:
+        """If it is waiting, and no job that has outlived a killed sweep still trains it."""
+        if run.state != "waiting" or is_in_use(run.folder):
+            return
+        config = self._scratch / f"{next(self._numbers)}.toml"
         ranks = run.config.train.all_ranks(self._workers)
         flags = ["--resume", f"--out={run.folder}", f"--workers={ranks}"]
         try:
@@ -114,12 +140,17 @@ class _Jobs:
         else:
             run.state, self._running[process] = "running", run
 
-    def _collect(self) -> None:
+    def collect(self) -> None:
         for process, run in list(self._running.items()):
             code = process.poll()
             _update_steps(run)
-            if code is not None:
-                del self._running[process]
+            if code is None:
+                continue
+            del self._running[process]
+            if code == _REFUSED and is_in_use(run.folder):
+                # Such a job had not yet taken the folder when this one was started.
+                run.state = "waiting"
+            else:
                 run.state = "failed" if code else "finished"
                 run.error = _last_words(run, code) if code else None
 

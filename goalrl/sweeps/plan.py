@@ -3,9 +3,10 @@
 import hashlib
 import json
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import product
 from math import prod
@@ -23,15 +24,19 @@ from goalrl.datasets.reading import dataset_digest
 from goalrl.parallel.communicator import connect
 from goalrl.parallel.cores import available_cores
 from goalrl.parallel.memory import PROCESS_BYTES, memory_limit
+from goalrl.runs.folder import code_of
 from goalrl.runs.formats.description import holds_run, read_config_table, read_description
 from goalrl.runs.loading import load_with_size
+from goalrl.runs.own_code import Code, as_it_is_now, changed_modules, describe_change
 from goalrl.runs.restoring import with_what_was_left_open
 from goalrl.runs.stored import StoredRun
 from goalrl.storage.outputs import FilePath
 from goalrl.storage.tables import dotted
 
 MOST_RUNS = 10_000
+VARIANT = "variant"
 _LONGEST_NAME = 120
+Settings = Mapping[str, Any]
 
 
 @dataclass
@@ -44,40 +49,49 @@ class SweepRun:
     error: str | None = None
 
 
-def plan(
-    target: FilePath,
-    out: Path,
-    seeds: Iterable[int],
-    grid: Mapping[str, Sequence[Any]],
-    overrides: Mapping[str, Any],
-    workers: int,
-    jobs: int | None,
-) -> tuple[list[SweepRun], int]:
+@dataclass(frozen=True)
+class Sweep:
+    """All that a sweep is asked for."""
+
+    target: FilePath
+    out: Path
+    seeds: Iterable[int]
+    grid: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    variants: Mapping[str, Settings] = field(default_factory=dict)
+    overrides: Settings = field(default_factory=dict)
+    workers: int = 1
+    jobs: int | None = None
+    accept_changed_code: bool | None = False
+    """None where that has been settled."""
+
+
+def plan(sweep: Sweep) -> tuple[list[SweepRun], int]:
     """The runs, and how many go at a time.
 
     Checks every point before any run starts. All points get a seed before any gets the next.
     """
-    seeds = list(dict.fromkeys(_listed("seeds", seeds)))
-    grid = {key: _listed(f"the grid's {key}", values) for key, values in grid.items()}
-    _check(target, out, seeds, grid, overrides, workers)
-    configs, largest, most_ranks = {}, 0.0, workers
-    for values in product(*grid.values()):
-        point = dict(zip(grid, values, strict=True))
+    sweep = checked(sweep)
+    configs, largest, most_ranks = {}, 0.0, sweep.workers
+    for label, *values in product(sweep.variants or [None], *sweep.grid.values()):
+        point = dict(zip(sweep.grid, values, strict=True))
+        own = {} if label is None else {"train.label": label, **sweep.variants[label]}
+        named = point if label is None else {VARIANT: label, **point}
         try:
-            config, size = load_with_size(target, {**overrides, **point})
+            config, size = load_with_size(sweep.target, {**sweep.overrides, **own, **point})
         except InputError as error:
-            where = ", ".join(f"{key}={value}" for key, value in point.items())
-            raise InputError(f"with {where}: {error}" if point else str(error)) from error
-        check_ranks(config, ranks := config.train.all_ranks(workers))
+            where = ", ".join(f"{key}={value}" for key, value in named.items())
+            raise InputError(f"with {where}: {error}" if named else str(error)) from error
+        check_ranks(config, ranks := config.train.all_ranks(sweep.workers))
         largest, most_ranks = max(largest, size), max(most_ranks, ranks)
-        configs[_folder_name(point)] = config.with_train(
+        configs[folder_name(named)] = config.with_train(
             steps=config.train.budget(ranks - config.train.actors)
         )
     runs = [
-        SweepRun(out / name / f"seed-{seed}", config.with_train(seed=seed))
-        for seed in seeds
+        SweepRun(sweep.out / name / f"seed-{seed}", config.with_train(seed=seed))
+        for seed in sweep.seeds
         for name, config in configs.items()
     ]
+    check_same_code(runs, sweep.accept_changed_code)
     digest = cache(dataset_digest)
     for run in runs:
         if (stored := _stored(run.folder)) is None:
@@ -99,7 +113,29 @@ def plan(
             )
         run.state = "finished" if stored.settings == wanted and stored.finished else "waiting"
         run.env_steps = stored.rows[-1]["env_steps"] if stored.rows else 0
-    return runs, _count_jobs(runs, jobs, most_ranks, most_ranks * (largest + PROCESS_BYTES))
+    return runs, _count_jobs(runs, sweep.jobs, most_ranks, most_ranks * (largest + PROCESS_BYTES))
+
+
+def check_same_code(runs: list[SweepRun], accepted: bool | None) -> None:
+    """Of those that have results. A run that failed before any may be what an edit has mended."""
+    present: dict[str, Code] = {}
+    stale: list[tuple[SweepRun, str]] = []
+    for run in () if accepted is None else runs:
+        if (stored := _stored(run.folder)) is not None and stored.rows:
+            if (point := str(run.folder.parent)) not in present:
+                present[point] = as_it_is_now(stored.code[-1]) | code_of(run.config)
+            if changed := changed_modules(*stored.code, present[point]):
+                stale.append((run, describe_change(stored.code[0], changed)))
+    if not stale:
+        return
+    others = f" and {len(stale) - 1} more" * (len(stale) > 1)
+    news = f"your code has changed since {stale[0][0].folder}{others} trained: {stale[0][1]}."
+    if not accepted:
+        raise InputError(
+            f"{news} Sweep into another folder or, if the change cannot alter results, add "
+            "--accept-changed-code."
+        )
+    warnings.warn(news, stacklevel=1)
 
 
 def _count_jobs(runs: list[SweepRun], asked: int | None, workers: int, job_bytes: float) -> int:
@@ -129,14 +165,13 @@ def _listed(name: str, values: Any) -> list[Any]:
     return [value.item() if isinstance(value, np.generic) else value for value in values]
 
 
-def _check(
-    target: FilePath,
-    out: Path,
-    seeds: list[int],
-    grid: Mapping[str, Sequence[Any]],
-    overrides: Mapping[str, Any],
-    workers: int,
-) -> None:
+def checked(sweep: Sweep) -> Sweep:
+    """With lists for its seeds and its grid's values."""
+    target, out, overrides, workers = sweep.target, sweep.out, sweep.overrides, sweep.workers
+    seeds = list(dict.fromkeys(_listed("seeds", sweep.seeds)))
+    grid = {key: _listed(f"the grid's {key}", values) for key, values in sweep.grid.items()}
+    if sweep.jobs is not None and sweep.jobs < 1:
+        raise InputError(f"jobs must be at least 1, not {sweep.jobs}.")
     if not isinstance(target, str | os.PathLike):
         raise InputError("a sweep's runs are processes, so it takes module:Id, not a factory.")
     if connect().size > 1:
@@ -145,17 +180,21 @@ def _check(
         raise InputError(f"{out} holds a single run. Choose another folder for the sweep.")
     if not seeds or not all(isinstance(seed, int) and seed >= 0 for seed in seeds) or workers < 1:
         raise InputError("a sweep needs workers from 1, and some seeds, whole numbers from 0.")
-    if "train.seed" in {*grid, *overrides}:
+    varied = {key for own in sweep.variants.values() for key, _ in dotted(own)}
+    if "train.seed" in {*grid, *overrides, *varied}:
         raise InputError("in place of train.seed, give --seeds.")
     for key, values in grid.items():
-        if key in overrides:
+        if key in overrides or key in varied:
             raise InputError(f"{key} is both in the grid and set. Leave out one.")
         if not values or len(set(map(_spelled, values))) < len(values):
             raise InputError(
                 f"the grid needs a list of different values for {key}, not {values!r}."
             )
-    if (count := len(seeds) * prod(map(len, grid.values()))) > MOST_RUNS:
+    if (
+        count := len(seeds) * max(len(sweep.variants), 1) * prod(map(len, grid.values()))
+    ) > MOST_RUNS:
         raise InputError(f"this sweep has {count:,} runs, and the most is {MOST_RUNS:,}.")
+    return replace(sweep, seeds=seeds, grid=grid)
 
 
 def _spelled(value: Any) -> str:
@@ -164,7 +203,7 @@ def _spelled(value: Any) -> str:
     )
 
 
-def _folder_name(point: Mapping[str, Any]) -> str:
+def folder_name(point: Mapping[str, Any]) -> str:
     """The same in whatever order the grid's keys come. Empty without a grid."""
     name = ",".join(f"{key}={quote(_spelled(point[key]), safe='[],')}" for key in sorted(point))
     if len(name) <= _LONGEST_NAME:

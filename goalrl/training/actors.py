@@ -11,16 +11,26 @@ from typing import Any, NamedTuple
 
 from goalrl.config.schema import TrainConfig
 from goalrl.core.data import Clock, Episode, Experience
-from goalrl.core.protocols import ExperienceSource, Link
+from goalrl.core.plugins import Guarded
+from goalrl.core.protocols import ExperienceSource, Hooks, Link
 from goalrl.core.seeding import Streams
 from goalrl.core.signals import request_stop, stop_requested
 from goalrl.core.state import StateDict
 from goalrl.goals.spec import TaskSpec
 from goalrl.nn.generator import SavedGenerator
+from goalrl.rollout.goal_choice import GoalChoice
 from goalrl.rollout.policy import Policy
 from goalrl.training.guidance import Guidance
 
-Rounds = list[list[Experience]]
+
+class Delivery(NamedTuple):
+    """An actor's answer to an order."""
+
+    rounds: list[list[Experience]]
+    signalled: bool
+    fault: str | None
+    """Of its goal choice."""
+    news: StateDict
 
 
 class Call(NamedTuple):
@@ -38,10 +48,13 @@ class Acting:
     spec: TaskSpec
     guidance: Guidance
     policy: Policy
+    goal_choice: Guarded[GoalChoice] | None
+    hooks: Hooks | None
 
     @property
     def parts(self) -> dict[str, Any]:
-        return {
+        chosen = {} if self.goal_choice is None else {"goal_choice": self.goal_choice}
+        return chosen | {
             "clock": self.clock,
             "spec": self.spec,
             "curriculum": self.guidance.curriculum,
@@ -57,11 +70,17 @@ class Actor:
     streams: Streams
     noise: SavedGenerator
 
-    def collect(self, rounds: int, news: StateDict) -> tuple[Rounds, bool]:
-        """With whether a signal has come."""
-        for name, state in news.items():
+    def collect(self, rounds: int, states: StateDict, news: StateDict) -> Delivery:
+        for name, state in states.items():
             self.acting.parts[name].load_state_dict(state)
-        return [list(self.source.collect()) for _ in range(rounds)], stop_requested()
+        hooks, choice, collected = self._hooks, self.acting.goal_choice, []
+        hooks.hear(news)
+        for _ in range(rounds):
+            collected.append(list(self.source.collect()))
+            hooks.end_round()
+        return Delivery(
+            collected, stop_requested(), choice.fault if choice else None, hooks.take_news()
+        )
 
     def state_dict(self) -> StateDict:
         return {
@@ -76,7 +95,13 @@ class Actor:
 
     @property
     def _parts(self) -> dict[str, Any]:
-        return self.acting.parts | {"streams": self.streams, "noise": self.noise}
+        own = {"streams": self.streams, "noise": self.noise, "callbacks": self._hooks}
+        return self.acting.parts | own
+
+    @property
+    def _hooks(self) -> Hooks:
+        assert self.acting.hooks is not None
+        return self.acting.hooks
 
 
 class Actors:
@@ -89,6 +114,8 @@ class Actors:
         self._links = links
         self._train = train
         self._acting = acting
+        assert acting.hooks is not None
+        self._hooks = acting.hooks
         self._waiting: deque[list[Experience]] = deque()
         self._ordered = False
         self._steps_to_weights = 0
@@ -145,20 +172,25 @@ class Actors:
         else:
             self._steps_to_weights = train.weights_interval
         self._steps_to_weights -= train.cycle_length * train.environments
-        news = {name: part.state_dict() for name, part in parts.items()}
+        states = {name: part.state_dict() for name, part in parts.items()}
+        news = self._hooks.take_news()
         for link in self._links:
-            link.send(Call("collect", (train.cycle_length, news)))
+            link.send(Call("collect", (train.cycle_length, states, news)))
         self._ordered = True
 
     def _receive(self) -> None:
         if not self._ordered:
             return
         self._ordered = False
-        collected, signalled = zip(*(link.receive() for link in self._links), strict=True)
-        for by_actor in zip(*collected, strict=True):
+        deliveries: list[Delivery] = [link.receive() for link in self._links]
+        for by_actor in zip(*(one.rounds for one in deliveries), strict=True):
             self._waiting.append([one for experiences in by_actor for one in experiences])
-        if any(signalled):
-            request_stop()
+        for delivery in deliveries:
+            self._hooks.hear(delivery.news)
+            if delivery.signalled:
+                request_stop()
+            if (choice := self._acting.goal_choice) is not None:
+                choice.fault = choice.fault or delivery.fault
 
     def _ask(self, calls: list[Call]) -> list[Any]:
         for link, call in zip(self._links, calls, strict=True):

@@ -10,7 +10,7 @@ from goalrl.config.schema import Config
 from goalrl.core.data import Clock, Episode, EpisodeResult, Experience, Score
 from goalrl.core.errors import InputError
 from goalrl.core.masks import ACTION_MASK
-from goalrl.core.protocols import Communicator, ExperienceSource, Link, Sampler
+from goalrl.core.protocols import Communicator, ExperienceSource, Hooks, Link, Sampler
 from goalrl.core.seeding import Stream, Streams
 from goalrl.core.telling import say
 from goalrl.datasets.problem import DatasetProblem, interface_of
@@ -36,6 +36,7 @@ from goalrl.training.discovering import Discovery
 from goalrl.training.guidance import Guidance
 from goalrl.training.networks import build_learner, build_policy
 from goalrl.training.offline import OfflineTrainer, Recorded
+from goalrl.training.plugins import Plugins
 from goalrl.training.seating import dimensions_of, presence_of
 from goalrl.training.sources import build_source, seeded_generator
 from goalrl.training.team_trainer import TeamTrainer
@@ -71,6 +72,7 @@ def build_trainer(
     discovery: Discovery | None = None,
     problem: AnyProblem | None = None,
     actors: Sequence[Link] = (),
+    hooks: Hooks | None = None,
 ) -> AgentTrainer:
     """`since` is the step of the checkpoint that will be loaded into it, if one will.
 
@@ -92,8 +94,9 @@ def build_trainer(
     reads_dataset = config.demos.dataset is not None and since is None
     if discovery is None and isinstance(problem, EnvironmentProblem):
         try_environment(problem, player, reads_dataset)
-    tasks, stores = problem.interface.tasks, build_stores(config, problem, streams)
-    held_out = add_dataset(config, problem, stores) if reads_dataset else None
+    plugins = Plugins(config, problem.interface)
+    tasks, stores = problem.interface.tasks, build_stores(config, problem, streams, plugins)
+    held_out = add_dataset(config, problem, stores, plugins) if reads_dataset else None
     observed = config.demos.fields.get("observation")
     if reads_dataset and communicator.rank == 0 and isinstance(observed, tuple):
         say(f"the dataset's observation is, end to end: {', '.join(observed)}.")
@@ -105,7 +108,7 @@ def build_trainer(
         assert isinstance(problem, EnvironmentProblem)
         if config.feedback.tutor == "keyboard" and communicator.size > 1:
             raise InputError('feedback.tutor = "keyboard" needs a run with one rank.')
-        acting = Acting(clock, problem.spec, guidance, policy)
+        acting = Acting(clock, problem.spec, guidance, policy, plugins.goal_choice, hooks)
         if actors:
             source = Actors(actors, config.train, acting)
         else:
@@ -146,6 +149,7 @@ def build_trainer(
         policy=policy,
         guidance=guidance,
         diagnosis=Diagnosis(config, tasks, clock),
+        plugins=plugins,
     )
     # Until the ranks first meet, it knows only the dataset, which they all have.
     stores.returns.agree(

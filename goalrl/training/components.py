@@ -14,6 +14,7 @@ from goalrl.replay.stores import Stores
 from goalrl.rollout.policy import Policy
 from goalrl.training.diagnosis import Diagnosis
 from goalrl.training.guidance import Guidance
+from goalrl.training.plugins import Plugins
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Components:
     policy: Policy
     guidance: Guidance
     diagnosis: Diagnosis
+    plugins: Plugins
 
     def agree(self, measurements: list[StateDict]) -> str | None:
         """From all ranks' `measurements` of rewards and success. Returns any fault in them."""
@@ -57,6 +59,7 @@ class Components:
             "sampler": self.sampler.state_dict(),
             "source": self.source.state_dict(),
             "stores": self.stores.state_dict(),
+            "plugins": self.plugins.state_dict(),
         }
 
     def resume(self, states: list[StateDict], share: slice | None) -> None:
@@ -67,6 +70,7 @@ class Components:
             self.actor_noise.load_state_dict(states[0]["actor_noise"])
         self.spec.load_state_dict(states[0]["spec"])
         self.sampler.load_state_dict(states[0]["sampler"])
+        self.plugins.resume([state["plugins"] for state in states], share)
         begun = self.source.resume([state["source"] for state in states], share)
         self.stores.resume([state["stores"] for state in states], share, begun)
 

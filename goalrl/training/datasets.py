@@ -12,6 +12,7 @@ from goalrl.datasets.problem import DatasetProblem
 from goalrl.datasets.provenance import check_same_dynamics, read_for
 from goalrl.environments.problem import EnvironmentProblem
 from goalrl.replay.stores import Stores
+from goalrl.training.plugins import Plugins
 
 _COMPARED_STEPS = 20_000
 _HELD_OUT_ROWS = 4096
@@ -19,7 +20,9 @@ _MOST_HELD_OUT_STEPS = 50_000
 AnyProblem = EnvironmentProblem | DatasetProblem
 
 
-def build_stores(config: Config, problem: AnyProblem, streams: Streams) -> Stores:
+def build_stores(
+    config: Config, problem: AnyProblem, streams: Streams, plugins: Plugins | None = None
+) -> Stores:
     tasks = problem.interface.tasks
     one_task = sum(task.toward is None for task in tasks.configs) <= 1
     return Stores(
@@ -33,10 +36,14 @@ def build_stores(config: Config, problem: AnyProblem, streams: Streams) -> Store
         keeps_failures=one_task or (config.offline and not config.demos.cloning_only),
         streams=streams,
         horizon=problem.horizon,
+        rule=plugins.rule if plugins else None,
+        bonuses=plugins.bonuses if plugins else None,
     )
 
 
-def add_dataset(config: Config, problem: AnyProblem, stores: Stores) -> Transitions | None:
+def add_dataset(
+    config: Config, problem: AnyProblem, stores: Stores, plugins: Plugins
+) -> Transitions | None:
     """Every rank holds all of it, but for the episodes of which a sample is returned."""
     demos, converter = config.demos, Converter(problem)
     # The same on every rank, and apart from the run's own streams.
@@ -58,6 +65,7 @@ def add_dataset(config: Config, problem: AnyProblem, stores: Stores) -> Transiti
             if due and number and aside.demonstrations.store.end < _MOST_HELD_OUT_STEPS:
                 aside.add(experience)
             else:
+                plugins.observe([experience.steps])
                 yield experience
 
     with read_for(demos, problem) as (rows, episodes):

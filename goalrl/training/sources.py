@@ -5,7 +5,7 @@ import torch
 
 from goalrl.config.schema import Config
 from goalrl.core.data import Clock
-from goalrl.core.protocols import ExperienceSource
+from goalrl.core.protocols import Behavior, ExperienceSource, Hooks
 from goalrl.core.seeding import Stream, Streams, draw_seed
 from goalrl.environments.making import make_gymnasium
 from goalrl.environments.pool import Pool
@@ -19,15 +19,17 @@ from goalrl.nn.generator import SavedGenerator
 from goalrl.rollout.collector import Collector
 from goalrl.rollout.exploration import NoisyBehavior
 from goalrl.rollout.fragments import FragmentCollector
+from goalrl.rollout.goal_choice import ChoosingBehavior
 from goalrl.rollout.helping import HelpedBehavior
 from goalrl.rollout.paced import PacedCollector
 from goalrl.training.actors import Acting, Actor
 from goalrl.training.guidance import Guidance
 from goalrl.training.networks import build_policy
+from goalrl.training.plugins import Plugins
 
 
 def build_actor(
-    config: Config, problem: EnvironmentProblem, rank: int, index: int, since: int
+    config: Config, problem: EnvironmentProblem, rank: int, index: int, since: int, hooks: Hooks
 ) -> Actor:
     """The `index` counts only the actors among the ranks."""
     streams, clock = Streams(config.train.seed, rank, since), Clock()
@@ -35,7 +37,11 @@ def build_actor(
     place = index, config.train.actors
     exploration, learner = config.exploration.of_actor(*place), config.learner.of_actor(*place)
     own = config.model_copy(update={"exploration": exploration, "learner": learner})
-    acting = Acting(clock, problem.spec, guidance, build_policy(own, problem.interface))
+    policy, choice = (
+        build_policy(own, problem.interface),
+        Plugins(config, problem.interface).goal_choice,
+    )
+    acting = Acting(clock, problem.spec, guidance, policy, choice, hooks)
     noise = seeded_generator("cpu", streams[Stream.TRAINING_EPISODES])
     return Actor(acting, build_source(own, problem, acting, noise, streams, None), streams, noise)
 
@@ -64,9 +70,11 @@ def build_source(
     # A policy that is fine-tuned explores better than uniform actions do.
     uniform_until = config.train.warmup_steps * (config.init.run is None)
     sampling = acting.behavior.sampling(actor_noise.generator)
-    helped = HelpedBehavior(
+    helped: Behavior = HelpedBehavior(
         sampling, interface, guidance.relay, guidance.stones, random, clock, uniform_until
     )
+    if parts.goal_choice is not None:
+        helped = ChoosingBehavior(helped, parts.goal_choice, config.goal_choice.share, random)
     exploring = NoisyBehavior(
         helped, config.exploration, interface.actions, random, clock, uniform_until
     )
@@ -81,6 +89,7 @@ def build_source(
         config.curriculum.self_evaluation_share if needs_competence else 0,
         config.exploration.max_episode_steps,
         streams[Stream.TRAINING_EPISODES],
+        parts.hooks,
     )
     if acting is not policy:
         weights = policy.weights

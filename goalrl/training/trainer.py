@@ -97,6 +97,7 @@ class AgentTrainer:
         components, clock = self.components, self._clock
         for experience in experiences:
             components.stores.add(experience, components.guidance.influenced)
+            components.plugins.note(experience)
             self._statistics.add(experience)
         clock.rounds += rounds
         clock.own_steps += rounds * components.source.round_steps
@@ -107,6 +108,8 @@ class AgentTrainer:
         learner.set_progress(self.time / self._budget)
         while self.updates < last:
             self._update(self.components.sampler, self._learner_update, last - self.updates)
+            if self.fault is not None:
+                return
         if self.updates <= self._held_until:
             # Critics that do not know this actor and these data yet would lead it astray.
             learner.acting.load_state_dict(self.policy.acting.state_dict())
@@ -169,20 +172,37 @@ class AgentTrainer:
             self._statistics.take_unshared(),
             components.measurements(),
             components.sampler.has_samples,
+            components.plugins.take_unshared(),
         )
-        results, measurements, have_samples = zip(*self._communicator.gather(own), strict=True)
+        gathered = self._communicator.gather(own)
+        results, measurements, have_samples, episodes = zip(*gathered, strict=True)
+        components.plugins.observe(chain.from_iterable(episodes))
         components.guidance.add(chain.from_iterable(results))
         for result in chain.from_iterable(results):
             self._statistics.count(result)
             components.diagnosis.add(result)
         if (fault := components.agree(list(measurements))) and self._suspects is not None:
             self.fault = f"{fault}. Look at {self._suspects}."
-        elif all(have_samples) and (count := components.sampler.updates_due()):
+        elif (
+            self._plugins_are_sound()
+            and all(have_samples)
+            and (count := components.sampler.updates_due())
+        ):
             self.learn(count)
+
+    def _plugins_are_sound(self) -> bool:
+        """On all ranks."""
+        if plugins := self.components.plugins:
+            self.fault = next(filter(None, self._communicator.gather(plugins.fault)), None)
+        return self.fault is None
 
     def _update(self, sampler: Sampler[Any], update: Update, most: int) -> None:
         """On as many batches as the sampler gives at once."""
         batches = sampler.batches(most)
+        if not self._plugins_are_sound():
+            return
+        if (bonuses := self.components.plugins.bonuses) is not None:
+            self._statistics.log("bonus", bonuses.last_mean)
         losses: dict[str, Any] = {}
         errors = []
         with flushed_denormals():

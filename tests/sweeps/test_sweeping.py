@@ -1,4 +1,5 @@
 import signal
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,6 +7,8 @@ import pytest
 import goalrl
 from goalrl.cli.sweep import parse_grid, parse_seeds
 from goalrl.runs.formats.checkpoint import Checkpoint
+from goalrl.sweeps.plan import Sweep, plan
+from goalrl.sweeps.variants import read_variants
 from helpers import SMALL, TESTS, set_flags, small_config
 from made_up import write_run
 from resuming import stored_state
@@ -81,3 +84,31 @@ def test_seeds_and_grids_as_they_are_typed():
 def test_bad_input_is_refused_before_any_run(goalrl_command, tmp_path, flags, cause):
     code, _, errors = goalrl_command("sweep", "toys:Point-v0", "--out=runs", *flags.split())
     assert (code, cause in errors, list(tmp_path.iterdir())) == (2, True, [])
+
+
+def test_variants_win_over_settings_and_cross_with_the_grid(goalrl_command, tmp_path):
+    (tmp_path / "v.toml").write_text('[Plain]\n["../n=3, ours"]\nreplay.n_step = 3\n')
+    asked = Sweep("toys:Point-v0", tmp_path, [0], {"replay.history": [1, 2]})
+    asked = replace(asked, variants=read_variants("v.toml"), overrides={"replay.n_step": 2})
+    runs = plan(asked)[0]
+    found = [(run.config.train.label, run.config.replay.n_step) for run in runs]
+    assert found == [("Plain", 2)] * 2 + [("../n=3, ours", 3)] * 2
+    assert {run.folder.parents[1] for run in runs} == {tmp_path}
+    assert len({run.folder for run in runs}) == 4
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "needs a table for each variant"),
+        ('bonus.name = "rnd"', "the variant 'bonus' has 'name'"),
+        ("[v1.2]\n", "a name with dots in quotes"),
+        ("steps = 3", "'steps' is no variant"),
+        ("[A]\nreplay.nstep = 1", "with variant=A: replay: unknown key 'nstep'"),
+        ("[A]\ntrain.seed = 1", "give --seeds"),
+    ],
+)
+def test_a_bad_variants_file_is_named(goalrl_command, tmp_path, text, cause):
+    (tmp_path / "v.toml").write_text(text)
+    code, _, errors = goalrl_command("sweep", "toys:Point-v0", "--variants=v.toml", "--out=a")
+    assert (code, cause in errors) == (2, True), errors

@@ -19,8 +19,9 @@ class _Copies(NamedTuple):
     starts: Array
     lengths: Array
     tasks: Array
-    goal_steps: Array
-    """The step whose achieved goal it pursues in hindsight, or -1 for the task's own."""
+    hindsight: Array
+    goals: Array
+    """Those given in hindsight."""
 
 
 class RolloutSampler:
@@ -96,18 +97,21 @@ class RolloutSampler:
         for column in ("task", "extras/drawn_for"):
             wanted[owners, store.read(column, steps)] = True
         fragments, tasks = np.nonzero(wanted[:, :NO_TASK])
-        own = _Copies(starts[fragments], lengths[fragments], tasks, np.full(len(tasks), -1))
+        starts, marks = starts[fragments], np.zeros(len(tasks), bool)
+        own = _Copies(starts, lengths[fragments], tasks, marks, store.read("achieved", starts))
         chosen = np.flatnonzero(spec.masks[tasks].any(axis=1)).repeat(
             self.setup.plan.hindsight_goals
         )
         if not len(chosen):
             return own
-        starts, lengths, tasks, _ = (column[chosen] for column in own)
-        goal_steps = starts + self._random.integers(1, lengths, endpoint=True)
+        starts, lengths, tasks, marks, first = (column[chosen] for column in own)
+        goals = first.copy()
+        for task in np.unique(tasks).tolist():
+            rows = tasks == task
+            goals[rows] = self._replay.relabeler.draw_later_goals(task, starts[rows])
         # A goal that was met from the start teaches nothing.
-        first, goals = store.read("achieved", starts), store.read("achieved", goal_steps)
         met = spec.evaluate(first, goals, tasks, store.read_info(starts)).success
-        others = _Copies(starts, lengths, tasks, goal_steps)
+        others = _Copies(starts, lengths, tasks, ~marks, goals)
         return _Copies._make(
             np.concatenate([mine, theirs[~met]]) for mine, theirs in zip(own, others, strict=True)
         )
@@ -117,11 +121,11 @@ class RolloutSampler:
         store, spec = self._store, self.setup.spec
         steps, owners = runs(copies.starts, copies.lengths + 1)
         positions, tasks = steps - copies.starts[owners], copies.tasks[owners]
-        final, hindsight = positions == copies.lengths[owners], copies.goal_steps[owners] >= 0
+        final, hindsight = positions == copies.lengths[owners], copies.hindsight[owners]
         # A final state has only what was observed, so the rest is the step's before it.
         acted = steps - final
         goals = spec.task_goals(store.read("achieved", steps), store.read("desired", acted), tasks)
-        goals[hindsight] = store.read("achieved", copies.goal_steps[owners][hindsight])
+        goals[hindsight] = copies.goals[owners[hindsight]]
         rewards, discounts = np.zeros((2, len(steps)), np.float32)
         rewards[~final], discounts[~final], _ = self._replay.n_step_returns.unroll(
             steps[~final], goals[~final], tasks[~final], 1

@@ -48,7 +48,11 @@ MIGRATIONS = {
     ),
     4: Migration(config=version_4.migrate_config),
     5: Migration(config=version_5.migrate_config, checkpoint=version_5.migrate_checkpoint),
-    6: Migration(config=version_6.migrate_config, checkpoint=version_6.migrate_checkpoint),
+    6: Migration(
+        config=version_6.migrate_config,
+        description=version_6.migrate_description,
+        checkpoint=version_6.migrate_checkpoint,
+    ),
 }
 FORMAT_VERSION = max(MIGRATIONS) + 1
 

@@ -1,11 +1,20 @@
-"""From version 6, which had no teams."""
+"""From version 6, which had no teams, plug-ins or record of the user's code."""
 
 from goalrl.core.state import StateDict
 
 
 def migrate_config(old: StateDict) -> StateDict:
     old["env"].setdefault("global_state", True)
+    old.setdefault("relabeling", {"name": "future", "kwargs": {}, "share": 1.0})
+    old.setdefault("bonus", {"name": "none", "kwargs": {}, "weight": 1.0})
+    old.setdefault("goal_choice", {"name": "none", "kwargs": {}, "share": 1.0})
     return old
+
+
+def migrate_description(old: StateDict) -> StateDict:
+    for job in (old, *old["resumed"]):
+        job["code"] = {}
+    return old | {"ended": False}
 
 
 def migrate_checkpoint(old: StateDict) -> StateDict:
@@ -13,4 +22,13 @@ def migrate_checkpoint(old: StateDict) -> StateDict:
         if (report := evaluation["report"]) is not None:
             for one in (report, *report["tasks"].values()):
                 one["agents"] = None
+    for rank in old["ranks"]:
+        rank["plugins"] = {"own": {}, "bonuses": None, "unshared": []}
+        rank["callbacks"] = _without_callbacks()
+        for actor in rank["source"].get("actors", ()):
+            actor["callbacks"] = _without_callbacks()
     return old
+
+
+def _without_callbacks() -> StateDict:
+    return {"own": {}, "logged": {}, "random": None, "untold": []}

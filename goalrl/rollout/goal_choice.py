@@ -1,0 +1,121 @@
+"""The goal that an exploring episode heads for: the interface, and goalrl's own choice."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from goalrl.core.data import NO_TASK, Array, Columns, Decision, Situation
+from goalrl.core.plugins import Episode, Guarded, Plugin, PluginConfig, numbers, positive
+from goalrl.core.protocols import Behavior
+from goalrl.core.settings import Share
+from goalrl.rollout.acting import BehaviorWrapper
+
+
+class GoalChoiceConfig(PluginConfig):
+    share: Share = 1.0
+    """Of the exploring episodes."""
+
+
+class Start(NamedTuple):
+    """An episode after its reset, in the environment's units."""
+
+    task: int
+    observation: Array
+    achieved_goal: Array
+    desired_goal: Array
+
+
+class GoalChoice(Plugin, ABC):
+    """Only the policy is shown its goal. An episode is stored and scored under its own."""
+
+    @abstractmethod
+    def choose(self, start: Start, random: np.random.Generator) -> ArrayLike | None:
+        """A whole goal vector, or None for the episode's own. `random` is this rank's."""
+
+
+class Frontier(GoalChoice):
+    """The rarest of some goals that were achieved before, after MEGA (Pitis et al. 2020)."""
+
+    saved = ("_kept", "_seen")
+
+    def build(self, candidates: int = 100, kept: int = 2000, bandwidth: float = 0.1) -> None:
+        """The kernel's `bandwidth` is in deviations of the `kept` goals."""
+        positive(candidates=candidates, kept=kept, bandwidth=bandwidth)
+        self._candidates, self._bandwidth = max(int(candidates), 1), bandwidth
+        self._kept = np.zeros((max(int(kept), 1), self.goal_masks.shape[1]))
+        self._seen = 0
+
+    def observe(self, episodes: list[Episode]) -> None:
+        """Keeps a uniform sample of all."""
+        goals = np.concatenate([episode.achieved_goals[1:] for episode in episodes])
+        arrivals, room = self._seen + np.arange(len(goals)), len(self._kept)
+        places = np.where(arrivals < room, arrivals, self.random.integers(arrivals + 1))
+        self._kept[places[places < room]] = goals[places < room]
+        self._seen += len(goals)
+
+    def choose(self, start: Start, random: np.random.Generator) -> ArrayLike | None:
+        mask, known = self.goal_masks[start.task], self._kept[: self._seen]
+        if not len(known):
+            return None
+        places = known[:, mask] - known[:, mask].mean(axis=0)
+        # One scale for all entries, or jitter in an idle one would count as much as a journey.
+        places /= self._bandwidth * places.std(axis=0).max() + 1e-12
+        rows, squares = random.integers(len(known), size=self._candidates), (places**2).sum(axis=1)
+        apart = squares[rows, None] + squares - 2 * places[rows] @ places.T
+        rarest = rows[np.exp(-apart / 2).sum(axis=1).argmin()]
+        return np.where(mask, known[rarest], start.desired_goal)
+
+
+GOAL_CHOICES: dict[str, type[GoalChoice]] = {"frontier": Frontier}
+
+
+class ChoosingBehavior(BehaviorWrapper):
+    """Asks at an episode's first step, and shows that goal to the inner behavior throughout."""
+
+    def __init__(
+        self,
+        inner: Behavior,
+        choice: Guarded[GoalChoice],
+        share: float,
+        random: np.random.Generator,
+    ) -> None:
+        super().__init__(inner)
+        self._choice = choice
+        self._share = share
+        self._random = random
+        self._size = choice.plugin.goal_masks.shape[1]
+
+    def initial_memory(self) -> Columns:
+        return self.inner.initial_memory() | self._unasked()
+
+    def act(self, situation: Situation, memory: Columns) -> Decision:
+        state, tasks, info = situation
+        own = {name: memory[name].copy() for name in self._unasked()}
+        for row in np.flatnonzero(~own["asked"]):
+            own["asked"][row] = True
+            start = Start(int(tasks[row]), *(part[row].copy() for part in state[:3]))
+            if self._random.random() < self._share and (goal := self._ask(start)) is not None:
+                own["redirected"][row], own["chosen_goal"][row] = True, goal
+        goals, redirected = state.desired.copy(), own["redirected"]
+        goals[redirected] = own["chosen_goal"][redirected]
+        shown = Situation(state._replace(desired=goals), tasks, info)
+        actions, carried, extras = self.inner.act(shown, memory)
+        if "searched_for" in extras:
+            # Such a search says nothing about the goal that the step is stored under.
+            extras = extras | {
+                "searched_for": np.where(redirected, NO_TASK, extras["searched_for"])
+            }
+        return Decision(actions, carried | own, extras)
+
+    def _unasked(self) -> Columns:
+        flags = dict.fromkeys(("asked", "redirected"), np.array(False))
+        return flags | {"chosen_goal": np.zeros(self._size)}
+
+    def _ask(self, start: Start) -> Array | None:
+        def ask(choice: GoalChoice) -> Array | None:
+            goal = choice.choose(start, self._random)
+            return None if goal is None else numbers(goal, (self._size,), "one goal, or None")
+
+        return self._choice.ask(ask)

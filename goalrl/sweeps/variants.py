@@ -1,0 +1,37 @@
+"""A sweep's variants: methods with a name, each with settings of its own."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from goalrl.config.schema import Config
+from goalrl.core.errors import InputError
+from goalrl.storage.outputs import FilePath
+from goalrl.storage.paths import user_path
+from goalrl.storage.tables import read_toml
+
+Variants = FilePath | Mapping[str, Mapping[str, Any]]
+
+
+def read_variants(given: Variants | None) -> dict[str, dict[str, Any]]:
+    """From a TOML file with a table for each, or from the same as dictionaries."""
+    if given is None:
+        return {}
+    is_file = isinstance(given, str | os.PathLike)
+    tables: Any = read_toml(user_path(given)) if isinstance(given, str | os.PathLike) else given
+    where = str(given) if is_file else "variants"
+    example = 'as in ["My method"], with a line such as bonus.name = "rnd" below it'
+    if not (isinstance(tables, Mapping) and tables):
+        raise InputError(f"{where} needs a table for each variant, {example}.")
+    for label, own in tables.items():
+        if not isinstance(own, Mapping) or not isinstance(label, str) or not label.strip():
+            raise InputError(
+                f"{where}: {label!r} is no variant. Begin each with its name, {example}."
+            )
+        for key in own:
+            if str(key).partition(".")[0] not in Config.model_fields:
+                raise InputError(
+                    f"{where}: the variant {label!r} has {key!r}, which is no table of a config. "
+                    f"Write whole keys, and a name with dots in quotes, {example}."
+                )
+    return {label: dict(own) for label, own in tables.items()}

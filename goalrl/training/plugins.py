@@ -1,0 +1,102 @@
+"""A run's relabelling rule, bonus and goal choice: building them, and showing them episodes."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+
+from goalrl.config.schema import Config
+from goalrl.core import plugins
+from goalrl.core.data import Episode, Experience
+from goalrl.core.errors import InputError
+from goalrl.core.plugins import NONE, Guarded, Kind, PluginConfig, Setting, make_plugin
+from goalrl.core.seeding import Stream, draw_seed, random_stream
+from goalrl.core.state import StateDict
+from goalrl.goals.interface import Interface
+from goalrl.learners.registry import find_learner
+from goalrl.replay.bonus import Bonus, Bonuses
+from goalrl.replay.relabeling import Rule
+from goalrl.replay.rules import RULES, Relabeling, RelabelingConfig
+from goalrl.rollout.goal_choice import GOAL_CHOICES, GoalChoice
+from goalrl.training.rnd import RND
+
+BONUSES: dict[str, type[Bonus]] = {"rnd": RND}
+
+
+class Plugins:
+    """Those that the config names. Each rank saves its own copies."""
+
+    def __init__(self, config: Config, interface: Interface) -> None:
+        self._config, self._interface = config, interface
+        self._guarded: dict[str, Guarded[Any]] = {}
+        self.rule: Rule | None = None
+        self.bonuses: Bonuses | None = None
+        self.goal_choice: Guarded[GoalChoice] | None = None
+        if config.relabeling.name != RelabelingConfig().name or config.relabeling.kwargs:
+            self.rule = Rule(self._make("relabeling", Relabeling, RULES), config.relabeling.share)
+            _check_priorities(config, self.rule.guarded)
+        if config.bonus.name != NONE:
+            self.bonuses = Bonuses(self._make("bonus", Bonus, BONUSES), config.bonus.weight)
+        if config.goal_choice.name != NONE:
+            self.goal_choice = self._make("goal_choice", GoalChoice, GOAL_CHOICES)
+        self._observers = [one for one in self._guarded.values() if one.overrides("observe")]
+        self._unshared: list[Episode] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._guarded)
+
+    @property
+    def fault(self) -> str | None:
+        return next(filter(None, (one.fault for one in self._guarded.values())), None)
+
+    def note(self, experience: Experience) -> None:
+        if self._observers and experience.steps is not None:
+            self._unshared.append(experience.steps)
+
+    def take_unshared(self) -> list[Episode]:
+        episodes, self._unshared = self._unshared, []
+        return episodes
+
+    def observe(self, episodes: Iterable[Episode]) -> None:
+        if episodes := list(episodes):
+            for observer in self._observers:
+                observer.plugin.observe(list(map(plugins.Episode.of, episodes)))
+
+    def state_dict(self) -> StateDict:
+        return {
+            "own": {table: one.state_dict() for table, one in self._guarded.items()},
+            "bonuses": self.bonuses and self.bonuses.state_dict(),
+            "unshared": [episode.state_dict() for episode in self._unshared],
+        }
+
+    def resume(self, states: list[StateDict], share: slice | None) -> None:
+        for table, one in self._guarded.items():
+            one.load_state_dict(states[0]["own"][table])
+        if self.bonuses is not None:
+            self.bonuses.load_state_dict(states[0]["bonuses"])
+        if share is None or share.start == 0:
+            stored = (one for state in states for one in state["unshared"])
+            self._unshared = list(map(Episode.from_state, stored))
+
+    def _make(
+        self, table: str, base: type[Any], built_in: Mapping[str, type[Kind]]
+    ) -> Guarded[Kind]:
+        config: PluginConfig = getattr(self._config, table)
+        interface, tasks = self._interface, self._interface.tasks
+        random = random_stream(self._config.train.seed, Stream.PLUGINS, 0, *table.encode())
+        sizes = interface.observation_size, sum(image.size for image in interface.images)
+        with torch.random.fork_rng(devices=[]):
+            # So that its networks start alike on all ranks, and in every repeat of the run.
+            torch.default_generator.manual_seed(draw_seed(random))
+            setting = Setting(tasks.names, tasks.masks, *sizes, random)
+            self._guarded[table] = make_plugin(table, config, base, built_in, setting)
+        return self._guarded[table]
+
+
+def _check_priorities(config: Config, rule: Guarded[Relabeling]) -> None:
+    collects = not (config.offline or find_learner(config.learner.name).needs.on_policy)
+    if rule.overrides("priority", Relabeling) and not collects:
+        raise InputError(
+            f"{rule.called} gives episodes priorities, which need an off-policy learner that "
+            "collects its own steps."
+        )
