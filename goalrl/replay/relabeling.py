@@ -101,7 +101,7 @@ class Relabeler:
             for rule, group in zip(rules, groups, strict=True)
             if len(group)
         ]
-        return np.concatenate([*goals, self._own_goals(task, rest)])
+        return np.concatenate([*goals, self._own_goals(task, rest)] if len(rest) else goals)
 
     def _own_goals(self, task: int, steps: Array) -> Array:
         achieved, desired = (self._store.read(name, steps) for name in ("achieved", "desired"))

@@ -58,19 +58,19 @@ class Steps:
 
     @property
     def observations(self) -> Array:
-        return self._store.read("observation", self._numbers)
+        return self._read("observation", self._numbers)
 
     @property
     def next_observations(self) -> Array:
-        return self._store.read("observation", self._taken + 1)
+        return self._read("observation", self._taken + 1)
 
     @property
     def achieved_goals(self) -> Array:
-        return self._store.read("achieved", self._numbers)
+        return self._read("achieved", self._numbers)
 
     @property
     def next_achieved_goals(self) -> Array:
-        return self._store.read("achieved", self._taken + 1)
+        return self._read("achieved", self._taken + 1)
 
     @property
     def images(self) -> Array | None:
@@ -154,6 +154,9 @@ class Steps:
         return self._numbers
 
     def _images(self, numbers: Array) -> Array | None:
-        if not self._store.has("images"):
-            return None
-        return self._store.read("images", numbers.ravel()).reshape(*numbers.shape, -1)
+        return self._read("images", numbers) if self._store.has("images") else None
+
+    def _read(self, column: str, numbers: Array) -> Array:
+        """Pixels are unpacked only for a flat list of steps."""
+        rows = self._store.read(column, numbers.ravel())
+        return rows.reshape(*numbers.shape, *rows.shape[1:])

@@ -147,10 +147,11 @@ class Callbacks:
             )
 
     def state_dict(self) -> StateDict:
+        own = self._absent | self._states(self._all)
         return {
-            "own": self._absent | self._states(self._all),
+            "own": own,
             "logged": self._logged,
-            "random": self._run.random.bit_generator.state,
+            "random": self._run.random.bit_generator.state if own else None,
             "untold": list(map(asdict, self._untold)),
         }
 

@@ -169,6 +169,7 @@ def test_a_bonus_adds_to_the_rewards_and_widens_their_range(value, ending, last)
     assert widened == pytest.approx([0, 20] if value > 0 else [-20, 0])
 
 
+@pytest.mark.slow
 def test_a_constant_bonus_does_not_pay_for_putting_off_success():
     def success(absorbing):
         settings = {"env.kwargs": {"ends_on_success": True, "discrete": True}, "train.steps": 4000}
@@ -202,6 +203,7 @@ class Corridor(gymnasium.Env):
         return self.place, 10.0 * there, there, False, {"is_success": there}
 
 
+@pytest.mark.slow
 def test_rnd_finds_a_reward_that_chance_does_not():
     def success(name):
         settings = {"bonus.name": name, "train.steps": 4000, "env.max_episode_steps": 25}

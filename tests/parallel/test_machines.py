@@ -15,7 +15,7 @@ from goalrl.parallel.launcher import forget_launcher, launched_as
 from goalrl.replay.replay import Replay, ReplayConfig
 from goalrl.replay.returns import Returns
 from goalrl.runs.formats.checkpoint import Checkpoint, save_checkpoint
-from goalrl.sweeps.plan import plan
+from goalrl.sweeps.plan import Sweep, plan
 from helpers import GOALRL, SCRIPTS, SMALL, run, set_flags
 from replays import episode, make_spec
 
@@ -85,7 +85,8 @@ def test_a_containers_quota_limits_the_cores(line, files, cores, tmp_path, monke
 
 def test_a_sweep_starts_no_more_runs_than_fit_in_memory_together(tmp_path, monkeypatch):
     def count(jobs):
-        return plan("toys:Point-v0", tmp_path, range(9), {}, {"replay.capacity": 10**7}, 1, jobs)[1]
+        large = {"replay.capacity": 10**7}
+        return plan(Sweep("toys:Point-v0", tmp_path, range(9), overrides=large, jobs=jobs))[1]
 
     # A run takes 0.84 GB for its replay, and 0.3 GB for itself.
     monkeypatch.setattr("goalrl.sweeps.plan.available_cores", lambda: 64)

@@ -137,7 +137,7 @@ def test_one_model_learns_several_tasks():
 
 def test_actors_have_temperatures_from_one_to_a_tenth():
     config = small_config("toys:Doors-v0", MUZERO, {"train.actors": 4})
-    actors = [build_actor(config, open_problem(config), 1 + one, one, 0) for one in range(4)]
+    actors = [build_actor(config, open_problem(config), 1 + one, one, 0, None) for one in range(4)]
     temperatures = [actor.acting.policy.actor.temperature for actor in actors]
     assert temperatures == pytest.approx([1, 0.7, 0.4, 0.1])
 
