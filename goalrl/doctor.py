@@ -1,5 +1,6 @@
 """What this installation can do. Whatever might crash or hang is tried in another process."""
 
+import json
 import platform
 import re
 import shutil
@@ -17,10 +18,10 @@ from goalrl.parallel.memory import memory_limit
 _PACKAGES = ("goalrl", "torch", "numpy", "gymnasium", "gymnasium-robotics", "mujoco", "mpi4py")
 _MOST_SECONDS = 120
 _CPU = """
-import torch
-from goalrl.nn.kernels import choose_kernels
+import json, torch
+from goalrl.nn.kernels import choose_kernels, obstacles
 kernels = choose_kernels("auto")
-print(kernels.name if kernels else "plain autograd", torch.cuda.device_count(), sep="|")
+print(json.dumps([kernels and kernels.name, obstacles(), torch.cuda.device_count()]))
 """
 _MPI = """
 from goalrl.parallel.communicator import connect
@@ -81,14 +82,20 @@ def _cpu_path() -> Finding:
     works, said = _attempt([sys.executable, "-P", "-c", _CPU])
     if not works:
         return Finding("fault", said)
-    path, gpus = said.split("|")
-    if path == "plain autograd":
-        return Finding(
-            "warning",
-            "plain autograd. The faster kernels need Linux, an x86-64 CPU with AVX2, and a C "
-            "compiler when goalrl is installed.",
-        )
-    return Finding("ok", f"{path}; torch sees {gpus} GPUs")
+    return judge_cpu_path(*json.loads(said))
+
+
+def judge_cpu_path(path: str | None, obstacles: dict[str, str | None], gpus: int) -> Finding:
+    """`obstacles` has this CPU's instruction sets, best first, each with why it cannot be used."""
+    (best, obstacle), *others = obstacles.items()
+    if obstacle is None:
+        fit = "the best kernels for this CPU" if others else "since no others fit this CPU"
+        return Finding("ok", f"{path}, {fit}; torch sees {gpus} GPUs")
+    return Finding(
+        "warning",
+        f"{path or 'plain autograd'}, which is right but slower than the {best} kernels: "
+        f"{obstacle}. Install a recent gcc or clang, or name one in CC, and then goalrl again.",
+    )
 
 
 def _mpi() -> Finding:

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from goalrl.learners.base import Networks
+from goalrl.nn.mlp import MLP
+from goalrl.nn.stacks import Batched
 
 _EMBEDDING = 16
 _MIXER_UNITS = 32
@@ -21,6 +23,9 @@ class Critic(nn.Module):
     def forward(self, *columns: Tensor, chosen: Sequence[int] | None = None) -> Tensor:
         inputs = torch.cat(columns, dim=1)
         members = self.members if chosen is None else [self.members[index] for index in chosen]
+        if len(dense := [one for one in members if type(one) is MLP]) > 1:
+            flat = torch.stack([one.flat for one in dense])
+            return Batched.like(dense[0]).run(flat, inputs.expand(len(dense), -1, -1))
         outputs = [member(inputs) for member in members]
         return outputs[0].unsqueeze(0) if len(outputs) == 1 else torch.stack(outputs)
 

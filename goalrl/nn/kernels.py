@@ -1,7 +1,6 @@
 """The compiled passes behind the tuned networks, and the choice among them."""
 
 import ctypes
-import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,12 +11,11 @@ from typing import Literal, NamedTuple
 import torch
 
 from goalrl.core.errors import InputError
+from goalrl.nn.compiling import FLAGS, PORTABLE, SOURCES
 
 Precision = Literal["auto", "float32", "bfloat16"]
 
-_FOLDER = Path(__file__).parent / "native"
-# Best first, under torch's names for them.
-_INSTRUCTION_SETS = ("avx512_bf16", "avx512_f", "avx2")
+_FOLDER = SOURCES
 
 
 class Kernels(NamedTuple):
@@ -29,41 +27,56 @@ class Kernels(NamedTuple):
         return f"{'bfloat16' if self.bfloat16 else 'float32'} ({self.instructions})"
 
 
-@cache
 def library(instructions: str) -> ctypes.PyDLL:
+    return _load(_FOLDER / f"{instructions}.so")
+
+
+@cache
+def _load(path: Path) -> ctypes.PyDLL:
     # PyDLL keeps the interpreter's lock, so that threads can share the scratch memory.
-    loaded = ctypes.PyDLL(str(_FOLDER / f"{instructions}.so"))
-    for function, pointers in (("scratch_size", 0), ("forward", 5), ("backward", 7)):
+    loaded = ctypes.PyDLL(str(path))
+    sizes = ("scratch_size", "hidden_size")
+    for function in (*sizes, "descend", "back_up", "forward", "backward"):
+        pointers = {"forward": 5, "backward": 7}.get(function, 0)
         arguments = [ctypes.c_void_p, ctypes.c_long, *[ctypes.c_void_p] * pointers]
         getattr(loaded, function).argtypes = arguments
-    for function in ("descend", "back_up"):
-        getattr(loaded, function).argtypes = [ctypes.c_void_p, ctypes.c_long]
-    loaded.scratch_size.restype = ctypes.c_long
+        getattr(loaded, function).restype = ctypes.c_long if function in sizes else None
     return loaded
 
 
-def _known_and_built() -> tuple[list[str], list[str]]:
+def obstacles() -> dict[str, str | None]:
+    """For each instruction set of this CPU, best first: why its kernels cannot run, or None."""
     cpu = torch.cpu.get_capabilities()
-    known = [name for name in _INSTRUCTION_SETS if cpu.get(name) and sys.platform == "linux"]
-    return known, [name for name in known if (_FOLDER / f"{name}.so").exists()]
+    return {name: _obstacle(name) for name in FLAGS if cpu.get(name) or name == PORTABLE}
+
+
+def _obstacle(instructions: str) -> str | None:
+    if not (path := _FOLDER / f"{instructions}.so").exists():
+        log = path.with_suffix(".log")
+        return log.read_text(encoding="utf-8") if log.exists() else "they were not compiled"
+    try:
+        library(instructions)
+    except (OSError, AttributeError) as error:
+        return f"they are for another machine, or an older goalrl: {error}"
+    return None
 
 
 @cache
 def acting_kernels() -> Kernels | None:
     """Between a simulator's steps all code is cold, and one call costs less than torch's many."""
-    return next((Kernels(name, bfloat16=False) for name in _known_and_built()[1]), None)
+    return next((Kernels(name, False) for name, why in obstacles().items() if why is None), None)
 
 
 def usable_instructions() -> list[str]:
     """Those that this CPU has and that were compiled, best first."""
-    known, built = _known_and_built()
-    if known and not built:
+    found = obstacles()
+    if not (usable := [name for name, why in found.items() if why is None]):
         warnings.warn(
-            "goalrl was installed without its kernels, so updates are slower. "
-            "Install a C compiler, such as gcc, and then goalrl again.",
+            f"goalrl has no kernels, so updates are slower: {found[PORTABLE]}. "
+            "Install a C compiler, such as gcc or clang, and then goalrl again.",
             stacklevel=1,
         )
-    return built
+    return usable
 
 
 def choose_kernels(precision: Precision, suitable: bool = True) -> Kernels | None:
@@ -75,8 +88,8 @@ def choose_kernels(precision: Precision, suitable: bool = True) -> Kernels | Non
         return Kernels(best, pays or precision == "bfloat16")
     if precision == "bfloat16":
         raise InputError(
-            "learner.precision = 'bfloat16' needs the tuned path: one thread of an x86-64 CPU, "
-            "under Linux, and no learner.network or learner.layer_norm. Set it to 'auto'."
+            "learner.precision = 'bfloat16' needs the tuned path: compiled kernels, one thread of "
+            "a CPU, and no learner.network. Set it to 'auto'."
         )
     return None
 

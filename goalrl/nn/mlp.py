@@ -21,7 +21,6 @@ class MLP(nn.Module):
         self, sizes: Sequence[int], kernels: Kernels | None = None, layer_norm: bool = False
     ) -> None:
         super().__init__()
-        assert kernels is None or not layer_norm
         self.layer_norm = layer_norm
         self.sizes = tuple(sizes)
         self.kernels = kernels
@@ -49,7 +48,7 @@ class MLP(nn.Module):
 
     def run(self, inputs: Tensor, flat: Tensor) -> Tensor:
         kernels = self.kernels
-        if kernels is None and torch.is_inference_mode_enabled() and not self.layer_norm:
+        if kernels is None and torch.is_inference_mode_enabled():
             kernels = acting_kernels() if inputs.ndim == 2 else None
         # The kernels would read past the end of any other vector.
         if kernels is None or flat.shape != self._flat_shape or not inputs.is_cpu:
@@ -61,12 +60,13 @@ class MLP(nn.Module):
         shape, types = tuple(inputs.shape), {inputs.dtype, flat.dtype}
         if shape[1:] != self.sizes[:1] or not shape[0] or types != {torch.float32}:
             raise ValueError(f"expected float32 rows of {self.sizes[0]}, not {types} of {shape}")
-        passes, flat = passes_for(self.sizes, kernels, shape[0]), flat.contiguous()
+        passes, flat = passes_for(self.sizes, self.layer_norm, kernels, shape[0]), flat.contiguous()
         if torch.is_grad_enabled():
             outputs: Tensor = TunedPass.apply(inputs.contiguous(), flat, passes)  # type: ignore[no-untyped-call]
             return outputs
         return passes.forward(flat, inputs.contiguous())[0]
 
-    def direct(self, rows: int, hidden: Tensor) -> DirectPass:
-        assert self.kernels is not None
-        return DirectPass(self.flat, passes_for(self.sizes, self.kernels, rows), hidden)
+    def direct(self, rows: int, hidden: Tensor | None = None) -> DirectPass:
+        kernels = self.kernels or acting_kernels()
+        assert kernels is not None
+        return DirectPass(self.flat, passes_for(self.sizes, self.layer_norm, kernels, rows), hidden)

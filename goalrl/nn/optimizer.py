@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from goalrl.core.errors import InputError
 from goalrl.core.protocols import Communicator
 from goalrl.core.settings import Settings
+from goalrl.nn.adam import fastest_step
 
 
 class OptimizerConfig(Settings):
@@ -72,7 +73,7 @@ class Optimizer(nn.Module):
         self.register_buffer("count", torch.zeros((), dtype=torch.int64, device=device))
         self._means, self._squares = self._pieces(self.means), self._pieces(self.squares)
         # The kernel wants it in float32, which cannot count but is close enough to correct a bias.
-        self._rough_counts = [torch.zeros((), device=device)] * len(self._learned)
+        self._rough_count = torch.zeros((), device=device)
 
     @property
     def rate(self) -> float:
@@ -110,23 +111,8 @@ class Optimizer(nn.Module):
             # A lone number, such as a temperature, is no weight.
             if value.ndim:
                 value.mul_(1 - rate * config.weight_decay)
-        self._rough_counts[0].copy_(self.count.add_(1))
-        # The kernel behind torch.optim.Adam(fused=True), without that class's cost per call.
-        torch._fused_adam_(
-            values,
-            gradients,
-            self._means,
-            self._squares,
-            [],
-            self._rough_counts,
-            lr=rate,
-            beta1=0.9,
-            beta2=0.999,
-            weight_decay=0.0,
-            eps=1e-8,
-            amsgrad=False,
-            maximize=False,
-        )
+        self._rough_count.copy_(self.count.add_(1))
+        fastest_step()(values, gradients, self._means, self._squares, self._rough_count, rate)
         for parameter, value in zip(parameters, values, strict=True):
             if value is not parameter:
                 parameter.copy_(value)

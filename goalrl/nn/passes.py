@@ -16,12 +16,14 @@ from goalrl.nn.kernels import Kernels, library
 class Passes:
     """For one network shape and one number of rows. The kernels trust their arguments."""
 
-    def __init__(self, sizes: tuple[int, ...], kernels: Kernels, rows: int) -> None:
+    def __init__(
+        self, sizes: tuple[int, ...], layer_norm: bool, kernels: Kernels, rows: int
+    ) -> None:
         self.sizes, self.rows = sizes, rows
-        self.hidden_size = rows * sum(sizes[1:-1])
         self._library = library(kernels.instructions)
-        fields = (len(sizes) - 1, kernels.bfloat16, max(sizes), *sizes)
+        fields = (len(sizes) - 1, kernels.bfloat16, layer_norm, max(sizes), *sizes)
         self._shape = (ctypes.c_long * len(fields))(*fields)
+        self.hidden_size = int(self._library.hidden_size(self._shape, rows))
         size = int(self._library.scratch_size(self._shape, rows))
         self._scratch = _scratch(size.bit_length()).data_ptr()
 
@@ -83,7 +85,8 @@ class DirectPass:
     A backward pass belongs to the last forward pass among all that share its `hidden` memory.
     """
 
-    def __init__(self, flat: Tensor, passes: Passes, hidden: Tensor) -> None:
+    def __init__(self, flat: Tensor, passes: Passes, hidden: Tensor | None = None) -> None:
+        self.hidden = hidden = torch.empty(passes.hidden_size) if hidden is None else hidden
         assert len(hidden) >= passes.hidden_size
         self._passes = passes
         inputs, input_gradient = torch.empty(2, passes.rows, passes.sizes[0])

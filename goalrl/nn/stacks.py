@@ -4,11 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from itertools import pairwise
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
-from goalrl.nn.kernels import acting_kernels
+from goalrl.nn.kernels import Kernels, acting_kernels
 from goalrl.nn.mlp import MLP
 from goalrl.nn.passes import TunedPass, passes_for
 
@@ -37,45 +38,58 @@ def make_stack(make: Callable[[int], nn.Module], inputs: int, members: int, shar
 
 
 class Dense(Stack):
-    """Each row of `flat` is laid out as an MLP's. All members are one node of autograd."""
+    """Each row of `flat` is laid out as an MLP's."""
 
     def __init__(self, networks: Sequence[MLP]) -> None:
         super().__init__()
-        first = networks[0]
-        self._sizes, self._kernels, self._layer_norm = first.sizes, first.kernels, first.layer_norm
+        self._batched = Batched.like(networks[0])
         self.flat = nn.Parameter(torch.stack([network.flat.detach() for network in networks]))
 
     def run(self, inputs: Tensor) -> Tensor:
-        kernels = self._kernels
-        if kernels is None and torch.is_inference_mode_enabled() and not self._layer_norm:
-            kernels = acting_kernels()
-        if kernels is None or not inputs.is_cpu:
-            return self._in_autograd(inputs)
-        # The kernels trust their arguments.
-        assert (len(inputs), inputs.shape[2]) == (len(self.flat), self._sizes[0])
-        assert inputs.dtype == self.flat.dtype == torch.float32
-        passes = passes_for(self._sizes, kernels, inputs.shape[1])
-        if not torch.is_grad_enabled():
-            return passes.forward(self.flat, inputs.contiguous())[0]
-        outputs: Tensor = TunedPass.apply(inputs.contiguous(), self.flat, passes)  # type: ignore[no-untyped-call]
-        return outputs
+        return self._batched.run(self.flat, inputs)
 
     def only(self, member: int) -> "Dense":
         copy = deepcopy(self)
         copy.flat = nn.Parameter(self.flat[member : member + 1].detach().clone())
         return copy
 
-    def _in_autograd(self, values: Tensor) -> Tensor:
-        shapes = list(pairwise(self._sizes))
+
+class Batched(NamedTuple):
+    """Like MLPs as one node of autograd, or with one batched product for each layer."""
+
+    sizes: tuple[int, ...]
+    layer_norm: bool
+    kernels: Kernels | None
+
+    @classmethod
+    def like(cls, network: MLP) -> Self:
+        return cls(network.sizes, network.layer_norm, network.kernels)
+
+    def run(self, flat: Tensor, inputs: Tensor) -> Tensor:
+        """With a row of `flat` for each member."""
+        kernels = self.kernels
+        if kernels is None and torch.is_inference_mode_enabled():
+            kernels = acting_kernels()
+        if kernels is None or not inputs.is_cpu:
+            return self._in_autograd(flat, inputs)
+        # The kernels trust their arguments.
+        assert (len(inputs), inputs.shape[2]) == (len(flat), self.sizes[0])
+        assert inputs.dtype == flat.dtype == torch.float32
+        passes = passes_for(self.sizes, self.layer_norm, kernels, inputs.shape[1])
+        if not torch.is_grad_enabled():
+            return passes.forward(flat, inputs.contiguous())[0]
+        outputs: Tensor = TunedPass.apply(inputs.contiguous(), flat, passes)  # type: ignore[no-untyped-call]
+        return outputs
+
+    def _in_autograd(self, flat: Tensor, values: Tensor) -> Tensor:
+        shapes = list(pairwise(self.sizes))
         sizes = [size for rows, columns in shapes for size in (rows * columns, columns)]
-        pieces = self.flat.split_with_sizes(sizes, dim=1)
+        pieces = flat.split_with_sizes(sizes, dim=1)
         for layer, (shape, weight, bias) in enumerate(
             zip(shapes, pieces[::2], pieces[1::2], strict=True)
         ):
             if layer:
-                values = (
-                    torch.layer_norm(values, shape[:1]) if self._layer_norm else values
-                ).relu()
+                values = (torch.layer_norm(values, shape[:1]) if self.layer_norm else values).relu()
             values = torch.baddbmm(bias.unsqueeze(1), values, weight.unflatten(1, shape))
         return values
 

@@ -37,7 +37,7 @@ def build_encoder(
 
 
 def kernels_for(learner: LearnerConfig, train: TrainConfig) -> Kernels | None:
-    standard = learner.tuned and not (learner.network or learner.layer_norm)
+    standard = learner.tuned and not learner.network
     return choose_kernels(
         learner.precision, standard and (train.device, train.threads) == ("cpu", 1)
     )

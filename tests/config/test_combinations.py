@@ -51,7 +51,7 @@ def test_hindsight_n_step_priorities_demonstrations_resume_and_two_ranks(togethe
         ({"learner.critic": "decomposed"}, "critic_groups"),
         ({"learner.critic": "decomposed", "learner.critic_groups": [[2]]}, "index 2.*2 entries"),
         ({"learner.layer_norm": True, "learner.network": "plugins:network"}, "layer_norm"),
-        ({"learner.layer_norm": True, "learner.precision": "bfloat16"}, "layer_norm"),
+        ({"learner.tuned": False, "learner.precision": "bfloat16"}, "needs the tuned path"),
         ({"exploration.noop_starts": 3}, "noop_starts needs discrete actions"),
         ({"learner.name": "plugins:Quiet", "replay.prioritized": True}, "replay.prioritized"),
         ({"feedback.tutor": "keyboard"}, "ddpg takes no feedback"),

@@ -23,7 +23,7 @@ def make(kind, kernels=KERNELS, **settings):
     torch.manual_seed(0)
 
     def network(inputs, outputs, *_):
-        return MLP([inputs, *HIDDEN, outputs], kernels)
+        return MLP([inputs, *HIDDEN, outputs], kernels, settings.get("layer_norm", False))
 
     config = kind.config_type(batch_size=ROWS, hidden_sizes=HIDDEN, **settings)
     networks = Networks(FEATURES, ACTIONS, network, FEATURES)
@@ -52,7 +52,11 @@ def random_batch(weighted=False, imitating=False):
     [
         ("ddpg", {}),
         ("ddpg", {"action_l2": 0.7, "gradient_clip": 0.5, "weight_decay": 1, "schedule_warmup": 3}),
+        ("ddpg", {"critics": 2, "layer_norm": True}),
+        ("ddpg", {"critics": 5, "target_critics": 3, "actor_interval": 2}),
         ("sac", {}),
+        ("sac", {"critics": 1}),
+        ("sac", {"critics": 4, "layer_norm": True, "actor_interval": 3}),
         ("sac", {"temperature": 0.01, "discount": 0.5, "target_interval": 1}),
     ],
 )
@@ -77,7 +81,6 @@ class Subclass(DDPG):
         (Subclass, {}),
         (DDPG, {"kernels": None}),
         (DDPG, {"huber_delta": 1}),
-        (DDPG, {"critics": 2}),
         (DDPG, {"atoms": 5}),
         (LEARNERS["td3"], {}),
         (LEARNERS["sac"], {"learn_temperature": False}),

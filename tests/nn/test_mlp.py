@@ -19,8 +19,9 @@ def reference_for(network):
     for weight, bias in network.layers(network.flat.detach()):
         linear = torch.nn.Linear(*weight.shape)
         linear.load_state_dict({"weight": weight.T, "bias": bias})
-        modules += [linear, torch.nn.ReLU()]
-    return torch.nn.Sequential(*modules[:-1])
+        norm = torch.nn.LayerNorm(len(bias), elementwise_affine=False)
+        modules += [linear, norm if network.layer_norm else torch.nn.Identity(), torch.nn.ReLU()]
+    return torch.nn.Sequential(*modules[:-2])
 
 
 def relative_error(found, expected):
@@ -29,9 +30,10 @@ def relative_error(found, expected):
 
 @pytest.mark.parametrize("sizes", [[7, 32, 1], [7, 32, 16, 24, 3], [7, 131, 97, 51]])
 @pytest.mark.parametrize(("kernels", "tolerance"), [*KERNELS, (None, 1e-5)])
-def test_outputs_and_gradients_match_plain_autograd(sizes, kernels, tolerance):
+@pytest.mark.parametrize("layer_norm", [False, True])
+def test_outputs_and_gradients_match_plain_autograd(sizes, kernels, tolerance, layer_norm):
     torch.manual_seed(0)
-    network, inputs = MLP(sizes, kernels), torch.randn(64, 7, requires_grad=True)
+    network, inputs = MLP(sizes, kernels, layer_norm), torch.randn(64, 7, requires_grad=True)
     reference = reference_for(network)
     outputs, expected = network(inputs), reference(inputs)
     found = torch.autograd.grad(outputs.sin().sum(), [inputs, network.flat])
@@ -62,16 +64,21 @@ def test_small_integers_come_out_exactly_at_any_size(kernels, _):
 
 
 @pytest.mark.parametrize(("kernels", "_"), KERNELS)
-def test_a_nan_reaches_only_its_own_row(kernels, _):
+@pytest.mark.parametrize("layer_norm", [False, True])
+def test_a_nan_reaches_only_its_own_row(kernels, _, layer_norm):
     inputs = torch.ones(3, 5)
     inputs[1, 4] = torch.nan
-    assert MLP([5, 8, 8, 1], kernels)(inputs).isnan().ravel().tolist() == [False, True, False]
+    assert MLP([5, 8, 8, 1], kernels, layer_norm)(inputs).isnan().ravel().tolist() == [
+        False,
+        True,
+        False,
+    ]
 
 
 @pytest.mark.parametrize("inputs", [torch.ones(2, 5), torch.ones(4), torch.ones(2, 4).double()])
 def test_the_kernels_are_never_given_other_batches(inputs):
     with pytest.raises(ValueError, match="expected float32 rows of 4"):
-        MLP([4, 16, 1], Kernels("avx2", False))(inputs)
+        MLP([4, 16, 1], Kernels("portable", False))(inputs)
 
 
 @pytest.mark.parametrize(("kernels", "_"), KERNELS[:1])
@@ -99,27 +106,3 @@ def test_a_target_follows_at_its_rate_and_interval():
     assert torch.equal(target.network.flat, start)
     target.follow()
     torch.testing.assert_close(target.network.flat, start + 1)
-
-
-@pytest.mark.parametrize(
-    ("cpu", "precision", "expected"),
-    [
-        ("avx2 avx512_f avx512_bf16", "auto", "bfloat16 (avx512_bf16)"),
-        ("avx2 avx512_f avx512_bf16", "float32", "float32 (avx512_bf16)"),
-        ("avx2 avx512_f", "auto", "float32 (avx512_f)"),
-        ("avx2", "auto", "float32 (avx2)"),
-        ("avx2", "bfloat16", "bfloat16 (avx2)"),
-    ],
-)
-def test_kernels_are_chosen_by_the_cpu(monkeypatch, cpu, precision, expected):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(cpu.split(), True))
-    assert choose_kernels(precision).name == expected
-
-
-def test_without_kernels_networks_are_plain_float32(monkeypatch, tmp_path):
-    monkeypatch.setattr("goalrl.nn.kernels._FOLDER", tmp_path)
-    with pytest.warns(UserWarning, match="Install a C compiler"):
-        assert choose_kernels("auto") is None
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"neon": True})
-    with pytest.raises(InputError, match="needs the tuned path"):
-        choose_kernels("bfloat16")

@@ -285,7 +285,7 @@ def test_the_stein_update_recovers_two_modes():
 
 @pytest.mark.parametrize("layer_norm", [False, True])
 def test_a_stack_has_the_outputs_and_gradients_of_its_members(layer_norm):
-    networks, kernels = [], None if layer_norm else choose_kernels("float32")
+    networks, kernels = [], choose_kernels("float32")
 
     def make(inputs):
         networks.append(MLP([inputs, 20, 9, 2], kernels, layer_norm))

@@ -89,12 +89,11 @@ class ActorCritic(Learner[ConfigType]):
         self.target_critic.follow()
 
     def update(self, batch: Batch) -> dict[str, Tensor]:
-        loss, interval = self.critic_loss(batch), self.config.actor_interval
+        loss = self.critic_loss(batch)
         self.critic_optimizer.step(loss.mean)
         if self.memory is not None:
             batch = batch._replace(features=batch.features.detach())
-        due = interval == 1 or int(self.critic_optimizer.count) % interval == 0
-        figures = self.update_actor(batch) if due else {}
+        figures = self.update_actor(batch) if self.actor_is_due else {}
         self.update_targets()
         return loss.logged() | figures
 
@@ -104,14 +103,24 @@ class ActorCritic(Learner[ConfigType]):
             targets = self.critic_targets(batch)
         return self.values.loss(batch, self.critic(batch.features, batch.actions), targets)
 
+    @property
+    def actor_is_due(self) -> bool:
+        interval = self.config.actor_interval
+        return interval == 1 or int(self.critic_optimizer.count) % interval == 0
+
+    def draw_target_critics(self) -> list[int] | None:
+        """Afresh for each update (Chen et al. 2021), or None for all."""
+        count, wanted = self.config.critics, self.config.target_critics
+        if count <= wanted:
+            return None
+        order = torch.randperm(count, generator=self.generator, device=self.generator.device)
+        return order[:wanted].tolist()
+
     def target_predictions(self, features: Tensor, actions: Tensor) -> Tensor:
-        """The lowest among `target_critics` of the targets, drawn afresh (Chen et al. 2021)."""
-        count, chosen = self.config.critics, None
-        if count > self.config.target_critics:
-            order = torch.randperm(count, generator=self.generator, device=features.device)
-            chosen = order[: self.config.target_critics].tolist()
-        predictions = self.values.prediction(self.target_critic(features, actions, chosen=chosen))
-        return predictions[0] if count == 1 else self.values.lowest(predictions)
+        """The lowest among `target_critics` of the targets."""
+        outputs = self.target_critic(features, actions, chosen=self.draw_target_critics())
+        predictions = self.values.prediction(outputs)
+        return predictions[0] if self.config.critics == 1 else self.values.lowest(predictions)
 
     def q_values(
         self, features: Tensor, actions: Tensor, chosen: list[int] | None = None

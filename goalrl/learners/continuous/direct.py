@@ -7,6 +7,7 @@ stay the definition: they serve every other option, and tests hold these to them
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from functools import reduce
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -34,6 +35,7 @@ _COVERED = frozenset(
         *("schedule", "schedule_updates", "schedule_end", "schedule_warmup"),
         *("target_rate", "target_interval", "imitation_weight", "action_l2", "temperature"),
         *("sees_achieved_goal", "memory_size", "sequence_length", "burn_in", "stored_state"),
+        *("critics", "target_critics", "actor_interval"),
     }
 )
 # The keys that they honor with one value. Any key that is in neither place rules them out.
@@ -42,18 +44,14 @@ _PLAIN_CRITIC = {
     "critic": "plain",
     "critic_groups": (),
     "huber_delta": None,
-    "target_critics": 2,
-    "actor_interval": 1,
 }
 _PLAIN_DDPG = _PLAIN_CRITIC | {
-    "critics": 1,
     "atoms": 1,
     "support": None,
     "inverted_gradients": False,
     "target_noise": 0,
 }
 _PLAIN_SAC = _PLAIN_CRITIC | {
-    "critics": 2,
     "learn_temperature": True,
     "entropy_in_target": True,
     "value_network": False,
@@ -74,19 +72,16 @@ def fastest_update(learner: Learner[Any]) -> Update:
 class _Direct(ABC, Generic[Kind]):
     def __init__(self, learner: Kind) -> None:
         self._learner = learner
-        self._rows = rows = learner.config.batch_size
+        self._rows = learner.config.batch_size
         critics, targets = (
             learner.critic.members,
             learner.target_critic.network.get_submodule("members"),
         )
-        # A target's pass is never gone back over, so it borrows its source's memory.
-        actor_memory, *memories = torch.empty(
-            1 + len(critics), rows * sum(learner.config.hidden_sizes)
-        )
-        self._actor = self._pass(learner.actor.network, actor_memory)
-        self._critics = list(map(self._pass, critics, memories))
-        self._target_critics = [self._pass(target, memories[0]) for target in targets.children()]
-        self._critic_memory = memories[0]
+        self._actor = self._pass(learner.actor.network)
+        self._critics = list(map(self._pass, critics))
+        # A target's pass is never gone back over, so it borrows a critic's memory.
+        self._critic_memory = memory = self._critics[0].hidden
+        self._target_critics = [self._pass(target, memory) for target in targets.children()]
 
     def __call__(self, batch: Batch) -> Mapping[str, Any]:
         if batch.imitated is not None:
@@ -104,10 +99,9 @@ class _Direct(ABC, Generic[Kind]):
                 gradients.append(critic.parameter_gradient(slopes[:, None]))
             self._learner.critic_optimizer.apply_gradients(gradients)
             # The critic's comes first, since a divergence is blamed on the first bad loss.
-            figures = {
-                "critic_loss": _mean(errors * errors * weights),
-                **self._update_actor(features),
-            }
+            figures: dict[str, Any] = {"critic_loss": _mean(errors * errors * weights)}
+            if self._learner.actor_is_due:
+                figures |= self._update_actor(features)
         self._learner.update_targets()
         return figures | {"errors": torch.from_numpy(errors)}
 
@@ -117,16 +111,27 @@ class _Direct(ABC, Generic[Kind]):
     @abstractmethod
     def _update_actor(self, features: Array) -> dict[str, Any]: ...
 
-    def _pass(self, network: object, memory: Tensor) -> DirectPass:
+    def _pass(self, network: object, memory: Tensor | None = None) -> DirectPass:
         assert isinstance(network, MLP)
         return network.direct(self._rows, memory)
 
     def _bootstrapped(self, batch: Batch, next_actions: Array, headroom: float = 0.0) -> Array:
         features, (low, high) = batch.next_features.numpy(), batch.value_range
-        first, *others = (critic(features, next_actions)[:, 0] for critic in self._target_critics)
-        lowest = np.minimum(first, *others) if others else first
+        chosen = self._learner.draw_target_critics() or range(len(self._critics))
+        values = (self._target_critics[one](features, next_actions)[:, 0] for one in chosen)
+        lowest = reduce(np.minimum, values)
         returns: Array = batch.rewards.numpy() + batch.discounts.numpy() * lowest
         return returns.clip(low, high + headroom)
+
+    def _mean_value(
+        self, critics: list[DirectPass], features: Array, actions: Array, weight: float
+    ) -> tuple[float, Array]:
+        """Over those critics and the rows, and `weight` times each row's slopes by its actions."""
+        values, slopes = [], []
+        for critic in critics:
+            values.append(_mean(critic(features, actions)))
+            slopes.append(critic.input_gradient(weight / len(critics))[:, features.shape[1] :])
+        return sum(values) / len(critics), reduce(np.add, slopes)
 
 
 class _DirectDDPG(_Direct[DDPG]):
@@ -138,10 +143,10 @@ class _DirectDDPG(_Direct[DDPG]):
         return self._bootstrapped(batch, np.tanh(self._target_actor(batch.next_features.numpy())))
 
     def _update_actor(self, features: Array) -> dict[str, Any]:
-        (critic,), action_l2 = self._critics, self._learner.config.action_l2
+        critics, action_l2 = self._critics, self._learner.config.action_l2
         actions = np.tanh(self._actor(features))
-        value, squares = _mean(critic(features, actions)), actions * actions
-        slopes = critic.input_gradient(-1 / self._rows)[:, features.shape[1] :]
+        judges, squares = critics[:1] if len(critics) == 2 else critics, actions * actions
+        value, slopes = self._mean_value(judges, features, actions, -1 / self._rows)
         slopes = (slopes + actions * (2 * action_l2 / actions.size)) * (1 - squares)
         self._learner.actor_optimizer.apply_gradients([self._actor.parameter_gradient(slopes)])
         return {"actor_loss": action_l2 * _mean(squares) - value}
@@ -164,12 +169,7 @@ class _DirectSAC(_Direct[SAC]):
     def _update_actor(self, features: Array) -> dict[str, Any]:
         temperature, rows = float(np.exp(self._log_temperature)), self._rows
         actions, log_density, offsets, unclamped = self._sample(features)
-        first, second = (critic(features, actions) for critic in self._critics)
-        lower = first <= second
-        pushes = sum(
-            critic.input_gradient(chosen)[:, features.shape[1] :]
-            for critic, chosen in zip(self._critics, (lower, ~lower), strict=True)
-        )
+        value, pushes = self._judge(features, actions)
         # The log density's slope along the unsquashed action is twice the squashed one.
         for_means = (2 * temperature * actions - pushes * (1 - actions * actions)) / rows
         for_log_deviations = (for_means * offsets - temperature / rows) * unclamped
@@ -177,8 +177,20 @@ class _DirectSAC(_Direct[SAC]):
         entropy = -_mean(log_density)
         surplus = torch.tensor(entropy - self._learner.target_entropy, dtype=torch.float32)
         self._learner.actor_optimizer.apply_gradients([gradient, surplus])
-        loss = -temperature * entropy - _mean(np.minimum(first, second))
+        loss = -temperature * entropy - value
         return {"actor_loss": loss, "entropy": entropy, "temperature": temperature}
+
+    def _judge(self, features: Array, actions: Array) -> tuple[float, Array]:
+        """By the lower of twins, or by the mean of any other number."""
+        if len(self._critics) != 2:
+            return self._mean_value(self._critics, features, actions, 1)
+        first, second = (critic(features, actions) for critic in self._critics)
+        lower = first <= second
+        pushes = (
+            critic.input_gradient(chosen)[:, features.shape[1] :]
+            for critic, chosen in zip(self._critics, (lower, ~lower), strict=True)
+        )
+        return _mean(np.minimum(first, second)), reduce(np.add, pushes)
 
     def _sample(self, features: Array) -> tuple[Array, Array, Array, Array]:
         """Actions, log densities, the scaled noise, and where the deviation is not clamped."""

@@ -4,14 +4,12 @@
 """
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from goalrl.core.data import Array
 from goalrl.learners.muzero.search import Nodes
 from goalrl.nn.kernels import acting_kernels
 from goalrl.nn.mlp import MLP
-from goalrl.nn.passes import DirectPass, passes_for
 
 # Within this, exp neither overflows nor vanishes, so no softmax needs its largest logit.
 _LARGEST_LOGIT = 60
@@ -19,7 +17,7 @@ _LAYER_NORM_EPSILON = 1e-5
 
 
 def has_direct_path(network: nn.Module) -> bool:
-    plain = type(network) is MLP and not network.layer_norm and network.flat.is_cpu
+    plain = type(network) is MLP and network.flat.is_cpu
     return plain and acting_kernels() is not None
 
 
@@ -34,7 +32,7 @@ class DirectDynamics:
         goal_size: int,
         discount: float,
     ) -> None:
-        self._dynamics, self._heads = (_direct(network, len(purposes)) for network in networks)
+        self._dynamics, self._heads = (network.direct(len(purposes)) for network in networks)
         inputs, *_, size = networks[0].sizes
         self._goal_size, self._choices, self._discount = goal_size, inputs - size, discount
         self._codes = np.eye(self._choices, dtype=np.float32)
@@ -66,8 +64,3 @@ class DirectDynamics:
         return Nodes(
             states, outputs[:, : self._choices], values / of_values, rewards / of_rewards, discounts
         )
-
-
-def _direct(network: MLP, rows: int) -> DirectPass:
-    passes = passes_for(network.sizes, network.kernels or acting_kernels(), rows)
-    return DirectPass(network.flat, passes, torch.empty(passes.hidden_size))

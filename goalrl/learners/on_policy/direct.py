@@ -64,12 +64,5 @@ class DirectStep:
             }
 
     def _make_passes(self, rows: int) -> list[DirectPass]:
-        networks, size = (
-            (self._learner.actor.network, self._learner.critic),
-            self._learner.config.hidden_sizes,
-        )
-        return [
-            one.direct(rows, torch.empty(rows * sum(size)))
-            for one in networks
-            if isinstance(one, MLP)
-        ]
+        networks = self._learner.actor.network, self._learner.critic
+        return [one.direct(rows) for one in networks if isinstance(one, MLP)]

@@ -3,12 +3,28 @@
 // `parameters` holds each layer's weight, as [inputs, outputs], and then its bias. `hidden` holds
 // the hidden layers' outputs one after another. The last layer is always float32, since values
 // need its precision.
+//
+// With LayerNorm, each layer's outputs are followed by its values before the ReLU, and then by each
+// row's scale.
 
 #include "products.h"
 
+#include "layer_norm.h"
+
 typedef struct {
-    long layers, bfloat16, widest, sizes[];
+    long layers, bfloat16, layer_norm, widest, sizes[];
 } Shape;
+
+INLINE long kept_size(const Shape *shape, long rows, long columns) {
+    return rows * (shape->layer_norm ? 2 * columns + 1 : columns);
+}
+
+long hidden_size(const Shape *shape, long rows) {
+    long size = 0;
+    for (long layer = 1; layer < shape->layers; layer++)
+        size += kept_size(shape, rows, shape->sizes[layer]);
+    return size;
+}
 
 long scratch_size(const Shape *shape, long rows) {
     return 2 * padded(rows * shape->widest) + product_scratch(rows, shape->widest);
@@ -18,15 +34,19 @@ void forward(const Shape *shape, long rows, const float *parameters, const float
              float *hidden, float *outputs, float *scratch) {
     for (long layer = 0; layer < shape->layers; layer++) {
         long depth = shape->sizes[layer], columns = shape->sizes[layer + 1];
-        bool last = layer == shape->layers - 1;
+        bool last = layer == shape->layers - 1, normalized = shape->layer_norm && !last;
+        float *sums = last ? outputs : hidden + normalized * rows * columns;
         multiply((Product){rows, depth, columns, inputs, parameters,
                            .bfloat16 = shape->bfloat16 && !last,
-                           .bias = parameters + depth * columns, .relu = !last,
-                           .result = last ? outputs : hidden},
+                           .bias = parameters + depth * columns, .relu = !last && !normalized,
+                           .result = sums},
                  scratch);
+        for (long row = 0; normalized && row < rows; row++)
+            sums[rows * columns + row] =
+                normalize(sums + row * columns, hidden + row * columns, columns);
         parameters += (depth + 1) * columns;
         inputs = hidden;
-        hidden += rows * columns;
+        hidden += kept_size(shape, rows, columns);
     }
 }
 
@@ -46,15 +66,14 @@ void backward(const Shape *shape, long rows, const float *parameters, const floa
     float *spare[] = {scratch, scratch + padded(rows * shape->widest)};
     scratch += 2 * padded(rows * shape->widest);
     long weights = 0;
-    for (long layer = 0; layer < shape->layers; layer++) {
+    for (long layer = 0; layer < shape->layers; layer++)
         weights += (shape->sizes[layer] + 1) * shape->sizes[layer + 1];
-        hidden += layer ? rows * shape->sizes[layer] : 0;
-    }
+    hidden += hidden_size(shape, rows);
     for (long layer = shape->layers - 1; layer >= 0; layer--) {
         long before = shape->sizes[layer], after = shape->sizes[layer + 1];
         bool bfloat16 = shape->bfloat16 && layer < shape->layers - 1;
         weights -= (before + 1) * after;
-        hidden = layer ? hidden - rows * before : inputs;
+        hidden = layer ? hidden - kept_size(shape, rows, before) : inputs;
         if (parameter_gradient) {
             multiply((Product){before, rows, after, hidden, gradient, .left_transposed = true,
                                .bfloat16 = bfloat16, .result = parameter_gradient + weights},
@@ -67,6 +86,9 @@ void backward(const Shape *shape, long rows, const float *parameters, const floa
                                .right_transposed = true, .bfloat16 = bfloat16,
                                .gate = layer ? hidden : NULL, .result = result},
                      scratch);
+        for (long row = 0; layer && shape->layer_norm && row < rows; row++)
+            unnormalize(result + row * before, hidden + (rows + row) * before,
+                        hidden[2 * rows * before + row], before);
         gradient = result;
     }
 }

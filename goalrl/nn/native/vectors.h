@@ -1,15 +1,23 @@
 // One SIMD register, for each instruction set that the kernels are built for.
 
-#include <immintrin.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
 
-#ifdef __AVX512F__
+// A tile of six rows has to fit in the registers, of which AVX-512 and NEON have 32.
+#if defined(PORTABLE)
+enum { LANES = 4, TILE_VECTORS = 2 };
+#elif defined(__AVX512F__)
+#include <immintrin.h>
 enum { LANES = 16, TILE_VECTORS = 4 };
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+enum { LANES = 4, TILE_VECTORS = 4 };
 #else
+#include <immintrin.h>
 enum { LANES = 8, TILE_VECTORS = 2 };
 #endif
 
@@ -18,7 +26,45 @@ typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
 
 // `load` and `store` touch only the first `count` lanes, which may be none or more than all.
 // `at_least` lets a NaN pass, as torch's ReLU does.
-#ifdef __AVX512F__
+#if defined(PORTABLE) || defined(__aarch64__)
+typedef float Unaligned __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+INLINE Vector load(const float *from, long count) {
+    if (count >= LANES) return *(const Unaligned *)from;
+    return (Vector){count > 0 ? from[0] : 0, count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
+}
+INLINE void store(float *to, Vector values, long count) {
+    if (count >= LANES)
+        *(Unaligned *)to = values;
+    else
+        UNROLLED for (int lane = 0; lane < LANES - 1; lane++)
+            if (lane < count) to[lane] = values[lane];
+}
+INLINE Vector broadcast(const float *from) { return (Vector){*from, *from, *from, *from}; }
+#endif
+
+#if defined(PORTABLE)
+// The compiler maps these vectors to whatever registers the CPU has.
+INLINE Vector at_least(Vector values, Vector floor) {
+    Bits below = (Bits)(values < floor);
+    return (Vector)(((Bits)floor & below) | ((Bits)values & ~below));
+}
+INLINE Vector add_product(Vector sum, Vector left, Vector right) { return sum + left * right; }
+INLINE float total(Vector values) { return (values[0] + values[1]) + (values[2] + values[3]); }
+INLINE void interleave(Vector even, Vector odd, Vector to[2]) {
+    to[0] = (Vector){even[0], odd[0], even[1], odd[1]};
+    to[1] = (Vector){even[2], odd[2], even[3], odd[3]};
+}
+#elif defined(__aarch64__)
+INLINE Vector at_least(Vector values, Vector floor) { return vmaxq_f32(values, floor); }
+INLINE Vector add_product(Vector sum, Vector left, Vector right) {
+    return vfmaq_f32(sum, left, right);
+}
+INLINE float total(Vector values) { return vaddvq_f32(values); }
+INLINE void interleave(Vector even, Vector odd, Vector to[2]) {
+    to[0] = vzip1q_f32(even, odd);
+    to[1] = vzip2q_f32(even, odd);
+}
+#elif defined(__AVX512F__)
 INLINE __mmask16 first_lanes(long count) {
     return count >= LANES ? 0xFFFF : count > 0 ? (1 << count) - 1 : 0;
 }
@@ -33,6 +79,7 @@ INLINE Vector at_least(Vector values, Vector floor) { return _mm512_max_ps(floor
 INLINE Vector add_product(Vector sum, Vector left, Vector right) {
     return _mm512_fmadd_ps(left, right, sum);
 }
+INLINE float total(Vector values) { return _mm512_reduce_add_ps(values); }
 INLINE void interleave(Vector even, Vector odd, Vector to[2]) {
     Bits lanes = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};
     to[0] = _mm512_permutex2var_ps(even, (__m512i)lanes, odd);
@@ -54,6 +101,11 @@ INLINE Vector at_least(Vector values, Vector floor) { return _mm256_max_ps(floor
 INLINE Vector add_product(Vector sum, Vector left, Vector right) {
     return _mm256_fmadd_ps(left, right, sum);
 }
+INLINE float total(Vector values) {
+    __m128 half = _mm256_castps256_ps128(values) + _mm256_extractf128_ps(values, 1);
+    half += _mm_movehl_ps(half, half);
+    return half[0] + half[1];
+}
 INLINE void interleave(Vector even, Vector odd, Vector to[2]) {
     Vector low = _mm256_unpacklo_ps(even, odd), high = _mm256_unpackhi_ps(even, odd);
     to[0] = _mm256_permute2f128_ps(low, high, 0x20);
@@ -68,7 +120,7 @@ INLINE Vector pair(Vector low, Vector high) {
 
 // Adds both products of each lane's pairs.
 INLINE Vector add_pair_products(Vector sum, Vector left, Vector right) {
-#ifdef __AVX512BF16__
+#if defined(__AVX512BF16__) && !defined(PORTABLE)
     return _mm512_dpbf16_ps(sum, (__m512bh)left, (__m512bh)right);
 #else
     sum = add_product(sum, (Vector)((Bits)left & 0xFFFF0000), (Vector)((Bits)right & 0xFFFF0000));
