@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from goalrl.analysis.plotting import plot
     from goalrl.config.schema import Config
     from goalrl.core.errors import InputError, Stopped, TrainingError
-    from goalrl.core.plugins import Episode
+    from goalrl.core.public_episode import Episode
     from goalrl.curriculum.base import Curriculum
     from goalrl.evaluation.report import Report
     from goalrl.evaluation.scoring import evaluate
@@ -128,7 +128,7 @@ _MODULES = {
     "DDPG": "learners.continuous.ddpg",
     "DQN": "learners.discrete.dqn",
     "DiscreteSAC": "learners.discrete.discrete_sac",
-    "Episode": "core.plugins",
+    "Episode": "core.public_episode",
     "GoalChoice": "rollout.goal_choice",
     "GoalWrapper": "goals.wrapper",
     "IQL": "learners.continuous.iql",

@@ -129,9 +129,9 @@ def test_two_short_ideas_go_through_a_sweep_to_a_figure_and_a_table(tmp_path):
     for words in commands_in(block):
         done = run(GOALRL, *words, cwd=tmp_path)
         assert (done.returncode, "warning" in done.stderr) == (0, False), done.stderr
-    rows = [line.split(" & ") for line in done.stdout.splitlines() if line.startswith("{")][1:]
+    rows = [line.split(" & ") for line in done.stdout.splitlines() if " & " in line][1:]
     assert sorted(row[0] for row in rows) == ["{Count bonus}", "{Geometric (ours)}", "{HER}"]
-    assert all(row[1] == "3" and float(row[2].split()[0]) > 0.5 for row in rows)
+    assert all(row[1] == "3" and float(row[2][1:5]) > 0.5 for row in rows)
     # In points.
     assert b"/MediaBox [ 0 0 234 " in (tmp_path / "ideas.pdf").read_bytes()
 
@@ -152,7 +152,7 @@ def test_those_ideas_resume_exactly_on_two_ranks(tmp_path):
     assert stored_state(tmp_path / "whole") == stored_state(tmp_path / "pieces")
     first, second = (rank["plugins"]["own"] for rank in read_state(tmp_path / "whole")["ranks"])
     assert first == second
-    assert sum(visits for _, visits in first["bonus"]["visits"]["$pairs"]) == 8 * 6 * 15
+    assert sum(visits for _, visits in first["bonus"]["visits"]["$counter"]["$pairs"]) == 8 * 6 * 15
 
 
 def test_every_command_and_flag_is_documented():

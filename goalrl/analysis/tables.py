@@ -10,7 +10,7 @@ from goalrl.core.metric_names import is_success_rate
 from goalrl.evaluation.thresholds import RETURN, SUCCESS
 from goalrl.storage.outputs import csv_text
 
-_QUANTITIES = {SUCCESS: "success", RETURN: "return"}
+_QUANTITIES = {SUCCESS: "Success", RETURN: "Return"}
 _LATEX = {mark: f"\\{mark}" for mark in "&%$#_{}"} | {
     mark: f"\\text{name}{{}}"
     for mark, name in {
@@ -92,23 +92,49 @@ def _markdown(rows: list[Row]) -> str:
 
 
 def _latex(rows: list[Row]) -> str:
-    """For booktabs. It leaves out the final median and the seconds, so as to fit a page."""
-    cells = _cells(rows)
-    cells[0][3] = f"Final {_QUANTITIES.get(rows[0]['metric'], rows[0]['metric'])} (IQM)"
-    kept = [column for column, name in enumerate(cells[0]) if column != 2 and name != "Seconds"]
-    # In braces, since a bracket or a star would belong to the line break before it.
-    heading, *lines = (
-        " & ".join([f"{{{_for_latex(line[0])}}}", *(_figure(line[one]) for one in kept[1:])])
-        + r" \\"
-        for line in cells
+    """To fit a paper's column, it has fewer figures, with their bounds above and below them."""
+    first = rows[0]
+    heading = ["Method", "Runs", str(_QUANTITIES.get(first["metric"], first["metric"]))]
+    meaning = f"The IQM of the final {first['metric']}, with its 95% interval."
+    if "threshold" in first:
+        heading.append(_count(first).title())
+        meaning += f" Median {_count(first)} to {first['threshold']:g}, with their range."
+    if "baseline" in first:
+        heading.append("P(better)")
+        meaning += " The probability of beating the baseline, with its 95% interval."
+    lines = list(map(_for_latex, heading)), *map(_latex_line, rows)
+    top, *body = (" & ".join(line) + r" \\" for line in lines)
+    comments = rf"Needs \usepackage{{booktabs}}. {_scored(rows)}", " ".join(meaning.splitlines())
+    table = (
+        *(f"% {comment}" for comment in comments),
+        r"{\small\setlength{\tabcolsep}{3pt}\renewcommand{\arraystretch}{1.2}%",
+        rf"\begin{{tabular}}{{@{{}}l{'r' * (len(heading) - 1)}@{{}}}}",
+        *(r"\toprule", top, r"\midrule", *body, r"\bottomrule", r"\end{tabular}}"),
     )
-    begin = rf"\begin{{tabular}}{{l{'r' * (len(kept) - 1)}}}"
-    table = begin, r"\toprule", heading, r"\midrule", *lines, r"\bottomrule", r"\end{tabular}"
-    return "\n".join([rf"% Needs \usepackage{{booktabs}}. {_scored(rows)}", *table, ""])
+    return "\n".join(table) + "\n"
 
 
-def _figure(cell: str) -> str:
-    return re.sub(r"(?<![^ (])-(?=\d)", r"\\textminus{}", _for_latex(cell))
+def _latex_line(row: Row) -> list[str]:
+    def bounded(name: str, ends: tuple[str, ...], style: str, absent: str) -> str:
+        values = [row[name + end] for end in ends]
+        middle, low, high = (
+            rf"\mathrm{{{absent}}}" if one is None else format(one, style).replace(",", "{,}")
+            for one in values
+        )
+        return f"${middle}$" if low == high else f"${middle}_{{{low}}}^{{{high}}}$"
+
+    interval, (group, runs, *_) = ("", "_low", "_high"), _line(row)
+    # In braces, since a bracket or a star would belong to the line break before it.
+    cells = [f"{{{_for_latex(group)}}}", runs]
+    cells.append(
+        bounded("iqm", interval, ".2f" if is_success_rate(row["metric"]) else ",.5g", "none")
+    )
+    if "threshold" in row:
+        cells.append(bounded(_count(row), ("_median", "_min", "_max"), ",.0f", "never"))
+    if "baseline" in row:
+        is_baseline = row["baseline"] == row["group"]
+        cells.append("baseline" if is_baseline else bounded("improvement", interval, ".2f", "none"))
+    return cells
 
 
 def _for_latex(text: str) -> str:

@@ -69,7 +69,4 @@ def _prefix(variant: str | None) -> str:
 
 
 def _spelled(settings: dict[str, Any]) -> str:
-    return ", ".join(
-        f"{key}={format(value, '.4g') if isinstance(value, float) else value}"
-        for key, value in settings.items()
-    )
+    return ", ".join(f"{key}={value}" for key, value in settings.items()) or "nothing to choose"

@@ -77,6 +77,6 @@ def refuse_untrusted(modules: Iterable[str], named_again: object = None) -> None
     if foreign := sorted(set(modules) - {"", own}):
         raise InputError(
             f"this run would import {', '.join(map(repr, foreign))}, which can run any code. If "
-            "you trust it, add --trust-code (trust_code=True), or name the module's environment "
-            "again with --env module:Id."
+            "you trust it, add --trust-code (trust_code=True). An environment's module you may "
+            "also name again, with --env module:Id."
         )

@@ -3,21 +3,22 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from pydantic import Field
 
-from goalrl.core import data
 from goalrl.core.data import Array
 from goalrl.core.errors import InputError, suggest
 from goalrl.core.importing import import_named
+from goalrl.core.public_episode import Episode
 from goalrl.core.saving import Saving, restore_saved, saved_state
 from goalrl.core.settings import Keywords, Settings
 from goalrl.core.state import StateDict
 
 NONE = "none"
+# Returns of such rewards still fit a float32.
+_LARGEST = 1e30
 Answer = TypeVar("Answer")
 
 
@@ -31,31 +32,6 @@ class PluginConfig(Settings):
 
     def _own_keys(self) -> set[str]:
         return type(self).model_fields.keys() - PluginConfig.model_fields.keys()
-
-
-@dataclass(frozen=True)
-class Episode:
-    """T steps in the environment's units. Observations and achieved goals have T + 1 rows."""
-
-    task: int
-    observations: Array
-    achieved_goals: Array
-    desired_goals: Array
-    actions: Array
-    """In the learner's units."""
-    rewards: Array
-    successes: Array
-    images: Array | None
-
-    def __len__(self) -> int:
-        return len(self.actions)
-
-    @classmethod
-    def of(cls, steps: data.Episode) -> Self:
-        """A copy, so that nobody's code can change what is learned from."""
-        states = steps.observations, steps.achieved, steps.desired
-        rest = steps.actions, steps.rewards, steps.successes
-        return deepcopy(cls(steps.task, *states, *rest, steps.images))
 
 
 class Setting(NamedTuple):
@@ -162,8 +138,10 @@ def numbers(answer: Any, shape: tuple[int, ...], wanted: str) -> Array:
     values = as_array(answer, wanted)
     if values.shape != shape:
         raise PluginError(f"gave the shape {values.shape}, not {shape}. It must give {wanted}.")
-    if not (finite := np.isfinite(values)).all():
-        raise PluginError(f"gave {values[~finite].flat[0]}. It must give finite numbers.")
+    if not (fit := np.abs(values) < _LARGEST).all():
+        raise PluginError(
+            f"gave {values[~fit].flat[0]}. It must give finite numbers, below {_LARGEST:g}."
+        )
     return values
 
 

@@ -1,13 +1,16 @@
 """Checkpointing the attributes that a user's class lists in `saved`."""
 
-from collections import deque
-from collections.abc import Container, Mapping
+from collections import Counter, deque
+from collections.abc import Container, Iterator, Mapping
+from contextlib import contextmanager
 from copy import deepcopy
+from itertools import chain, repeat
 from typing import Any, ClassVar
 
 import numpy as np
 
 from goalrl.core.errors import InputError
+from goalrl.core.public_episode import Episode
 from goalrl.core.state import StateDict
 
 
@@ -18,7 +21,12 @@ class Saving:
 
 def saved_state(owner: Saving, without: Container[str] = ()) -> StateDict:
     """A copy, in the plain forms that a checkpoint holds."""
-    return {key: _plain(getattr(owner, name)) for key, name in _keys(owner, without)}
+    state = {}
+    for key, name in _keys(owner, without):
+        value = getattr(owner, name)
+        with _naming(owner, name):
+            state[key] = _plain(value.state_dict() if hasattr(value, "state_dict") else value)
+    return state
 
 
 def restore_saved(
@@ -30,19 +38,24 @@ def restore_saved(
                 f"{called} has changed since the run was saved: it now saves {name!r}, which the "
                 "checkpoint lacks."
             )
-        present, value = getattr(owner, name), _rich(state[key])
-        if hasattr(present, "load_state_dict"):
-            present.load_state_dict(value)
-        elif isinstance(present, dict) and isinstance(value, dict):
-            # In place, so that a Counter or a defaultdict stays one.
-            present.clear()
-            present.update(value)
-        else:
-            setattr(owner, name, value)
+        with _naming(owner, name):
+            setattr(owner, name, _restored(state[key], getattr(owner, name)))
+
+
+class _UnfitError(Exception):
+    pass
+
+
+@contextmanager
+def _naming(owner: Saving, name: str) -> Iterator[None]:
+    try:
+        yield
+    except _UnfitError as error:
+        raise InputError(f"{type(owner).__name__} saves {name!r}, which holds {error}.") from None
 
 
 def _keys(owner: Saving, without: Container[str]) -> list[tuple[str, str]]:
-    listed = (vars(kind).get("saved", ()) for kind in type(owner).__mro__)
+    listed = (vars(one).get("saved", ()) for one in (owner, *type(owner).__mro__))
     # ("counts") is an easy slip for ("counts",).
     names = [name for own in listed for name in ([own] if isinstance(own, str) else own)]
     if missing := [name for name in names if not hasattr(owner, name)]:
@@ -57,6 +70,10 @@ def _plain(value: Any) -> Any:
     match value:
         case int() | float() | str() | None:
             return value
+        case Episode():
+            return {"$episode": deepcopy(vars(value))}
+        case Counter():
+            return {"$counter": _plain(dict(value))}
         case np.generic():
             return {"$scalar": np.array([value])}
         case bytes():
@@ -73,7 +90,17 @@ def _plain(value: Any) -> Any:
             return {key: _plain(item) for key, item in value.items()}
         case Mapping():
             return {"$pairs": [[_plain(_native(key)), _plain(one)] for key, one in value.items()]}
-    return _plain(value.state_dict()) if hasattr(value, "state_dict") else deepcopy(value)
+    if hasattr(value, "state_dict"):
+        return {"$state": _plain(value.state_dict())}
+    if _is_tensor(value):
+        return value.detach().clone()
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return value.copy()
+    raise _UnfitError(f"a {type(value).__name__}. Use numbers, text, arrays and containers of them")
+
+
+def _is_tensor(value: Any) -> bool:
+    return hasattr(value, "detach")
 
 
 def _native(key: Any) -> Any:
@@ -83,26 +110,54 @@ def _native(key: Any) -> Any:
     return key.item() if isinstance(key, np.generic) else key
 
 
-def _rich(value: Any) -> Any:
-    match value:
+def _restored(stored: Any, present: Any = None) -> Any:
+    """Into what is `present` in its place, where others may refer to that or it has a type."""
+    if hasattr(present, "load_state_dict"):
+        present.load_state_dict(_restored(stored.get("$state", stored)))
+        return present
+    match stored:
         case list():
-            return list(map(_rich, value))
+            return _items(stored, present)
+        case {"$tuple": items}:
+            return tuple(_items(items, present))
+        case {"$deque": items, "most": most}:
+            return deque(_items(items, present), most)
+        case {"$set": items}:
+            return set(map(_restored, items))
         case {"$scalar": values}:
             return values[0]
         case {"$bytes": digits}:
             return bytes.fromhex(digits)
+        case {"$episode": fields}:
+            return Episode(**deepcopy(fields))
         case {"$generator": state}:
             bits = getattr(np.random, state["bit_generator"])()
-            bits.state = state
+            bits.state = _restored(state)
             return np.random.Generator(bits)
-        case {"$tuple": items}:
-            return tuple(map(_rich, items))
-        case {"$set": items}:
-            return set(map(_rich, items))
-        case {"$deque": items, "most": most}:
-            return deque(map(_rich, items), most)
+        case {"$state": _}:
+            raise _UnfitError("a network or the like that it has not made. Make all at the start")
+        case {"$counter": counts}:
+            return Counter(_restored(counts))
         case {"$pairs": pairs}:
-            return dict(map(_rich, pairs))
+            return _filled(present, [(_restored(key), item) for key, item in pairs])
         case dict():
-            return {key: _rich(item) for key, item in value.items()}
-    return deepcopy(value)
+            return _filled(present, list(stored.items()))
+    # An optimizer holds on to its parameters.
+    if getattr(present, "requires_grad", False) and present.shape == stored.shape:
+        present.detach().copy_(stored)
+        return present
+    return deepcopy(stored)
+
+
+def _items(stored: list[Any], present: Any) -> list[Any]:
+    places = present if isinstance(present, list | tuple | deque) else ()
+    return list(map(_restored, stored, chain(places, repeat(None))))
+
+
+def _filled(present: Any, pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    filled = present if isinstance(present, dict) else {}
+    before, make = dict(filled), getattr(present, "default_factory", None) or (lambda: None)
+    filled.clear()
+    for key, item in pairs:
+        filled[key] = _restored(item, before[key] if key in before else make())
+    return filled

@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from goalrl.core import plugins
+from goalrl.core import public_episode
 from goalrl.core.data import Array, Episode, Transitions
 from goalrl.core.plugins import PluginError, numbers
 from goalrl.core.protocols import GoalSpec
@@ -167,7 +167,9 @@ class Replay:
             return episode
 
         def ask(rule: Relabeling) -> float:
-            given = float(numbers(rule.priority(plugins.Episode.of(episode)), (), "one priority"))
+            given = float(
+                numbers(rule.priority(public_episode.Episode.of(episode)), (), "one priority")
+            )
             if given < 0:
                 raise PluginError(f"gave the priority {given}. It must be at least 0.")
             return given

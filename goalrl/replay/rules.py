@@ -5,7 +5,8 @@ from abc import ABC, abstractmethod
 import numpy as np
 from numpy.typing import ArrayLike
 
-from goalrl.core.plugins import Episode, Plugin, PluginConfig, PluginError, positive
+from goalrl.core.plugins import Plugin, PluginConfig, PluginError, positive
+from goalrl.core.public_episode import Episode
 from goalrl.core.settings import Share
 from goalrl.replay.steps import Steps
 

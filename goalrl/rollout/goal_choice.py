@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from goalrl.core.data import NO_TASK, Array, Columns, Decision, Situation
-from goalrl.core.plugins import Episode, Guarded, Plugin, PluginConfig, numbers, positive
+from goalrl.core.plugins import Guarded, Plugin, PluginConfig, numbers, positive
 from goalrl.core.protocols import Behavior
+from goalrl.core.public_episode import Episode
 from goalrl.core.settings import Share
 from goalrl.rollout.acting import BehaviorWrapper
 

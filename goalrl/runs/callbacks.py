@@ -10,7 +10,7 @@ import numpy as np
 
 from goalrl.config.schema import Config
 from goalrl.core.data import Clock
-from goalrl.core.plugins import Episode
+from goalrl.core.public_episode import Episode
 from goalrl.core.saving import Saving
 from goalrl.evaluation.report import Report
 from goalrl.rollout.policy import Policy

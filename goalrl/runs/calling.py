@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from goalrl.config.schema import Config
-from goalrl.core import plugins
+from goalrl.core import public_episode
 from goalrl.core.data import Clock, Episode
 from goalrl.core.errors import InputError, suggest
 from goalrl.core.importing import import_named
@@ -95,7 +95,9 @@ class Callbacks:
 
     def end_episode(self, episode: Episode) -> None:
         if self._reading:
-            self._call(self._reading, "on_episode_end", self._run, plugins.Episode.of(episode))
+            self._call(
+                self._reading, "on_episode_end", self._run, public_episode.Episode.of(episode)
+            )
 
     def evaluated(self, report: Report) -> None:
         self._call(self._all, "on_evaluation", self._run, report)

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
+from importlib.machinery import PathFinder
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from typing import Any
@@ -72,7 +73,8 @@ def _file_of(module: str, wanted: set[str]) -> Path | None:
         return None
     if top in sys.modules:
         file, folders = (getattr(sys.modules[top], key, None) for key in ("__file__", "__path__"))
-    elif (spec := find_spec(top)) is not None:
+    # The working folder joins the path only once a module is imported from it.
+    elif (spec := find_spec(top) or PathFinder.find_spec(top, [str(Path.cwd())])) is not None:
         file, folders = spec.origin, spec.submodule_search_locations
     else:
         return None
@@ -91,8 +93,15 @@ def _parsed(path: Path) -> ast.Module | None:
 
 
 def _digest(tree: ast.Module) -> str:
-    """Comments, layout and line ends make no difference."""
+    """Comments, docstrings, layout and line ends make no difference."""
+    for node in ast.walk(tree):
+        if isinstance(body := getattr(node, "body", None), list):
+            body[:] = [one for one in body if not _is_idle(one)]
     return hashlib.sha256(ast.unparse(tree).encode(errors="surrogatepass")).hexdigest()
+
+
+def _is_idle(statement: ast.AST) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
 
 
 def _imported_by(tree: ast.Module, package: str) -> Iterator[str]:

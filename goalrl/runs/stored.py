@@ -1,7 +1,7 @@
 """Reading what a run has measured, finished or not. Imports neither torch nor the run's code."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +19,7 @@ from goalrl.storage.paths import user_path
 from goalrl.storage.tables import dotted
 
 SWEEP_LOG = "train.log"
+SEARCH_RECORD = "search.json"
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ def find_runs(paths: FilePath | Iterable[FilePath]) -> list[StoredRun]:
     for path in map(user_path, [paths] if isinstance(paths, str | os.PathLike) else paths):
         if not path.is_dir():
             raise InputError(f"{path} is not a folder. Name runs, or folders that hold some.")
-        walked = [Path(folder) for folder, _, _ in os.walk(path, followlinks=True)]
+        walked = list(_walk(path))
         searched.update(walked)
         if not (found := sorted(filter(holds_run, walked))):
             raise InputError(f"there is no run in or below {path}.")
@@ -107,6 +108,14 @@ def find_runs(paths: FilePath | Iterable[FilePath]) -> list[StoredRun]:
         raise InputError("name at least one folder with runs.")
     runs = [StoredRun.read(folder) for folder in folders.values()]
     return runs + _never_started(runs, searched)
+
+
+def _walk(path: Path) -> Iterator[Path]:
+    """Not into a search's trials, whose best seeds would flatter the winner."""
+    for folder, inner, files in os.walk(path, followlinks=True):
+        yield Path(folder)
+        if SEARCH_RECORD in files and "trials" in inner:
+            inner.remove("trials")
 
 
 def _never_started(runs: list[StoredRun], searched: set[Path]) -> list[StoredRun]:

@@ -13,6 +13,7 @@ _SLIPS = {
     r"(?m)^\s*(```|~~~)": " It has a Markdown fence; remove the lines that start with ``` or ~~~.",
     r'"[^"\n]*\\[^btnfr"\\]': " A backslash in double quotes starts an escape; use single quotes.",
     "[\u201c\u201d\u2018\u2019]": ' It has curly quotes; TOML needs straight ones (").',
+    r"(?m)^\[[^]\"'\n]*\w [^].\"'\n]+]": ' A name with spaces needs quotes, as in ["My method"].',
     "\u00a0": " It has non-breaking spaces; TOML needs plain ones.",
 }
 

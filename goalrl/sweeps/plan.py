@@ -183,6 +183,8 @@ def checked(sweep: Sweep) -> Sweep:
     varied = {key for own in sweep.variants.values() for key, _ in dotted(own)}
     if "train.seed" in {*grid, *overrides, *varied}:
         raise InputError("in place of train.seed, give --seeds.")
+    if sweep.variants and "train.label" in {*grid, *overrides}:
+        raise InputError("a variant's name is its train.label, so leave that key out.")
     for key, values in grid.items():
         if key in overrides or key in varied:
             raise InputError(f"{key} is both in the grid and set. Leave out one.")

@@ -14,6 +14,7 @@ from optuna.distributions import (
 
 from goalrl.config.schema import Config
 from goalrl.core.errors import InputError
+from goalrl.core.telling import say
 from goalrl.storage.tables import dotted
 
 
@@ -36,14 +37,25 @@ def check_ranges(ranges: Mapping[str, Any]) -> None:
 def distributions(
     ranges: Mapping[str, Any], grid: Mapping[str, Any], example: Config
 ) -> dict[str, BaseDistribution]:
-    """Whole ends give whole numbers, unless the `example` config has made a float of one.
+    """Of whole numbers where the `example` config has one. Only its ends tell of a kwarg.
 
     A choice is by its place in the grid, since optuna takes no lists as values.
     """
     settings, found = dict(dotted(example.to_table())), dict[str, BaseDistribution]()
     for key, (low, high, *log) in ranges.items():
-        if all(isinstance(one, int) for one in (low, high, settings.get(key, low))):
-            found[key] = IntDistribution(low, high, log=bool(log))
+        is_own = "kwargs" in key.split(".")
+        if all(isinstance(one, int) for one in ((low, high) if is_own else [settings.get(key)])):
+            found[key] = IntDistribution(int(low), int(high), log=bool(log))
+            if is_own:
+                say(f"{key} gets whole numbers. For all between, write {low}.0..{high}.0")
         else:
             found[key] = FloatDistribution(low, high, log=bool(log))
     return found | {key: CategoricalDistribution(range(len(own))) for key, own in grid.items()}
+
+
+def rounded(value: float, low: float, high: float) -> float:
+    """To three digits that tell, since it goes into configs and legends."""
+    if isinstance(value, int):
+        return value
+    scale = min(abs(value), high - low) or 1
+    return float(min(max(round(value, 2 - math.floor(math.log10(scale))), low), high))

@@ -10,9 +10,10 @@ import optuna
 from optuna.trial import TrialState
 
 from goalrl.core.errors import InputError
+from goalrl.storage.tables import dotted
 from goalrl.sweeps.jobs import POLL_SECONDS, Jobs
 from goalrl.sweeps.plan import Sweep, SweepRun, check_same_code, plan
-from goalrl.sweeps.ranges import distributions
+from goalrl.sweeps.ranges import distributions, rounded
 from goalrl.sweeps.trials import PLACES, Scoring, Trial, read_trials, write_trials
 
 _TRIALS_BEFORE_PRUNING = 3
@@ -28,15 +29,16 @@ class Search:
     ) -> None:
         """The `sweep`'s grid has the choices."""
         self._sweep, self._prunes = sweep, prunes
-        self._asked = {"target": str(sweep.target), "seeds": sweep.seeds, "ranges": ranges}
-        self._asked |= {"grid": sweep.grid, "settings": sweep.overrides, **vars(scoring)}
-        self.trials, metric = read_trials(sweep.out, self._asked)
-        self.scoring = replace(scoring, metric=metric)
+        self._ranges, self._has_choices = ranges, bool(ranges or sweep.grid)
         # Both corners now, so that a mistyped key or end is not found trial by trial.
         for end in (1, 0):
             corner = {key: own[end] for key, own in ranges.items()}
             corner |= {key: own[-end] for key, own in sweep.grid.items()}
             runs, self.jobs = plan(self.sweep_of(corner, "unused"))
+        self._asked = {"seeds": sweep.seeds, "ranges": ranges, "grid": sweep.grid, **vars(scoring)}
+        self._asked |= {"workers": sweep.workers, **dict(dotted(runs[0].config.to_table()))}
+        self.trials, metric = read_trials(sweep.out, self._asked)
+        self.scoring = replace(scoring, metric=metric)
         if not runs[0].config.eval.episodes and not scoring.metric:
             raise InputError("a search scores evaluations, so eval.episodes cannot be 0.")
         self._space = distributions(ranges, sweep.grid, runs[0].config)
@@ -66,7 +68,9 @@ class Search:
             for _, runs in self._open.values():
                 if all(run.state != "running" for run in runs):
                     self._start([run for run in runs if run.state == "waiting"][:1])
-            if len(self._open) < self.jobs and len(self.trials) < budget:
+            if len(self._open) < self.jobs and len(self.trials) < (
+                budget if self._has_choices else 1
+            ):
                 self._begin()
                 continue
             if not self._open:
@@ -91,14 +95,15 @@ class Search:
         pruner = optuna.pruners.MedianPruner(_TRIALS_BEFORE_PRUNING, n_warmup_steps=PLACES // 2)
         self._study = optuna.create_study(direction="maximize", sampler=sampler, pruner=pruner)
         for trial in self.trials:
-            if trial.state == "running":
+            if trial.state in ("running", "failed"):
+                trial.state, trial.error = "running", None
                 self._study.enqueue_trial(trial.drawn)
                 self._take_up(trial, self._study.ask(self._space))
                 continue
             self._study.add_trial(
                 optuna.trial.create_trial(
                     state=_STATES[trial.state],
-                    value=None if trial.state == "failed" else trial.scores[-1],
+                    value=trial.scores[-1],
                     params=trial.drawn,
                     distributions=self._space,
                     intermediate_values=dict(enumerate(trial.scores)),
@@ -108,7 +113,8 @@ class Search:
     def _begin(self) -> None:
         asked, grid = self._study.ask(self._space), self._sweep.grid
         settings = {
-            key: grid[key][own] if key in grid else own for key, own in asked.params.items()
+            key: grid[key][own] if key in grid else rounded(own, *self._ranges[key][:2])
+            for key, own in asked.params.items()
         }
         self.trials.append(trial := Trial(len(self.trials), asked.params, settings))
         self._save()

@@ -7,14 +7,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from goalrl.core.errors import InputError
+from goalrl.core.errors import InputError, suggest
 from goalrl.evaluation.thresholds import RETURN, SUCCESS, StoppingRule
 from goalrl.runs.formats.metrics import read_metrics
 from goalrl.runs.formats.migrations import FORMAT_VERSION, check_version
+from goalrl.runs.stored import SEARCH_RECORD
 from goalrl.storage.files import replace_file, writing_into
 from goalrl.sweeps.plan import SweepRun
 
-RECORD = "search.json"
 PLACES = 20
 """Evenly spread over a run's budget, at which it is scored."""
 SCORES = ("mean", "final")
@@ -57,10 +57,10 @@ class Scoring:
         name = self.metric or SUCCESS
         known = [(row[rule.clock], row[name]) for row in rows if row.get(name) is not None]
         if not known:
-            if run.state == "finished":
-                raise InputError(
-                    f"{run.folder} has no {name} to be scored by. Name another metric."
-                )
+            # Other metrics may appear only later in a run.
+            if run.state == "finished" or (rows and name.startswith("eval/")):
+                names = [one for row in rows[-1:] for one in row if row[one] is not None]
+                raise InputError(f"{run.folder} has no {name} to score. {suggest(name, names)}")
             return []
         places = rule.budget * np.arange(1, PLACES + 1) / PLACES
         passed = places if run.state == "finished" else places[places <= known[-1][0]]
@@ -73,7 +73,7 @@ class Scoring:
 
 def read_trials(folder: Path, asked: dict[str, Any]) -> tuple[list[Trial], str | None]:
     """With the metric that scored them, if the folder has a search that was `asked` the same."""
-    if not (path := folder / RECORD).exists():
+    if not (path := folder / SEARCH_RECORD).exists():
         return [], asked["metric"]
     try:
         record = json.loads(path.read_bytes())
@@ -84,11 +84,17 @@ def read_trials(folder: Path, asked: dict[str, Any]) -> tuple[list[Trial], str |
         raise
     except (OSError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged, or is not goalrl's: {error}") from error
-    for key, now in json.loads(_as_json(asked)).items():
-        if was.get(key) != now:
+    now = json.loads(_as_json(asked))
+    if not any(trial.state in ("finished", "pruned") for trial in trials):
+        # No decision rests on a score yet.
+        was, metric = was | {key: now[key] for key in ("metric", "score")}, now["metric"]
+    for key in (*now, *was):
+        if (before := json.dumps(was.get(key), sort_keys=True)) != json.dumps(
+            now.get(key), sort_keys=True
+        ):
             raise InputError(
-                f"{folder} holds another search: its {key} is {json.dumps(was.get(key))}, not "
-                f"{json.dumps(now)}. Give that as it was, or choose another folder."
+                f"{folder} holds another search: its {key} is {before}, not "
+                f"{json.dumps(now.get(key))}. Give that as it was, or choose another folder."
             )
     return trials, metric
 
@@ -99,7 +105,9 @@ def write_trials(
     record = {"format_version": FORMAT_VERSION, "asked": asked, "metric": metric}
     with writing_into(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        replace_file(folder / RECORD, _as_json(record | {"trials": list(map(asdict, trials))}))
+        replace_file(
+            folder / SEARCH_RECORD, _as_json(record | {"trials": list(map(asdict, trials))})
+        )
 
 
 def _as_json(value: Any) -> bytes:

@@ -99,7 +99,9 @@ def plan_searches(
     }
     sweep = replace(checked(replace(sweep, grid={})), grid=choices)
     check_ranges(ranges)
-    taken = {key for own in (sweep.overrides, *sweep.variants.values()) for key, _ in dotted(own)}
+    taken = dict(dotted(sweep.overrides))
+    varied = {label: dict(dotted(own)).keys() for label, own in sweep.variants.items()}
+    of_variants = {key for keys in varied.values() for key in keys}
     if both := ranges.keys() & {*taken, *choices, "train.seed"}:
         raise InputError(f"{min(both)} has a range, and is also given otherwise. Leave out one.")
     if not (ranges or choices):
@@ -115,11 +117,16 @@ def plan_searches(
         raise InputError(f"seed {min(used)} takes part in the search, so it cannot confirm it.")
     searches: dict[str | None, Search] = {}
     for label in sweep.variants or [None]:
-        own = replace(sweep, variants={})
+        own, others = replace(sweep, variants={}), of_variants - set(varied.get(label or "", ()))
         if label is not None:
             settings = {**sweep.overrides, "train.label": label, **sweep.variants[label]}
             own = replace(own, out=sweep.out / folder_name({VARIANT: label}), overrides=settings)
-        searches[label] = Search(own, ranges, Scoring(metric, score), prune)
+        searches[label] = Search(
+            own,
+            {key: one for key, one in ranges.items() if key not in others},
+            Scoring(metric, score),
+            prune,
+        )
     return searches, fresh
 
 

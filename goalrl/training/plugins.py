@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from goalrl.config.schema import Config
-from goalrl.core import plugins
+from goalrl.core import public_episode
 from goalrl.core.data import Episode, Experience
 from goalrl.core.errors import InputError
 from goalrl.core.plugins import NONE, Guarded, Kind, PluginConfig, Setting, make_plugin
@@ -41,6 +41,7 @@ class Plugins:
             self.goal_choice = self._make("goal_choice", GoalChoice, GOAL_CHOICES)
         self._observers = [one for one in self._guarded.values() if one.overrides("observe")]
         self._unshared: list[Episode] = []
+        self._has_observed = False
 
     def __bool__(self) -> bool:
         return bool(self._guarded)
@@ -60,7 +61,11 @@ class Plugins:
     def observe(self, episodes: Iterable[Episode]) -> None:
         if episodes := list(episodes):
             for observer in self._observers:
-                observer.plugin.observe(list(map(plugins.Episode.of, episodes)))
+                observer.plugin.observe(list(map(public_episode.Episode.of, episodes)))
+                if not self._has_observed:
+                    # What cannot be saved should show now, and not at the next checkpoint.
+                    observer.state_dict()
+            self._has_observed = True
 
     def state_dict(self) -> StateDict:
         return {

@@ -65,17 +65,24 @@ def test_labels_stay_text_in_latex(goalrl_command, tmp_path):
     write_method(tmp_path / "runs" / "a", "[a] 50% \\input{b} & c_d^2\n--$#~<|>`", [0.25])
     write_method(tmp_path / "runs" / "b", "*", [1], "Toy\n\\bye-v0")
     code, table, _ = goalrl_command("compare", "runs", "--format=latex", "--baseline=*")
-    comment, *lines = table.splitlines()
+    comment, _, _, *lines = table.splitlines()
     assert (code, comment[0], "bye" in comment) == (0, "%", True)
     assert lines == [
-        r"\begin{tabular}{lrrrrr}",
+        r"\begin{tabular}{@{}lrrrr@{}}",
         r"\toprule",
-        r"{Group} & Runs & Final success (IQM) & Reached 0.9 & Steps & P(beats *) \\",
+        r"Method & Runs & Success & Steps & P(better) \\",
         r"\midrule",
         r"{[a] 50\% \textbackslash{}input\{b\} \& c\_d\textasciicircum{}2 -{}-\$\#"
         r"\textasciitilde{}\textless{}\textbar{}\textgreater{}\textasciigrave{}} & 1 & "
-        r"0.250 & 0 of 1 & never & 0.00 (0.00 to 0.95) \\",
-        r"{*} & 1 & 1.000 & 1 of 1 & 2,000 & baseline \\",
+        r"$0.25$ & $\mathrm{never}$ & $0.00_{0.00}^{0.95}$ \\",
+        r"{*} & 1 & $1.00$ & $2{,}000$ & baseline \\",
         r"\bottomrule",
-        r"\end{tabular}",
+        r"\end{tabular}}",
     ]
+
+
+def test_a_searchs_trials_count_only_where_they_are_named(tmp_path):
+    (tmp_path / "search.json").touch()
+    write_run(tmp_path / "trials" / "trial-0" / "seed-0", [1])
+    write_run(tmp_path / "confirmation" / "trial-0" / "seed-1", [0.5], 1)
+    assert [goalrl.compare(one)[0]["iqm"] for one in (tmp_path, tmp_path / "trials")] == [0.5, 1]

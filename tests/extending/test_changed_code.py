@@ -28,7 +28,8 @@ def lab(tmp_path, monkeypatch):
     for name, text in files.items():
         (package / f"{name}.py").write_text(text)
     (tmp_path / "lab_unused.py").write_text("B = 2")
-    monkeypatch.syspath_prepend(tmp_path)
+    # As for the command, whose working folder is not on the path at first.
+    monkeypatch.setattr(sys, "path", [one for one in sys.path if one])
     monkeypatch.chdir(tmp_path)
     yield package
     for name in [name for name in sys.modules if name.startswith("lab")]:
@@ -47,7 +48,7 @@ def test_the_record_has_all_of_the_users_imports_and_runs_none(lab):
 
 def test_comments_and_line_ends_are_no_change(lab):
     before = describe_code(["lab.idea"])
-    (lab / "scales.py").write_bytes(b"\xef\xbb\xbf# Tuned.\r\nSCALE  =  0.10\r\n")
+    (lab / "scales.py").write_bytes(b"\xef\xbb\xbf# Tuned.\r\n'Twice.'\r\nSCALE  =  0.10\r\n")
     assert describe_code(["lab.idea"]) == before
 
 

@@ -331,13 +331,16 @@ def test_a_stored_run_imports_them_only_if_trusted(tmp_path, settings):
 
 def test_what_users_keep_comes_back_as_it_was(tmp_path):
     class Keeper(Saving):
-        saved = ("counts", "lists", "recent", "seen", "random", "scalar", "network", "optimizer")
+        saved = ("counts", "lists", "recent", "seen", "random", "scalar", "networks", "optimizer")
 
         def __init__(self):
+            self.saved = ("weight", "nested", "episodes")
+            self.weight, self.episodes = torch.nn.Parameter(torch.ones(2)), []
+            self.nested = [Counter(), defaultdict(lambda: defaultdict(int))]
             self.counts, self.lists, self.seen = Counter(), defaultdict(list), set()
             self.recent, self.random, self.scalar = deque(maxlen=2), np.random.default_rng(), 0
-            self.network = torch.nn.Linear(2, 1)
-            self.optimizer = torch.optim.Adam(self.network.parameters())
+            self.networks = {"all": [torch.nn.Linear(2, 1)]}
+            self.optimizer = torch.optim.Adam([self.weight, *self.networks["all"][0].parameters()])
 
         def go_on(self):
             self.counts.update([(np.int64(1), -2), b"\xff", 3])
@@ -346,9 +349,13 @@ def test_what_users_keep_comes_back_as_it_was(tmp_path):
             self.seen.add(len(self.seen))
             self.scalar = self.scalar + np.float32(0.1)
             self.optimizer.zero_grad()
-            self.network(torch.ones(2)).square().backward()
+            (loss := self.networks["all"][0](self.weight).square()).backward()
+            self.nested[0][len(self.seen)] += 1
+            self.nested[1]["a"][len(self.seen)] += 1
+            self.episodes.append(goalrl.Episode.of(episode(0, 1)))
             self.optimizer.step()
-            return repr([self.lists, self.recent, self.seen, self.scalar, self.network.bias])
+            kept = self.lists, self.recent, self.seen, self.scalar, self.episodes
+            return repr([*kept, loss, self.nested[0], dict(self.nested[1]["a"])])
 
     first, second = Keeper(), Keeper()
     first.go_on()
@@ -356,3 +363,6 @@ def test_what_users_keep_comes_back_as_it_was(tmp_path):
     restore_saved(second, load_tree(tmp_path / "state", None), "it")
     assert [first.go_on() for _ in range(2)] == [second.go_on() for _ in range(2)]
     assert second.counts == Counter({(1, -2): 3, b"\xff": 3, 3: 3})
+    second.episodes.append(print)
+    with pytest.raises(goalrl.InputError, match="Keeper saves 'episodes', which holds a builtin"):
+        saved_state(second)

@@ -52,10 +52,10 @@ def started(monkeypatch):
     return folders
 
 
-def tune(folder, **options):
+def tune(folder, target=POINT, **options):
     settings = {key: value for key, value in SMALL.items() if key != RATE}
     usual = {"ranges": {RATE: (1e-5, 1e-1, "log")}, "trials": 20, "overrides": settings, "jobs": 2}
-    return goalrl.tune(POINT, folder, **usual | options)
+    return goalrl.tune(target, folder, **usual | options)
 
 
 def test_a_search_prunes_finds_the_best_and_confirms_it_on_fresh_seeds(tmp_path, started):
@@ -93,8 +93,37 @@ def test_more_trials_are_new_ones_and_another_search_is_refused(tmp_path, starte
         tune(tmp_path, seeds=[0])
 
 
+def test_an_edit_to_the_target_makes_it_another_search(tmp_path, started):
+    (target := tmp_path / "point.toml").write_text(f'env.id = "{POINT}"')
+    tune(tmp_path / "search", target, trials=1)
+    target.write_text(f'env.id = "{POINT}"\nreplay.n_step = 2')
+    with pytest.raises(goalrl.InputError, match=r"its replay\.n_step is 1, not 2"):
+        tune(tmp_path / "search", target, trials=2)
+
+
+def test_a_mistyped_metric_and_failed_trials_can_be_mended(tmp_path, started, monkeypatch):
+    with pytest.raises(goalrl.InputError, match="Did you mean 'eval/success_rate'"):
+        tune(tmp_path, trials=2, metric="eval/sucess_rate")
+    with monkeypatch.context() as broken:
+        broken.setattr(Jobs, "start", lambda _, run: setattr(run, "state", "failed"))
+        with pytest.raises(goalrl.TrainingError, match="no trial finished"):
+            tune(tmp_path, trials=2)
+    assert [trial.state for trial in tune(tmp_path, trials=2)[0].trials] == ["finished"] * 2
+
+
+def test_the_range_of_a_variants_key_is_that_variants_alone(tmp_path, started):
+    variants = {"Plain": {}, "Bonus": {"bonus": {"name": "ideas:Constant", "kwargs": {"value": 1}}}}
+    ranges = {"bonus.kwargs.value": (0.0, 1)}
+    plain, bonus = tune(tmp_path, trials=3, variants=variants, ranges=ranges)
+    assert ([one.settings for one in plain.trials], len(bonus.trials)) == ([{}], 3)
+    value = tomllib.loads(bonus.config.read_text())["bonus"]["kwargs"]["value"]
+    assert 0 < value == bonus.settings["bonus.kwargs.value"] == float(f"{value:.3g}") < 1
+
+
 def test_whole_ends_give_whole_numbers_only_to_a_key_that_is_whole(tmp_path, started):
-    (found,) = tune(tmp_path, trials=1, ranges={"replay.keep_met": (0, 1), "replay.n_step": (1, 9)})
+    (found,) = tune(
+        tmp_path, trials=1, ranges={"replay.keep_met": (0, 1), "replay.n_step": (1, 9.0)}
+    )
     assert list(map(type, found.settings.values())) == [float, int]
 
 

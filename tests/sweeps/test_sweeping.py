@@ -103,6 +103,7 @@ def test_variants_win_over_settings_and_cross_with_the_grid(goalrl_command, tmp_
         ("", "needs a table for each variant"),
         ('bonus.name = "rnd"', "the variant 'bonus' has 'name'"),
         ("[v1.2]\n", "a name with dots in quotes"),
+        ("[My method]", "needs quotes"),
         ("steps = 3", "'steps' is no variant"),
         ("[A]\nreplay.nstep = 1", "with variant=A: replay: unknown key 'nstep'"),
         ("[A]\ntrain.seed = 1", "give --seeds"),

@@ -34,8 +34,7 @@ CASES = [
     ("ddpg", POINT, {"learner.critic": "metric-residual", "learner.gradient_clip": 1}),
     ("sac", POINT, {"learner": REMEMBERING, "replay.prioritized": True}),
     ("dqn", SLIDERS, {"learner": REMEMBERING}),
-    # Every mask counts as all true, so no sequence may need padding.
-    ("ppo", POINT, {"learner.memory": "lstm", "learner.sequence_length": 1}),
+    ("ppo", POINT, {"learner.memory": "lstm"}),
     ("dqn", SLIDERS, {"learner": {"noisy": True, "atoms": 5}, "self_imitation.share": 0.1}),
     ("dqn", "pixel-grid", {"learner.image_channels": [2], "learner.batch_size": 4}),
 ]

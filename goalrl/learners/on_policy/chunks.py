@@ -14,12 +14,13 @@ class Chunks:
     def __init__(
         self, batch: Trajectories, memory: Memory | None, length: int, stored_state: bool
     ) -> None:
-        self._batch, self._memory, device = batch, memory, batch.features.device
+        self._batch, self._memory = batch, memory
         self.steps = int((~batch.final).sum())
         starts = np.flatnonzero(~batch.final & (batch.positions % (length if memory else 1) == 0))
-        self._starts = torch.from_numpy(starts).to(device)
+        # On the CPU, where reading a length does not wait for the device.
+        self._starts = torch.from_numpy(starts)
         # A final state goes with the steps before it.
-        self._lengths = torch.from_numpy(np.diff(starts, append=len(batch.final))).to(device)
+        self._lengths = torch.from_numpy(np.diff(starts, append=len(batch.final)))
         self._kept = float(stored_state)
 
     def __len__(self) -> int:
@@ -28,14 +29,14 @@ class Chunks:
     def all_features(self) -> Tensor:
         if self._memory is None:
             return self._batch.features
-        return self.features(torch.arange(len(self), device=self._starts.device))[0]
+        return self.features(torch.arange(len(self)))[0]
 
     def features(self, chosen: Tensor) -> tuple[Tensor, Tensor]:
         """Those of these chunks' rows, and the rows."""
-        batch, starts = self._batch, self._starts[chosen]
+        batch, starts = self._batch, self._starts[chosen := chosen.cpu()]
         if self._memory is None or batch.states is None:
             return batch.features[starts], starts
-        offsets = torch.arange(int(self._lengths.max()), device=starts.device)
+        offsets = torch.arange(int(self._lengths.max()))
         inside = offsets < self._lengths[chosen, None]
         rows = starts[:, None] + offsets * inside
         padded = batch.features[rows]
