@@ -190,6 +190,7 @@ def test_every_continuous_off_policy_learner_gets_the_relay(name, tmp_path):
     assert row["guided/main"] > 0
 
 
+@pytest.mark.slow
 def test_a_fitted_effector_is_stored_and_exported(tmp_path):
     settings = LONG | {"env.kwargs.shown": [2, 3, 6, 7], "train.steps": 6000}
     folder = goalrl.train(small_config(PUCK, settings), tmp_path / "run").folder

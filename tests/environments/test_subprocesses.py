@@ -11,6 +11,7 @@ from toys import Point
 TWO = {"env.subprocesses": True, "train.environments": 2, "eval.episodes": 1}
 
 
+@pytest.mark.slow
 def test_subprocesses_change_nothing_that_is_learned(tmp_path):
     settings = TWO | {"env.kwargs": {"reward": "reads info", "ends_on_success": True}}
     here = small_config("toys:Point-v0", settings, {"env.subprocesses": False})

@@ -39,6 +39,7 @@ def test_cloning_first_gives_a_good_policy_from_the_start(magnet, tmp_path):
     assert cloned[200] > control[200] + 0.4
 
 
+@pytest.mark.slow
 def test_the_q_filter_lets_a_learner_overcome_a_bad_demonstrator(tmp_path):
     def flees(observation):
         return Point.LOW + Point.HIGH - point_expert(observation)

@@ -44,6 +44,7 @@ def test_the_learner_does_not_crash_to_end_its_costs():
     assert crashes(False) >= 0.5
 
 
+@pytest.mark.slow
 def test_the_learner_does_not_linger_to_go_on_earning():
     def finishes(absorbing):
         habits = {"reward": "positive", "ends_on_success": True}

@@ -29,6 +29,7 @@ def recall(config):
         *(pytest.param(one, marks=pytest.mark.slow) for one in ("td3", "d4pg", "sac", "a2c")),
     ],
 )
+@pytest.mark.slow
 def test_each_recalls_a_cue(name):
     settings = {"env.kwargs.discrete": name in ("dqn", "a2c"), "learner.name": name}
     if name in ("ppo", "a2c"):

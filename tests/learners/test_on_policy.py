@@ -29,6 +29,7 @@ def usual_config(name, target, steps, *settings):
 
 @pytest.mark.parametrize("discrete", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_each_reaches_goals(name, discrete):
     habits = {"env.kwargs": {"discrete": discrete, "ends_on_success": discrete}}
     assert success_after_training(usual_config(name, POINT, 12_000, habits)) >= 0.85

@@ -95,6 +95,7 @@ def test_goals_and_images_are_exported(target, tmp_path):
     assert goalrl.export(goalrl.train(config, tmp_path).policy, tmp_path / "policy.onnx") == 0
 
 
+@pytest.mark.slow
 def test_it_needs_hindsight_and_gains_from_search(tmp_path, goalrl_command):
     config = small_config(
         "goalrl/BitFlip-v0", MUZERO, BITS, {"train.steps": 2000, "eval.episodes": 0}

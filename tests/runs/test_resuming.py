@@ -40,6 +40,7 @@ def stored_rows(folder):
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.slow] * ("motley" in name)) for name in SETUPS]
 )
+@pytest.mark.slow
 def test_a_run_in_pieces_equals_one_in_one_piece_bit_for_bit(tmp_path, name):
     whole, pieces = whole_and_pieces(name, tmp_path)
     assert int(whole["/shared/clock/updates"]) > 50

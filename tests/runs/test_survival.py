@@ -84,6 +84,7 @@ def test_a_folder_has_one_writer_and_its_lock_dies_with_it(tmp_path):
     assert goalrl.resume(tmp_path, steps=200, trust_code=True).env_steps == 200
 
 
+@pytest.mark.slow
 def test_the_folder_as_it_is_before_any_write_resumes_to_the_same_end(tmp_path, monkeypatch):
     """A kill leaves the folder as it is at that moment, so each copy stands for one kill."""
     config = small_config(

@@ -58,6 +58,7 @@ def test_pushing_and_driving_are_learned_with_no_settings(tmp_path, file, move, 
 
 
 @pytest.mark.parametrize("absolute", [False, True])
+@pytest.mark.slow
 def test_a_run_holds_its_model_and_nothing_else_of_that_folder(
     goalrl_command, tmp_path, caplog, absolute
 ):
@@ -98,6 +99,7 @@ def test_a_policy_whose_folder_is_gone_uses_the_original_model(tmp_path):
     assert goalrl.evaluate(result.policy, episodes=1) == before
 
 
+@pytest.mark.slow
 def test_a_sweep_stores_its_model_once(tmp_path):
     settings = BRIEF | {"scene.move": "flange"}
     runs = goalrl.sweep(ARM, tmp_path, seeds=[0, 1], overrides=settings)
@@ -107,6 +109,7 @@ def test_a_sweep_stores_its_model_once(tmp_path):
     assert [row["group"] for row in goalrl.compare(tmp_path)] == ["arm.xml"]
 
 
+@pytest.mark.slow
 def test_two_ranks_train_a_scene(tmp_path):
     done = run(GOALRL, "train", ARM, f"--out={tmp_path}", *REACHING, ranks=2)
     assert (done.returncode, done.stderr.count("scene arm.xml")) == (0, 1), done.stderr
@@ -215,6 +218,7 @@ def test_names_from_the_model_stay_text(goalrl_command, tmp_path):
     assert (tmp_path / "rows.csv").read_text().splitlines()[1].startswith(f"'{name},")
 
 
+@pytest.mark.slow
 def test_a_video_shows_the_goal(reach, tmp_path):
     words = [
         "eval",
@@ -229,6 +233,7 @@ def test_a_video_shows_the_goal(reach, tmp_path):
     assert ((red > green + 20) & (red > blue + 20)).sum() > 50
 
 
+@pytest.mark.slow
 def test_the_exported_files_alone_score_as_evaluation_does(reach, tmp_path):
     goalrl.export(reach.policy, tmp_path / "reach.onnx")
     code = f"""

@@ -40,6 +40,7 @@ def test_a_failed_run_is_reported_and_a_second_sweep_finishes_only_that(goalrl_c
     assert listed.count("waiting") == 2
 
 
+@pytest.mark.slow
 def test_a_signal_saves_the_running_jobs_and_starts_no_more(tmp_path):
     def interrupt(runs):
         if runs[0].env_steps:

@@ -26,6 +26,7 @@ def test_it_learns_a_number_and_a_choice(learner):
     assert goalrl.evaluate(policy, episodes=20).mean_return > -1.2
 
 
+@pytest.mark.slow
 def test_a_central_critic_sees_through_what_the_others_do():
     def miss(name):
         settings = {"learner.name": name, "train.steps": 3000, "learner.discount": 0}

@@ -86,6 +86,7 @@ def test_the_best_policy_outlasts_a_worse_latest_one(tmp_path):
     assert best.success_rate > latest.success_rate + 0.3
 
 
+@pytest.mark.slow
 def test_a_single_process_trains_without_mpi_or_opengl(tmp_path):
     done = run_python(
         "import sys; sys.modules['mpi4py'] = None; import goalrl, helpers\n"

@@ -150,6 +150,7 @@ def test_a_run_resumes_exactly_after_its_dataset_is_gone(tmp_path, shown):
     )
 
 
+@pytest.mark.slow
 def test_two_ranks_learn_offline(tmp_path, shown):
     flags = set_flags(SMALL | shown)
     done = run(GOALRL, "train", "--offline", "--updates=120", *flags, f"--out={tmp_path}", ranks=2)
