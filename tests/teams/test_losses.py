@@ -36,7 +36,7 @@ class Case:
 
     def run(self, stack, agent, *inputs):
         stack = getattr(stack, "network", stack)
-        network = MLP(stack.sizes)
+        network = MLP(stack._batched.sizes)
         network.flat.data = stack.flat[agent].detach()
         return network(torch.cat(inputs, dim=1))
 
@@ -235,7 +235,7 @@ def test_the_gradient_through_choices_is_that_of_the_exact_expectation():
     learner.value_scale.fill_(30)
     seen, weights = case.seen(0, features), flat[0].detach().requires_grad_()
     model, prior = (case.run(one, 0, seen) for one in (learner.actor.model, learner.prior))
-    policy, loss = MLP(learner.actor.network.sizes), 0
+    policy, loss = MLP(learner.actor.network._batched.sizes), 0
     for choice in np.ndindex(2, 2, 2):
         own, others = torch.eye(2)[list(choice)].flatten().expand(16, -1).split([2, 4], dim=1)
         logs = log_probability(policy.run(torch.cat([seen, others], dim=1), weights), own, 2)
