@@ -16,6 +16,7 @@ from scene_list import SCENES, scene_settings
 
 NO_HINDSIGHT = {"replay.relabel.future": 0}
 NO_RELAY = {"relay.enabled": False}
+NO_MIRRORS = {"replay.mirror_steps": 0}
 PPO = {"learner.name": "ppo"}
 UNIFORM = {"curriculum.uniform_share": 1}
 NO_STONES = {"curriculum.stone_share": 0}
@@ -62,6 +63,7 @@ EXPERIMENTS = {
     "bit-flip-no-hindsight": Experiment("bit-flip", NO_HINDSIGHT),
     "push": Experiment(PUSH, SHORT),
     "push-no-relay": Experiment(PUSH, SHORT | NO_RELAY),
+    "push-no-mirrors": Experiment(PUSH, NO_MIRRORS, stop_at_target=True),
     "push-disguised": Experiment(PUSH, DISGUISED, stop_at_target=True),
     "push-own-units": Experiment(PUSH, OWN_UNITS, stop_at_target=True),
     "pick-and-place": Experiment(PICK_AND_PLACE, SHORT),

@@ -12,6 +12,7 @@ from goalrl.core.errors import InputError
 from goalrl.core.masks import ACTION_MASK
 from goalrl.core.protocols import Problem
 from goalrl.core.settings import Settings
+from goalrl.discovery.mirrors import find_axes
 from goalrl.goals.interface import Interface
 from goalrl.imitation.feedback import COMMENTATOR, FeedbackConfig
 from goalrl.learners.base import Learner
@@ -51,6 +52,8 @@ def check_config(config: Config, problem: Problem[Interface]) -> None:
             raise InputError("--updates, and training without a target, need --offline.")
     _check_imitation(config, learner.needs)
     _check_plugins(config, learner.needs, interface)
+    if config.replay.mirror_steps and (obstacle := mirror_obstacle(config, interface)):
+        raise InputError(f"replay.mirror_steps must be 0 {obstacle}.")
     if config.replay.prioritized and not learner.gives_errors:
         raise InputError(
             f"replay.prioritized needs each row's error, and {config.learner.name} gives none."
@@ -83,6 +86,22 @@ def check_ranks(config: Config, ranks: int) -> None:
         )
     if config.env.one_instance and ranks > 1:
         raise InputError(f"{config.env.id} exists once, so it cannot serve {ranks} ranks. Use one.")
+
+
+def mirror_obstacle(config: Config, interface: Interface) -> str | None:
+    """Why its steps cannot be replayed as mirror images, if they cannot."""
+    needs, actions = find_learner(config.learner.name).needs, interface.actions
+    obstacles = {
+        f"with {config.learner.name}": needs.on_policy or needs.team or needs.sampler,
+        "with discrete actions": actions.discrete or actions.counts,
+        "with images": interface.images or interface.goal_image,
+        "with a memory or a history": config.learner.remembers or config.replay.history > 1,
+        "offline": config.offline,
+        "unless the goal, or a part, is a position of up to three entries": (
+            not find_axes(interface.tasks).size
+        ),
+    }
+    return next((reason for reason, holds in obstacles.items() if holds), None)
 
 
 def _check_offline(config: Config) -> None:

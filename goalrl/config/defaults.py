@@ -51,6 +51,8 @@ _FOR_COASTING = {
 }
 # As shares of the step limit.
 _COASTING_HORIZON, _COASTING_EPISODE = 0.5, 0.8
+# They pay most early on, and ending them bounds the harm of one that is not quite true.
+_MIRROR_STEPS = 50_000
 _WITH_MEMORY = {
     "learner": {"batch_size": 32, "target_interval": 1},
     "train": {"updates_per_step": 0.2},
@@ -121,7 +123,9 @@ def with_defaults(
     return config.with_stated(draft.table, draft.by_recipe)
 
 
-def measured_defaults(step_limit: int, crossing_steps: float, dense: bool, coasts: bool) -> Table:
+def measured_defaults(
+    step_limit: int, crossing_steps: float, dense: bool, coasts: bool, mirrored: bool
+) -> Table:
     """From the steps that it takes to get to the goal, or infinity where those are not known.
 
     Only those of a config's `open_keys` take effect.
@@ -134,6 +138,8 @@ def measured_defaults(step_limit: int, crossing_steps: float, dense: bool, coast
             _FOR_COASTING, {"learner": {"discount": round(min(1 - 1 / horizon, 0.99), 3)}}
         )
         crossing_steps = _COASTING_EPISODE * step_limit / _CROSSINGS_IN_AN_EPISODE
+    if mirrored:
+        table = merge(table, {"replay": {"mirror_steps": _MIRROR_STEPS}})
     if dense:
         # A dense reward tells actions apart by less, so the usual penalty would outweigh it.
         table["learner"]["action_l2"] = _DENSE_ACTION_L2

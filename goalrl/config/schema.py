@@ -41,6 +41,7 @@ USUAL_UNTIL_MEASURED: dict[str, Any] = {
     "replay.relabel": RelabelConfig(future=0.6, past_desired=0.2).model_dump(),
     "replay.keep_stray": 1.0,
     "replay.prioritized": False,
+    "replay.mirror_steps": 0,
     "train.policy_averaging": 300,
 }
 """Discovery may replace these defaults, so until then a table leaves them out."""

@@ -58,7 +58,7 @@ class TaskSet:
                 maps = np.array(part.matrix).T, np.array(part.offset or [0.0] * part.size)
                 self.mapped.append(MappedPart([*part.observation], [*part.goal], *maps))
         self.entries = [
-            self._entries_of(task.parts) if task.parts else list(range(environment_goal_size))
+            self.entries_of(task.parts) if task.parts else list(range(environment_goal_size))
             for task in self.configs
         ]
         self.goal_sources = np.tile(np.arange(self.goal_size), (len(tasks), 1))
@@ -67,9 +67,9 @@ class TaskSet:
             self.goal_sources, self.entries, self.configs, strict=True
         ):
             if task.toward is not None:
-                sources[entries] = np.add(self._entries_of(task.toward), self.goal_size)
+                sources[entries] = np.add(self.entries_of(task.toward), self.goal_size)
         self.toward = {
-            index: self._entries_of(task.toward)
+            index: self.entries_of(task.toward)
             for index, task in enumerate(self.configs)
             if task.toward is not None
         }
@@ -133,5 +133,5 @@ class TaskSet:
             met &= distance <= slack * (part.tolerance if tolerance is None else tolerance)
         return met
 
-    def _entries_of(self, parts: Sequence[str]) -> list[int]:
+    def entries_of(self, parts: Sequence[str]) -> list[int]:
         return [entry for name in parts for entry in self._part_entries[name]]

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
-from pydantic import Field, PositiveFloat
+from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from goalrl.core import public_episode
 from goalrl.core.data import Array, Episode, Transitions
@@ -34,6 +34,7 @@ class ReplayConfig(PrioritiesConfig):
     relabel: RelabelConfig = RelabelConfig()
     keep_met: Share = 0.3
     keep_stray: Share = 1.0
+    mirror_steps: NonNegativeInt = 0
     n_step: Annotated[int, Field(gt=0, le=1000)] = 1
     history: Annotated[int, Field(gt=0, le=100)] = 1
     reward_clip: PositiveFloat | None = None

@@ -14,6 +14,7 @@ from goalrl.core.protocols import Communicator, ExperienceSource, Hooks, Link, S
 from goalrl.core.seeding import Stream, Streams
 from goalrl.core.telling import say
 from goalrl.datasets.problem import DatasetProblem, interface_of
+from goalrl.discovery.mirrors import find_axes, find_mirrors
 from goalrl.environments.goal_environment import GoalEnvironment
 from goalrl.environments.making import make_gymnasium
 from goalrl.environments.problem import EnvironmentProblem
@@ -21,6 +22,7 @@ from goalrl.environments.trial import uniform_player
 from goalrl.goals.interface import Interface
 from goalrl.learners.registry import find_learner
 from goalrl.nn.vectors import Vectors
+from goalrl.replay.samplers.mirrored import MirroringSampler
 from goalrl.replay.samplers.rollouts import RolloutSampler
 from goalrl.replay.samplers.sequences import SequenceSampler
 from goalrl.replay.samplers.teams import TeamSampler
@@ -179,6 +181,9 @@ def _sampler_kind(config: Config, interface: Interface) -> Callable[[SamplerSetu
         return UnrollSampler
     if needs.on_policy:
         return needs.sampler or RolloutSampler
+    if until := config.replay.mirror_steps:
+        find = partial(find_mirrors, axes=find_axes(interface.tasks))
+        return partial(MirroringSampler, find=find, until=until)
     return needs.sampler or (SequenceSampler if config.learner.remembers else TransitionSampler)
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from goalrl.config.combinations import mirror_obstacle
 from goalrl.config.defaults import measured_defaults
 from goalrl.config.schema import Config
 from goalrl.config.validation import Table, merge, validate_whole
@@ -137,7 +138,9 @@ class _Search:
         suits = learner.gives_errors and not learner.discrete
         coasts = suits and any(finding.coasts for _, finding in found)
         problem = self._problem
-        measured = measured_defaults(problem.horizon, crossing, problem.spec.dense, coasts)
+        mirrored = bool(found) and mirror_obstacle(config, problem.interface) is None
+        dense = problem.spec.dense
+        measured = measured_defaults(problem.horizon, crossing, dense, coasts, mirrored)
         for name, _, key in (one.partition(".") for one in config.open_keys):
             if key in measured.get(name, {}):
                 tables.append({name: {key: measured[name][key]}})

@@ -15,6 +15,7 @@ from goalrl.core.state import StateDict
 from goalrl.learners.updates import Update, update_of
 from goalrl.nn.batch import Batch
 from goalrl.nn.kernels import flushed_denormals
+from goalrl.replay.samplers.mirrored import MirroringSampler
 from goalrl.training.components import Components
 from goalrl.training.statistics import TrainingStatistics
 
@@ -126,6 +127,8 @@ class AgentTrainer:
         curriculum = guidance.curriculum
         for task in guidance.relay.guides:
             metrics[f"guided/{tasks.names[task]}"] = guidance.relay.guided_share(task)
+        if isinstance(sampler := self.components.sampler, MirroringSampler):
+            metrics["mirrors"] = len(sampler.mirrors)
         if len(names := tasks.practiced_names) > 1:
             by_task = {
                 **curriculum.metrics(),

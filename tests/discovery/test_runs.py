@@ -243,7 +243,7 @@ def test_a_struck_puck_gets_its_own_defaults_unless_they_are_stated(tmp_path):
 
 
 def test_all_that_discovery_may_set_is_left_open_for_it():
-    measured = measured_defaults(50, 10, dense=True, coasts=True)
+    measured = measured_defaults(50, 10, dense=True, coasts=True, mirrored=False)
     keys = {f"{name}.{key}" for name, table in measured.items() for key in table}
     assert set(goalrl.load_config("toys:Point-v0").open_keys) == keys
     stated = goalrl.load_config(

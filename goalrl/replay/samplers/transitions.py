@@ -90,7 +90,7 @@ class TransitionSampler:
         count, stores, setup = min(most, self._most_at_once), self._stores, self.setup
         draws = stores.rows_to_imitate(count, self._size, setup.task_shares, setup.discrete)
         rows = count * self._size - sum(len(draw.transitions.tasks) for draw in draws)
-        self._own = stores.replay.sample(rows, self._probabilities())
+        self._own = self._draw_own(rows)
         return self._weighted(self._encoded(count, [self._own], draws))
 
     def report_errors(self, errors: list[Tensor]) -> None:
@@ -107,6 +107,9 @@ class TransitionSampler:
 
     def load_state_dict(self, state: StateDict) -> None:
         self._updates_owed = state["updates_owed"]
+
+    def _draw_own(self, count: int) -> Transitions:
+        return self._stores.replay.sample(count, self._probabilities())
 
     def _weighted(self, batches: list[Batch]) -> list[Batch]:
         """With importance weights for their first rows, which are the last that replay gave."""

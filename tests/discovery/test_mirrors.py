@@ -1,0 +1,153 @@
+"""Mirror images are replayed where a problem could have given them, and nowhere else."""
+
+import gymnasium
+import numpy as np
+import pytest
+
+import goalrl
+from goalrl_envs.common import goal_space, unbounded
+from helpers import make_trainer, metric_rows, small_config, trained
+from pushing import Puck, relay_on
+from resuming import stored_state
+
+MIDDLE = np.array([3.0, -7.0])
+MIRRORED = relay_on([0, 1]) | {"replay.mirror_steps": 10**6}
+
+
+class Table(Puck):
+    """Far from the origin. It observes the hand, the puck, the velocity, its turning and its speed.
+
+    A `flaw` breaks the mirror along the first axis alone.
+    """
+
+    def __init__(self, flaw=None):
+        super().__init__(inertia=0.6, reach=0.5)
+        self.observation_space, self.flaw = goal_space(unbounded(8), unbounded(2)), flaw
+
+    def reset(self, **options):
+        self.turning = 0
+        super().reset(**options)
+        self.goal[0] += 2 * (self.flaw == "goals on one side")
+        return self.observe(), {}
+
+    def step(self, action):
+        self.turning = self.velocity[0] * action[1] - self.velocity[1] * action[0]
+        self.velocity[0] += 0.08 * (self.flaw == "wind")
+        if self.flaw == "mud" and self.hand[0] > 0:
+            action = action / 5
+        seen, _, *ends, _ = super().step(action)
+        reward = self.compute_reward(seen["achieved_goal"], seen["desired_goal"], {})
+        toll = 0.3 * (self.flaw == "toll" and self.hand[0] > 0)
+        return seen, reward - toll, *ends, {"is_success": reward == 0}
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        met = np.linalg.norm(achieved_goal - desired_goal, axis=-1) < 0.2
+        if self.flaw == "no overshooting":
+            met &= achieved_goal[..., 0] <= desired_goal[..., 0]
+        return met - 1.0
+
+    def observe(self):
+        places = np.r_[self.hand + MIDDLE, self.puck + MIDDLE]
+        state = np.r_[places, self.velocity, self.turning, np.linalg.norm(self.velocity)]
+        return {
+            "observation": state,
+            "achieved_goal": places[2:],
+            "desired_goal": self.goal + MIDDLE,
+        }
+
+
+gymnasium.register("Table-v0", Table, max_episode_steps=25, disable_env_checker=True)
+
+
+def sampler_after_random_steps(settings):
+    random = {"train.steps": 4000, "train.warmup_steps": 10**6}
+    sampler = trained(small_config("Table-v0", MIRRORED, random, settings)).components.sampler
+    sampler.batches(1)
+    return sampler
+
+
+def flipped(mirror):
+    return np.flatnonzero(mirror.signs < 0).tolist()
+
+
+def test_it_finds_each_entrys_sign_and_middle():
+    mirrors = sampler_after_random_steps({}).mirrors
+    # Then come the goal, with the puck and the hand, and the action.
+    assert list(map(flipped, mirrors)) == [[0, 2, 4, 6, 8, 10, 12], [1, 3, 5, 6, 9, 11, 13]]
+    for axis, mirror in enumerate(mirrors):
+        positions = np.add([0, 2, 8, 10], axis)
+        assert mirror.shifts[positions] == pytest.approx(mirror.shifts[axis], abs=1e-4)
+        assert mirror.shifts[axis] / 2 == pytest.approx(MIDDLE[axis], abs=0.15)
+        assert not np.delete(mirror.shifts, positions).any()
+
+
+@pytest.mark.parametrize("flaw", ["wind", "mud", "toll", "no overshooting", "goals on one side"])
+def test_a_flaw_rules_out_its_axis_alone(flaw):
+    mirrors = sampler_after_random_steps({"env.kwargs.flaw": flaw}).mirrors
+    assert [mirror.signs[:2].tolist() for mirror in mirrors] == [[1, -1]]
+
+
+def test_every_batch_has_all_four_images_and_each_row_is_a_step_that_could_happen():
+    sampler = sampler_after_random_steps({})
+    for batch in sampler.batches(3):
+        (rows, own), store = batch.origin, sampler.setup.stores.replay.store
+        actions, before, after = (
+            one[own] for one in (rows.actions, rows.state.observation, rows.next_state.observation)
+        )
+        signs = np.sign(actions * store.read("action", rows.steps[own]))
+        assert np.unique(signs, axis=0, return_counts=True)[1].tolist() == [16] * 4
+        velocity = 0.6 * before[:, 4:6] + 0.2 * 0.4**0.5 * actions
+        turning = before[:, 4] * actions[:, 1] - before[:, 5] * actions[:, 0]
+        np.testing.assert_allclose(after[:, 4:7], np.c_[velocity, turning], atol=1e-5)
+        achieved, desired = rows.next_state.achieved[own], rows.next_state.desired[own]
+        np.testing.assert_allclose(achieved, after[:, [2, 3, 0, 1]], atol=1e-4)
+        main = rows.tasks[own] == 0
+        rewards = Table().compute_reward(achieved[main, :2], desired[main, :2], {})
+        np.testing.assert_array_equal(rewards, rows.rewards[own][main])
+
+
+def test_they_end_at_their_step_and_a_run_resumes_exactly_among_them(tmp_path):
+    quick = {"train.updates_per_step": 0.05, "train.steps": 3000, "eval.interval": 1000}
+    settings = MIRRORED | quick | {"replay.mirror_steps": 2500}
+    goalrl.train(small_config("Table-v0", settings), tmp_path / "whole")
+    *_, during, after = (row["mirrors"] for row in metric_rows(tmp_path / "whole"))
+    assert during > after == 0
+    goalrl.train(small_config("Table-v0", settings, {"train.steps": 1600}), tmp_path / "pieces")
+    goalrl.train(small_config("Table-v0", settings), tmp_path / "pieces", resume=True)
+    assert stored_state(tmp_path / "pieces") == stored_state(tmp_path / "whole")
+
+
+@pytest.mark.parametrize(
+    ("target", "settings", "cause"),
+    [
+        ("Table-v0", {"replay.history": 2}, "a history"),
+        ("Table-v0", {"learner.memory": "lstm"}, "a memory"),
+        ("Table-v0", {"learner.name": "ppo"}, "ppo"),
+        ("goalrl/BitFlip-v0", {}, "discrete actions"),
+        ("Pendulum-v1", {}, "a position"),
+    ],
+)
+def test_where_they_cannot_be_replayed_the_key_is_refused(target, settings, cause):
+    with pytest.raises(goalrl.InputError, match=f"replay.mirror_steps .*{cause}"):
+        make_trainer(goalrl.load_config(target, settings | {"replay.mirror_steps": 100}))
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [({}, 50_000), ({"replay.mirror_steps": 0}, 0), ({"replay.history": 2}, 0)],
+)
+def test_discovery_switches_them_on_where_it_may(tmp_path, settings, expected):
+    quick = {"train.steps": 2400, "train.updates_per_step": 0.01, "eval.episodes": 0}
+    goalrl.train(small_config("pushing:Puck-v0", quick, settings), tmp_path)
+    assert goalrl.load_config(tmp_path / "config.toml").replay.mirror_steps == expected
+
+
+@pytest.mark.slow
+def test_fetch_pushes_sooner_with_them_than_without(tmp_path):
+    def success(seed, settings):
+        budget = {"train.steps": 13_000, "train.seed": seed, "eval.interval": 10**6}
+        config = goalrl.load_config("FetchPush-v4", budget | settings)
+        return goalrl.train(config, tmp_path / f"{seed}-{len(settings)}").report.success_rate
+
+    gains = [success(seed, {}) - success(seed, {"replay.mirror_steps": 0}) for seed in range(2)]
+    assert np.mean(gains) > 0.2
