@@ -35,12 +35,14 @@ def make_peer(name, config, normalize):
     """With the sizes and rates of a goalrl config, wherever the peer has the same setting."""
     environment = DummyVecEnv([lambda: gymnasium.make(config.env.id, disable_env_checker=True)])
     noise = NormalActionNoise(np.zeros(4), np.full(4, 0.2))
+    # Only SBX has it, and only in its critics.
+    layer_norm = {"layer_norm": True} if config.learner.layer_norm else {}
     return PEERS[name](
         "MultiInputPolicy",
         VecNormalize(environment, norm_reward=False) if normalize else environment,
         replay_buffer_class=stable_baselines3.HerReplayBuffer,
         buffer_size=config.replay.capacity,
-        policy_kwargs={"net_arch": list(config.learner.hidden_sizes)},
+        policy_kwargs={"net_arch": list(config.learner.hidden_sizes)} | layer_norm,
         batch_size=config.learner.batch_size,
         learning_rate=config.learner.learning_rate,
         gamma=config.learner.discount,

@@ -13,6 +13,7 @@ import sys
 import time
 from functools import partial
 from importlib import metadata
+from itertools import product
 from statistics import median
 
 import numpy as np
@@ -78,14 +79,18 @@ def updates():
     if choose_kernels("auto").bfloat16:
         paths["bfloat16"] = {"learner.precision": "bfloat16"}
     times = {}
-    for width in (256, 128):
+    for width, normalized in product((256, 128), (False, True)):
+        kind = {"learner.layer_norm": normalized}
         contenders = {
-            f"goalrl {learner.upper()}, {path}": warmed_up(config_of(learner, width, own)).learn
+            f"goalrl {learner.upper()}, {path}": warmed_up(
+                config_of(learner, width, kind | own)
+            ).learn
             for learner in ("ddpg", "sac")
             for path, own in paths.items()
         }
-        contenders |= {name: peer_updates(name, config_of("sac", width, {})) for name in PEERS}
-        times[f"3x{width}"] = milliseconds_each(contenders)
+        for name in ["SBX SAC"] if normalized else PEERS:
+            contenders[name] = peer_updates(name, config_of("sac", width, kind))
+        times[f"3x{width}{', LayerNorm' * normalized}"] = milliseconds_each(contenders)
     return {"milliseconds": times}
 
 

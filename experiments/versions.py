@@ -1,4 +1,4 @@
-"""This checkout beside another: python experiments/versions.py weights|speed OTHER
+"""This checkout beside another: python experiments/versions.py weights|speed|push OTHER
 
 OTHER is a checkout in which `make install` has run. Each writes results/versions-NAME.json.
 Both sides run this file, so it uses only the public API.
@@ -44,6 +44,11 @@ TIMED = {
     "bit-flip": ("bit-flip", {}),
     "pixel-grid": ("pixel-grid", {}),
 }
+TO_90 = """
+import dataclasses, json, sys, learning, protocol
+experiment = dataclasses.replace(learning.EXPERIMENTS["push"], stop_at_target=True)
+print(json.dumps(protocol.measure(experiment, int(sys.argv[1]), {"learner.precision": "float32"})))
+"""
 CYCLES = 100
 PAIRS_OF_PROCESSES = 3
 
@@ -148,13 +153,26 @@ def speed(pythons):
     return figures
 
 
+def push(pythons):
+    """Each side's own experiment of that name, in float32, up to 90%. They take turns."""
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    runs = {"own": [], "other": []}
+    for seed in range(5):
+        for python, figures in zip(pythons, runs.values(), strict=True):
+            folder = python.parents[2] / "experiments"
+            line = subprocess.check_output([python, "-c", TO_90, str(seed)], cwd=folder)
+            figures.append({key: json.loads(line)[key] for key in ("steps_to_90", "seconds_to_90")})
+            print(folder, figures[-1], flush=True)
+    return runs
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("name", choices=["weights", "speed"])
+    parser.add_argument("name", choices=["weights", "speed", "push"])
     parser.add_argument("other", type=Path)
     arguments = parser.parse_args()
     pythons = Path(sys.executable), arguments.other.absolute() / ".venv" / "bin" / "python"
-    figures = {"weights": weights, "speed": speed}[arguments.name](pythons)
+    figures = {"weights": weights, "speed": speed, "push": push}[arguments.name](pythons)
     commit = ["git", "-C", arguments.other, "rev-parse", "--short", "HEAD"]
     figures = {"other": subprocess.check_output(commit, text=True).strip(), "runs": figures}
     (RESULTS / f"versions-{arguments.name}.json").write_text(json.dumps(figures, indent=1) + "\n")

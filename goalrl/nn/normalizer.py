@@ -90,17 +90,20 @@ def find_glitches(values: Array) -> Array:
     """Marks them in each column: few rows, cut off from the others by a wide gap."""
     marks = np.zeros(values.shape, bool)
     most = int(_MOST_GLITCH_SHARE * len(values))
-    for column, own in zip(values.T.astype(np.float64), marks.T, strict=True):
-        low, high = np.quantile(column, [0.25, 0.75])
-        for signed in (column, -column):
-            ordered = np.sort(signed)
-            tail = np.unique(ordered[-most - 1 :]) - ordered[most]
+    columns = np.array(values.T, np.float64, order="C")
+    rising = np.sort(columns)
+    quartile_ranges = np.diff(np.quantile(rising, [0.25, 0.75], axis=1), axis=0)[0]
+    for signed, ordered in ((columns, rising), (-columns, -rising[:, ::-1])):
+        tails = ordered[:, -most - 1 :] - ordered[:, most, None]
+        # Few columns reach far enough to have room for a wide gap.
+        for index in np.flatnonzero(tails[:, -1] > _GLITCH_RANGES * tails[:, 0]):
+            tail = np.unique(tails[index])
             wide = np.diff(tail) > _GLITCH_RANGES * tail[:-1]
             # An object that mostly rests has outliers of all sizes, and those are what matters.
-            spread = tail[:-1] < _MOST_QUARTILE_RANGES * (high - low)
+            spread = tail[:-1] < _MOST_QUARTILE_RANGES * quartile_ranges[index]
             alike = (tail[-1] < _BURST_FACTOR * tail[1:]) | (
                 np.arange(len(wide), 0, -1) <= _MOST_SINGLE_GLITCHES
             )
             if (edges := np.flatnonzero(wide & spread & alike)).size:
-                own |= signed - ordered[most] > tail[edges[0]]
+                marks[:, index] |= signed[index] - ordered[index, most] > tail[edges[0]]
     return marks
