@@ -20,7 +20,7 @@ NO_MIRRORS = {"replay.mirror_steps": 0}
 PPO = {"learner.name": "ppo"}
 UNIFORM = {"curriculum.uniform_share": 1}
 NO_STONES = {"curriculum.stone_share": 0}
-SHORT = {"train.steps": 50_000}
+SHORT = {"train.steps": 30_000}
 DISGUISED = {"env.wrappers": [{"name": "disguise:Disguised"}]}
 OWN_UNITS = {"env.wrappers": [{"name": "disguise:Disguised", "kwargs": {"own_units": True}}]}
 FETCH_TASKS = {"eval.tasks": ["reach", "push", "pick-and-place"], "train.steps": 200_000}
@@ -109,7 +109,11 @@ EXPERIMENTS = {
     "pixel-grid": Experiment("pixel-grid", interval=1000),
     "feedback": Experiment("playroom-feedback", {"feedback.tutor": "scripted"}, interval=250),
     "point-maze": Experiment("PointMaze_UMaze-v3", stop_at_target=True),
-    "hand-reach": Experiment("hand-reach", interval=20_000, minutes=30),
+    "point-maze-large": Experiment("point-maze-large", interval=25_000, stop_at_target=True),
+    "hand-block": Experiment(
+        "HandManipulateBlockRotateZ-v1", {"train.steps": 10**7}, 50_000, minutes=60
+    ),
+    "hand-reach": Experiment("hand-reach", interval=10_000),
     **{
         f"demos-{count}": Experiment(
             PICK_AND_PLACE, {"train.steps": 15_000}, demos=RecordingPlan(count)

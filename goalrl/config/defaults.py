@@ -1,7 +1,8 @@
 """Completing a draft with the defaults that follow from its problem's spaces and horizon."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import reduce
+from typing import NamedTuple
 
 from goalrl.config.horizons import discount_for
 from goalrl.config.limits import row_bytes
@@ -53,6 +54,11 @@ _FOR_COASTING = {
 _COASTING_HORIZON, _COASTING_EPISODE = 0.5, 0.8
 # They pay most early on, and ending them bounds the harm of one that is not quite true.
 _MIRROR_STEPS = 50_000
+# Contacts are rare and dear. Twice the updates on half the rows get more from them, at little cost.
+_SMALL_BATCHES = {
+    "learner": {"batch_size": 128, "target_interval": 3},
+    "train": {"updates_per_step": 1.0},
+}
 _WITH_MEMORY = {
     "learner": {"batch_size": 32, "target_interval": 1},
     "train": {"updates_per_step": 0.2},
@@ -123,14 +129,23 @@ def with_defaults(
     return config.with_stated(draft.table, draft.by_recipe)
 
 
-def measured_defaults(
-    step_limit: int, crossing_steps: float, dense: bool, coasts: bool, mirrored: bool
-) -> Table:
-    """From the steps that it takes to get to the goal, or infinity where those are not known.
+class Measured(NamedTuple):
+    """What discovery has found out."""
 
-    Only those of a config's `open_keys` take effect.
-    """
+    crossing_steps: float
+    """What it takes to get to the goal, or infinity where that is not known."""
+    dense: bool = False
+    has_object: bool = False
+    coasts: bool = False
+    mirrorable: bool = False
+
+
+def measured_defaults(step_limit: int, measured: Measured, open_keys: Collection[str]) -> Table:
+    """Only those of the `open_keys` take effect."""
+    crossing_steps, dense, has_object, coasts, mirrorable = measured
     table: Table = {"learner": {"discount": discount_for(step_limit, crossing_steps)}}
+    if has_object and {"learner.batch_size", "train.updates_per_step"} <= set(open_keys):
+        table = merge(table, _SMALL_BATCHES)
     if coasts:
         # Its way takes as long as it takes, however fast the effector is.
         horizon = _COASTING_HORIZON * step_limit
@@ -138,7 +153,7 @@ def measured_defaults(
             _FOR_COASTING, {"learner": {"discount": round(min(1 - 1 / horizon, 0.99), 3)}}
         )
         crossing_steps = _COASTING_EPISODE * step_limit / _CROSSINGS_IN_AN_EPISODE
-    if mirrored:
+    if mirrorable:
         table = merge(table, {"replay": {"mirror_steps": _MIRROR_STEPS}})
     if dense:
         # A dense reward tells actions apart by less, so the usual penalty would outweigh it.

@@ -36,6 +36,7 @@ USUAL_UNTIL_MEASURED: dict[str, Any] = {
     "learner.weight_decay": 0.1,
     "learner.schedule_end": 0.1,
     "learner.target_interval": 4,
+    "learner.batch_size": 256,
     "exploration.noise": 0.2,
     "exploration.random_actions": 0.1,
     "replay.relabel": RelabelConfig(future=0.6, past_desired=0.2).model_dump(),
@@ -43,6 +44,7 @@ USUAL_UNTIL_MEASURED: dict[str, Any] = {
     "replay.prioritized": False,
     "replay.mirror_steps": 0,
     "train.policy_averaging": 300,
+    "train.updates_per_step": 0.5,
 }
 """Discovery may replace these defaults, so until then a table leaves them out."""
 _ALWAYS_MEASURED = ("learner.discount", "learner.action_l2", "exploration.max_episode_steps")

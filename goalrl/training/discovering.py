@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from goalrl.config.combinations import mirror_obstacle
-from goalrl.config.defaults import measured_defaults
+from goalrl.config.defaults import Measured, measured_defaults
 from goalrl.config.schema import Config
 from goalrl.config.validation import Table, merge, validate_whole
 from goalrl.core.blame import is_environment_failure
@@ -136,11 +136,15 @@ class _Search:
         # Those settings are for learners like the one that they were chosen with.
         learner = find_learner(config.learner.name)
         suits = learner.gives_errors and not learner.discrete
-        coasts = suits and any(finding.coasts for _, finding in found)
-        problem = self._problem
-        mirrored = bool(found) and mirror_obstacle(config, problem.interface) is None
-        dense = problem.spec.dense
-        measured = measured_defaults(problem.horizon, crossing, dense, coasts, mirrored)
+        problem, has_object = self._problem, suits and bool(found)
+        facts = Measured(
+            crossing,
+            problem.spec.dense,
+            has_object,
+            coasts=suits and any(finding.coasts for _, finding in found),
+            mirrorable=has_object and mirror_obstacle(config, problem.interface) is None,
+        )
+        measured = measured_defaults(problem.horizon, facts, config.open_keys)
         for name, _, key in (one.partition(".") for one in config.open_keys):
             if key in measured.get(name, {}):
                 tables.append({name: {key: measured[name][key]}})

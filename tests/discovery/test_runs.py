@@ -9,7 +9,7 @@ import pytest
 
 import goalrl
 from demos import performed, saved
-from goalrl.config.defaults import measured_defaults
+from goalrl.config.defaults import Measured, measured_defaults
 from goalrl.config.validation import validate_whole
 from goalrl.learners.registry import LEARNERS
 from goalrl.runs.formats.checkpoint import Checkpoint
@@ -243,7 +243,7 @@ def test_a_struck_puck_gets_its_own_defaults_unless_they_are_stated(tmp_path):
 
 
 def test_all_that_discovery_may_set_is_left_open_for_it():
-    measured = measured_defaults(50, 10, dense=True, coasts=True, mirrored=False)
+    measured = measured_defaults(50, Measured(10, dense=True, coasts=True), ())
     keys = {f"{name}.{key}" for name, table in measured.items() for key in table}
     assert set(goalrl.load_config("toys:Point-v0").open_keys) == keys
     stated = goalrl.load_config(
@@ -270,3 +270,20 @@ def test_only_a_few_demonstrations_need_the_relay_beside_them(tmp_path, count, d
     folder = goalrl.train(small_config(PUCK, settings), tmp_path / "run").folder
     assert ("approach" in stored_config(folder).tasks) == discovers
     assert metric_rows(folder)[-1]["train/imitation_loss"] >= 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, (128, 1.0)),
+        ({"learner.batch_size": 256}, (256, 0.5)),
+        ({"relay.enabled": False}, (256, 0.5)),
+    ],
+)
+def test_an_object_brings_more_updates_only_together_with_smaller_batches(
+    tmp_path, settings, expected
+):
+    unlearned = {"train.steps": 2400, "train.warmup_steps": 2400, "eval.episodes": 0}
+    goalrl.train(goalrl.load_config(PUCK, unlearned | settings), tmp_path)
+    config = stored_config(tmp_path)
+    assert (config.learner.batch_size, config.train.updates_per_step) == expected
