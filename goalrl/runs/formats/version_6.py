@@ -9,7 +9,7 @@ def migrate_config(old: StateDict) -> StateDict:
     old.setdefault("bonus", {"name": "none", "kwargs": {}, "weight": 1.0})
     old.setdefault("goal_choice", {"name": "none", "kwargs": {}, "share": 1.0})
     # It stays open where discovery has yet to run.
-    if "keep_stray" in old["replay"]:
+    if "keep_stray" in old.get("replay", {}):
         old["replay"].setdefault("mirror_steps", 0)
     return old
 
