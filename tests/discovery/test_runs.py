@@ -10,7 +10,8 @@ import pytest
 import goalrl
 from demos import performed, saved
 from goalrl.config.defaults import Measured, measured_defaults
-from goalrl.config.validation import validate_whole
+from goalrl.config.schema import USUAL_UNTIL_MEASURED
+from goalrl.config.validation import merge, validate_whole
 from goalrl.learners.registry import LEARNERS
 from goalrl.runs.formats.checkpoint import Checkpoint
 from helpers import metric_rows, run_python, small_config
@@ -243,7 +244,9 @@ def test_a_struck_puck_gets_its_own_defaults_unless_they_are_stated(tmp_path):
 
 
 def test_all_that_discovery_may_set_is_left_open_for_it():
-    measured = measured_defaults(50, Measured(10, dense=True, coasts=True), ())
+    facts = Measured(10, dense=True, has_object=True, mirrorable=True)
+    kinds = facts, facts._replace(coasts=True)
+    measured = merge(*(measured_defaults(50, one, USUAL_UNTIL_MEASURED) for one in kinds))
     keys = {f"{name}.{key}" for name, table in measured.items() for key in table}
     assert set(goalrl.load_config("toys:Point-v0").open_keys) == keys
     stated = goalrl.load_config(
