@@ -144,8 +144,6 @@ def measured_defaults(step_limit: int, measured: Measured, open_keys: Collection
     """Only those of the `open_keys` take effect."""
     crossing_steps, dense, has_object, coasts, mirrorable = measured
     table: Table = {"learner": {"discount": discount_for(step_limit, crossing_steps)}}
-    if has_object and {"learner.batch_size", "train.updates_per_step"} <= set(open_keys):
-        table = merge(table, _SMALL_BATCHES)
     if coasts:
         # Its way takes as long as it takes, however fast the effector is.
         horizon = _COASTING_HORIZON * step_limit
@@ -153,6 +151,8 @@ def measured_defaults(step_limit: int, measured: Measured, open_keys: Collection
             _FOR_COASTING, {"learner": {"discount": round(min(1 - 1 / horizon, 0.99), 3)}}
         )
         crossing_steps = _COASTING_EPISODE * step_limit / _CROSSINGS_IN_AN_EPISODE
+    elif has_object and {"learner.batch_size", "train.updates_per_step"} <= set(open_keys):
+        table = merge(table, _SMALL_BATCHES)
     if mirrorable:
         table = merge(table, {"replay": {"mirror_steps": _MIRROR_STEPS}})
     if dense:

@@ -27,9 +27,9 @@ def usual_config(name, target, steps, *settings):
     return goalrl.load_config(target, {"learner.name": name, "train.steps": steps} | own)
 
 
-@pytest.mark.parametrize("discrete", [False, pytest.param(True, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", NAMES)
 @pytest.mark.slow
+@pytest.mark.parametrize("discrete", [False, True])
+@pytest.mark.parametrize("name", NAMES)
 def test_each_reaches_goals(name, discrete):
     habits = {"env.kwargs": {"discrete": discrete, "ends_on_success": discrete}}
     assert success_after_training(usual_config(name, POINT, 12_000, habits)) >= 0.85
