@@ -5,10 +5,12 @@ from pathlib import Path
 
 SOURCES = Path(__file__).parent / "native"
 PORTABLE = "portable"
+# Without contraction Adam rounds alike on every CPU, so ranks on different ones stay identical.
+COMMON_FLAGS = ["-O2", "-fopenmp-simd", "-fno-math-errno", "-ffp-contract=off"]
 # Best first, under torch's names for them.
 FLAGS = {
-    "avx512_bf16": ["-mavx512f", "-mavx512bf16"],
-    "avx512_f": ["-mavx512f"],
+    "avx512_bf16": ["-mavx512f", "-mavx512bf16", "-mbmi"],
+    "avx512_f": ["-mavx512f", "-mbmi"],
     "avx2": ["-mavx2", "-mfma"],
     "neon": [],
     PORTABLE: ["-DPORTABLE"],
@@ -27,7 +29,7 @@ def compile_all(folder: Path, compiler: list[str], machine: str) -> list[Path]:
     written = []
     for name in (*_OF_MACHINES.get(machine, ()), PORTABLE):
         path = folder / f"{name}.so"
-        command = [*compiler, "-O2", "-shared", "-fPIC", *FLAGS[name], "-o", str(path)]
+        command = [*compiler, *COMMON_FLAGS, "-shared", "-fPIC", *FLAGS[name], "-o", str(path)]
         if failure := _failure_of([*command, *map(str, sorted(SOURCES.glob("*.c"))), "-lm"]):
             (path := path.with_suffix(".log")).write_text(failure, encoding="utf-8")
         written.append(path)

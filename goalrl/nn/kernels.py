@@ -28,19 +28,21 @@ class Kernels(NamedTuple):
 
 
 def library(instructions: str) -> ctypes.PyDLL:
-    return _load(_FOLDER / f"{instructions}.so")
+    return _load(_FOLDER, instructions)
 
 
 @cache
-def _load(path: Path) -> ctypes.PyDLL:
+def _load(folder: Path, instructions: str) -> ctypes.PyDLL:
     # PyDLL keeps the interpreter's lock, so that threads can share the scratch memory.
-    loaded = ctypes.PyDLL(str(path))
+    loaded = ctypes.PyDLL(str(folder / f"{instructions}.so"))
     sizes = ("scratch_size", "hidden_size")
     for function in (*sizes, "descend", "back_up", "forward", "backward"):
         pointers = {"forward": 5, "backward": 7}.get(function, 0)
         arguments = [ctypes.c_void_p, ctypes.c_long, *[ctypes.c_void_p] * pointers]
         getattr(loaded, function).argtypes = arguments
         getattr(loaded, function).restype = ctypes.c_long if function in sizes else None
+    loaded.adam.argtypes = [ctypes.c_long, *[ctypes.c_void_p] * 4, *[ctypes.c_float] * 3]
+    loaded.adam.restype = None
     return loaded
 
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from goalrl.core.errors import InputError
 from goalrl.core.protocols import Communicator
 from goalrl.core.settings import Settings
-from goalrl.nn.adam import fastest_step
+from goalrl.nn.adam import adam_step
 
 
 class OptimizerConfig(Settings):
@@ -72,8 +72,6 @@ class Optimizer(nn.Module):
             self.register_buffer(name, torch.zeros(size, dtype=self._dtype, device=device))
         self.register_buffer("count", torch.zeros((), dtype=torch.int64, device=device))
         self._means, self._squares = self._pieces(self.means), self._pieces(self.squares)
-        # The kernel wants it in float32, which cannot count but is close enough to correct a bias.
-        self._rough_count = torch.zeros((), device=device)
 
     @property
     def rate(self) -> float:
@@ -104,16 +102,13 @@ class Optimizer(nn.Module):
             flat = torch.cat([gradient.ravel() for gradient in gradients])
             if not (norm := float(flat.dot(flat)) ** 0.5) <= config.gradient_clip:
                 gradients = self._pieces(flat.mul_(config.gradient_clip / norm))
-        rate = self.rate
-        parameters = [parameter.detach() for parameter in self._learned]
-        values = list(map(self._for_the_kernel, parameters))
-        for value in values if config.weight_decay else ():
+        rate, count = self.rate, int(self.count.add_(1))
+        state = zip(self._learned, gradients, self._means, self._squares, strict=True)
+        for learned, *others in state:
+            value = self._for_the_kernel(parameter := learned.detach())
             # A lone number, such as a temperature, is no weight.
-            if value.ndim:
-                value.mul_(1 - rate * config.weight_decay)
-        self._rough_count.copy_(self.count.add_(1))
-        fastest_step()(values, gradients, self._means, self._squares, self._rough_count, rate)
-        for parameter, value in zip(parameters, values, strict=True):
+            decay = config.weight_decay if value.ndim else 0.0
+            adam_step(value, *others, count=count, rate=rate, decay=decay)
             if value is not parameter:
                 parameter.copy_(value)
 

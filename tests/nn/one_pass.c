@@ -6,7 +6,8 @@
 #include <stdlib.h>
 
 static float *floats(long count, bool given) {
-    float *values = aligned_alloc(64, (count / 16 + 1) * 64);
+    float *values;
+    if (posix_memalign((void **)&values, 64, 4 * count)) exit(1);
     if (given && fread(values, 4, count, stdin) != (size_t)count) exit(1);
     return values;
 }

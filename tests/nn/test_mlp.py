@@ -50,8 +50,8 @@ def test_outputs_and_gradients_match_plain_autograd(sizes, kernels, tolerance, l
 def test_small_integers_come_out_exactly_at_any_size(kernels, _):
     """bfloat16 holds them without rounding, so one misplaced entry at an edge would show."""
     torch.manual_seed(0)
-    for _ in range(60):
-        rows, *sizes = torch.randint(1, 90, (4,)).tolist()
+    for case in range(90):
+        rows, *sizes = torch.randint(1, 300 if case % 3 == 0 else 90, (4,)).tolist()
         network, plain = MLP(sizes, kernels), MLP(sizes)
         network.flat.data = plain.flat.data = torch.randint(-1, 2, network.flat.shape).float()
         inputs = torch.randint(-2, 3, (sizes[0], rows)).float().T.requires_grad_()
@@ -65,14 +65,21 @@ def test_small_integers_come_out_exactly_at_any_size(kernels, _):
 
 @pytest.mark.parametrize(("kernels", "_"), KERNELS)
 @pytest.mark.parametrize("layer_norm", [False, True])
-def test_a_nan_reaches_only_its_own_row(kernels, _, layer_norm):
-    inputs = torch.ones(3, 5)
+@pytest.mark.parametrize("width", [8, 128])
+def test_a_nan_reaches_only_its_own_row(kernels, _, layer_norm, width):
+    inputs = torch.ones(9, 5)
     inputs[1, 4] = torch.nan
-    assert MLP([5, 8, 8, 1], kernels, layer_norm)(inputs).isnan().ravel().tolist() == [
-        False,
-        True,
-        False,
-    ]
+    outputs = MLP([5, width, width, 1], kernels, layer_norm)(inputs)
+    assert outputs.isnan().ravel().nonzero().tolist() == [[1]]
+
+
+@pytest.mark.parametrize(("kernels", "_"), KERNELS)
+def test_skipping_zeros_changes_no_bit(kernels, _):
+    """Whether they are skipped depends on the whole batch, and a row's result must not."""
+    torch.manual_seed(0)
+    network, full = MLP([150, 140, 3], kernels), torch.randn(40, 150)
+    mostly_zeros = torch.cat([full[:4], torch.zeros(36, 150)])
+    assert torch.equal(network(full)[:4], network(mostly_zeros)[:4])
 
 
 @pytest.mark.parametrize("inputs", [torch.ones(2, 5), torch.ones(4), torch.ones(2, 4).double()])

@@ -11,8 +11,8 @@ import torch
 from goalrl import InputError
 from goalrl.doctor import judge_cpu_path
 from goalrl.nn import adam
-from goalrl.nn.compiling import FLAGS, SOURCES, compile_all
-from goalrl.nn.kernels import choose_kernels, obstacles, usable_instructions
+from goalrl.nn.compiling import COMMON_FLAGS, FLAGS, SOURCES, compile_all
+from goalrl.nn.kernels import Kernels, choose_kernels, obstacles, usable_instructions
 from goalrl.nn.mlp import MLP
 from helpers import TESTS, small_config, success_after_training
 
@@ -26,7 +26,7 @@ def check_against_plain_autograd(program, *command):
     given, wanted = b"", []
     for case in range(60):
         layer_norm, bfloat16 = case % 3 == 0, case % 3 == 1
-        rows, *sizes = torch.randint(1, 70, (4 + layer_norm,)).tolist()
+        rows, *sizes = torch.randint(1, 200 if case < 18 else 70, (4 + layer_norm,)).tolist()
         network = MLP(sizes := [size + 2 * layer_norm for size in sizes], None, layer_norm)
         if not layer_norm:
             network.flat.data = torch.randint(-1, 2, network.flat.shape).float()
@@ -49,8 +49,8 @@ def build(folder, compiler, instructions, *flags):
     if not shutil.which(compiler[0]):
         pytest.skip(f"needs {compiler[0]}")
     source, program = TESTS / "nn" / "one_pass.c", folder / "one_pass"
-    words = "-O2", *FLAGS[instructions], *flags, f"-I{SOURCES}", source, "-lm", "-o", program
-    subprocess.run([*compiler, *words], check=True)
+    words = *FLAGS[instructions], *flags, f"-I{SOURCES}", source, "-lm", "-o", program
+    subprocess.run([*compiler, *COMMON_FLAGS, *words], check=True)
     return program
 
 
@@ -67,6 +67,13 @@ def test_arm_kernels_match_plain_autograd_under_emulation(tmp_path, compiler, in
 @pytest.mark.parametrize("instructions", usable_instructions())
 def test_clangs_kernels_match_plain_autograd(tmp_path, instructions):
     check_against_plain_autograd(build(tmp_path, ["clang"], instructions))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("instructions", usable_instructions())
+def test_the_kernels_stay_within_their_memory(tmp_path, instructions):
+    program = build(tmp_path, ["gcc"], instructions, "-fsanitize=address")
+    check_against_plain_autograd(program, "env", "ASAN_OPTIONS=detect_leaks=0")
 
 
 @pytest.mark.slow
@@ -132,22 +139,29 @@ def test_kernels_of_another_machine_give_way_to_the_portable_ones_which_learn(
     shutil.copy(SOURCES / "portable.so", tmp_path)
     monkeypatch.setattr("goalrl.nn.kernels._FOLDER", tmp_path)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True})
-    monkeypatch.setattr("goalrl.nn.mlp.acting_kernels", lambda: choose_kernels("auto"))
+    for user in ("mlp", "adam"):
+        monkeypatch.setattr(f"goalrl.nn.{user}.acting_kernels", lambda: choose_kernels("auto"))
     level, message = judge_cpu_path(choose_kernels("auto").name, obstacles(), 0)
     assert (level, "for another machine" in message) == ("warning", True)
     assert message.startswith("float32 (portable), which is right but slower than the avx2")
     assert success_after_training(small_config("toys:Point-v0", {"train.steps": 1000})) > 0.8
 
 
-@pytest.mark.parametrize("private", [None, lambda *_, **__: None], ids=["gone", "changed"])
-def test_adam_does_without_torchs_private_kernel(monkeypatch, private):
-    assert adam.fastest_step.__wrapped__() is adam.fused_step
-    monkeypatch.setattr(torch, "_fused_adam_", private)
-    step = adam.fastest_step.__wrapped__()
-    values, means, squares = torch.zeros(3, 5)
-    reference = torch.optim.Adam([wanted := torch.zeros(5, requires_grad=True)], lr=0.1)
+def adam_results(monkeypatch, kernels):
+    monkeypatch.setattr(adam, "acting_kernels", lambda: kernels)
+    torch.manual_seed(0)
+    values, (means, squares) = torch.randn(37), torch.zeros(2, 37)
+    wanted = values.clone().requires_grad_()
+    reference = torch.optim.AdamW([wanted], lr=0.1, weight_decay=0.3)
     for count in range(1, 6):
-        wanted.grad = torch.randn(5)
+        wanted.grad = torch.randn(37)
         reference.step()
-        step([values], [wanted.grad], [means], [squares], torch.tensor(float(count)), 0.1)
-    torch.testing.assert_close(values, wanted.detach())
+        adam.adam_step(values, wanted.grad, means, squares, count=count, rate=0.1, decay=0.3)
+    return values, wanted.detach()
+
+
+def test_adam_matches_torchs_without_a_kernel_and_is_the_same_with_each(monkeypatch):
+    torch.testing.assert_close(*adam_results(monkeypatch, None))
+    results = [adam_results(monkeypatch, Kernels(one, False)) for one in usable_instructions()]
+    torch.testing.assert_close(*results[0])
+    assert all(torch.equal(values, results[0][0]) for values, _ in results)

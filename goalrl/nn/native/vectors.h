@@ -1,5 +1,7 @@
 // One SIMD register, for each instruction set that the kernels are built for.
 
+#pragma once
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -9,16 +11,16 @@
 
 // A tile of six rows has to fit in the registers, of which AVX-512 and NEON have 32.
 #if defined(PORTABLE)
-enum { LANES = 4, TILE_VECTORS = 2 };
+enum { LANES = 4, TILE_VECTORS = 2, STRIP_VECTORS = 8 };
 #elif defined(__AVX512F__)
 #include <immintrin.h>
-enum { LANES = 16, TILE_VECTORS = 4 };
+enum { LANES = 16, TILE_VECTORS = 4, STRIP_VECTORS = 8 };
 #elif defined(__aarch64__)
 #include <arm_neon.h>
-enum { LANES = 4, TILE_VECTORS = 4 };
+enum { LANES = 4, TILE_VECTORS = 4, STRIP_VECTORS = 16 };
 #else
 #include <immintrin.h>
-enum { LANES = 8, TILE_VECTORS = 2 };
+enum { LANES = 8, TILE_VECTORS = 2, STRIP_VECTORS = 8 };
 #endif
 
 typedef float Vector __attribute__((vector_size(4 * LANES)));
@@ -40,6 +42,10 @@ INLINE void store(float *to, Vector values, long count) {
             if (lane < count) to[lane] = values[lane];
 }
 INLINE Vector broadcast(const float *from) { return (Vector){*from, *from, *from, *from}; }
+INLINE uint32_t nonzero_lanes(Vector values) {
+    Bits bits = (Bits)((Bits)values != 0) & (Bits){1, 2, 4, 8};
+    return bits[0] + bits[1] + bits[2] + bits[3];
+}
 #endif
 
 #if defined(PORTABLE)
@@ -79,6 +85,9 @@ INLINE Vector at_least(Vector values, Vector floor) { return _mm512_max_ps(floor
 INLINE Vector add_product(Vector sum, Vector left, Vector right) {
     return _mm512_fmadd_ps(left, right, sum);
 }
+INLINE uint32_t nonzero_lanes(Vector values) {
+    return _mm512_test_epi32_mask((__m512i)values, (__m512i)values);
+}
 INLINE float total(Vector values) { return _mm512_reduce_add_ps(values); }
 INLINE void interleave(Vector even, Vector odd, Vector to[2]) {
     Bits lanes = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};
@@ -100,6 +109,9 @@ INLINE Vector broadcast(const float *from) { return _mm256_set1_ps(*from); }
 INLINE Vector at_least(Vector values, Vector floor) { return _mm256_max_ps(floor, values); }
 INLINE Vector add_product(Vector sum, Vector left, Vector right) {
     return _mm256_fmadd_ps(left, right, sum);
+}
+INLINE uint32_t nonzero_lanes(Vector values) {
+    return _mm256_movemask_ps((Vector)((Bits)values != 0));
 }
 INLINE float total(Vector values) {
     __m128 half = _mm256_castps256_ps128(values) + _mm256_extractf128_ps(values, 1);
