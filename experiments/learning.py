@@ -31,6 +31,11 @@ MULTITASK, CAR = "goalrl/FetchMultiTask-v0", "goalrl/SteeredCar-v0"
 NOISY_DEMOS = RecordingPlan(100, noise=0.42)
 TUTOR_ONLY = {"env.kwargs.tutor_only": ["key2"], "eval.tasks": ["key1", "door1", "chest1"]}
 TUTOR_BUDGET = {"train.steps": 300_000}
+SMALLER = {
+    "3x64": {"learner.hidden_sizes": [64] * 3},
+    "2x128": {"learner.hidden_sizes": [128] * 2},
+    "half-updates": {"learner.batch_size": 128, "train.updates_per_step": 0.5},
+}
 SMALL_TABLE = {"learner.name": "tabular", "env.kwargs.bits": 5, "train.steps": 30_000}
 
 
@@ -68,6 +73,11 @@ EXPERIMENTS = {
     "push-own-units": Experiment(PUSH, OWN_UNITS, stop_at_target=True),
     "pick-and-place": Experiment(PICK_AND_PLACE, SHORT),
     "pick-and-place-no-relay": Experiment(PICK_AND_PLACE, SHORT | NO_RELAY),
+    **{
+        f"{task}-{name}": Experiment(target, settings, stop_at_target=True)
+        for task, target in (("push", PUSH), ("pick-and-place", PICK_AND_PLACE))
+        for name, settings in SMALLER.items()
+    },
     "slide": Experiment("FetchSlide-v4", {"train.steps": 250_000}, interval=25_000),
     "arm-push": Experiment("goalrl/ArmPush-v0", stop_at_target=True),
     "car": Experiment(CAR, stop_at_target=True),
@@ -113,7 +123,7 @@ EXPERIMENTS = {
     "hand-block": Experiment(
         "HandManipulateBlockRotateZ-v1", {"train.steps": 10**7}, 50_000, minutes=60
     ),
-    "hand-reach": Experiment("hand-reach", interval=10_000),
+    "hand-reach": Experiment("hand-reach"),
     **{
         f"demos-{count}": Experiment(
             PICK_AND_PLACE, {"train.steps": 15_000}, demos=RecordingPlan(count)

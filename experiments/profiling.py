@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import pairwise
+from pathlib import Path
 from statistics import median
 from unittest.mock import patch
 
@@ -25,9 +26,14 @@ from goalrl.replay.samplers.transitions import TransitionSampler
 from goalrl.rollout.collector import Collector
 from goalrl.training.components import Components
 from goalrl.training.trainer import AgentTrainer
+from result_files import read_runs
 
 COPIES = 8
 EPISODE_STEPS = 50
+PROFILED = {
+    "defaults": {},
+    "larger batches": {"learner.batch_size": 256, "train.environments": 8},
+}
 WHOLE_STATE = mujoco.mjtState.mjSTATE_INTEGRATION
 
 
@@ -162,8 +168,12 @@ def audit():
 
 
 def profile():
-    """Where the seconds of a whole fetch-pick-and-place run go, evaluations aside."""
-    config, rates = goalrl.load_config("fetch-pick-and-place"), []
+    """Where the seconds of whole fetch-pick-and-place runs go, evaluations aside."""
+    return {name: profile_of(settings) for name, settings in PROFILED.items()}
+
+
+def profile_of(settings):
+    config, rates = goalrl.load_config("fetch-pick-and-place", settings), []
     parts = {
         "training": (AgentTrainer, "step"),
         "physics": (mujoco, "mj_step"),
@@ -179,7 +189,9 @@ def profile():
 
     with timing(parts) as seconds, tempfile.TemporaryDirectory() as folder:
         result = goalrl.train(config, folder, on_progress=watch)
-    updates = (result.env_steps - config.train.warmup_steps) * config.train.updates_per_step
+        # Discovery has set more of it.
+        config = goalrl.load_config(f"{folder}/config.toml")
+        updates = read_runs(Path(folder, "metrics.jsonl"))[-1]["updates"]
     arithmetic = updates * update_operations(config, result.policy) / median(rates)
     return {
         "seconds": {name: round(value, 1) for name, value in sorted(seconds.items())},

@@ -11,9 +11,9 @@ import torch
 
 from goalrl.core.data import Array
 from goalrl.core.mirror import Mirror, Observed
-from goalrl.core.seeding import draw_seed
 from goalrl.discovery.effectors import MOST_AXES
 from goalrl.goals.tasks import TaskSet
+from goalrl.nn.generator import seeded_weights
 from goalrl.nn.kernels import acting_kernels
 from goalrl.nn.mlp import MLP
 from goalrl.nn.optimizer import Optimizer, OptimizerConfig
@@ -111,8 +111,7 @@ class _Model:
         self, inputs: torch.Tensor, outputs: torch.Tensor, random: np.random.Generator
     ) -> None:
         sizes = inputs.shape[1], _UNITS, _UNITS, outputs.shape[1]
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(draw_seed(random))
+        with seeded_weights(random):
             self._network = MLP(sizes, acting_kernels())
         config = OptimizerConfig(learning_rate=0.01, schedule="linear", schedule_updates=_UPDATES)
         optimizer = Optimizer(self._network.parameters(), config, SingleProcess())

@@ -1,7 +1,12 @@
-"""A torch generator that a checkpoint can hold."""
+"""Torch's generators, seeded from a run's streams and held by its checkpoints."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
 import torch
 
+from goalrl.core.seeding import draw_seed
 from goalrl.core.state import StateDict
 
 
@@ -17,3 +22,11 @@ class SavedGenerator:
     def load_state_dict(self, state: StateDict) -> None:
         if (stored := state.get(self.generator.device.type)) is not None:
             self.generator.set_state(stored)
+
+
+@contextmanager
+def seeded_weights(random: np.random.Generator) -> Iterator[None]:
+    """Networks made within start from that stream. The caller's torch stream stays as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(draw_seed(random))
+        yield

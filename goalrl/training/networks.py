@@ -8,13 +8,14 @@ from torch import nn
 
 from goalrl.config.schema import Config
 from goalrl.core.protocols import Communicator
-from goalrl.core.seeding import Stream, draw_seed, random_stream
+from goalrl.core.seeding import Stream, random_stream
 from goalrl.goals.interface import Interface
 from goalrl.learners.base import Learner, LearnerConfig, Networks
 from goalrl.learners.registry import find_learner
 from goalrl.learners.values import Values
 from goalrl.nn.convolution import Convolutional
 from goalrl.nn.encoder import Encoder
+from goalrl.nn.generator import seeded_weights
 from goalrl.nn.kernels import Kernels
 from goalrl.nn.memory import Memory
 from goalrl.nn.planning_encoder import PlanningEncoder
@@ -51,10 +52,8 @@ def build_learner(
     config: Config, policy: Policy, communicator: Communicator, noise: torch.Generator
 ) -> Learner[Any]:
     actions, device = policy.interface.actions, config.train.device
-    with torch.random.fork_rng(devices=[]):
-        # No rank in this stream: all ranks start from the same weights.
-        random = random_stream(config.train.seed, Stream.WEIGHTS)
-        torch.default_generator.manual_seed(draw_seed(random))
+    # No rank in this stream: all ranks start from the same weights.
+    with seeded_weights(random_stream(config.train.seed, Stream.WEIGHTS)):
         if policy.interface.team is not None:
             return build_team(config, policy, communicator, noise)
         networks = _make_networks(

@@ -3,24 +3,24 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import torch
-
 from goalrl.config.schema import Config
 from goalrl.core import public_episode
 from goalrl.core.data import Episode, Experience
 from goalrl.core.errors import InputError
 from goalrl.core.plugins import NONE, Guarded, Kind, PluginConfig, Setting, make_plugin
-from goalrl.core.seeding import Stream, draw_seed, random_stream
+from goalrl.core.seeding import Stream, random_stream
 from goalrl.core.state import StateDict
 from goalrl.goals.interface import Interface
 from goalrl.learners.registry import find_learner
+from goalrl.nn.generator import seeded_weights
 from goalrl.replay.bonus import Bonus, Bonuses
+from goalrl.replay.nearness import Nearness
 from goalrl.replay.relabeling import Rule
 from goalrl.replay.rules import RULES, Relabeling, RelabelingConfig
 from goalrl.rollout.goal_choice import GOAL_CHOICES, GoalChoice
 from goalrl.training.rnd import RND
 
-BONUSES: dict[str, type[Bonus]] = {"rnd": RND}
+BONUSES: dict[str, type[Bonus]] = {"rnd": RND, "nearness": Nearness}
 
 
 class Plugins:
@@ -90,9 +90,8 @@ class Plugins:
         interface, tasks = self._interface, self._interface.tasks
         random = random_stream(self._config.train.seed, Stream.PLUGINS, 0, *table.encode())
         sizes = interface.observation_size, sum(image.size for image in interface.images)
-        with torch.random.fork_rng(devices=[]):
-            # So that its networks start alike on all ranks, and in every repeat of the run.
-            torch.default_generator.manual_seed(draw_seed(random))
+        # So that its networks start alike on all ranks, and in every repeat of the run.
+        with seeded_weights(random):
             setting = Setting(tasks.names, tasks.masks, *sizes, random)
             self._guarded[table] = make_plugin(table, config, base, built_in, setting)
         return self._guarded[table]

@@ -1,0 +1,25 @@
+"""A bonus that tells a near miss from a far one, and the middle of a goal from its edge."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from goalrl.core.errors import InputError
+from goalrl.core.plugins import positive
+from goalrl.replay.bonus import Bonus
+from goalrl.replay.steps import Steps
+
+
+class Nearness(Bonus):
+    """0 at the goal, -1/2 at the distance `scale`, and -1 far away."""
+
+    def build(self, scale: float = 0.05) -> None:
+        positive(scale=scale)
+        if not self.goal_masks.any():
+            raise InputError("the bonus 'nearness' needs an environment or a task with a goal.")
+        self._scale = scale
+
+    def rewards(self, steps: Steps) -> ArrayLike:
+        gaps = np.subtract(steps.next_achieved_goals, steps.desired_goals, dtype=np.float64)
+        distances = np.linalg.norm(gaps * self.goal_masks[steps.tasks], axis=1)
+        costs: ArrayLike = -distances / (distances + self._scale)
+        return costs
