@@ -1,6 +1,7 @@
 """How near HandReach-v3's hand can get to its goals: python experiments/hand_limits.py
 
 For each goal it seeks the constant action that ends nearest, by least squares in the simulator.
+Needs: pip install ".[benchmark]"
 """
 
 import json

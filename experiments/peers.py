@@ -15,10 +15,8 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from goalrl.core.data import Decision
-from goalrl.core.seeding import Stream
 from goalrl.environments.goal_environment import GoalEnvironment
-from goalrl.evaluation.evaluator import Evaluator, evaluation_seeds
-from protocol import FINAL_EPISODES, EnoughError, TargetWatcher
+from protocol import EnoughError, TargetWatcher
 
 # SBX's DDPG takes no goal observations.
 PEERS = {
@@ -140,13 +138,3 @@ def peer_time_to_target(name, config, experiment):
         for seconds in islice(training_seconds(model, interval), LONGEST_REACH_RUN // interval):
             watcher.check(policy, model.num_timesteps, seconds)
     return watcher.figures
-
-
-def peer_after(name, config, seconds):
-    """How far a peer gets in so much training time, on the episodes of our final success."""
-    model = make_peer(name, config, normalize=True)
-    spent = next(spent for spent in training_seconds(model, 1000) if spent >= seconds)
-    policy = PeerPolicy(model, config)
-    seeds = evaluation_seeds(config.train.seed, Stream.FINAL_EPISODES, FINAL_EPISODES)
-    success = Evaluator(policy, config.env).run(policy.tasks, seeds).success_rate
-    return {"steps": model.num_timesteps, "train_seconds": round(spent, 1), "success": success}

@@ -1,7 +1,7 @@
 """Speed benchmarks. Run them on an idle machine; each writes results/speed-NAME.json.
 
 python experiments/speed.py updates | replay | stepper | profile | audit | discovery
-python experiments/speed.py reach | push | pick-and-place | doing-nothing | two-ranks
+python experiments/speed.py reach | heads | two-ranks
 python experiments/speed.py ppo | actors | sequence-memory | teams | search | plugins
 mpirun -n 2 python experiments/speed.py ranks
 """
@@ -11,7 +11,6 @@ import json
 import os
 import sys
 import time
-from functools import partial
 from importlib import metadata
 from itertools import product
 from statistics import median
@@ -27,7 +26,7 @@ from goalrl.parallel.communicator import SingleProcess, connect
 from goalrl.training.building import build_trainer
 from heads import heads
 from profiling import audit, profile, stepper
-from races import RACED_TASKS, against_peers, doing_nothing, reach, two_ranks
+from races import reach, two_ranks
 from rates import actors, ppo, sequence_memory
 from result_files import RESULTS, resident_bytes
 from searching import searching
@@ -200,8 +199,8 @@ def main():
     named = (updates, reach, replay, ranks, stepper, profile, audit, discovery, heads, ppo, actors)
     benchmarks = {
         benchmark.__name__.replace("_", "-"): benchmark
-        for benchmark in (*named, doing_nothing, two_ranks, sequence_memory, teams, plugins)
-    } | {task: partial(against_peers, task) for task in RACED_TASKS}
+        for benchmark in (*named, two_ranks, sequence_memory, teams, plugins)
+    }
     benchmarks["search"] = searching
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=benchmarks)
