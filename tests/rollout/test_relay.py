@@ -155,9 +155,9 @@ def test_a_relay_on_a_decoy_steps_aside(tmp_path):
         }
         runs = [
             successes(tmp_path / f"{name}{seed}", settings | {"train.seed": seed})
-            for seed in range(3)
+            for seed in range(7)
         ]
-        return np.mean([rows[-1]["env_steps"] for rows in runs]), np.median(
+        return np.median([rows[-1]["env_steps"] for rows in runs]), np.median(
             [row.get("guided/main", 0) for rows in runs for row in rows]
         )
 
@@ -166,4 +166,5 @@ def test_a_relay_on_a_decoy_steps_aside(tmp_path):
         steps_to_success("none", {"relay.enabled": False}),
     )
     assert guided < 0.3
-    assert wrong <= 1.2 * none < 20_000
+    # Steps are known only to the 1,000 between evaluations, which is about a sixth of them.
+    assert wrong - 1000 <= 1.2 * none < 20_000
