@@ -54,7 +54,16 @@ INLINE Vector at_least(Vector values, Vector floor) {
     Bits below = (Bits)(values < floor);
     return (Vector)(((Bits)floor & below) | ((Bits)values & ~below));
 }
-INLINE Vector add_product(Vector sum, Vector left, Vector right) { return sum + left * right; }
+INLINE Vector add_product(Vector sum, Vector left, Vector right) {
+#if defined(__FP_FAST_FMAF) || defined(__ARM_FEATURE_FMA)
+    // The compiler fuses nothing unasked, for Adam's sake.
+    UNROLLED for (int lane = 0; lane < LANES; lane++)
+        sum[lane] = __builtin_fmaf(left[lane], right[lane], sum[lane]);
+    return sum;
+#else
+    return sum + left * right;
+#endif
+}
 INLINE float total(Vector values) { return (values[0] + values[1]) + (values[2] + values[3]); }
 INLINE void interleave(Vector even, Vector odd, Vector to[2]) {
     to[0] = (Vector){even[0], odd[0], even[1], odd[1]};
