@@ -1,7 +1,7 @@
 """Stable-Baselines3 and SBX with hindsight replay. Needs: pip install ".[benchmark]" """
 
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from itertools import islice
 
@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from goalrl.core.data import Decision
 from goalrl.environments.goal_environment import GoalEnvironment
-from protocol import EnoughError, TargetWatcher
+from protocol import TargetWatcher
 
 # SBX's DDPG takes no goal observations.
 PEERS = {
@@ -134,7 +134,8 @@ def training_seconds(model, interval):
 def peer_time_to_target(name, config, experiment):
     model, watcher = make_peer(name, config, normalize=True), TargetWatcher(config, experiment)
     policy, interval = PeerPolicy(model, config), experiment.interval
-    with suppress(EnoughError):
-        for seconds in islice(training_seconds(model, interval), LONGEST_REACH_RUN // interval):
-            watcher.check(policy, model.num_timesteps, seconds)
+    for seconds in islice(training_seconds(model, interval), LONGEST_REACH_RUN // interval):
+        watcher.check(policy, model.num_timesteps, seconds)
+        if watcher.enough:
+            break
     return watcher.figures

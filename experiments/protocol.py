@@ -4,7 +4,6 @@ import json
 import math
 import tempfile
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -40,11 +39,7 @@ class Experiment:
     """A recipe to train first, in place of the scripted expert."""
 
 
-class EnoughError(Exception):
-    pass
-
-
-class TargetWatcher:
+class TargetWatcher(goalrl.Callback):
     """Watches a run for the first policy that passes on every evaluated task."""
 
     def __init__(self, config: goalrl.Config, experiment: Experiment) -> None:
@@ -55,11 +50,16 @@ class TargetWatcher:
         self._evaluator = None
         self._tasks = []
 
-    def __call__(self, progress: goalrl.Progress) -> None:
-        if time.process_time() > self._deadline:
-            raise EnoughError
-        if progress.report is not None:
+    @property
+    def enough(self) -> bool:
+        reached = self._stop and self.figures["steps_to_90"] is not None
+        return reached or time.process_time() > self._deadline
+
+    def on_progress(self, run: goalrl.RunHandle, progress: goalrl.Progress) -> None:
+        if run.rank == 0 and progress.report is not None:
             self.check(progress.policy, progress.env_steps, progress.train_seconds)
+        if run.rank == 0 and self.enough:
+            run.stop()
 
     def check(self, policy: goalrl.Policy, steps: int, seconds: float) -> None:
         if self.figures["steps_to_90"] is not None:
@@ -76,8 +76,6 @@ class TargetWatcher:
         fresh = evaluation_seeds(steps + seed, Stream.CONFIRMATION_EPISODES, CONFIRMATION_EPISODES)
         if self._passes(fresh):
             self.figures.update(steps_to_90=steps, seconds_to_90=round(seconds, 2))
-            if self._stop:
-                raise EnoughError
 
     def _passes(self, seeds: list[int]) -> bool:
         """Gives up once the target is out of reach, which changes no result."""
@@ -124,8 +122,7 @@ def measure(experiment: Experiment, seed: int, overrides: dict[str, Any]) -> dic
             notes["demos_success"] = summarize_dataset(dataset).success_rate
         config = goalrl.load_config(experiment.recipe, experiment.overrides | settings | overrides)
         budget, watcher = config.train.budget(communicator.size), TargetWatcher(config, experiment)
-        with suppress(EnoughError):
-            goalrl.train(config, folder, on_progress=watcher)
+        goalrl.train(config, folder, callbacks=[watcher])
         if communicator.rank > 0:
             return None
         rows = [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
