@@ -79,6 +79,7 @@ EXPERIMENTS = {
         for name, settings in SMALLER.items()
     },
     "slide": Experiment("FetchSlide-v4", {"train.steps": 250_000}, interval=25_000),
+    "fetch-slide": Experiment("fetch-slide", interval=25_000),
     "arm-push": Experiment("goalrl/ArmPush-v0", stop_at_target=True),
     "car": Experiment(CAR, stop_at_target=True),
     "car-free-crash": Experiment(CAR, {"env.kwargs.crash_reward": 0}, stop_at_target=True),
