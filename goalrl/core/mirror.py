@@ -28,8 +28,8 @@ class Observed(NamedTuple):
     before: Array
     actions: Array
     after: Array
-    outcomes: Array
-    """What no mirror may change: the reward beside the goal's, and whether the step crashed."""
+    extra_rewards: Array
+    """Those beside the goal's, which no mirror may change."""
     episodes: Array
     desired: Array
     """NaN for an entry that nobody asked for."""

@@ -24,6 +24,7 @@ _HELD_OUT_EVERY, _JUDGED_STEPS = 4, 512
 # An early policy is lopsided, so even a true mirror shows the network places that are new to it.
 _MOST_EXCESS = 1.5
 _NEGLIGIBLE_ERROR = 0.005
+_MOST_UNEXPLAINED_REWARD = 0.25
 # Shares of an entry's variance that an axis explains.
 _RELATED, _SURELY_RELATED, _A_POSITION = 0.3, 0.6, 0.9
 _LEAST_GAIN = 0.003
@@ -59,7 +60,7 @@ class _Model:
     def __init__(
         self, steps: Observed, columns: Array, held_out: Array, random: np.random.Generator
     ) -> None:
-        self._columns = columns
+        self._columns, self._steps = columns, steps
         inputs, outputs = self._raw(steps)
         self._origin = np.median(inputs, axis=0)
         self._scales = _scales(inputs - self._origin), _scales(outputs)
@@ -67,25 +68,26 @@ class _Model:
         self._judged = _rows(steps, random.permutation(np.flatnonzero(held_out))[:_JUDGED_STEPS])
         self._usual = self._errors(self._judged)
         # Among many entries that are foretold well, a few that are not would go unnoticed.
-        self._groups = [slice(None), *columns.T, slice(steps.before.shape[1], None)]
+        self._groups = [slice(None), *columns.T]
 
     def errors(self, mirror: Mirror) -> Array:
-        """For each entry's change, and each outcome."""
-        steps = self._judged
-        return self._errors(
-            steps._replace(
-                before=mirror.of(steps.before),
-                actions=mirror.of(steps.actions, steps.before.shape[1]),
-                after=mirror.of(steps.after),
-            )
-        )
+        """For each entry's change, and the extra reward."""
+        return self._errors(_images(self._judged, mirror))
 
     def accepts(self, mirror: Mirror) -> bool:
         errors = self.errors(mirror)
-        return all(
+        return self._foretells_rewards(mirror) and all(
             errors[own].mean() < _MOST_EXCESS * self._usual[own].mean() + _NEGLIGIBLE_ERROR
             for own in self._groups
         )
+
+    def _foretells_rewards(self, mirror: Mirror) -> bool:
+        """A rare cost is missed in steps and images alike, so equal errors would prove nothing."""
+        if not np.ptp(self._steps.extra_rewards):
+            return True
+        variance = self._scaled(self._steps)[1][:, -1].var().item()
+        error = self._errors(_images(self._steps, mirror))[-1]
+        return bool(error < _MOST_UNEXPLAINED_REWARD * variance)
 
     def _errors(self, steps: Observed) -> Array:
         inputs, outputs = self._scaled(steps)
@@ -97,8 +99,8 @@ class _Model:
         """A contact shows in the gaps between positions."""
         places = steps.before[:, self._columns]
         gaps = np.diff(places, axis=2).reshape(len(places), -1)
-        changes = steps.after - steps.before
-        return np.hstack([steps.before, steps.actions, gaps]), np.hstack([changes, steps.outcomes])
+        outputs = np.column_stack([steps.after - steps.before, steps.extra_rewards])
+        return np.hstack([steps.before, steps.actions, gaps]), outputs
 
     def _scaled(self, steps: Observed) -> tuple[torch.Tensor, torch.Tensor]:
         """Squashed, or an object that falls off a table would outweigh all else."""
@@ -180,6 +182,14 @@ def _scales(values: Array) -> Array:
 def _standardized(values: Array) -> Array:
     deviations = values.std(axis=0)
     return np.asarray((values - values.mean(axis=0)) / np.where(deviations > 0, deviations, 1))
+
+
+def _images(steps: Observed, mirror: Mirror) -> Observed:
+    return steps._replace(
+        before=mirror.of(steps.before),
+        actions=mirror.of(steps.actions, steps.before.shape[1]),
+        after=mirror.of(steps.after),
+    )
 
 
 def _rows(steps: Observed, rows: Array) -> Observed:

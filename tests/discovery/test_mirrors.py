@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import goalrl
+from goalrl.core.data import Ending
 from goalrl_envs.common import goal_space, unbounded
 from helpers import make_trainer, metric_rows, small_config, trained
 from pushing import Puck, relay_on
@@ -38,6 +39,9 @@ class Table(Puck):
         seen, _, *ends, _ = super().step(action)
         reward = self.compute_reward(seen["achieved_goal"], seen["desired_goal"], {})
         toll = 0.3 * (self.flaw == "toll" and self.hand[0] > 0)
+        at_the_hole = np.linalg.norm(self.hand - [0.5, 0]) < 0.15
+        toll += 2 * (self.flaw == "rare fee" and at_the_hole)
+        ends[0] |= bool(self.flaw == "pit" and at_the_hole)
         return seen, reward - toll, *ends, {"is_success": reward == 0}
 
     def compute_reward(self, achieved_goal, desired_goal, info):
@@ -85,6 +89,30 @@ def test_it_finds_each_entrys_sign_and_middle():
 def test_a_flaw_rules_out_its_axis_alone(flaw):
     mirrors = sampler_after_random_steps({"env.kwargs.flaw": flaw}).mirrors
     assert [mirror.signs[:2].tolist() for mirror in mirrors] == [[1, -1]]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("flaw", ["rare fee", "pit"])
+def test_a_rare_harm_is_never_shown_on_the_wrong_side(flaw, seed):
+    mirrors = sampler_after_random_steps({"env.kwargs.flaw": flaw, "train.seed": seed}).mirrors
+    assert all(mirror.signs[0] == 1 for mirror in mirrors)
+
+
+def test_the_first_crash_ends_them_at_once_and_for_good():
+    sampler = sampler_after_random_steps({})
+    assert sampler.mirrors
+    settings = {"env.kwargs.flaw": "pit", "train.steps": 8, "train.warmup_steps": 10**6}
+    source = trained(small_config("Table-v0", MIRRORED, settings)).components.source
+    episodes = (one.steps for _ in range(2000) for one in source.collect())
+    crash = next(one for one in episodes if one.ending is Ending.FAILURE)
+    sampler.setup.stores.replay.add(crash)
+    sampler.batches(1)
+    assert not sampler.mirrors
+    safe = next(one for one in episodes if one.ending is Ending.OPEN and len(one) == 25)
+    for _ in range(400):
+        sampler.setup.stores.replay.add(safe)
+        sampler.batches(1)
+    assert not sampler.mirrors
 
 
 def test_every_batch_has_all_four_images_and_each_row_is_a_step_that_could_happen():

@@ -1,5 +1,6 @@
 """Minibatches in which some steps are mirror images of stored ones."""
 
+import sys
 from collections.abc import Callable
 
 import numpy as np
@@ -14,6 +15,7 @@ _MOST_STEPS = 6000
 # Rounding may put a few on the other side of the tolerance.
 _MOST_UNLIKE_REWARDS = 0.01
 _STEPS_AHEAD = 5
+_REWARD_DECIMALS = 5
 
 
 class MirroringSampler(TransitionSampler):
@@ -29,7 +31,7 @@ class MirroringSampler(TransitionSampler):
         self.mirrors: list[Mirror] = []
         self._find, self._until = find, until
         self._store = setup.stores.replay.store
-        self._next_search = _FIRST_SEARCH
+        self._next_search, self._checked = _FIRST_SEARCH, 0
 
     def state_dict(self) -> StateDict:
         own = {"mirrors": [one._asdict() for one in self.mirrors], "next_search": self._next_search}
@@ -43,6 +45,9 @@ class MirroringSampler(TransitionSampler):
     def _draw_own(self, count: int) -> Transitions:
         if self.setup.clock.own_steps >= self._until:
             self.mirrors = []
+        elif self._has_a_new_crash():
+            # Crashes are too rare to judge a mirror by, and too grave to show in a wrong place.
+            self.mirrors, self._next_search = [], sys.maxsize
         elif self._store.end >= self._next_search:
             self._search()
         rows = super()._draw_own(count)
@@ -62,6 +67,12 @@ class MirroringSampler(TransitionSampler):
                 own[:] = image.of(own, start)
         return rows
 
+    def _has_a_new_crash(self) -> bool:
+        store = self._store
+        steps, self._checked = np.arange(max(self._checked, store.oldest), store.end), store.end
+        steps = steps[store.read("steps_left", steps) > 0]
+        return bool((store.read("ending", steps) == Ending.FAILURE).any())
+
     def _search(self) -> None:
         store, random = self._store, self.setup.random
         self._next_search = 2 * store.end
@@ -79,12 +90,12 @@ class MirroringSampler(TransitionSampler):
             np.hstack([read("observation", rows), read("achieved", rows)], dtype=np.float64)
             for rows in (steps, steps + 1)
         )
-        outcomes = [read("extra_reward", steps), read("ending", steps) == Ending.FAILURE]
+        # They are differences, in which rounding leaves a trace.
+        extra_rewards = read("extra_reward", steps).round(_REWARD_DECIMALS)
         episodes = np.unique(steps - read("steps_before", steps), return_inverse=True)[1]
         asked = (spec.masks & ~spec.follows_a_part[:, None])[read("task", steps)]
         desired = np.where(asked, read("desired", steps), np.nan).astype(np.float64)
-        actions = read("action", steps)
-        return Observed(before, actions, after, np.column_stack(outcomes), episodes, desired)
+        return Observed(before, read("action", steps), after, extra_rewards, episodes, desired)
 
     def _pays_alike(self, mirror: Mirror, steps: Array) -> bool:
         """Under the steps' own goals, and under near ones, as hindsight gives."""
