@@ -158,5 +158,5 @@ def as_array(answer: Any, wanted: str) -> Array:
 def positive(**settings: Any) -> None:
     """For the `kwargs` of goalrl's own plug-ins."""
     for name, value in settings.items():
-        if not (isinstance(value, int | float) and 0 < value < np.inf):
+        if isinstance(value, bool) or not (isinstance(value, int | float) and 0 < value < np.inf):
             raise PluginError(f"needs a {name} above 0, not {value!r}.")

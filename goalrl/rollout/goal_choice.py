@@ -7,11 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from goalrl.core.data import NO_TASK, Array, Columns, Decision, Situation
-from goalrl.core.plugins import Guarded, Plugin, PluginConfig, numbers, positive
+from goalrl.core.plugins import Guarded, Plugin, PluginConfig, PluginError, numbers, positive
 from goalrl.core.protocols import Behavior
 from goalrl.core.public_episode import Episode
 from goalrl.core.settings import Share
 from goalrl.rollout.acting import BehaviorWrapper
+
+# Each choice holds the distance of every candidate from every kept goal.
+_MOST_PAIRS = 10_000_000
 
 
 class GoalChoiceConfig(PluginConfig):
@@ -44,8 +47,13 @@ class Frontier(GoalChoice):
     def build(self, candidates: int = 100, kept: int = 2000, bandwidth: float = 0.1) -> None:
         """The kernel's `bandwidth` is in deviations of the `kept` goals."""
         positive(candidates=candidates, kept=kept, bandwidth=bandwidth)
-        self._candidates, self._bandwidth = max(int(candidates), 1), bandwidth
-        self._kept = np.zeros((max(int(kept), 1), self.goal_masks.shape[1]))
+        if candidates % 1 or kept % 1 or candidates * kept > _MOST_PAIRS:
+            raise PluginError(
+                f"needs whole numbers for candidates and kept, whose product is at most "
+                f"{_MOST_PAIRS:,}, not {candidates} and {kept}."
+            )
+        self._candidates, self._bandwidth = int(candidates), bandwidth
+        self._kept = np.zeros((int(kept), self.goal_masks.shape[1]))
         self._seen = 0
 
     def observe(self, episodes: list[Episode]) -> None:
