@@ -23,7 +23,14 @@ from goalrl.runs.formats.checkpoint import POINTER, Checkpoint, reading
 from goalrl.runs.formats.policy_file import locate_policy, reading_policy
 
 _OF_THE_ROBOT = ("one_instance", *LIMITS)
-_OF_THE_NETWORKS = ("hidden_sizes", "discount", "sees_achieved_goal", "memory", "memory_size")
+_OF_THE_NETWORKS = (
+    "hidden_sizes",
+    "layer_norm",
+    "discount",
+    "sees_achieved_goal",
+    "memory",
+    "memory_size",
+)
 _SHARE_OF_THE_DATASET = 0.5
 
 
