@@ -1,5 +1,7 @@
-// Both passes of one network, from stdin to stdout, for a CPU on which the tests' Python does not run.
+// Both passes of one network and a step of Adam, from stdin to stdout, for a CPU on which the tests'
+// Python does not run.
 
+#include "adam.c"
 #include "passes.c"
 
 #include <stdio.h>
@@ -26,5 +28,9 @@ int main(void) {
         backward(shape, rows, parameters, inputs, hidden, gradient, results + last + first,
                  results + last, scratch);
         fwrite(results, 4, last + first + size, stdout);
+        float *means = calloc(size, 4), *squares = calloc(size, 4);
+        // The first step, at a rate of 0.5.
+        adam(size, parameters, results + last + first, means, squares, 1, 5, 1000);
+        fwrite(parameters, 4, size, stdout);
     }
 }

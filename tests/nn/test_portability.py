@@ -34,6 +34,10 @@ def check_against_plain_autograd(program, *command):
         outputs, weights = network(inputs), torch.randint(-1, 2, (rows, sizes[-1])).float()
         results = outputs, *torch.autograd.grad(outputs, [inputs, network.flat], weights)
         wanted += [(one.detach().ravel().numpy(), layer_norm) for one in results]
+        stepped = network.flat.detach().clone()
+        stepped.grad = results[-1]
+        torch.optim.Adam([stepped], lr=0.5).step()
+        wanted.append((stepped.numpy(), True))
         fields = [rows, len(network.flat), len(sizes) - 1, bfloat16, layer_norm, max(sizes), *sizes]
         given += np.array(fields + [0] * (16 - len(fields))).tobytes()
         given += b"".join(one.detach().numpy().tobytes() for one in (network.flat, inputs, weights))
