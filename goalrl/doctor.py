@@ -115,7 +115,7 @@ def _mpi() -> Finding:
 
 
 def _attempt(command: list[str]) -> tuple[bool, str]:
-    """Whether it worked, and its last line."""
+    """Whether it worked, and its last line with words."""
     try:
         done = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_MOST_SECONDS
@@ -123,7 +123,7 @@ def _attempt(command: list[str]) -> tuple[bool, str]:
     except subprocess.TimeoutExpired:
         return False, f"no answer within {_MOST_SECONDS} s."
     works = done.returncode == 0 and bool(done.stdout.strip())
-    lines = (done.stdout if works else done.stderr).strip().splitlines()
-    return works, lines[-1].rpartition("InputError: ")[
-        2
-    ] if lines else f"exit code {done.returncode}."
+    # Open MPI frames its messages in lines of dashes.
+    lines = re.findall(r".*\w.*", done.stdout if works else done.stderr)
+    said = lines[-1].strip() if lines else f"exit code {done.returncode}."
+    return works, said.rpartition("InputError: ")[2]

@@ -1,10 +1,12 @@
+import sys
+
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium.wrappers import TimeLimit
 
 import goalrl
-from goalrl.doctor import check_versions
+from goalrl.doctor import _attempt, check_versions
 from toys import Point
 from twins import Paying
 
@@ -141,6 +143,11 @@ def test_the_doctor_tries_mpi_and_rendering(goalrl_command):
     assert code == 0, output
     for text in ("mujoco 3.", "CPU path: ", "MPICH", "ok       rendering: through "):
         assert text in output
+
+
+def test_the_doctor_quotes_a_failure_and_not_its_frame():
+    failing = "raise SystemExit('-----\\nnot enough slots\\n-----')"
+    assert _attempt([sys.executable, "-c", failing]) == (False, "not enough slots")
 
 
 @pytest.mark.parametrize(

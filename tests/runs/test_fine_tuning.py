@@ -51,6 +51,12 @@ def test_a_fixed_temperature_is_the_new_runs_own(tmp_path, name):
     assert rows[-1]["train/temperature"] == pytest.approx(0.5)
 
 
+def test_it_takes_layer_norm_from_its_source(tmp_path):
+    rows_from(None, tmp_path / "source", {"learner.layer_norm": True, "train.steps": 120})
+    rows_from(tmp_path / "source", tmp_path / "new", {"train.steps": 120})
+    assert goalrl.load_config(tmp_path / "new" / "config.toml").learner.layer_norm
+
+
 def test_it_resumes_without_its_source(goalrl_command, skilled, tmp_path):
     shutil.copytree(skilled.folder, tmp_path / "source")
     command = [
