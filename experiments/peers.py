@@ -106,7 +106,7 @@ class PeerPolicy:
     idle_action = np.zeros(4)
 
     def __init__(self, model, config):
-        self._model = model
+        self._model, self.env_config = model, config.env
         with closing(GoalEnvironment(gymnasium.make(config.env.id), {}, {})) as environment:
             self.interface = environment.interface
         self.tasks, self.behavior = self.interface.tasks.names, self
