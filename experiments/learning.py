@@ -15,8 +15,6 @@ from result_files import RESULTS, add_run
 from scene_list import SCENES, scene_settings
 
 NO_HINDSIGHT = {"replay.relabel.future": 0}
-NO_RELAY = {"relay.enabled": False}
-NO_MIRRORS = {"replay.mirror_steps": 0}
 PPO = {"learner.name": "ppo"}
 UNIFORM = {"curriculum.uniform_share": 1}
 NO_STONES = {"curriculum.stone_share": 0}
@@ -35,6 +33,16 @@ SMALLER = {
     "3x64": {"learner.hidden_sizes": [64] * 3},
     "2x128": {"learner.hidden_sizes": [128] * 2},
     "half-updates": {"learner.batch_size": 128, "train.updates_per_step": 0.5},
+}
+ENSEMBLE = {"learner.critics": 5, "learner.layer_norm": True, "train.updates_per_step": 4}
+OTHER_CHOICES = {
+    "no-relay": {"relay.enabled": False},
+    "no-mirrors": {"replay.mirror_steps": 0},
+    "layer-norm": {"learner.layer_norm": True},
+    "ensemble": ENSEMBLE | {"learner.batch_size": 128, "learner.target_interval": 3},
+    "metric-residual": {"learner.critic": "metric-residual"},
+    "frontier": {"goal_choice.name": "frontier", "goal_choice.share": 0.5},
+    "3-step": {"replay.n_step": 3},
 }
 SMALL_TABLE = {"learner.name": "tabular", "env.kwargs.bits": 5, "train.steps": 30_000}
 
@@ -67,12 +75,13 @@ EXPERIMENTS = {
     "bit-flip": Experiment("bit-flip"),
     "bit-flip-no-hindsight": Experiment("bit-flip", NO_HINDSIGHT),
     "push": Experiment(PUSH, SHORT),
-    "push-no-relay": Experiment(PUSH, SHORT | NO_RELAY),
-    "push-no-mirrors": Experiment(PUSH, NO_MIRRORS, stop_at_target=True),
+    **{
+        f"push-{name}": Experiment(PUSH, settings | {"train.steps": 50_000}, stop_at_target=True)
+        for name, settings in OTHER_CHOICES.items()
+    },
     "push-disguised": Experiment(PUSH, DISGUISED, stop_at_target=True),
     "push-own-units": Experiment(PUSH, OWN_UNITS, stop_at_target=True),
     "pick-and-place": Experiment(PICK_AND_PLACE, SHORT),
-    "pick-and-place-no-relay": Experiment(PICK_AND_PLACE, SHORT | NO_RELAY),
     **{
         f"{task}-{name}": Experiment(target, settings, stop_at_target=True)
         for task, target in (("push", PUSH), ("pick-and-place", PICK_AND_PLACE))
