@@ -83,8 +83,7 @@ EXPERIMENTS = {
     "push-own-units": Experiment(PUSH, OWN_UNITS, stop_at_target=True),
     "pick-and-place": Experiment(PICK_AND_PLACE, SHORT),
     **{
-        f"{task}-{name}": Experiment(target, settings, stop_at_target=True)
-        for task, target in (("push", PUSH), ("pick-and-place", PICK_AND_PLACE))
+        f"push-{name}": Experiment(PUSH, settings, stop_at_target=True)
         for name, settings in SMALLER.items()
     },
     "slide": Experiment("FetchSlide-v4", {"train.steps": 250_000}, interval=25_000),
