@@ -103,7 +103,7 @@ class PeerPolicy:
     """Lets goalrl's evaluator score a peer, on the same episodes as its own policies."""
 
     history, info_keys, initial_memory = 1, (), dict
-    idle_action = np.zeros(4)
+    idle_action, declared, agents = np.zeros(4), ({}, {}), ()
 
     def __init__(self, model, config):
         self._model, self.env_config = model, config.env
