@@ -3,11 +3,19 @@
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 import goalrl
 from goalrl.core.data import Ending
 from goalrl_envs.common import goal_space, unbounded
-from helpers import make_trainer, metric_rows, small_config, trained
+from helpers import (
+    FETCH_RELAY,
+    make_trainer,
+    metric_rows,
+    small_config,
+    success_after_training,
+    trained,
+)
 from pushing import Puck, relay_on
 from resuming import stored_state
 
@@ -170,12 +178,56 @@ def test_discovery_switches_them_on_where_it_may(tmp_path, settings, expected):
     assert goalrl.load_config(tmp_path / "config.toml").replay.mirror_steps == expected
 
 
-@pytest.mark.slow
-def test_fetch_pushes_sooner_with_them_than_without(tmp_path):
-    def success(seed, settings):
-        budget = {"train.steps": 13_000, "train.seed": seed, "eval.interval": 10**6}
-        config = goalrl.load_config("FetchPush-v4", budget | settings)
-        return goalrl.train(config, tmp_path / f"{seed}-{len(settings)}").report.success_rate
+class Cluttered(gymnasium.Env):
+    """A point in space, beside entries that only tell its episode from the others.
 
-    gains = [success(seed, {}) - success(seed, {"replay.mirror_steps": 0}) for seed in range(2)]
-    assert np.mean(gains) > 0.2
+    A few episodes can then be learned by heart, and their images cannot.
+    """
+
+    action_space = spaces.Box(-1, 1, (3,))
+    observation_space = goal_space(unbounded(43), unbounded(3))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.clutter = self.np_random.normal(size=40)
+        self.point, self.goal = self.np_random.uniform(-1, 1, (2, 3))
+        return self.observe(), {}
+
+    def step(self, action):
+        self.point = np.clip(self.point + 0.3 * action, -1.2, 1.2)
+        reward = self.compute_reward(self.point, self.goal, {})
+        return self.observe(), reward, False, False, {"is_success": reward == 0}
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return (np.linalg.norm(achieved_goal - desired_goal, axis=-1) < 0.1) - 1.0
+
+    def observe(self):
+        state = np.r_[self.point, self.clutter]
+        return {"observation": state, "achieved_goal": self.point, "desired_goal": self.goal}
+
+
+gymnasium.register("Cluttered-v0", Cluttered, max_episode_steps=25, disable_env_checker=True)
+
+
+@pytest.mark.slow
+def test_few_episodes_teach_more_with_them_than_without():
+    budget = {"train.steps": 1300, "train.warmup_steps": 1000, "train.updates_per_step": 5}
+
+    def success(seed, mirror_steps):
+        settings = {"train.seed": seed, "replay.mirror_steps": mirror_steps}
+        wide = {"learner.hidden_sizes": [64, 64]}
+        return success_after_training(small_config("Cluttered-v0", budget, wide, settings))
+
+    assert np.mean([success(seed, 10**6) - success(seed, 0) for seed in range(6)]) > 0.2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(2))
+def test_fetch_push_is_mirrored_from_left_to_right_but_never_upside_down(seed):
+    random = {"train.steps": 9000, "train.warmup_steps": 10**6, "train.seed": seed}
+    settings = FETCH_RELAY | random | {"replay.mirror_steps": 10**6}
+    sampler = trained(goalrl.load_config("FetchPush-v4", settings)).components.sampler
+    sampler.batches(1)
+    gripper_signs = [mirror.signs[:3].tolist() for mirror in sampler.mirrors]
+    assert [1, -1, 1] in gripper_signs
+    assert [1, 1, -1] not in gripper_signs
