@@ -12,10 +12,10 @@ VECTORS = (6, 14, 20)
 class Disguised(gymnasium.ObservationWrapper):
     """In millimetres, in a turned and shifted frame, among entries of noise, and shuffled.
 
-    The goals stay as they are. With `own_units`, each entry has a scale and an origin of its own.
+    The goals stay as they are.
     """
 
-    def __init__(self, env, noise_entries=15, own_units=False):
+    def __init__(self, env, noise_entries=15):
         super().__init__(env)
         random, size = np.random.default_rng(0), env.observation_space["observation"].shape[0]
         self._map, self._shift = np.eye(size), np.zeros(size)
@@ -23,10 +23,6 @@ class Disguised(gymnasium.ObservationWrapper):
         for start in (*POSITIONS, *VECTORS):
             self._map[start : start + 3, start : start + 3] = turn
             self._shift[start : start + 3] = np.multiply(origin, start in POSITIONS)
-        if own_units:
-            scales = 10 ** random.uniform(-4, 0, size)
-            self._map = scales[:, None] * self._map
-            self._shift = scales * self._shift + random.normal(size=size)
         self._order = random.permutation(size + noise_entries)
         wider = spaces.Box(-np.inf, np.inf, self._order.shape, np.float64)
         self.observation_space = spaces.Dict({**env.observation_space, "observation": wider})

@@ -20,7 +20,6 @@ UNIFORM = {"curriculum.uniform_share": 1}
 NO_STONES = {"curriculum.stone_share": 0}
 SHORT = {"train.steps": 30_000}
 DISGUISED = {"env.wrappers": [{"name": "disguise:Disguised"}]}
-OWN_UNITS = {"env.wrappers": [{"name": "disguise:Disguised", "kwargs": {"own_units": True}}]}
 FETCH_TASKS = {"eval.tasks": ["reach", "push", "pick-and-place"], "train.steps": 200_000}
 DISTRACTED = {"env.kwargs.distractors": 7}
 SIX_OBJECTS = {"eval.tasks": ["key1", "door1", "chest1", "key2", "door2", "chest2"]}
@@ -80,7 +79,6 @@ EXPERIMENTS = {
         for name, settings in OTHER_CHOICES.items()
     },
     "push-disguised": Experiment(PUSH, DISGUISED, stop_at_target=True),
-    "push-own-units": Experiment(PUSH, OWN_UNITS, stop_at_target=True),
     "pick-and-place": Experiment(PICK_AND_PLACE, SHORT),
     **{
         f"push-{name}": Experiment(PUSH, settings, stop_at_target=True)
@@ -132,7 +130,7 @@ EXPERIMENTS = {
     "hand-block": Experiment(
         "HandManipulateBlockRotateZ-v1", {"train.steps": 10**7}, 50_000, minutes=60
     ),
-    "hand-reach": Experiment("hand-reach"),
+    "hand-reach": Experiment("hand-reach", stop_at_target=True),
     **{
         f"demos-{count}": Experiment(
             PICK_AND_PLACE, {"train.steps": 15_000}, demos=RecordingPlan(count)
@@ -146,7 +144,7 @@ EXPERIMENTS = {
         demos=RecordingPlan(100),
         expert="fetch-pick-and-place",
     ),
-    "noisy-demos": Experiment(PICK_AND_PLACE, {"demos.filter": True}, demos=NOISY_DEMOS),
+    "noisy-demos": Experiment(PICK_AND_PLACE, SHORT | {"demos.filter": True}, demos=NOISY_DEMOS),
     "noisy-demos-cloning": Experiment(
         PICK_AND_PLACE, {"demos.cloning_only": True}, demos=NOISY_DEMOS
     ),
