@@ -38,8 +38,9 @@ ANGLE = {"train.until_return": -250, "train.steps": 50_000, "eval.episodes": 20}
 ANGLE |= {"eval.interval": 2500}
 PAIRS = ANGLE | {"learner.sequence_length": 2, "learner.batch_size": 128}
 NO_BURN_IN, NO_STATE = {"learner.burn_in": 0}, {"learner.stored_state": False}
-# Learners on bare ids, with the defaults of `goalrl expert`.
+# Targets with settings beyond the defaults of `goalrl expert`.
 CLASSICS = {
+    "hopper": ("hopper", {"train.steps": 200_000}),
     "pendulum-sac": ("Pendulum-v1", PENDULUM),
     "pendulum-td3": ("Pendulum-v1", PENDULUM | {"learner.name": "td3"}),
     "cart-pole-dqn": ("CartPole-v1", {"train.steps": 200_000, "eval.interval": 2500}),
