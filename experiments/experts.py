@@ -92,8 +92,6 @@ def measure_recipe(recipe, seed, strips):
         figures["final_success"] = final.success_rate
         if strips:
             save_strip(result.policy, strips / f"{recipe}.png")
-    if recipe == "pusher":
-        figures["goal_distances"] = pusher_distances(result.policy, seed)
     return figures
 
 
@@ -107,20 +105,6 @@ def save_strip(policy, path):
                 frames.append(camera.frame())
             seen = environment.step(policy(seen))[0]
     Image.fromarray(np.hstack(frames)).quantize(64).save(path, optimize=True)
-
-
-def pusher_distances(policy, seed):
-    """Quartiles of how far the cylinder ends from its goal, in the table's plane."""
-    environment = make_gymnasium(policy.env_config, training=False)
-    seeds = evaluation_seeds(seed, Stream.FINAL_EPISODES, FINAL_EPISODES)
-    ends = np.array(
-        [
-            demonstrate(environment, policy, one, None).observations["observations"][-1]
-            for one in seeds
-        ]
-    )
-    distances = np.linalg.norm(ends[:, 17:19] - ends[:, 20:22], axis=1)
-    return np.quantile(distances, [0.25, 0.5, 0.75]).round(3).tolist()
 
 
 def table_rows():

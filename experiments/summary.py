@@ -16,8 +16,16 @@ def crossing(runs, key):
     return f"{text}, {missed} missed" if missed else text
 
 
-def row(name, runs):
+def final_success(runs):
+    """Where runs stop at 90%, only those that miss it have one."""
     finals = [min(run["final_success"].values()) for run in runs if "final_success" in run]
+    if not finals:
+        return "stopped at 90%"
+    text = spread(finals, ".3f")
+    return text if len(finals) == len(runs) else f"{text} where it missed"
+
+
+def row(name, runs):
     minutes = EXPERIMENTS[name].minutes
     cells = [
         f"`{name}`",
@@ -26,7 +34,7 @@ def row(name, runs):
         f"{minutes} minutes" if math.isfinite(minutes) else f"{runs[0]['budget']:,}",
         crossing(runs, "first_crossing"),
         crossing(runs, "steps_to_90"),
-        spread(finals, ".3f") if len(finals) == len(runs) else "stopped at 90%",
+        final_success(runs),
     ]
     return f"| {' | '.join(map(str, cells))} |"
 

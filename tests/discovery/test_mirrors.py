@@ -71,11 +71,15 @@ class Table(Puck):
 gymnasium.register("Table-v0", Table, max_episode_steps=25, disable_env_checker=True)
 
 
-def sampler_after_random_steps(settings):
-    random = {"train.steps": 4000, "train.warmup_steps": 10**6}
-    sampler = trained(small_config("Table-v0", MIRRORED, random, settings)).components.sampler
+def sampler_after(config):
+    sampler = trained(config).components.sampler
     sampler.batches(1)
     return sampler
+
+
+def sampler_after_random_steps(settings):
+    random = {"train.steps": 4000, "train.warmup_steps": 10**6}
+    return sampler_after(small_config("Table-v0", MIRRORED, random, settings))
 
 
 def flipped(mirror):
@@ -226,8 +230,7 @@ def test_few_episodes_teach_more_with_them_than_without():
 def test_fetch_push_is_mirrored_from_left_to_right_but_never_upside_down(seed):
     random = {"train.steps": 9000, "train.warmup_steps": 10**6, "train.seed": seed}
     settings = FETCH_RELAY | random | {"replay.mirror_steps": 10**6}
-    sampler = trained(goalrl.load_config("FetchPush-v4", settings)).components.sampler
-    sampler.batches(1)
+    sampler = sampler_after(goalrl.load_config("FetchPush-v4", settings))
     gripper_signs = [mirror.signs[:3].tolist() for mirror in sampler.mirrors]
     assert [1, -1, 1] in gripper_signs
     assert [1, 1, -1] not in gripper_signs
