@@ -8,11 +8,12 @@ from result_files import RESULTS, read_runs, spread
 
 
 def crossing(runs, key):
-    """A miss counts as the whole budget."""
+    """A miss counts as the whole budget, or as the steps that its minutes held."""
     missed = sum(run[key] is None for run in runs)
     if missed == len(runs):
         return "never"
-    text = spread([run["budget"] if run[key] is None else run[key] for run in runs], ",.0f")
+    steps = [min(run["budget"], run["steps"]) if run[key] is None else run[key] for run in runs]
+    text = spread(steps, ",.0f")
     return f"{text}, {missed} missed" if missed else text
 
 
