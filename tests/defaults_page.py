@@ -1,4 +1,4 @@
-"""Writes the presets into docs/config.md. Run `python tests/defaults_page.py` to renew the page."""
+"""Writes the presets into docs/reference/config.md. Run `python tests/defaults_page.py` to renew the page."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from goalrl.config.presets import DISCOVERY_PRESETS, PRESETS, SCHEDULE_PRESETS
 from goalrl.learners.registry import LEARNERS
 from goalrl.storage.toml_tables import dotted
 
-PAGE = Path(__file__).parent.parent / "docs" / "config.md"
+PAGE = Path(__file__).parent.parent / "docs" / "reference" / "config.md"
 _GENERATED = re.compile(r"(<!-- generated: ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 

@@ -85,12 +85,12 @@ def teams(example, printed):
 
 
 OUTCOMES = {
-    "datasets": datasets,
-    "environments": environments,
-    "extending": extending,
-    "own-code": own_code,
-    "python": python,
-    "real-robots": real_robots,
-    "scenes": scenes,
-    "teams": teams,
+    "reference/datasets": datasets,
+    "reference/environments": environments,
+    "reference/extending": extending,
+    "reference/own-code": own_code,
+    "reference/python": python,
+    "reference/real-robots": real_robots,
+    "reference/scenes": scenes,
+    "reference/teams": teams,
 }
