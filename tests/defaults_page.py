@@ -1,4 +1,4 @@
-"""Writes the presets into docs/reference/config.md. Run `python tests/defaults_page.py` to renew the page."""
+"""Writes the presets into the manual. Run `python tests/defaults_page.py` to renew the page."""
 
 import json
 import re

@@ -52,7 +52,35 @@ _INHERITED_UNLESS_CLEARED = {
 
 
 class TrainConfig(Settings):
-    """The `train` table holds the seed, the budget and the pace of collecting and updating."""
+    """The `train` table holds the seed, the budget and the pace of collecting and updating.
+
+    Attributes:
+        seed: The seed of all random streams.
+        label: The run's name in legends and tables.
+        steps: The budget in environment steps, over all ranks. By default it follows from
+            `base_steps`.
+        offline: Whether to learn from `demos.dataset` alone, without taking a step.
+        updates: The budget of an offline run, in gradient updates.
+        base_steps: The budget on one rank, for a run that does not set `steps`.
+        until_success: Stop once the success rate of every evaluated task reaches this.
+        until_return: Stop once the mean return of every evaluated task reaches this.
+        warmup_steps: The number of first steps, over all ranks, in which actions are uniformly
+            random and no update is made. The warm-up lasts at least until discovery ends. With 0
+            there is no discovery.
+        environments: The number of copies of the environment on each rank.
+        actors: The number of ranks that only collect experience.
+        weights_interval: The number of an actor's steps after which it gets fresh weights, at the
+            start of its next cycle.
+        cycle_length: The number of steps that each environment takes between two bursts of updates.
+        updates_per_step: The update-to-data ratio: gradient updates for each step of one rank.
+        policy_averaging: The policy that acts, is evaluated and is saved is a running mean of the
+            actor's weights over about this many updates. Early in a run it spans at most a
+            twentieth of the updates so far.
+        device: Where the updates run: "cpu", "cuda" or "cuda:N".
+        threads: The number of torch threads, up to the rank's share of the cores.
+        checkpoint_interval: The number of steps between checkpoints, over all ranks.
+        stall_seconds: How long ranks wait for each other before the run ends with an error.
+    """
 
     seed: NonNegativeInt = 0
     label: Annotated[str, Field(min_length=1)] | None = None
@@ -97,7 +125,16 @@ class TrainConfig(Settings):
 
 
 class EvalConfig(Settings):
-    """The `eval` table says how often a run evaluates, on which tasks and for how many episodes."""
+    """The `eval` table says how often a run evaluates, on which tasks and for how many episodes.
+
+    Attributes:
+        interval: The number of steps between evaluations, over all ranks. Without it, a preset
+            chooses the schedule. The end of a run is always evaluated.
+        most_share: An evaluation is skipped while the earlier ones have taken more than this share
+            of the training's steps.
+        episodes: The number of episodes for each task. 0 turns evaluation off.
+        tasks: The tasks to evaluate during training. By default they are all that are practiced.
+    """
 
     interval: PositiveInt | None = None
     most_share: PositiveFloat | None = None
@@ -113,14 +150,28 @@ class EvaluationSchedule(NamedTuple):
 
 
 class CallbackConfig(Settings):
-    """An entry of `callbacks` names a callback class and its keyword arguments."""
+    """An entry of `callbacks` names a callback class and its keyword arguments.
+
+    Attributes:
+        name: A subclass of `Callback`, as `module:Class`.
+        kwargs: The keyword arguments of its constructor.
+    """
 
     name: str
     kwargs: Keywords = Field(default_factory=dict)
 
 
 class InitConfig(Settings):
-    """The `init` table names the run whose policy is fine-tuned, and says how to start from it."""
+    """The `init` table names the run whose policy is fine-tuned, and says how to start from it.
+
+    Attributes:
+        run: The run folder or policy file to start from.
+        trust_code: Whether to import the modules, and use the paths, that this run names.
+        hold_updates: The number of first updates in which the actor's weights stay fixed, while the
+            critics and the normalizer catch up. Raise it if success drops afterwards, as it may
+            with a policy file, which has no critics. `dqn`, `tabular` and `tamer` have no separate
+            critic, and are not held.
+    """
 
     run: str | None = None
     trust_code: bool = False

@@ -23,17 +23,19 @@ _ESTIMATED_ATTRIBUTES = ("competence", "progress")
 
 
 class CurriculumConfig(Settings):
-    """The `curriculum` table of a config, which says how tasks are chosen.
+    """The `curriculum` table says how a run with several tasks chooses among them.
 
     Attributes:
         name: A built-in curriculum, or `module:Class` for a subclass of `Curriculum`.
         kwargs: The keyword arguments of the curriculum's `build`.
-        uniform_share: The probability of choosing a task uniformly.
-        significance: The number of standard errors to subtract from the absolute learning progress.
+        uniform_share: The probability of choosing a task uniformly. With 1, there is no curriculum.
+        significance: The number of standard errors of competence progress that are put down to
+            chance.
         window: The number of recent episodes over which competence is measured.
-        self_evaluation_share: The fraction of training episodes that measure competence without
+        self_evaluation_share: The share of training episodes that measure competence without
             exploration noise.
-        stone_share: The fraction of an unmastered task's episodes that begin with a stepping stone.
+        stone_share: The share of an unmastered task's episodes that begin with another task, as a
+            stepping stone.
     """
 
     name: str = "competence-progress"

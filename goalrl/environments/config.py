@@ -30,14 +30,44 @@ Source = str | Factory | Environment
 
 
 class WrapperConfig(Settings):
-    """This names a Gymnasium wrapper class, as `module:Name`, and gives its arguments."""
+    """An entry of `env.wrappers` names a Gymnasium wrapper and gives its arguments.
+
+    Attributes:
+        name: The wrapper's class, as `module:Class`.
+        kwargs: The keyword arguments of its constructor.
+    """
 
     name: str
     kwargs: Keywords = Field(default_factory=dict)
 
 
 class EnvConfig(Settings):
-    """This config table says which environment to make, and with which arguments and wrappers."""
+    """The `env` table says which environment to make, and with which arguments and wrappers.
+
+    Attributes:
+        id: A Gymnasium id, `module:Id` for one that a module registers, or `pettingzoo:MODULE` for
+            a team of agents.
+        kwargs: The keyword arguments of the environment.
+        wrappers: The wrappers to put around it, innermost first.
+        max_episode_steps: The step limit of an episode. By default it is the environment's.
+        fast_stepper: Whether to train on goalrl's faster implementation of a stock environment,
+            where there is one.
+        global_state: For a team, whether critics also see the `state()` of the PettingZoo
+            environment, if it has one.
+        subprocesses: Whether each copy of the environment is stepped in a process of its own.
+        check: Whether training stops if the checks of `goalrl check-env` find a fault.
+        one_instance: Whether the environment cannot be copied, as a real robot cannot. There is
+            then one rank, one environment and no tutor, and a sweep runs one job at a time.
+        control_period: For a real robot, the seconds from the start of one step to the start of the
+            next.
+        action_low: The lowest continuous action, as one number or one for each dimension. By
+            default it is the action space's.
+        action_high: The highest continuous action, in the same form.
+        factory: goalrl sets this where `id` is only the name of a function or an object, which a
+            run cannot store.
+        inner_wrappers: goalrl sets this to the wrappers inside such a function or object. A stored
+            policy is not run without the same wrappers, unless you clear this key.
+    """
 
     id: str
     kwargs: Keywords = Field(default_factory=dict)
@@ -52,9 +82,7 @@ class EnvConfig(Settings):
     action_low: float | tuple[float, ...] | None = None
     action_high: float | tuple[float, ...] | None = None
     factory: bool = False
-    """If this is true, `id` is only a label for a function or object that cannot be stored."""
     inner_wrappers: tuple[str, ...] | None = None
-    """These wrapper classes were inside the factory or object, and any later one must have them."""
     _factory: Factory | None = PrivateAttr(None)
     _scene: SceneConfig | None = PrivateAttr(None)
     _stored_model: Path | None = PrivateAttr(None)

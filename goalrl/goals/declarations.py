@@ -16,13 +16,14 @@ class PartConfig(Settings):
     """A part is a group of entries of the environment's goal or observation, such as a position.
 
     Attributes:
-        goal: Indices into the flattened goal.
-        observation: Indices into the flattened observation.
+        goal: The part's indices in the flattened goal, counted from 0.
+        observation: The part's indices in the flattened observation, counted from 0.
         tolerance: The largest distance from the desired value that counts as success.
-        distance: How that distance is measured.
-        matrix: If given, the part is this matrix times its observation entries followed by its goal
-            entries, plus `offset`.
-        offset: The constant term of that affine map.
+        distance: How that distance is measured. "angle" compares radians modulo a full turn, and
+            "quaternion" gives the angle between two rotations.
+        matrix: A change of frame or units. The part is then this matrix times its observation
+            entries followed by its goal entries, plus `offset`.
+        offset: The constant term of that change.
     """
 
     goal: tuple[int, ...] = ()
@@ -42,14 +43,19 @@ class TaskConfig(Settings):
     """A task says which parts must reach their goals, and where those goals come from.
 
     Attributes:
-        parts: The names of the parts. Without them, the task has the environment's goal and reward.
+        parts: The names of the parts. A step's reward is 0 if all of them are within their
+            tolerance and -1 otherwise, plus any reward that the environment gives beyond
+            `compute_reward`. Without parts, the task has the environment's goal and reward.
         tolerance: A tolerance that replaces each part's.
-        toward: Parts whose current values are the goal.
-        low: The lower corner of a box that goals are sampled from.
+        toward: Other parts, of the same sizes, whose current values are the goal.
+        low: The lower corner of a box that goals are drawn from, with one number for each entry of
+            the parts.
         high: The upper corner of that box.
         guide: The task that explores for this one in a relay.
-        hand_over: The distance from its goal at which this task, as a guide, stops acting.
-        practice: Whether the task gets training episodes and is evaluated.
+        hand_over: The distance from its goal at which this task, as a guide, stops acting. By
+            default it is the task's tolerance.
+        practice: Whether the task gets training episodes and is evaluated. By default it does,
+            unless it has `toward`.
     """
 
     parts: tuple[str, ...] | None = None

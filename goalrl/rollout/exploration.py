@@ -19,7 +19,23 @@ from goalrl.spaces.actions import ActionScale
 
 
 class ExplorationConfig(Settings):
-    """The hyperparameters of exploration, which are the `exploration` table of a config."""
+    """The `exploration` table sets the randomness of actions in training episodes.
+
+    Attributes:
+        random_actions: The probability ε of a uniformly random action.
+        noise: The standard deviation of the noise on continuous actions, which are scaled to [-1,
+            1].
+        noise_kind: Whether that noise is independent in each step, or an Ornstein-Uhlenbeck
+            process.
+        noise_reversion: The share of the Ornstein-Uhlenbeck noise that decays in each step.
+        max_episode_steps: The number of steps after which an exploring episode is cut off. It helps
+            where little happens later in an episode. Evaluations keep the full length.
+        noop_starts: With discrete actions, an exploring episode begins with up to this many steps
+            of `noop_action`. Their number is drawn uniformly, and they are stored like any others.
+        noop_action: The action that does nothing, counted from 0.
+        actor_spread: How many times more noise and random actions the first actor rank has than the
+            last. The middle one has the usual amounts.
+    """
 
     random_actions: Share = 0.0
     noise: NonNegativeFloat = 0.0

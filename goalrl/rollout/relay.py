@@ -23,7 +23,18 @@ _BENEFIT_OF_THE_DOUBT = 0.002
 
 
 class RelayConfig(Settings):
-    """The hyperparameters of relay exploration, which are the `relay` table of a config."""
+    """The `relay` table sets how a guide task leads the end effector to an object in exploration.
+
+    Attributes:
+        enabled: Whether guides are used. `false` also skips discovery, and the defaults that it
+            would measure.
+        guide_probability: The probability of the guide's action in each step of a guided episode,
+            until the guide hands over.
+        replay_share: The largest share of a task's replayed samples that trains its guide.
+        fade_steps: The number of a rank's steps over which both of those fall linearly to 0.
+        discovery_steps: Discovery sets this to the number of random steps that it took. A run that
+            is given a number takes those steps, and looks for nothing.
+    """
 
     enabled: bool = True
     guide_probability: Share = 0.8
