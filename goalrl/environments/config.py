@@ -13,7 +13,13 @@ from pydantic import Field, PrivateAttr, model_validator
 from goalrl.core.errors import InputError
 from goalrl.core.settings import Keywords, Settings
 from goalrl.core.user_code.imports import KNOWN_MODULES, environment_module, module_of
-from goalrl.environments.scenes import SceneConfig, is_model_file, measured, store_model
+from goalrl.environments.scenes import (
+    SceneConfig,
+    is_model_file,
+    measured,
+    scene_notes,
+    store_model,
+)
 from goalrl.environments.teams import as_team
 from goalrl.storage.paths import user_path
 from goalrl_envs import SCENE_ID
@@ -151,6 +157,10 @@ class EnvConfig(Settings):
     def with_calibrated_scene(self) -> "EnvConfig":
         """Return the config with the unset settings of any scene filled in by calibration."""
         return self if self._scene is None else self.with_scene(measured(self._scene, self._model))
+
+    def scene_notes(self) -> tuple[str, ...]:
+        """Return the sentences that say what any scene changed in its model."""
+        return () if self._scene is None else scene_notes(self._scene, self._model)
 
     def with_model_in(self, folder: Path) -> "EnvConfig":
         """Return a copy that loads its scene's model from `folder`, if it is stored there."""

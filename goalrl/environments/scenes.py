@@ -63,7 +63,7 @@ def measured(scene: SceneConfig, model: Path) -> SceneConfig:
     # MuJoCo takes a while to import.
     from goalrl_envs.scene.calibrate.calibration import calibrate
 
-    found = calibrate(SceneSettings.model_validate(scene.to_table() | {"file": str(model)}))
+    found = calibrate(_settings(scene, model))
     return SceneConfig.model_validate(found.model_dump(exclude_none=True) | {"file": scene.file})
 
 
@@ -87,6 +87,19 @@ def store_model(scene: SceneConfig, model: Path, folder: Path) -> None:
         partial.replace(stored)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@refusing_bad_scenes()
+def scene_notes(scene: SceneConfig, model: Path) -> tuple[str, ...]:
+    """Return the sentences that say what the scene changed in `model`, or left out of it."""
+    from goalrl_envs.scene.calibrate.assembly import assemble
+
+    return (*assemble(_settings(scene, model))[0].notes, *(scene.notes or ()))
+
+
+def _settings(scene: SceneConfig, model: Path) -> SceneSettings:
+    """Return the settings that build the scene from `model`, its file or a copy of it."""
+    return SceneSettings.model_validate(scene.to_table() | {"file": str(model)})
 
 
 def describe_scene(scene: SceneConfig) -> str:

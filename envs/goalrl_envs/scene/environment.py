@@ -42,6 +42,7 @@ class Scene(MujocoTaskEnv):
 
     Attributes:
         settings: The complete settings.
+        notes: Sentences that say what the scene changed in the model, or left out of it.
         physics: This episode's factors from domain randomization, by quantity.
 
     Raises:
@@ -58,6 +59,7 @@ class Scene(MujocoTaskEnv):
             SceneSettings(file=str(Path(file).expanduser()), **settings)
         )
         self._scene = scene = SceneModel(assemble(complete)[0], complete)
+        self.notes = (*scene.assembly.notes, *(complete.notes or ()))
         self._goal_size = POSE_SIZE if complete.orientation else POSITION_SIZE
         self._entries = {
             name: slice(at * self._goal_size, (at + 1) * self._goal_size)

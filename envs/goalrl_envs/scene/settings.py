@@ -123,6 +123,7 @@ class SceneSettings(_FrozenSettings):
         armature: The inertia to give to joints, by joint.
         sensors: The sensors that the policy observes. By default it observes all.
         randomize: The ranges for domain randomization.
+        notes: This is calibration's record of what it changed, in sentences. It has no effect.
     """
 
     file: str
@@ -158,6 +159,7 @@ class SceneSettings(_FrozenSettings):
     armature: Mapping[str, PositiveFloat] | None = None
     sensors: tuple[str, ...] | None = None
     randomize: Randomization = Randomization()
+    notes: tuple[str, ...] | None = None
 
     @property
     def moved(self) -> tuple[str, ...]:
@@ -173,6 +175,11 @@ class SceneSettings(_FrozenSettings):
         """Return a copy that has the `values` for those keys that are still None."""
         unset = {key: value for key, value in values.items() if getattr(self, key) is None}
         return self.model_copy(update=unset)
+
+    def noted(self, *sentences: str) -> Self:
+        """Return a copy with further notes, which `train` prints when a run starts."""
+        notes = tuple(dict.fromkeys((*(self.notes or ()), *sentences)))
+        return self.model_copy(update={"notes": notes or None})
 
 
 def unknown_name_error(key: str, kind: str, name: str, known: Iterable[str]) -> SceneError:

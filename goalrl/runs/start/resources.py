@@ -72,5 +72,5 @@ def _store_scene(config: Config, job: LearnerJob, announce: bool) -> Config:
             with writing_into(job.folder):
                 config.env.store_model(job.folder)
             if announce:
-                log_info(describe_scene(scene))
+                log_info("\n  ".join([describe_scene(scene), *config.env.scene_notes()]))
     return config.with_env(config.env.with_scene(scene)).with_model_in(job.folder)

@@ -29,6 +29,7 @@ _CHANGEABLE_KEYS = frozenset(
         "eval.most_share",
         "init.trust_code",
         "scene.file",
+        "scene.notes",
         "train.base_steps",
         "train.checkpoint_interval",
         "train.device",

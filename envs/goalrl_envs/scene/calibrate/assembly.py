@@ -142,7 +142,7 @@ def _build(spec: Any, settings: SceneSettings) -> Assembly:
     home = model.qpos0.copy()
     for name, values in pose.items():
         home[(first := model.joint(name).qposadr[0]) : first + len(values)] = values
-    return Assembly(model, home, tool, floor, compensation)
+    return Assembly(model, home, tool, floor, compensation, {}, ())
 
 
 def _check_size(model: Any, settings: SceneSettings) -> None:

@@ -31,6 +31,10 @@ class Assembly(NamedTuple):
     """This is the height of the added floor, or None if none was added."""
     compensation: Compensation
     """This is what the scene added. It is empty if the file already has gravity compensation."""
+    joint_speeds: Mapping[str, float]
+    """These are the speed limits that the file states, by joint. Only a URDF states any."""
+    notes: tuple[str, ...]
+    """These sentences tell the user what was changed in the model, or left out of it."""
 
 
 class Keypoint(NamedTuple):
