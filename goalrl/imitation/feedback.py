@@ -32,10 +32,13 @@ class FeedbackConfig(Settings):
     """The `feedback` table of a config, which says who gives feedback and how.
 
     Attributes:
-        tutor: Whether feedback comes from the environment's commentator or from a person.
-        window: The number of recent steps that one piece of feedback labels.
-        rate: The probability that the scripted tutor gives feedback after a step.
-        step_seconds: How long a person is shown each step.
+        tutor: Who gives the learner `tamer` its feedback: the environment's script, or a person at
+            the keyboard. `"keyboard"` needs a terminal, one MPI rank and one environment.
+        window: The number of recent steps, within one episode, that one piece of feedback labels.
+        rate: The probability that the script gives feedback after a step. It always does after a
+            success.
+        step_seconds: How many seconds a person is shown each step. The last step of an episode is
+            shown four times as long.
     """
 
     tutor: Literal["scripted", "keyboard"] = "scripted"

@@ -38,10 +38,12 @@ class TutorConfig(Settings):
     """The `tutor` table of a config, which says what is demonstrated and how often.
 
     Attributes:
-        kind: A `uniform` tutor samples each demonstration's task. A `mentor` shows the first task
-            that the agent has not mastered.
-        interval: The number of a rank's steps between demonstrations.
-        tasks: The tasks to demonstrate, in order. The default is all that the expert can do.
+        kind: Whether the environment's scripted expert gives demonstrations during training. A
+            `"uniform"` tutor picks each demonstration's task at random, and a `"mentor"` shows the
+            first task that the agent has not mastered.
+        interval: The number of steps that each MPI rank takes between two demonstrations.
+        tasks: The tasks to demonstrate, in the order in which a mentor goes through them. By
+            default they are all that the scripted expert can do.
     """
 
     kind: Literal["none", "uniform", "mentor"] = "none"

@@ -32,24 +32,38 @@ class LearnerConfig(OptimizerConfig):
     """This is the `learner` table. A subclass adds an algorithm's hyperparameters as fields.
 
     Attributes:
-        name: A built-in learner, or `module:Class` for a subclass of `Learner`.
-        network: The `module:function` that makes every network, in place of the built-in MLP.
-        hidden_sizes: The widths of each network's hidden layers.
-        layer_norm: Whether the hidden layers have layer normalization.
-        image_channels: The channels of each convolutional layer, for observations with images.
-        batch_size: The number of transitions in a minibatch, or of sequences with an LSTM.
-        discount: The discount factor.
-        target_rate: The fraction of the way that a target network moves in a Polyak update.
+        name: The algorithm: the name of a built-in learner, or `module:Class` for your own subclass
+            of `goalrl.Learner`.
+        network: Your own function or class, as `module:Name`, that makes every network in place of
+            the built-in MLP.
+        hidden_sizes: The widths of each network's hidden layers, which have ReLU activations.
+        layer_norm: Whether LayerNorm, without gain or bias, comes before each ReLU of the dense
+            layers.
+        image_channels: The number of channels of each convolutional layer, for observations with
+            images.
+        batch_size: The number of transitions in a minibatch on each MPI rank. For an off-policy
+            learner with an LSTM, it is the number of sequences.
+        discount: The discount factor, gamma. It must be below 1, except for on-policy learners.
+        target_rate: The Polyak coefficient, tau: the fraction of the way that a target network
+            moves toward the trained network. With 1, it is a hard copy.
         target_interval: The number of updates between two moves of a target network.
-        imitation_weight: The weight of the imitation loss.
-        tuned: Whether networks may run on the compiled CPU kernels.
-        precision: The floating-point type in which those kernels multiply.
+        imitation_weight: The weight of the imitation loss on demonstrations.
+        tuned: Whether networks may run on goalrl's compiled CPU kernels. With `false`, they run in
+            PyTorch's float32 autograd.
+        precision: The floating-point type in which the compiled kernels multiply in the hidden
+            layers. `"auto"` uses bfloat16 where the CPU has instructions for it, and otherwise
+            float32.
         sees_achieved_goal: Whether the networks see the achieved goal. HER uses it either way.
-        memory: "lstm" for a recurrent policy, or "none".
-        memory_size: The number of the LSTM's units.
-        sequence_length: The number of steps that the LSTM is trained through.
-        burn_in: The number of earlier steps that warm up the LSTM's state, without gradients.
-        stored_state: Whether a sequence starts from the LSTM's recorded state, or from zeros.
+        memory: `"lstm"` gives the learner a recurrent network, for partially observable
+            environments. `ddpg`, `td3`, `d4pg`, `sac`, `mpo`, `dqn`, `a2c` and `ppo` support it.
+        memory_size: The number of units of the LSTM. Each takes 8 bytes for every step in the
+            replay buffer.
+        sequence_length: The number of consecutive steps that the LSTM is trained through.
+        burn_in: The number of steps before a sequence that warm up the LSTM's state without
+            gradients, for off-policy learners. It may not exceed `learner.sequence_length`. A
+            sequence at the start of an episode needs none.
+        stored_state: Whether a sequence starts from the state that the LSTM had while acting. With
+            `false`, it starts from zeros.
     """
 
     name: str

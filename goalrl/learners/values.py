@@ -20,7 +20,12 @@ Return = Annotated[float, Field(ge=-1e30, le=1e30)]
 
 
 class ValuesConfig(LearnerConfig):
-    """This is the config of a learner whose critic may use the Huber loss."""
+    """This is the config of a learner whose critic may use the Huber loss.
+
+    Attributes:
+        huber_delta: If this is set, the critic uses the Huber loss, which grows only linearly for
+            errors beyond this size.
+    """
 
     huber_delta: PositiveFloat | None = None
 
@@ -30,7 +35,16 @@ class ValuesConfig(LearnerConfig):
 
 
 class DistributionConfig(ValuesConfig):
-    """This is the config of a learner whose critic may be categorical."""
+    """This is the config of a learner whose critic may be categorical.
+
+    Attributes:
+        atoms: The number of atoms of the critic. Above 1, the critic is categorical, as in C51
+            (Bellemare et al. 2017), and prioritized replay uses the KL divergence as a sample's
+            error.
+        support: The lowest and the highest atom of a categorical critic, as `[low, high]`, in
+            returns after goalrl's reward scaling. By default the atoms span all possible returns.
+            Set it if rare, large rewards would spread them too thinly.
+    """
 
     atoms: Annotated[int, Field(gt=0, le=1001)] = 1
     support: tuple[Return, Return] | None = None

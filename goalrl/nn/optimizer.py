@@ -20,7 +20,22 @@ from goalrl.nn.native.adam import adam_step
 
 
 class OptimizerConfig(Settings):
-    """These are the optimizer's hyperparameters, including its learning rate schedule."""
+    """These are the hyperparameters of a learner's Adam optimizers.
+
+    Attributes:
+        learning_rate: The learning rate of Adam.
+        schedule: The learning rate schedule. With `"linear"` or `"cosine"`, the rate decays to
+            `learner.schedule_end` times its initial value and then stays there.
+        schedule_updates: The number of steps of each optimizer over which the learning rate decays.
+            With 0, it decays over the run's whole budget. PPO takes one such step for each
+            minibatch.
+        schedule_end: The final learning rate of a schedule, as a fraction of the initial one.
+        schedule_warmup: The number of optimizer steps in which the learning rate rises from zero,
+            before the schedule begins.
+        gradient_clip: The largest norm of an optimizer's gradient. Gradients are clipped after they
+            have been averaged over the MPI ranks.
+        weight_decay: The decoupled weight decay, as in AdamW.
+    """
 
     learning_rate: PositiveFloat = 1e-3
     gradient_clip: PositiveFloat | None = None

@@ -13,7 +13,14 @@ from goalrl.replay.steps import Steps
 
 
 class BonusConfig(PluginConfig):
-    """The config's `bonus` table names a reward bonus, and the `weight` that multiplies it."""
+    """The config's `bonus` table names a reward bonus, and the `weight` that multiplies it.
+
+    Attributes:
+        name: The exploration bonus that is added to rewards: `"none"`, `"rnd"`, `"nearness"`, or
+            `module:Class` for your own subclass of `goalrl.Bonus`.
+        kwargs: The keyword arguments for the bonus's `build` method.
+        weight: The factor by which the bonus is multiplied. A negative weight makes it a penalty.
+    """
 
     weight: float = 1.0
 

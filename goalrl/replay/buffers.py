@@ -40,17 +40,26 @@ class DemosConfig(Settings):
     """The config's `demos` table says which demonstrations to load, and how to learn from them.
 
     Attributes:
-        dataset: The dataset to load, if any.
-        share: The share of each minibatch that is demonstrations.
-        filter: Whether the Q-filter or advantage filter decides which actions are cloned.
-        relabel: The share of the demonstrations that each goal selection strategy relabels.
-        cloning_updates: The number of behavior cloning updates before the first step.
-        cloning_only: Whether the run does nothing but behavior cloning.
-        allow_mismatch: Whether to accept a dataset from another environment, or with jumps within
-            its episodes.
-        fields: The dataset's fields that make up each field of the observation.
-        tolerance: The distance within which a goal is met, in a run without an environment.
-        held_out: The share of the episodes that is held out from training.
+        dataset: The dataset of demonstrations, as a path or a Minari id. `--demos` sets it. A
+            relative path starts at the working folder.
+        share: The fraction of each minibatch that is demonstrations, from a dataset or a tutor.
+        filter: Whether to imitate only the demonstrated actions that look better than the policy's.
+            This is the Q-filter for continuous actions, and an advantage filter for discrete ones.
+            Turn it on for a poor demonstrator.
+        relabel: The fraction of the demonstrated samples that each HER goal selection strategy
+            relabels, as in `replay.relabel`. Their actions are cloned under the new goal.
+        cloning_updates: The number of behavior cloning updates before the first environment step.
+        cloning_only: Whether the run does nothing but behavior cloning, which makes it an offline
+            run.
+        allow_mismatch: Whether to accept a dataset that seems to come from another environment, or
+            whose state jumps within episodes.
+        fields: Which of the dataset's columns make up each field of the observation, or `actions`,
+            `rewards`, `terminations` or `truncations`. A value is a column's name, a slice such as
+            `object[0:3]`, or a list of those, which are concatenated.
+        tolerance: The distance within which a goal counts as reached, in an offline run without an
+            environment. With 0, only the step that a goal was taken from reaches it.
+        held_out: The fraction of the episodes that is held out from training for validation, up to
+            50,000 steps.
     """
 
     dataset: str | None = None
@@ -71,8 +80,10 @@ class SelfImitationConfig(Settings):
     """The config's `self_imitation` table makes the agent imitate its successful episodes.
 
     Attributes:
-        share: The share of each minibatch that comes from those episodes.
-        capacity: The number of rows that each rank keeps of them.
+        share: The fraction of each minibatch that comes from the agent's own successful episodes.
+            With 0, self-imitation is off.
+        capacity: The number of rows of successful episodes that each MPI rank keeps. The oldest are
+            dropped first.
     """
 
     share: BatchShare = 0.0

@@ -21,11 +21,19 @@ _GRAVITY = 9.81
 
 
 class RelabelingConfig(PluginConfig):
-    """The config's `relabeling` table names a strategy that takes the place of `future`."""
+    """The config's `relabeling` table names a strategy that takes the place of `future`.
+
+    Attributes:
+        name: The HER goal selection strategy that takes the place of `future`: another strategy of
+            `replay.relabel`, `"energy"`, or `module:Class` for your own subclass of
+            `goalrl.Relabeling`.
+        kwargs: The keyword arguments for the strategy's `build` method.
+        share: The fraction of the samples of `replay.relabel.future` that this strategy relabels.
+            The rest stay with `future`.
+    """
 
     name: str = "future"
     share: Share = 1.0
-    """This is the strategy's share of the steps that `future` would otherwise relabel."""
 
 
 class Relabeling(Plugin, ABC):

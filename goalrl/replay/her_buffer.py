@@ -42,16 +42,24 @@ class ReplayConfig(PrioritiesConfig):
     """These hyperparameters of the replay buffer are the config's `replay` table.
 
     Attributes:
-        capacity: The number of rows on each rank. An episode of T steps takes T + 1.
-        relabel: The share of the samples that each goal selection strategy relabels.
-        keep_met: The probability of keeping a sample whose goal was met before the action.
-        keep_stray: The probability of keeping a sample far outside all starts and goals.
-        mirror_steps: The number of a rank's first steps during which samples may be mirrored.
-        n_step: The number of rewards in an n-step return.
-        history: The number of stacked observations that the networks see.
-        reward_clip: The largest magnitude of a reward that the learner sees, if there is one.
-        absorbing_endings: Whether an episode's end counts as an absorbing state, so that the agent
-            gains nothing by crashing or by delaying a success.
+        capacity: The size of the replay buffer on each MPI rank, in rows. An episode of T steps
+            takes T + 1 rows.
+        relabel: The fraction of the samples that each goal selection strategy of hindsight
+            experience replay (HER) relabels. The other samples keep their goal.
+        keep_met: The probability of keeping a sample whose goal was already met before the action.
+            Such samples teach little, so the others are drawn again.
+        keep_stray: The probability of keeping a sample that lies far outside all starts and desired
+            goals, such as one whose object has fallen off the table.
+        mirror_steps: For this many steps of each MPI rank, samples are augmented with their mirror
+            images, along any axis in which the environment is found to be symmetric. With 0,
+            nothing is mirrored.
+        n_step: The number of rewards that are summed before a target bootstraps. An n-step return
+            stays under one goal and within one episode.
+        history: The number of recent observations that the networks see, as in frame stacking.
+        reward_clip: If this is set, the learner sees each reward clipped to plus or minus this
+            value. Reported returns are unchanged.
+        absorbing_endings: Whether a termination leads to an absorbing state, so that the agent
+            gains nothing by crashing early or by delaying a success.
     """
 
     capacity: Annotated[int, Field(gt=0, le=10**15)] = 1_000_000

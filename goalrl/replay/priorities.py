@@ -26,9 +26,11 @@ class PrioritiesConfig(Settings):
     """These are the hyperparameters of prioritized experience replay.
 
     Attributes:
-        prioritized: Whether steps are sampled by their temporal-difference (TD) error.
-        priority_exponent: The paper's alpha, the power to which the error is raised.
-        importance_exponent: The paper's beta at the start of training.
+        prioritized: Whether to use prioritized experience replay (PER), which samples steps by
+            their temporal-difference (TD) error.
+        priority_exponent: The alpha of prioritized replay: the power to which the error is raised.
+        importance_exponent: The beta of prioritized replay at the start of training: the exponent
+            of the importance weights.
         importance_updates: The number of updates over which beta is annealed to 1.
     """
 

@@ -20,9 +20,21 @@ from goalrl.replay.steps import Steps
 
 
 class RelabelConfig(Settings):
-    """Each field is the share of sampled steps that one goal selection strategy relabels.
+    """Each field is the fraction of the samples that one goal selection strategy relabels.
 
-    The remaining steps keep their original goal. `goal_selection` describes the strategies.
+    The remaining samples keep their original goal.
+
+    Attributes:
+        future: The fraction of the samples that get a goal that was achieved later in the same
+            episode.
+        final: The fraction of the samples that get the goal that was achieved at the end of their
+            episode.
+        episode: The fraction of the samples that get a goal that was achieved at any time in the
+            same episode.
+        past_desired: The fraction of the samples that get the desired goal of any stored episode.
+        past_achieved: The fraction of the samples that get a goal that was achieved in any stored
+            episode. The HER paper calls this strategy `random`.
+        next: The fraction of the samples that get the goal that the step itself achieved.
     """
 
     future: Share = 0.8

@@ -32,10 +32,16 @@ _MOST_PAIRS = 10_000_000
 
 
 class GoalChoiceConfig(PluginConfig):
-    """The `goal_choice` table of a config, which names a plug-in and its options."""
+    """The `goal_choice` table of a config, which names a plug-in and its options.
+
+    Attributes:
+        name: The plug-in that chooses exploration goals: `"none"`, `"frontier"`, or `module:Class`
+            for your own subclass of `goalrl.GoalChoice`.
+        kwargs: The keyword arguments for the plug-in's `build` method.
+        share: The fraction of the exploring episodes in which the plug-in chooses the goal.
+    """
 
     share: Share = 1.0
-    """The plug-in is asked in this share of the exploring episodes."""
 
 
 class Start(NamedTuple):

@@ -22,7 +22,21 @@ _DISTANCE_CRITICS = {"metric-residual": OffsetValues, "distance": ShareValues}
 
 
 class ActorCriticConfig(ValuesConfig):
-    """These hyperparameters choose the kind and the number of the critics."""
+    """These hyperparameters choose the kind and the number of the critics.
+
+    Attributes:
+        critic: The architecture of the critic. `"plain"` is an MLP, `"decomposed"` has one network
+            for each group of observation entries, `"metric-residual"` is a metric residual network
+            (MRN), and `"distance"` measures the distance between two embeddings.
+        critic_groups: The groups of a `"decomposed"` critic, each as a list of indices into the
+            observation.
+        critics: The number of critics. With more than 2, the actor maximizes their mean, and MPO's
+            actor uses the target value. Together with `train.updates_per_step` above 1, that gives
+            REDQ (Chen et al. 2021).
+        target_critics: A target is the minimum over this many target critics, which are drawn at
+            random for each update.
+        actor_interval: The number of critic updates for each update of the actor.
+    """
 
     critic: Literal["plain", "decomposed", "metric-residual", "distance"] = "plain"
     critic_groups: tuple[Group, ...] = ()

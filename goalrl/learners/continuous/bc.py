@@ -15,7 +15,7 @@ from goalrl.nn.policies.actors import Actor, TanhActor
 
 
 class BCConfig(LearnerConfig):
-    """Behavioral cloning adds no hyperparameters."""
+    """Behavior cloning adds no hyperparameters."""
 
     name: str = "bc"
 

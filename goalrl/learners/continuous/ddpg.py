@@ -22,7 +22,15 @@ _MOST_DEVIATIONS = 2.5
 
 
 class DDPGConfig(DistributionConfig, ActorCriticConfig):
-    """These hyperparameters add an action penalty, gradient inversion and target smoothing."""
+    """These hyperparameters add an action penalty, gradient inversion and target smoothing.
+
+    Attributes:
+        action_l2: The weight of the L2 penalty on the mean squared action, in the actor's loss.
+        inverted_gradients: Whether to scale the critic's gradient for each action entry by the
+            fraction of the action range that is left in its direction. The actor keeps its tanh.
+        target_noise: The standard deviation of the noise on the target action, for target policy
+            smoothing. The noise is clipped at 2.5 standard deviations.
+    """
 
     name: str = "ddpg"
     action_l2: NonNegativeFloat = 0.1

@@ -25,7 +25,17 @@ _MOST_WEIGHT = 100.0
 
 
 class IQLConfig(ActorCriticConfig):
-    """These hyperparameters set the expectile, and how the policy is extracted."""
+    """These hyperparameters set the expectile, and how the policy is extracted.
+
+    Attributes:
+        expectile: The expectile of the dataset's action values that a state's value is fitted to.
+            With 0.5 that is their mean, and near 1 it approaches their maximum.
+        extraction: How the policy is extracted. With `"gradient"`, the actor maximizes the first
+            critic, with a behavior cloning term weighted by `learner.imitation_weight` (DDPG+BC).
+            With `"advantage"`, it clones each action with the weight exp(advantage / temperature),
+            up to 100 (advantage-weighted regression).
+        advantage_temperature: The temperature of advantage-weighted regression.
+    """
 
     name: str = "iql"
     critics: Annotated[int, Field(gt=0, le=100)] = 2

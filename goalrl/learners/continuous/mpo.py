@@ -23,7 +23,19 @@ _LARGEST_FREE_MEAN = 2.0
 
 
 class MPOConfig(ActorCriticConfig):
-    """These hyperparameters set the number of sampled actions, and the three KL bounds."""
+    """These hyperparameters set the number of sampled actions, and the three KL bounds.
+
+    Attributes:
+        action_samples: The number of actions that are sampled for each state.
+        weights_bound: The bound on the KL divergence of the sampled actions' weights from uniform
+            weights.
+        mean_bound: The bound on the KL divergence from the target policy that is due to the mean,
+            summed over the action's entries.
+        deviation_bound: The bound on the KL divergence from the target policy that is due to the
+            standard deviation, summed over the action's entries.
+        dual_learning_rate: The learning rate of the temperature and of the two Lagrange
+            multipliers.
+    """
 
     name: str = "mpo"
     action_samples: Annotated[int, Field(gt=1, le=1000)] = 10

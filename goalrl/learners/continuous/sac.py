@@ -30,7 +30,15 @@ _EXPERT_DEFAULTS = {
 
 
 class SACConfig(ActorCriticConfig):
-    """These hyperparameters set the entropy temperature, and how soft values are estimated."""
+    """These hyperparameters set the entropy temperature, and how soft values are estimated.
+
+    Attributes:
+        temperature: The initial entropy temperature, alpha.
+        learn_temperature: Whether the temperature is tuned automatically toward the target entropy.
+        entropy_in_target: Whether the critic's target includes the entropy bonus.
+        value_network: Whether targets bootstrap from a separate state-value network, as in the
+            first version of SAC.
+    """
 
     name: str = "sac"
     critics: Annotated[int, Field(gt=0, le=100)] = 2

@@ -24,7 +24,14 @@ _LARGEST_FREE_LOGIT = 3.0
 
 
 class DiscreteSACConfig(ValuesConfig):
-    """These hyperparameters set the temperature, and the entropy that it is tuned to."""
+    """These hyperparameters set the temperature, and the entropy that it is tuned to.
+
+    Attributes:
+        critics: The number of critics, which is 1 or 2.
+        temperature: The initial entropy temperature, alpha.
+        learn_temperature: Whether the temperature is tuned automatically toward the target entropy.
+        entropy_share: The target entropy, as a fraction of the entropy of a uniform policy.
+    """
 
     name: str = "discrete-sac"
     critics: Annotated[int, Field(gt=0, le=2)] = 2

@@ -24,7 +24,24 @@ from goalrl.nn.targets import TargetNetwork
 
 
 class DQNConfig(DistributionConfig):
-    """These hyperparameters switch on double, dueling, noisy and averaged DQN, among others."""
+    """These hyperparameters switch on double, dueling, noisy and averaged DQN, among others.
+
+    Attributes:
+        double: Whether to use double Q-learning (van Hasselt et al. 2016).
+        dueling: Whether to use a dueling network (Wang et al. 2016). Its value and advantages share
+            all hidden layers.
+        noisy: Whether the dense layers have learned, factorized noise, as in NoisyNet (Fortunato et
+            al. 2018). The value and the double Q-learning choice share one sample of the noise. To
+            explore by this noise alone, set `exploration.random_actions = 0`.
+        averaged_targets: The number of recent target networks whose mean is the target, as in
+            Averaged-DQN (Anschel et al. 2017). Use it with hard target updates.
+        softmax_temperature: Above 0, the agent explores by sampling from a softmax over its action
+            values, with this temperature.
+        advantage_learning: The alpha of advantage learning. An action's target is lowered by alpha
+            times the gap between its value and the best one, which keeps a greedy policy from
+            looping on long paths.
+        imitation_margin: The margin of the large-margin imitation loss on demonstrations.
+    """
 
     name: str = "dqn"
     double: bool = True

@@ -20,7 +20,13 @@ _FOR_NETWORKS = ("network", "layer_norm", "gradient_clip", "weight_decay", "sche
 
 
 class TabularConfig(LearnerConfig):
-    """These hyperparameters set the step size, and how many states the table holds."""
+    """These hyperparameters set the step size, and how many states the table holds.
+
+    Attributes:
+        step_size: The step size of Q-learning, which takes the place of `learner.learning_rate`.
+        table_size: The number of rows of the table, one for each distinct state, goal and task. The
+            run stops if it needs more.
+    """
 
     name: str = "tabular"
     step_size: Annotated[float, Field(gt=0, le=1)] = 0.5

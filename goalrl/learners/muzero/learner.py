@@ -24,7 +24,29 @@ from goalrl.nn.policies.behavior import MOST_SIMULATIONS
 
 
 class MuZeroConfig(LearnerConfig):
-    """These hyperparameters set the model's size, the unroll length and the search."""
+    """These hyperparameters set the model's size, the unroll length and the search.
+
+    Attributes:
+        latent_size: The size of the learned latent state, not counting the achieved goal.
+        atoms: The number of atoms of the categorical values and rewards. They span the possible
+            returns on a square-root scale.
+        unroll_steps: The number of steps for which the model is unrolled in an update.
+        consistency_weight: The weight of the consistency loss, which is the squared distance
+            between an unrolled latent state and that of the real observation.
+        reanalyzed_share: The fraction of each minibatch that is reanalyzed, which means searched
+            again with the target networks. A lower value is faster.
+        simulations: The number of simulations of the tree search, for each action and each
+            reanalyzed state. It is at most 10,000.
+        selection: The search algorithm. `"gumbel"` is Gumbel search with sequential halving
+            (Danihelka et al. 2022), which needs few simulations. `"puct"` is pUCT with Dirichlet
+            noise at the root, which needs about 50.
+        considered_actions: The largest number of actions that Gumbel search tries at the root. The
+            search looks more than one step ahead only if there are more simulations than actions to
+            try.
+        temperature: The exploration temperature. It scales the Gumbel noise, and pUCT samples
+            actions in proportion to visits^(1/temperature). With several actor processes, their
+            temperatures are spread evenly from this value down to a tenth of it.
+    """
 
     name: str = "muzero"
     hidden_sizes: Sizes = (128, 128)

@@ -27,7 +27,14 @@ _TINY = 1e-8
 
 
 class ACERConfig(OnPolicyConfig):
-    """These hyperparameters set the replay ratio, the truncation and the trust region."""
+    """These hyperparameters set the replay ratio, the truncation and the trust region.
+
+    Attributes:
+        replays: The number of updates on older steps after each rollout.
+        truncation: The value at which importance ratios are truncated.
+        trust_region: The size, delta, of the trust region around the average policy. That policy
+            follows the trained one at `learner.target_rate`.
+    """
 
     name: str = "acer"
     target_rate: Annotated[float, Field(gt=0, le=1)] = 0.01

@@ -35,7 +35,19 @@ ON_POLICY = Needs(
 
 
 class OnPolicyConfig(LearnerConfig):
-    """A2C, PPO and ACER share these hyperparameters. `trace_decay` is GAE's lambda."""
+    """A2C, PPO and ACER share these hyperparameters.
+
+    Attributes:
+        trace_decay: The lambda of generalized advantage estimation (GAE), or of Retrace for ACER.
+        entropy_weight: The weight of the entropy bonus in the policy's loss.
+        deviation: The initial standard deviation of continuous actions. It is learned, and is the
+            same in every state.
+        optimism: The critic's zero point lies this many standard deviations below the mean of
+            recent returns. That makes unfamiliar states look good, so the policy explores before it
+            has found any reward.
+        hindsight_goals: The number of hindsight goals under which each piece of an episode is used
+            again. With 0, hindsight is off.
+    """
 
     hidden_sizes: Sizes = (64, 64)
     discount: Share = 0.99

@@ -35,7 +35,14 @@ class A2CConfig(OnPolicyConfig):
 
 
 class PPOConfig(OnPolicyConfig):
-    """These hyperparameters set the epochs on each rollout, and the clip range."""
+    """These hyperparameters set the epochs on each rollout, and the clip range.
+
+    Attributes:
+        epochs: The number of passes over each rollout, in minibatches of about
+            `learner.batch_size`.
+        clip_range: How far the probability ratio may move from 1 before it is clipped.
+        decay_clip_range: Whether the clip range decays along with the learning rate.
+    """
 
     name: str = "ppo"
     epochs: Annotated[int, Field(gt=0, le=1000)] = 10

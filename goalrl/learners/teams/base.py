@@ -29,7 +29,15 @@ TEAM = Needs(
 
 
 class TeamConfig(LearnerConfig):
-    """All multi-agent learners share these hyperparameters."""
+    """All multi-agent learners share these hyperparameters.
+
+    Attributes:
+        shared_weights: Whether agents with the same spaces and learner share one network, which
+            gets the agent's identity as an input.
+        sign_batches: Whether to oversample rare rewards. Each minibatch then grows by half its size
+            with steps that gave an agent a positive reward, and by a quarter with steps that gave
+            one a negative reward.
+    """
 
     hidden_sizes: Sizes = (64, 64)
     target_rate: Annotated[float, Field(gt=0, le=1)] = 0.01
@@ -45,7 +53,14 @@ class TeamConfig(LearnerConfig):
 
 
 class CoolingConfig(TeamConfig):
-    """These hyperparameters anneal a temperature over the first updates."""
+    """These hyperparameters anneal a temperature over the first updates.
+
+    Attributes:
+        temperature: The initial temperature, alpha, of the soft maximum over actions.
+        final_temperature: The temperature at the end of its annealing.
+        cooling_updates: The number of updates over which the temperature falls geometrically from
+            `learner.temperature` to `learner.final_temperature`.
+    """
 
     temperature: PositiveFloat = 10.0
     final_temperature: PositiveFloat = 0.1

@@ -21,7 +21,12 @@ from goalrl.nn.policies.masks import masked
 
 
 class IndependentDDPGConfig(TeamConfig):
-    """This config adds an L2 penalty on the actor's outputs."""
+    """This config adds an L2 penalty on the actor's outputs.
+
+    Attributes:
+        output_l2: The weight of the L2 penalty on the actor's mean squared output, before tanh or
+            softmax.
+    """
 
     name: str = "independent-ddpg"
     output_l2: NonNegativeFloat = 0.001

@@ -34,7 +34,25 @@ _POISSON_MEAN = 1.5
 
 
 class PR2Config(CoolingConfig):
-    """These hyperparameters set the opponent model's particles, and the level of reasoning."""
+    """These hyperparameters set the opponent model's particles, and the level of reasoning.
+
+    Attributes:
+        particles: The number of actions that are sampled from the opponent model for each
+            transition. It must be even, since Stein variational gradient descent holds half of them
+            fixed.
+        spread: The standard deviation, before tanh, of the noise on an agent's own action inside
+            the soft maximum. It falls to 0 as the temperature is annealed.
+        model_values: Whose value the modeled agents are assumed to maximize. With `"own"`, it is
+            that of the agent that models them, which suits partners. With `"others"`, the critic
+            estimates the value of every agent and each maximizes its own. Set `"others"` for
+            rivals.
+        level: The depth of level-k reasoning (Wen et al. 2020). Level 0 acts uniformly, and the
+            policy and the opponent model respond to each other in turn up to this level.
+        poisson_mix: Whether to mix all levels from 1 up to `learner.level`, by a Poisson
+            distribution with a mean of 1.5.
+        output_l2: The weight of the L2 penalty on the actor's mean squared output, before tanh or
+            softmax.
+    """
 
     name: str = "pr2"
     batch_size: Annotated[int, Field(gt=0, le=2**20)] = 64

@@ -27,7 +27,12 @@ from goalrl.nn.policies.masks import masked
 
 
 class ROMMEOConfig(CoolingConfig):
-    """These hyperparameters set how many joint actions are sampled for each row."""
+    """These hyperparameters set how many joint actions are sampled for each row.
+
+    Attributes:
+        particles: The number of actions that are sampled from the opponent model for each
+            transition.
+    """
 
     name: str = "rommeo"
     batch_size: Annotated[int, Field(gt=0, le=2**20)] = 64
