@@ -3,13 +3,13 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: install demo test test-all check-wheel format
+.PHONY: install demo test test-all check-wheel format reference docs
 
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt hatch_build.py goalrl/nn/native/compiler.py $(wildcard goalrl/nn/native/*.[ch])
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[mpich,plot,tune,video,export,lerobot,panda,dm-control,mpe,test]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[mpich,plot,tune,video,export,lerobot,panda,dm-control,mpe,docs,test]"
 	touch $@
 
 demo: install
@@ -32,3 +32,10 @@ check-wheel: install
 format: install
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
+
+reference: install
+	PYTHONPATH=tools $(BIN)/python -m reference
+
+docs: reference
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir tools/site docs site
+	@echo "Open site/index.html"

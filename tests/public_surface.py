@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import json
 import tempfile
+import tomllib
 import warnings
 from importlib import import_module
 from pathlib import Path
@@ -20,28 +21,7 @@ from goalrl.learners.registry import LEARNERS
 from helpers import ROOT, TESTS, metric_rows, small_config
 
 SNAPSHOT = TESTS / "public_surface.txt"
-# Those that the docs show. Every field of these dataclasses is public.
-FIELDS = ("Episode", "Progress", "Report", "Result", "SweepRun", "Tuning")
-MEMBERS = {
-    "Actor": "__init__ sample",
-    "Batch": "features actions rewards discounts next_features targets mean "
-    "observations next_observations achieved_goals next_achieved_goals desired_goals tasks",
-    "Bonus": "build observe saved rewards",
-    "Callback": "saved on_start on_episode_start on_episode_end on_evaluation on_progress on_end",
-    "GoalChoice": "build observe saved choose",
-    "Relabeling": "build observe saved relabel priority",
-    "RunHandle": "log stop env_steps updates",
-    "Start": "task observation achieved_goal desired_goal",
-    "Steps": "observations next_observations achieved_goals next_achieved_goals desired_goals "
-    "images next_images actions tasks indices lengths first_indices at sample",
-    "Curriculum": "build weights record saved",
-    "GoalWrapper": "__init__",
-    "Learner": "make_actor build update make_optimizer make_target config_type discrete "
-    "gives_errors defaults",
-    "Policy": "__call__ reset tasks agents",
-    "Report": "to_dict",
-    "Stopped": "__init__",
-}
+PUBLIC = tomllib.loads((ROOT / "tools" / "reference" / "public_names.toml").read_text())
 DEMONSTRATED = {"demos.dataset": str(TESTS / "fixtures" / "collected-v0")}
 MEASURED = [
     ("Pendulum-v1", DEMONSTRATED | {"demos.cloning_updates": 2, "learner.value_network": True}),
@@ -66,10 +46,10 @@ def python_names():
     for name in goalrl.__all__:
         found = getattr(goalrl, name)
         yield name + (signature(found) if inspect.isfunction(found) else "")
-        for member in MEMBERS.get(name, "").split():
+        for member in PUBLIC["members"].get(name, []):
             value = getattr(found, member)
             yield f"{name}.{member}{signature(value) if inspect.isroutine(value) else ''}"
-        if name in FIELDS:
+        if name in PUBLIC["records"]:
             yield from (f"{name}.{field.name}" for field in dataclasses.fields(found))
 
 

@@ -4,7 +4,7 @@ A later preset wins over an earlier one, and a value that the user or a recipe s
 A key that no preset sets has the plain default of its config class. `PRESETS` apply when a config
 is loaded, `DISCOVERY_PRESETS` when discovery ends, and `SCHEDULE_PRESETS` while the run trains.
 
-The "Defaults" section of docs/config.md is generated from this file by tests/defaults_page.py.
+`make reference` generates docs/reference/defaults.md from this file.
 
 A family builds the policy, collector and sampler for one kind of learner, such as on-policy.
 """
@@ -412,7 +412,7 @@ _DENSE_REWARD: Preset[Measurements] = Preset(
 )
 
 _TO_SUITABLE_LEARNERS = (
-    "to a learner for continuous actions that has [`gives_errors`](own-code.md#a-learner), as DDPG "
+    "to a learner for continuous actions that has [`gives_errors`](extending.md#a-learner), as DDPG "
     "and SAC do"
 )
 DISCOVERY_PRESETS: tuple[Preset[Measurements], ...] = (

@@ -1,4 +1,4 @@
-"""The presets, the page that is generated from them, and the sources that `--explain` prints."""
+"""The presets, and the sources that `--explain` prints."""
 
 import re
 import tomllib
@@ -6,7 +6,6 @@ import tomllib
 import pytest
 from typer.testing import CliRunner
 
-import defaults_page
 import goalrl
 from demos import performed, point_expert, saved
 from goalrl.cli.main import app
@@ -20,11 +19,6 @@ POINT = "toys:Point-v0"
 
 def sources(config, *keys):
     return [config.value_sources[key].description for key in keys]
-
-
-def test_the_config_page_lists_the_presets_as_they_are():
-    page = defaults_page.PAGE.read_text(encoding="utf-8")
-    assert page == defaults_page.renewed(page), "Run `python tests/defaults_page.py` to renew it."
 
 
 def test_no_two_presets_have_the_same_name():

@@ -14,6 +14,12 @@ from manual import (
     page_id,
 )
 from public_surface import config_keys
+from reference import pages
+
+
+@pytest.mark.parametrize("page", pages.PAGES, ids=page_id)
+def test_the_generated_pages_match_the_source(page):
+    assert page.read_text(encoding="utf-8") == pages.renewed(page), "Run `make reference`."
 
 
 def test_every_command_and_flag_is_documented():
@@ -22,13 +28,12 @@ def test_every_command_and_flag_is_documented():
         for name, inner in getattr(command, "commands", {}).items():
             yield from (name, *names(inner))
 
-    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    text = (DOCS / "reference" / "commands.md").read_text(encoding="utf-8")
     found = set(names(get_command(app)))
     assert {"sweep", "--failures-only"} <= found
     flags = {name for name in found if name.startswith("--")}
     assert {flag for flag in flags if not re.search(rf"{flag}\b(?!-)", text)} == set()
-    listed = (DOCS / "reference/commands.md").read_text()
-    assert all(f"goalrl {name}" in listed for name in get_command(app).commands)
+    assert all(f"## goalrl {name}" in text for name in get_command(app).commands)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=page_id)
@@ -61,11 +66,7 @@ def test_the_tables_are_those_of_the_result_files(monkeypatch):
     measured = import_module("summary").rows()
     for name in ("experts", "returns", "offline", "teams"):
         measured += import_module(name).table_rows()
-    pages = (
-        ROOT / "docs" / f"{name}.md"
-        for name in ("benchmarks", "reference/learners", "reference/planning", "reference/teams")
-    )
-    page = "".join(one.read_text(encoding="utf-8") for one in pages)
+    page = (DOCS / "benchmarks.md").read_text(encoding="utf-8")
     assert measured
     assert sorted(re.findall(r"^\| `[\w-]+` \| -?\d.*", page, re.MULTILINE)) == sorted(measured)
 

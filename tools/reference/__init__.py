@@ -1,0 +1,1 @@
+"""Generates the manual's reference pages from the source. `make reference` renews them."""
