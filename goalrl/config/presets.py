@@ -412,8 +412,8 @@ _DENSE_REWARD: Preset[Measurements] = Preset(
 )
 
 _TO_SUITABLE_LEARNERS = (
-    "to a learner for continuous actions that has [`gives_errors`](extending.md#a-learner), as DDPG "
-    "and SAC do"
+    "to a learner for continuous actions that has [`gives_errors`](extending.md#a-learner), as "
+    "DDPG and SAC do"
 )
 DISCOVERY_PRESETS: tuple[Preset[Measurements], ...] = (
     _MEASURED_HORIZON,

@@ -189,21 +189,21 @@ class Learner(nn.Module, ABC, Generic[ConfigType, BatchType]):
         config: This run's `learner` table.
         actor: The actor that is being trained.
         generator: The source of all the learner's random numbers, so that runs repeat.
+        config_type: The subclass of `LearnerConfig` whose fields are the `learner` table's keys.
+        discrete: Whether the learner takes discrete actions, and not continuous ones.
+        gives_errors: Whether `update` also returns "errors", which prioritized replay needs.
+        defaults: The defaults that suit the algorithm, for tables other than `learner`.
     """
 
     config_type: ClassVar[type[LearnerConfig]] = LearnerConfig
-    """The fields of this class are the keys of the `learner` table."""
     discrete: ClassVar[bool] = False
-    """If this is True, the learner takes discrete actions, and else continuous ones."""
     multi_discrete: ClassVar[bool] = False
     """If this is True, its discrete actions may have several dimensions."""
     gives_errors: ClassVar[bool] = False
-    """If this is True, `update` also returns "errors", which prioritized replay needs."""
     family: ClassVar[str | type[Any]] = "off-policy"
     """Its family builds the parts that it trains with: a key of `FAMILIES`, or a `Family` class."""
     needs: ClassVar[Needs] = Needs()
     defaults: ClassVar[dict[str, Any]] = {}
-    """These defaults suit the algorithm, for tables other than `learner`."""
 
     def __init__(
         self,

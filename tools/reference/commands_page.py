@@ -55,8 +55,7 @@ def _spelling(parameter):
     flags = " / ".join([*parameter.opts, *parameter.secondary_opts])
     if parameter.is_flag:
         return flags
-    choices = "|".join(getattr(parameter.type, "choices", ()))
-    return f"{flags} {parameter.metavar or choices or parameter.name.upper()}"
+    return f"{flags} {parameter.metavar or parameter.name.upper()}"
 
 
 def _default(parameter):

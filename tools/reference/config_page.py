@@ -17,9 +17,9 @@ _PRESET_KEYS = {
 }
 _NOUNS = {"integer": "whole number", "number": "number", "string": "text", "boolean": "switch"}
 _BOUNDS = {
-    "minimum": "at least",
+    "minimum": "of at least",
     "exclusiveMinimum": "above",
-    "maximum": "at most",
+    "maximum": "up to",
     "exclusiveMaximum": "below",
 }
 
@@ -55,10 +55,10 @@ def describe_learner(name, table):
 def entries(table, prefix, names):
     """Yield a list item for each of the named keys, and for the keys of tables within them."""
     meanings = docstrings.attributes(table)
-    for name in names:
+    if missing := [name for name in names if name not in meanings]:
+        raise ValueError(f"The docstring of {table.__name__} does not describe {missing}.")
+    for name in sorted(names, key=list(meanings).index):
         key, field = prefix + name, table.model_fields[name]
-        if name not in meanings:
-            raise ValueError(f"The docstring of {table.__name__} does not describe {key}.")
         inner, inner_prefix = _inner_table(field.annotation, f"{key}.")
         if inner:
             yield entry(key, meanings[name])
@@ -79,14 +79,13 @@ def _inner_table(annotation, prefix):
 
 
 def _default(key, field):
-    if field.is_required():
-        return "required"
-    default = field.get_default(call_default_factory=True)
+    default = None if field.is_required() else field.get_default(call_default_factory=True)
     if key in _PRESET_KEYS:
-        return "[default](defaults.md) by the kind of run" + f", else {value(default)}" * (
-            default is not None
-        )
-    return "optional" if default is None else f"default {value(default)}"
+        plain = f"{value(default)}, or " * (default is not None)
+        return f"default {plain}from a [preset](defaults.md)"
+    if default is None:
+        return "required" if field.is_required() else "optional"
+    return f"default {value(default)}"
 
 
 def _kind(schema):
@@ -102,5 +101,7 @@ def _kind(schema):
         return f"list of {len(schema['prefixItems'])}" if "prefixItems" in schema else "list"
     if schema["type"] == "object":
         return "table"
+    if {"minimum", "maximum"} <= schema.keys():
+        return f"{_NOUNS[schema['type']]} from {value(schema['minimum'])} to {value(schema['maximum'])}"
     bounds = [f"{words} {value(schema[name])}" for name, words in _BOUNDS.items() if name in schema]
-    return ", ".join(filter(None, [_NOUNS[schema["type"]], " and ".join(bounds)]))
+    return " ".join(filter(None, [_NOUNS[schema["type"]], " and ".join(bounds)]))

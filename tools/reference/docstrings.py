@@ -12,11 +12,10 @@ def sections(documented):
 
 
 def attributes(cls):
-    """Return the meaning of each attribute that the class or one of its bases lists."""
-    return {
-        attribute.name: attribute.description
-        for base in reversed(cls.__mro__)
-        for section in sections(base)
-        if section.kind is griffe.DocstringSectionKind.attributes
-        for attribute in section.value
-    }
+    """Return the meaning of each attribute that the class lists, and then those of its bases."""
+    meanings = {}
+    for section in (section for base in cls.__mro__ for section in sections(base)):
+        if section.kind is griffe.DocstringSectionKind.attributes:
+            for attribute in section.value:
+                meanings.setdefault(attribute.name, attribute.description)
+    return meanings

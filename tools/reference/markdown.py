@@ -23,7 +23,7 @@ def item(text):
 def entry(name, meaning, *facts):
     """Return an item that defines a flag, key or argument, with facts such as its default."""
     listed = "; ".join(filter(None, facts))
-    return item(f"**`{name}`**{f' ({listed})' * bool(listed)}: {meaning}")
+    return item(f"**`{name}`**: {meaning}" + f" *({listed})*" * bool(listed))
 
 
 def value(setting):
