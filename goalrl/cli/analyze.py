@@ -17,9 +17,10 @@ By = Annotated[
 
 def plot(
     runs: Runs,
-    out: Annotated[Path, Option(metavar="FILE", help="A .png, .svg or .pdf file.")],
+    out: Annotated[Path, Option(metavar="FILE", help="The .png, .svg or .pdf file to write.")],
     metric: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Draw a panel of it. By default, success.")
+        list[str] | None,
+        Option(metavar="NAME", help="A metric to draw. By default, the success rate."),
     ] = None,
     x: Annotated[str, Option(metavar="AXIS", help="The x axis: steps or time.")] = "steps",
     by: By = None,
@@ -29,7 +30,7 @@ def plot(
     per_task: Annotated[bool, Option("--per-task", help="Draw a panel for each task.")] = False,
     per_agent: Annotated[bool, Option("--per-agent", help="Draw a panel for each agent.")] = False,
     curriculum: Annotated[
-        bool, Option("--curriculum", help="Draw each task's probability, for each group.")
+        bool, Option("--curriculum", help="Draw how the curriculum chose among the tasks.")
     ] = False,
     title: Annotated[str | None, Option(help="The title above the panels.")] = None,
     width: Annotated[
@@ -59,12 +60,14 @@ def compare(
         str | None,
         Option(
             metavar="NAME",
-            help="The metric, of which more is better. By default success, else return.",
+            help="The metric to compare; higher is better. By default, success rate or return.",
         ),
     ] = None,
     threshold: Annotated[
         float | None,
-        Option(metavar="VALUE", help="Count the steps to this value. For success, 0.9."),
+        Option(
+            metavar="VALUE", help="Count the steps to this value. For success, the default is 0.9."
+        ),
     ] = None,
     by: By = None,
     baseline: Annotated[
@@ -72,7 +75,8 @@ def compare(
         Option(metavar="GROUP", help="Print each group's probability of beating this one."),
     ] = None,
     style: Annotated[
-        str, Option("--format", metavar="KIND", help="table, markdown, latex, csv or json.")
+        str,
+        Option("--format", metavar="KIND", help="The output: table, markdown, latex, csv or json."),
     ] = "table",
 ) -> None:
     """Compare groups of runs: final success, and steps to a threshold."""

@@ -31,7 +31,10 @@ def record(
     seed: Annotated[int, options.whole_option(help="The seed of the episodes and the noise.")] = 0,
     noise: Annotated[
         float,
-        Option(help="The standard deviation for actions in [-1, 1], or a share of random ones."),
+        Option(
+            help="Add noise of this standard deviation to actions scaled to [-1, 1]. For "
+            "discrete actions, it is the probability of a random one."
+        ),
     ] = 0.0,
     successful_only: Annotated[
         bool, Option("--successful-only", help="Keep only episodes that end in success.")

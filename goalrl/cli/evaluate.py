@@ -17,42 +17,51 @@ def evaluate(
     run: options.Run,
     episodes: Annotated[
         int | None,
-        options.whole_option(least=1, help="By default 100 for each task, or 10 at each goal."),
+        options.whole_option(
+            least=1,
+            help="How many episodes to run. By default, 100 for each task or 10 for each goal.",
+        ),
     ] = None,
     seed: Annotated[
         int, options.whole_option(help="The seed of the episodes, which training never sees.")
     ] = 0,
     env: Annotated[
-        str | None, Option(metavar="ID", help="Another environment, set up as the run's.")
+        str | None,
+        Option(metavar="ID", help="Evaluate on this environment, with the run's settings."),
     ] = None,
     task: Annotated[str | None, Option(metavar="NAME", help="Evaluate only this task.")] = None,
     goals: Annotated[
-        Path | None, Option(metavar="FILE", help="Goals of your choice, as CSV or .npy.")
+        Path | None, Option(metavar="FILE", help="Evaluate on the goals in this CSV or .npy file.")
     ] = None,
     success_map: Annotated[
-        Path | None, Option("--map", metavar="FILE", help="Draw success over the goals.")
+        Path | None, Option("--map", metavar="FILE", help="Draw a map of where goals were reached.")
     ] = None,
     settings: options.Settings = None,
     best: options.Best = False,
     simulations: Annotated[
-        int | None, options.whole_option(help="Search simulations per action; 0 for no search.")
+        int | None,
+        options.whole_option(help="MuZero's simulations for each action. 0 turns search off."),
     ] = None,
-    floor: Annotated[bool, Option("--floor", help="Also score doing nothing.")] = False,
+    floor: Annotated[
+        bool, Option("--floor", help="Also score doing nothing, as a baseline.")
+    ] = False,
     observation_noise: Annotated[
-        float, Option(metavar="X", help="A standard deviation, in the environment's units.")
+        float,
+        Option(metavar="X", help="Add Gaussian noise of this standard deviation to observations."),
     ] = 0,
     action_noise: Annotated[
         float,
         Option(
             metavar="X",
-            help="The standard deviation for actions in [-1, 1], or a share of random ones.",
+            help="Add noise of this standard deviation to actions scaled to [-1, 1]. For "
+            "discrete actions, it is the probability of a random one.",
         ),
     ] = 0,
     action_delay: Annotated[
         int, options.whole_option(metavar="STEPS", help="Delay each action by this many steps.")
     ] = 0,
     csv: Annotated[
-        Path | None, Option(metavar="FILE", help="Write a row for each episode.")
+        Path | None, Option(metavar="FILE", help="Write a CSV file with a row for each episode.")
     ] = None,
     video: Annotated[
         Path | None, Option(metavar="FILE", help="Record an .mp4 or .gif file.")
@@ -61,7 +70,8 @@ def evaluate(
         int, options.whole_option(least=1, help="How many episodes of each task to record.")
     ] = 5,
     frame_width: Annotated[
-        int | None, options.whole_option(metavar="PIXELS", help="Scale the video and the window.")
+        int | None,
+        options.whole_option(metavar="PIXELS", help="The width of the video and the window."),
     ] = None,
     live: Annotated[bool, Option("--live", help="Show the episodes in a window.")] = False,
     failures_only: Annotated[
@@ -110,7 +120,7 @@ def evaluate(
 
 def export(
     run: options.Run,
-    out: Annotated[Path, Option(metavar="FILE", help="An .onnx file.")],
+    out: Annotated[Path, Option(metavar="FILE", help="The .onnx file to write.")],
     best: options.Best = False,
     trust_code: options.TrustCode = False,
     without_wrappers: Annotated[

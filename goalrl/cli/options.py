@@ -61,27 +61,38 @@ Environment = Annotated[
     str, Argument(help="A Gymnasium id or an MJCF file, or a config that names one.")
 ]
 Out = Annotated[
-    str | None, Option(metavar="DIR", help="The run folder. By default a new one in runs/.")
+    str | None,
+    Option(metavar="DIR", help="The folder to save the run in. By default, a new one in runs/."),
 ]
 Seed = Annotated[int | None, whole_option(help="The seed of all random streams.")]
-Steps = Annotated[int | None, whole_option(help="Environment steps, over all ranks.")]
+Steps = Annotated[
+    int | None, whole_option(help="The budget: environment steps, summed over all MPI ranks.")
+]
 UntilSuccess = Annotated[
-    float | None, Option(metavar="P", help="Stop once every task's success reaches P.")
+    float | None, Option(metavar="P", help="Stop once every task's success rate reaches P.")
 ]
 UntilReturn = Annotated[
     float | None, Option(metavar="R", help="Stop once every task's mean return reaches R.")
 ]
-Workers = Annotated[int | None, whole_option(least=1, help="Start this many MPI ranks.")]
+Workers = Annotated[
+    int | None, whole_option(least=1, help="Start this many MPI ranks, as `mpirun -n N` would.")
+]
 Actors = Annotated[
     int | None,
-    whole_option(help="This many ranks only collect. Without --workers, start them too."),
+    whole_option(
+        help="How many MPI ranks only collect steps. Without --workers, goalrl starts them."
+    ),
 ]
 Offline = Annotated[bool, Option("--offline", help="Learn from --demos alone, and take no step.")]
-Updates = Annotated[int | None, whole_option(least=1, help="The budget of an offline run.")]
-Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N.")]
+Updates = Annotated[
+    int | None, whole_option(least=1, help="The budget of an offline run, in gradient updates.")
+]
+Device = Annotated[str | None, Option(help="Where the networks are trained: cpu, cuda or cuda:N.")]
 Demos = Annotated[
     str | None,
-    Option(metavar="DATASET", help="Learn from an .npz or HDF5 file, a folder, or a Minari id."),
+    Option(
+        metavar="DATASET", help="Demonstrations: an .npz or HDF5 file, a folder, or a Minari id."
+    ),
 ]
 Init = Annotated[
     str | None, Option(metavar="DIR", help="Fine-tune this run's policy, or a policy file.")
@@ -94,12 +105,14 @@ DryRun = Annotated[bool, Option("--dry-run", help="Check and print the whole con
 Explain = Annotated[
     bool, Option("--explain", help="With --dry-run, print where each value came from.")
 ]
-Resume = Annotated[bool, Option("--resume", help="Start, or resume if --out holds this run.")]
+Resume = Annotated[
+    bool, Option("--resume", help="Resume the run in --out, or start it if there is none yet.")
+]
 Run = Annotated[Path, Argument(help="A run folder, or a policy file.")]
 Best = Annotated[bool, Option("--best", help="Use the run's best policy, not its latest.")]
 TrustCode = Annotated[
     bool,
-    Option("--trust-code", help="Import the modules, and use the paths, that a stored run names."),
+    Option("--trust-code", help="Allow a stored run to import Python modules and use paths."),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 

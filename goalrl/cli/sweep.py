@@ -31,14 +31,15 @@ def sweep(
             "--seeds",
             "--seed",
             metavar="LIST",
-            help="As in 0-4,7. By default 0-4, or 0-2 in a search.",
+            help="The seeds, such as 0-4,7. By default 0-4, or 0-2 in a search.",
         ),
     ] = None,
     grid: Annotated[
         list[str] | None, Option(metavar="KEY=A,B", help="Try every combination of these values.")
     ] = None,
     variants: Annotated[
-        Path | None, Option(metavar="FILE", help="TOML, with a table for each named method.")
+        Path | None,
+        Option(metavar="FILE", help="A TOML file with a table of settings for each method."),
     ] = None,
     ranges: Annotated[
         list[str] | None,
@@ -54,7 +55,10 @@ def sweep(
         str | None, Option(metavar="NAME", help="What a search maximizes. By default, success.")
     ] = None,
     score: Annotated[
-        str | None, Option(metavar="KIND", help="The metric's mean over a run, or its final value.")
+        str | None,
+        Option(
+            metavar="KIND", help="How a trial is scored: by the metric's mean, or its final value."
+        ),
     ] = None,
     no_pruning: Annotated[bool, Option("--no-pruning", help="Let poor trials finish.")] = False,
     confirm_seeds: Annotated[

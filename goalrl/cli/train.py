@@ -99,13 +99,15 @@ def training_command(*, expert: bool) -> Callable[..., None]:
 def resume(
     run: Annotated[Path, Argument(help="A run folder.")],
     steps: Annotated[
-        int | None, options.whole_option(least=1, help="The run's new total, over all ranks.")
+        int | None,
+        options.whole_option(least=1, help="A new budget, which includes the steps so far."),
     ] = None,
     updates: options.Updates = None,
     workers: options.Workers = None,
     device: options.Device = None,
     env: Annotated[
-        str | None, Option(metavar="MODULE:ID", help="The run's environment, to trust its module.")
+        str | None,
+        Option(metavar="MODULE:ID", help="The run's environment. Naming it allows its import."),
     ] = None,
     trust_code: options.TrustCode = False,
 ) -> None:

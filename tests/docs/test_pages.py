@@ -74,10 +74,17 @@ def test_the_tables_are_those_of_the_result_files(monkeypatch):
 def test_the_architecture_page_names_only_files_and_classes_that_exist():
     named = set(re.findall(r"`([\w/.]+)`", (ROOT / "docs" / "architecture.md").read_text()))
     sources = [
-        path for folder in ("goalrl", "envs", "tests") for path in (ROOT / folder).rglob("*.py")
+        path
+        for folder in ("goalrl", "envs", "tests", "tools")
+        for path in (ROOT / folder).rglob("*.*")
     ]
     paths = [f"/{path.as_posix()}" for source in sources for path in (source, source.parent)]
-    classes = {name for path in sources for name in re.findall(r"class (\w+)", path.read_text())}
+    classes = {
+        name
+        for path in sources
+        if path.suffix == ".py"
+        for name in re.findall(r"class (\w+)", path.read_text())
+    }
     files = {name.rstrip("/") for name in named if "/" in name or name.endswith(".py")}
     assert len(files) > 30
     assert {name for name in files if not any(path.endswith(f"/{name}") for path in paths)} == set()

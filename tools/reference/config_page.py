@@ -102,6 +102,7 @@ def _kind(schema):
     if schema["type"] == "object":
         return "table"
     if {"minimum", "maximum"} <= schema.keys():
-        return f"{_NOUNS[schema['type']]} from {value(schema['minimum'])} to {value(schema['maximum'])}"
+        least, most = value(schema["minimum"]), value(schema["maximum"])
+        return f"{_NOUNS[schema['type']]} from {least} to {most}"
     bounds = [f"{words} {value(schema[name])}" for name, words in _BOUNDS.items() if name in schema]
     return " ".join(filter(None, [_NOUNS[schema["type"]], " and ".join(bounds)]))

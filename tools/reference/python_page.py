@@ -39,7 +39,7 @@ def describe(name):
     for method in methods:
         if method != "__init__":
             function = getattr(found, method)
-            parts += [f"#### {name}.`{method}`\n", _signature(method, function), *_prose(function)]
+            parts += [f"#### `{name}.{method}`\n", _signature(method, function), *_prose(function)]
     return "\n".join(parts)
 
 
@@ -47,7 +47,8 @@ def _property(cls, name):
     member = inspect.getattr_static(cls, name)
     if not hasattr(member, "__get__"):
         raise ValueError(f"The docstring of {cls.__name__} does not describe {name}.")
-    return entry(name, inspect.getdoc(member))
+    meaning = inspect.getdoc(member).removeprefix("Return ")
+    return entry(name, meaning[0].upper() + meaning[1:])
 
 
 def _signature(name, function):
