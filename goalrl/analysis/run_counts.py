@@ -18,6 +18,7 @@ IGNORED_KEYS = frozenset(
         "init.trust_code",
         "train.base_steps",
         "train.checkpoint_interval",
+        "train.cores",
         "train.stall_seconds",
     }
 )

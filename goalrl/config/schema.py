@@ -77,6 +77,9 @@ class TrainConfig(Settings):
             actor's weights over about this many updates. Early in a run it spans at most a
             twentieth of the updates so far.
         device: Where the updates run: "cpu", "cuda" or "cuda:N".
+        cores: The most CPU cores that a rank may use. By default it uses those that it is given:
+            its share of what the machine, the scheduler and any container allow. The number never
+            changes a result.
         threads: The number of torch threads, up to the rank's share of the cores.
         checkpoint_interval: The number of steps between checkpoints, over all ranks.
         stall_seconds: How long ranks wait for each other before the run ends with an error.
@@ -98,6 +101,7 @@ class TrainConfig(Settings):
     updates_per_step: Annotated[float, Field(gt=0, le=1000)] = 0.5
     policy_averaging: PositiveInt = 1
     device: str = "cpu"
+    cores: PositiveInt | None = None
     threads: PositiveInt = 1
     checkpoint_interval: PositiveInt = 10_000
     stall_seconds: PositiveFloat = 900

@@ -32,6 +32,7 @@ _CHANGEABLE_KEYS = frozenset(
         "scene.notes",
         "train.base_steps",
         "train.checkpoint_interval",
+        "train.cores",
         "train.device",
         "train.label",
         "train.stall_seconds",
