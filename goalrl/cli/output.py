@@ -70,14 +70,14 @@ def describe_details(report: Report) -> Iterator[str]:
         rates = ", ".join(
             f"{level['success_rate']:.2f} at {level['factor']:.3g}" for level in levels
         )
-        yield f"success by {name} factor, each in {levels[0]['episodes']} of the episodes: {rates}"
+        yield f"success rate by {name} factor, in {levels[0]['episodes']} episodes each: {rates}"
 
 
 def _describe_scores(report: Report) -> str:
     """Return one line with a report's success rate, mean return and number of episodes."""
     rest = f"mean return {report.mean_return:.2f}, {report.episodes} episodes"
     if report.dropped_episodes:
-        rest += f", of which {report.dropped_episodes} failed by breaking the simulator"
+        rest += f", of which {report.dropped_episodes} failed because the simulation went unstable"
     if report.success_interval is None:
         return f"success not reported by the environment, {rest}"
     low, high = report.success_interval

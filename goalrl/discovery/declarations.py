@@ -60,16 +60,19 @@ def describe(detections: list[tuple[GoalTarget, Detection]]) -> str:
     """Return a one-line summary of the detections. Targets with the same result share a clause."""
     clauses: dict[str, list[str]] = {}
     for target, detection in detections:
-        clause = f"{detection.reason}, so it gets no relay"
+        clause = f"{detection.reason}, so relay exploration is not used for it"
         if detection.effector is not None:
             moved = detection.reason or f"{'is' if detection.sure else 'may be'} moved by"
             clause = (
-                f"{moved} an effector in observation entries "
-                f"{detection.effector.entries.tolist()}, so a relay leads that to within "
+                f"{moved} an end effector at observation entries "
+                f"{detection.effector.entries.tolist()}"
+                + ", and slides on after a hit"
+                * detection.coasts
+                + ". Exploration will first bring the end effector to within "
                 f"{_hand_over_distance(detection):g} of it"
-            ) + ", and it coasts once struck" * detection.coasts
-        clauses.setdefault(clause, []).append(target.part or "the goal")
-    return "; ".join(
+            )
+        clauses.setdefault(clause, []).append(target.part or "the achieved goal")
+    return ". Also, ".join(
         f"{'each of ' * (len(names) > 1)}{', '.join(names)} {clause}"
         for clause, names in clauses.items()
     )

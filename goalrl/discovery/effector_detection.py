@@ -64,19 +64,19 @@ def detect_effector(motion: Motion, needs_crossing_steps: bool = False) -> Detec
     if motion.goal_is_discrete:
         return Detection(True, "is discrete")
     if not motion.goal_distance:
-        return Detection(False, "starts where it should be")
+        return Detection(False, "starts at the desired goal")
     enough_steps = len(motion) >= _MIN_CONCLUSIVE_STEPS
     creeps = motion.moving_share(_CREEPING) > _ALWAYS_MOVING_SHARE
     if creeps and motion.explained_by_actions(motion.goal_changes).max() > _DRIVEN_R2:
         return _with_crossing_steps(
-            motion, Detection(True, "follows the actions"), needs_crossing_steps
+            motion, Detection(True, "is moved directly by the actions"), needs_crossing_steps
         )
     if motion.moving_share(_MOVING) > _ALWAYS_MOVING_SHARE:
         return _with_crossing_steps(
             motion, Detection(enough_steps, "moves all the time"), needs_crossing_steps
         )
     if (size := len(motion.varying_axes)) > MAX_AXES:
-        return Detection(enough_steps, f"has {size} entries that vary, and is no position")
+        return Detection(enough_steps, f"has {size} varying entries, too many for a position")
     changes, onsets = motion.after - motion.before, len(motion.onsets)
     # In one step, a velocity changes by about its whole spread, and a position by much less.
     is_position = changes.var(axis=0) < 0.7 * motion.after.var(axis=0)
@@ -84,7 +84,7 @@ def detect_effector(motion: Motion, needs_crossing_steps: bool = False) -> Detec
         is_position & (motion.explained_by_actions(changes) > _WEAKLY_DRIVEN_R2)
     )
     no_effector = Detection(
-        onsets >= _MAX_ONSETS, "moves, but no effector fits" if onsets else "never moved"
+        onsets >= _MAX_ONSETS, "moves, but no end effector was found" if onsets else "never moved"
     )
     if not len(driven) or not len(motion.resting):
         return no_effector
@@ -150,7 +150,7 @@ def _guess_effector(motion: Motion, candidates: list[Effector]) -> Detection | N
             detection = _make_detection(
                 motion, effector, _GUESSED_CONTACT * motion.goal_distance, sure=False
             )
-            return detection._replace(reason="never moved, but lies within the range of")
+            return detection._replace(reason="never moved, but is within reach of")
     return None
 
 

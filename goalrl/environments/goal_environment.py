@@ -71,7 +71,7 @@ class GoalEnvironment:
         if self.env_spec.goal_space is not None and self._compute_reward is None:
             raise InputError(
                 "the environment has goals but no compute_reward(achieved_goal, desired_goal, "
-                "info), which hindsight needs. Add that method."
+                "info), which HER needs. Add that method."
             )
         self._goal_overrides: dict[int, float] = {}
         self._judged_task: int | None = None

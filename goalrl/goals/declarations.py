@@ -138,7 +138,7 @@ def _find_mask_fault(task: TaskConfig, parts: Mapping[str, PartConfig]) -> str |
                 return f"`{key}` needs `parts`. Without them the task is the environment's goal."
         return None
     if not task.parts:
-        return "its mask is empty. Name a part, or leave `parts` out for the environment's goal."
+        return "`parts` is empty. Name a part, or leave the key out to use the environment's goal."
     for name in _parts_named_by(task):
         if name not in parts:
             return f"unknown part {name!r}. {suggest(name, parts)}"
@@ -167,7 +167,7 @@ def _find_goal_source_fault(task: TaskConfig, parts: Mapping[str, PartConfig]) -
         if any(low > high for low, high in zip(task.low, task.high, strict=True)):
             return "`low` exceeds `high`."
     elif any(part.observation for part in task_parts):
-        return "observation entries need a source of goals. Give `low` and `high`, or `toward`."
+        return "parts of the observation need a source of goals. Set `low` and `high`, or `toward`."
     return None
 
 

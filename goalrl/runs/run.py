@@ -75,9 +75,9 @@ class Run:
         """Save a checkpoint, and raise an environment's `error` with a note that says so."""
         self.trainer.pause()
         self.save()
-        saved = f"The run is saved at step {self.trainer.time:,}, to be resumed."
+        saved = f"The run is saved at step {self.trainer.time:,}, and can be resumed."
         if self.config.discovers:
-            saved = "The run is saved. It was still in discovery, whose steps it will take anew."
+            saved = "The run is saved. It was still in discovery, so it will resume from step 0."
         if isinstance(error, LostConnectionError):
             record_early_end(self.folder, "stopped")
         if isinstance(error, InputError | TrainingError):

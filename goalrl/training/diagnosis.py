@@ -25,8 +25,8 @@ _MOST = 0.9
 def describe_horizon(config: Config) -> str:
     """Return a phrase that states the discount, and any step limit of exploring episodes."""
     steps = config.exploration.max_episode_steps
-    cut = "" if steps is None else f", and exploration.max_episode_steps {steps}"
-    return f"learner.discount is {config.learner.discount:g}{cut}"
+    cut = "" if steps is None else f" and exploration.max_episode_steps = {steps}"
+    return f"learner.discount = {config.learner.discount:g}{cut}"
 
 
 class Diagnosis(CheckpointedAttributes):
@@ -79,7 +79,7 @@ class Diagnosis(CheckpointedAttributes):
         self._said = True
         success, floor = np.mean([*known.values()]), floors[tasks].mean()
         return (
-            f"not learning after {self._clock.env_steps:,} steps: success is "
+            f"not learning after {self._clock.env_steps:,} steps: the success rate is "
             f"{success:.2f}, and doing nothing gives about {floor:.2f}. "
             f"{self._cause(values)}"
         )
@@ -94,38 +94,46 @@ class Diagnosis(CheckpointedAttributes):
             return f"The achieved goal {often}{self._advice_for_unmoved_goal(never)}"
         if values is not None and np.mean(values < _NEAR_BOUND) > _MOST:
             return (
-                "Values sit at their lower bound, so no goal seems within reach. Raise "
-                "learner.discount, or widen the tolerance."
+                "The critic's Q-values are at their lower bound, so no goal seems reachable. Raise "
+                "learner.discount, or widen the goal's tolerance."
             )
         if values is not None and np.mean(values > 1 - _NEAR_BOUND) > _MOST:
             return (
-                "Values sit at their upper bound, so every goal seems as good as met. Lower "
-                "learner.discount, or set learner.name = 'td3'."
+                "The critic's Q-values are at their upper bound, so they are probably "
+                "overestimated. Lower learner.discount, or set learner.name = 'td3'."
             )
         return (
-            "Watch it with `goalrl eval DIR --video out.gif`. Try more --steps and, if goals take "
-            f"long to reach, a longer horizon: {describe_horizon(self._config)}."
+            "Watch the policy with `goalrl eval DIR --video out.gif`, and try more --steps. If "
+            f"goals take many steps to reach, lengthen the horizon, which is now set by "
+            f"{describe_horizon(self._config)}."
         )
 
     def _advice_for_unmoved_goal(self, never: bool) -> str:
         """Return the end of the message for an achieved goal that seldom or `never` moves."""
         (_, _, guided, handed_over), relay = self._counts, self._config.relay
         if self._is_team:
-            return ", so hindsight has little to relabel. Let the agents start nearer to it."
+            return ", so HER has little to learn from. Let the agents start nearer to the object."
         toward = [guide for guide in self._tasks.guides if guide in self._tasks.toward]
         if not (relay.enabled and (toward or relay.discovery_steps)):
-            return ", so hindsight has little to relabel. Try a relay, or give --demos."
+            return (
+                ", so HER has little to learn from. Use relay exploration to bring the end "
+                "effector to the object, or give demonstrations with --demos."
+            )
         if not toward:
             return (
-                ", and no effector fits. Declare a guide, or give --demos. Discovery needs a goal "
-                "that is a position, and the position of what moves it in the observation."
+                ", and no end effector was found. To find one, goalrl needs a goal that is a "
+                "position, and the end effector's position in the observation. Otherwise declare "
+                "a guide task, or give demonstrations with --demos."
             )
         if guided >= 1 and handed_over < _NEVER * guided:
             return (
-                f", and the guide {self._tasks.names[toward[0]]!r} never gets near its hand-over "
-                "distance. Check in config.toml that its parts are the effector and the object, "
-                "and that the robot can reach the object."
+                f", and the guide task {self._tasks.names[toward[0]]!r} never brings the end "
+                "effector to the object. Check in config.toml that its `parts` are the end "
+                "effector and `toward` is the object, and that the robot can reach the object."
             )
         if self._clock.local_steps < _PATIENCE[0] and not never:
-            return " so far. Its guide takes some thousands of steps to learn: raise --steps."
-        return ", even with a guide. Lower the guide's hand_over, or give --demos."
+            return " so far. Learning to approach it takes thousands of steps, so raise --steps."
+        return (
+            ", even with relay exploration. Lower the guide task's hand_over, so that the end "
+            "effector gets closer to the object, or give demonstrations with --demos."
+        )

@@ -100,10 +100,10 @@ def discover(
         problem = problem.with_declared(config.parts, config.tasks)
         episodes = [episode and _with_observed(episode, problem) for episode in episodes]
         if targets and has_only_images:
-            message = "no effector can be found in images, so there is no relay."
+            message = "no end effector can be found in images, so relay exploration is not used."
         elif targets:
-            message = f"found in {steps:,} random steps: {describe(search.findings)}."
-            message += f" {describe_horizon(config)}."
+            message = f"{steps:,} random steps showed that {describe(search.findings)}."
+            message += f" Training uses {describe_horizon(config)}."
     return Discovery(config, problem, episodes, rounds, message, failure)
 
 

@@ -87,7 +87,7 @@ def test_driven_entries_that_only_stay_near_the_goal_are_no_effector():
     for walk in puck_walks(900):
         decoy = walk.goals[0] + 0.02 * np.vstack([[0, 0], walk.actions.cumsum(axis=0)])[:, ::-1]
         walks.append(walk._replace(observations=np.hstack([decoy, walk.goals])))
-    assert detected(walks)[:3] == (True, "moves, but no effector fits", None)
+    assert detected(walks)[:3] == (True, "moves, but no end effector was found", None)
 
 
 def test_few_onsets_leave_it_unsure_and_none_leave_a_guess():
@@ -116,9 +116,9 @@ def test_a_torque_driven_arms_tip_is_found():
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        (lambda walk: walk.observations[:, :2], "follows the actions"),
+        (lambda walk: walk.observations[:, :2], "is moved directly by the actions"),
         (lambda walk: np.cos(np.arange(26)[:, None] / [5, 7]), "moves all the time"),
-        (lambda walk: np.tile(walk.goals, 2), "has 4 entries that vary, and is no position"),
+        (lambda walk: np.tile(walk.goals, 2), "has 4 varying entries, too many for a position"),
     ],
 )
 def test_goals_that_need_no_relay_or_can_have_none(change, reason):

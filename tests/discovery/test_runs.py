@@ -37,9 +37,9 @@ def test_it_says_what_it_found_in_one_line_and_declares_it(goalrl_command, tmp_p
     config = stored_config(tmp_path / "run")
     steps, hand_over = config.relay.discovery_steps, config.tasks["approach"].hand_over
     assert caplog.messages == [
-        f"found in {steps:,} random steps: the goal is moved by an effector in observation "
-        f"entries [0, 1], so a relay leads that to within {hand_over} of it. "
-        "learner.discount is 0.9."
+        f"{steps:,} random steps showed that the achieved goal is moved by an end effector at "
+        "observation entries [0, 1]. Exploration will first bring the end effector to within "
+        f"{hand_over} of it. Training uses learner.discount = 0.9."
     ]
     assert list(config.parts["effector"].observation) == HAND
     assert config.tasks["main"].guide == "approach"
@@ -160,11 +160,11 @@ def test_seeds_that_measured_otherwise_are_one_group(found, tmp_path):
 @pytest.mark.parametrize(
     ("target", "settings", "words"),
     [
-        ("pixel-grid", {}, "no effector can be found in images, so there is no relay"),
-        ("bit-flip", {}, "the goal is discrete, so it gets no relay"),
+        ("pixel-grid", {}, "no end effector can be found in images, so relay exploration is not"),
+        ("bit-flip", {}, "the achieved goal is discrete, so relay exploration is not used"),
         ("toys:Sliders-v0", {}, "each of a, b, c is discrete"),
-        ("toys:Point-v0", {}, "the goal follows the actions"),
-        (PUCK, {"env.kwargs.shown": [2, 3], "train.steps": 8400}, "no effector fits"),
+        ("toys:Point-v0", {}, "the achieved goal is moved directly by the actions"),
+        (PUCK, {"env.kwargs.shown": [2, 3], "train.steps": 8400}, "no end effector was found"),
     ],
 )
 def test_without_a_relay_the_run_says_so_and_goes_on(target, settings, words, tmp_path, caplog):
@@ -220,7 +220,7 @@ def test_two_ranks_pool_their_steps_and_agree(tmp_path):
     first, second = done.stdout.splitlines()
     assert first == second
     assert first.startswith(str(HAND))
-    assert done.stderr.count("found in") == 1
+    assert done.stderr.count("random steps showed") == 1
     assert Checkpoint(tmp_path).env_steps == 2800
 
 

@@ -26,7 +26,7 @@ def task_set(tasks, **parts):
 @pytest.mark.parametrize(
     ("task", "parts", "cause"),
     [
-        ({"parts": []}, {}, "mask is empty"),
+        ({"parts": []}, {}, "`parts` is empty"),
         ({"parts": ["x"]}, {"x": {}}, "part 'x' is empty"),
         ({"parts": ["x"]}, {"x": {"observation": [5]}}, "index 5, outside the observation's 5"),
         ({"parts": ["x"]}, {"x": {"goal": [-1]}}, "index -1, outside the goal's 3"),

@@ -17,13 +17,13 @@ def advice(caplog):
 @pytest.mark.parametrize(
     ("target", "settings", "words"),
     [
-        (PUCK, {"env.kwargs.reach": 0, "relay.enabled": False}, "never moves, so hindsight"),
+        (PUCK, {"env.kwargs.reach": 0, "relay.enabled": False}, "never moves, so HER"),
         (PUCK, {"env.kwargs": {"reach": 0, "noise": 0.1}, "relay.enabled": False}, "never moves"),
-        (PUCK, relay_on(HAND) | {"env.kwargs.away": 5}, "never gets near its hand-over distance"),
+        (PUCK, relay_on(HAND) | {"env.kwargs.away": 5}, "never brings the end effector to the"),
         (
             PUCK,
             {"env.kwargs.shown": [2, 3], "train.steps": 9200},
-            "no effector fits. Declare a guide",
+            "no end effector was found. To find one",
         ),
         ("toys:Point-v0", FROZEN | {"learner.name": "sac"}, "doing nothing gives about 0.0"),
     ],

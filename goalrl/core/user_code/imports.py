@@ -83,6 +83,6 @@ def refuse_untrusted(modules: Iterable[str], named_again: object = None) -> None
     if untrusted := sorted(set(modules) - {"", trusted}):
         raise InputError(
             f"this run would import {', '.join(map(repr, untrusted))}, which can run any code. If "
-            "you trust it, add --trust-code (trust_code=True). An environment's module you may "
-            "also name again, with --env module:Id."
+            "you trust it, add --trust-code (trust_code=True). To trust only the environment's "
+            "module, name it with --env module:Id."
         )

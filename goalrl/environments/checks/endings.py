@@ -32,20 +32,20 @@ def check_termination(
     ):
         yield Finding(
             "fault",
-            f"episodes terminate after exactly {failures[0]} steps, which goalrl takes for a "
-            "time limit only once it has seen several. At a time limit, return truncated=True and "
-            "terminated=False.",
+            f"episodes terminate after exactly {failures[0]} steps, which looks like a time "
+            "limit. At a time limit, return truncated=True and terminated=False.",
         )
     if wins and continued_after_success:
         yield Finding(
             "warning",
-            "some successes end the episode and some do not. goalrl will take it that none "
-            "does, so terminate on every success or on none.",
+            "some successes end the episode and some do not. goalrl will assume that success "
+            "never ends an episode. Terminate on every success, or on none.",
         )
     yield Finding(
         "ok",
-        f"of {len(last_steps)} random episodes, {wins} ended by success, {len(failures)} "
-        f"otherwise, and {len(last_steps) - wins - len(failures)} were cut off.",
+        f"of {len(last_steps)} random episodes, {wins} terminated with success, "
+        f"{len(failures)} terminated without, and {len(last_steps) - wins - len(failures)} were "
+        "truncated.",
     )
 
 
@@ -81,7 +81,7 @@ def check_success(environment: Environment, episodes: list[list[TrialStep]]) -> 
         ):
             yield Finding(
                 "warning",
-                "a step without success got as high a reward as a success. Relabeling follows "
-                "the reward and evaluation the success key, so use one test for both.",
+                "a step without success got as high a reward as a success. HER uses the reward "
+                "and evaluation uses info['is_success'], so compute both from the same test.",
             )
     yield Finding("ok", "info reports success.")

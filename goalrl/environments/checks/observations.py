@@ -47,12 +47,12 @@ def check_spaces(environment: Environment, episodes: list[list[TrialStep]]) -> I
     elif isinstance(space, spaces.Dict) and any("goal" in str(key) for key in space):
         yield Finding(
             "warning",
-            f"the keys {list(space)} are not goals to goalrl, so there is no hindsight. "
+            f"the keys {list(space)} are not recognized as goals, so HER is not used. "
             "Name them 'achieved_goal' and 'desired_goal'.",
         )
     else:
         yield Finding(
-            "ok", "there are no goals, and so no hindsight. goalrl.GoalWrapper adds some."
+            "ok", "there are no goals, so HER is not used. goalrl.GoalWrapper can add goals."
         )
 
 
@@ -110,8 +110,8 @@ def check_seeding(environment: Environment, _: list[list[TrialStep]]) -> Iterato
         yield Finding(
             # If the start is the same, the cause is often a nondeterministic simulator.
             "warning" if data_equivalence(first[0][0], again[0][0], exact=True) else "fault",
-            "the same seed and actions give another episode, so runs do not repeat. Call "
-            "super().reset(seed=seed), draw only from self.np_random, and reset all state.",
+            "the same seed and actions give different episodes, so runs are not reproducible. "
+            "Call super().reset(seed=seed), draw only from self.np_random, and reset all state.",
         )
     elif has_goals(environment) and data_equivalence(first[0][0], other[0][0], exact=True):
         yield Finding(
@@ -119,4 +119,4 @@ def check_seeding(environment: Environment, _: list[list[TrialStep]]) -> Iterato
             "two seeds give the same start and goal. If they should vary, draw them from "
             "self.np_random.",
         )
-    yield Finding("ok", "a seed and actions repeat an episode.")
+    yield Finding("ok", "the same seed and actions give the same episode.")

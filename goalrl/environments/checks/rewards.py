@@ -67,13 +67,14 @@ def check_purity(environment: Environment, episodes: list[list[TrialStep]]) -> I
         yield Finding(
             "fault",
             "compute_reward gives NaN or infinity. Keep it finite, also where both goals are "
-            "equal, as in hindsight they often are.",
+            "equal, which HER often makes them.",
         )
     elif not np.allclose(first, again.ravel(), atol=0, equal_nan=True):
         yield Finding(
             "fault",
-            "compute_reward gives the same arguments another reward after a reset. Compute it from "
-            "its arguments alone, not from self.goal or the simulator, and pass the rest in info.",
+            "compute_reward returns a different reward for the same arguments after a reset. "
+            "Compute it from its arguments alone, not from self.goal or the simulator. Pass "
+            "anything else that it needs in info.",
         )
     elif np.ptp(again, axis=1).max() == 0:
         yield Finding(
@@ -133,7 +134,7 @@ def check_batches(environment: Environment, episodes: list[list[TrialStep]]) -> 
         "goal_tasks"
     )
     if tasks and all(task.get("parts") for task in tasks.values()):
-        yield Finding("ok", "its tasks all have parts, from which hindsight computes the rewards.")
+        yield Finding("ok", "all tasks have parts, so HER does not need compute_reward.")
         return
     spaces = environment.observation_space, environment.action_space
     with warnings.catch_warnings(action="ignore"):
@@ -145,11 +146,11 @@ def check_batches(environment: Environment, episodes: list[list[TrialStep]]) -> 
     if not environment_goal.batched:
         yield Finding(
             "warning",
-            "compute_reward does not give a batch the rewards of its rows, so it is called row "
-            "by row, slowly. Use axis=-1, and np.where instead of if; info is then an array of "
+            "compute_reward does not work on a batch of goals, so it is called row by row, which "
+            "is slow. Use axis=-1, and np.where instead of if. For a batch, info is an array of "
             "dictionaries.",
         )
-    yield Finding("ok", "compute_reward takes batches.")
+    yield Finding("ok", "compute_reward works on a batch of goals.")
 
 
 def check_agreement(environment: Environment, episodes: list[list[TrialStep]]) -> Iterator[Finding]:
@@ -184,14 +185,14 @@ def check_agreement(environment: Environment, episodes: list[list[TrialStep]]) -
         yield Finding(
             "ok",
             f"step()'s reward is {1 + scale:.4g} times what compute_reward gives, and {bonus:.4g} "
-            "more for a success. Replay does the same.",
+            "more for a success. Relabeled rewards are computed in the same way.",
         )
     elif np.abs(extra).max() > 1e-5 * np.abs(step_rewards).max():
         row = np.abs(extra).argmax()
         yield Finding(
             "warning",
             f"step()'s reward was {step_rewards[row]:.4g} where compute_reward gives "
-            f"{computed[row]:.4g}. The difference is kept under every goal, which suits a cost of "
-            "effort. If it depends on the goal, move it into compute_reward.",
+            f"{computed[row]:.4g}. HER adds the difference to every relabeled reward, which is "
+            "right for a cost of effort. If it depends on the goal, move it into compute_reward.",
         )
-    yield Finding("ok", "step()'s reward is what compute_reward gives.")
+    yield Finding("ok", "step() and compute_reward give the same reward.")

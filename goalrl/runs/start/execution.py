@@ -109,7 +109,10 @@ def _warn_if_untrained(run: Run) -> None:
     if untrained and run.history.finished_at(trainer.time) and run.communicator.rank == 0:
         phase = find_family(config.learner.name).phase_before_updates
         if config.discovers:
-            phase = "the discovery of its relay, which relay.discovery_steps = 0 skips"
+            phase = (
+                "the random steps that look for an end effector. Raise --steps, or skip them with "
+                "relay.discovery_steps = 0"
+            )
         # The level is that of the caller of `train`.
         warnings.warn(f"the run made no update: it ended within {phase}.", stacklevel=5)
 

@@ -72,7 +72,7 @@ def resumed_config(config: Config, checkpoint: Checkpoint, stored: Table) -> Con
     if (total := requested or rule.budget) < min(rule.budget, checkpoint.env_steps):
         raise InputError(
             f"{folder} has taken {checkpoint.env_steps:,} {rule.unit}, so it cannot end at "
-            f"{total:,}. --{rule.unit} is the run's total."
+            f"{total:,}. --{rule.unit} is the run's total, not an amount to add."
         )
     return config.with_train(**{rule.unit: total})
 
