@@ -153,7 +153,7 @@ def test_a_model_at_the_limit_loads_and_only_the_attached_part_counts(tmp_path):
 
 
 def test_the_manual_states_every_limit():
-    text = (TESTS.parent / "docs" / "scenes.md").read_text().lower()
+    text = (TESTS.parent / "docs" / "reference" / "scenes.md").read_text().lower()
     for quantity, limit in LIMITS.items():
         assert f"| {quantity.lower()} | {limit:,} |" in text
 
