@@ -75,8 +75,8 @@ def record(
             count(recorder.kept)
             if stop.is_set():
                 break
-    place = f", in {recorder.writer.folder}" if recorder.kept else ""
-    print(f"recorded {recorder.kept} episodes of {recorder.attempts} tried{place}")
+    place = f", saved in {recorder.writer.folder}" if recorder.kept else ""
+    print(f"recorded {recorder.kept} episodes in {recorder.attempts} attempts{place}")
     if recorder.kept < episodes:
         print("stopped early by a signal", file=sys.stderr)
         raise Exit(STOPPED_AND_SAVED)
@@ -101,9 +101,10 @@ def show(
         print_last(json.dumps(asdict(summary)))
         return
     success, mean = summary.success_rate, summary.mean_return
+    lengths = " to ".join(map(str, sorted({summary.shortest, summary.longest})))
     rows = [
         ("episodes", f"{summary.episodes:,}"),
-        ("steps", f"{summary.steps:,} ({summary.shortest} to {summary.longest} an episode)"),
+        ("steps", f"{summary.steps:,} ({lengths} per episode)"),
         ("success rate", "not recorded" if success is None else f"{success:.3f}"),
         (
             "mean return",
@@ -112,6 +113,6 @@ def show(
         *summary.spaces.items(),
         *summary.other_columns.items(),
         *([("not used", ", ".join(summary.unused))] if summary.unused else []),
-        *(("mended", repair) for repair in summary.repairs),
+        *(("repaired", repair) for repair in summary.repairs),
     ]
     print("\n".join(aligned(rows)))

@@ -57,7 +57,7 @@ def show_tunings(tunings: list[Tuning]) -> None:
         counts = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
         print(f"{_prefix(tuning.variant)}the best of {len(tuning.trials)} trials ({counts}):")
         print(f"  {_describe_settings(tuning.settings)}")
-        print(f"  it scored {tuning.score:.4g} by {tuning.metric} in the search, which flatters it")
+        print(f"  it scored {tuning.score:.4g} by {tuning.metric} in the search (biased upward)")
         if scores := [score for score in tuning.confirmed if score is not None]:
             spread = f"{mean(scores):.4g} ({min(scores):.4g} to {max(scores):.4g})"
             print(f"  and {spread} on {len(scores)} fresh seeds, in {tuning.confirmation}")

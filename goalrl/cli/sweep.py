@@ -134,7 +134,10 @@ def sweep(
             return list_searches(planned, search)
         return show_tunings(goalrl.tune(target, out, **arguments, **search, on_trial=show_trial))
     if ranges or metric or score or no_pruning or confirm_seeds:
-        raise InputError("those flags apply only to a search. Give it a budget, with --trials N.")
+        raise InputError(
+            "--range, --metric, --score, --no-pruning and --confirm-seeds apply only to a "
+            "hyperparameter search. To start one, add --trials N."
+        )
     if dry_run:
         for run in plan(planned)[0]:
             print(f"{run.state:8}  {run.folder}")
@@ -144,7 +147,9 @@ def sweep(
     failed = [f"\n  {run.folder}: {run.error}" for run in runs if run.state == "failed"]
     print(f"{len(runs) - len(failed)} of {len(runs)} runs are finished in {out}")
     if failed:
-        raise TrainingError(f"{len(failed)} failed; each has a train.log.{''.join(failed)}")
+        raise TrainingError(
+            f"{len(failed)} failed. See train.log in each run's folder:{''.join(failed)}"
+        )
     return None
 
 

@@ -165,4 +165,4 @@ def _finish_expert(config: Config, result: Result) -> None:
     plot_returns(result.folder, config.env.name, config.train.until_return)
     if result.best is not None and not result.reached:
         shortfall = StoppingRule.of(config.to_table()).describe_shortfall(result.best.to_metrics())
-        raise TrainingError(f"the budget ended before the threshold: {shortfall}.")
+        raise TrainingError(f"the budget ran out before the threshold was reached: {shortfall}.")

@@ -48,7 +48,10 @@ def check_config(config: Config, problem: Problem[EnvironmentSpec]) -> None:
     else:
         _check_capacities(config, problem.horizon)
         if config.train.updates or not config.env.exists:
-            raise InputError("--updates, and training without a target, need --offline.")
+            raise InputError(
+                "--updates, and training without an environment, need --offline. Add that flag, "
+                "or name an environment and set the budget with --steps."
+            )
     _check_imitation(config, learner.needs)
     _check_plugins(config, family)
     if config.replay.mirror_steps and (obstacle := mirror_obstacle(config, env_spec)):

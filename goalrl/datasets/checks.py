@@ -134,7 +134,8 @@ def shape_change_fault(demonstration: Demonstration, first: Demonstration) -> st
     for name, values in (demonstration.observations | demonstration.actions).items():
         if (shape := values.shape[1:]) != expected[name].shape[1:]:
             return (
-                f"{name!r} has shape {shape} at each step, and {expected[name].shape[1:]} before."
+                f"{name!r} has shape {shape} at each step, but {expected[name].shape[1:]} in "
+                "earlier episodes."
             )
     return None
 
@@ -167,7 +168,7 @@ def _shape_fault(name: str, values: Array, space: spaces.Space[Any]) -> str | No
     shapes = values.shape[1:], space.shape
     if shapes[0] == shapes[1] or set(shapes) == {(), (1,)}:
         return None
-    return f"{name!r} has shape {shapes[0]} at each step, where {shapes[1]} is needed."
+    return f"{name!r} has shape {shapes[0]} at each step, but the environment needs {shapes[1]}."
 
 
 def _choice_fault(name: str, values: Array, space: spaces.Space[Any]) -> str | None:

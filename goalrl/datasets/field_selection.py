@@ -64,8 +64,8 @@ def action_slices(sources: Sources, present: Collection[str]) -> dict[str, list[
         parts += [name for name in present if is_action(name) and (name != ACTIONS or not parts)]
     if not parts:
         raise InputError(
-            f"{ACTIONS!r} is missing. Say which field that is, as in --set "
-            f"demos.fields.{ACTIONS}=NAME. There is: {format_names(present)}."
+            f"{ACTIONS!r} is missing. Name the column that holds the actions, as in --set "
+            f"demos.fields.{ACTIONS}=NAME. The columns are: {format_names(present)}."
         )
     return resolve_fields(FieldRequest(parts, sources), present)
 
@@ -157,8 +157,8 @@ def _parse_slice(field: str, text: str, present: Collection[str]) -> ColumnSlice
         or not (match[2] or match[3])
     ):
         raise InputError(
-            f"demos.fields.{field}: there is no field {text!r}. Name one, or some of its entries "
-            f"as in name[0:3]. There is: {format_names(present)}."
+            f"demos.fields.{field}: there is no field {text!r}. Name a column, or a slice of one "
+            f"such as name[0:3]. The columns are: {format_names(present)}."
         )
     first, last = (None if end is None else int(end) for end in (match[2], match[4]))
     return ColumnSlice(name, slice(first, last if match[3] else (first or 0) + 1 or None))

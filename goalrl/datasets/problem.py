@@ -127,9 +127,10 @@ def with_default_observation(name: str, sources: Sources) -> Sources:
         if GOAL_KEYS[0] not in sources and goals[0] is None:
             example = f"{next(iter(present), 'name')}[0:3]"
             raise InputError(
-                "it has no goals: 'achieved_goal' is missing from episode 0. Say which field or "
-                f"entries that is, as in --set 'demos.fields.achieved_goal={example}'. "
-                f"There is: {format_names([*present, *first.unused_beside(())])}."
+                "'achieved_goal' is missing from episode 0. Name the column or slice that goals "
+                "refer to, such as the end effector's position, as in "
+                f"--set 'demos.fields.achieved_goal={example}'. "
+                f"The columns are: {format_names([*present, *first.unused_beside(())])}."
             )
     # The logged goal would contradict relabeled goals, and an action is not known in advance.
     hidden = [

@@ -245,6 +245,12 @@ def describe_environment(table: Mapping[str, Any]) -> str:
         )
         return f"{name}({', '.join(given)})" if keywords else name
 
+    def rounded(limit: Any) -> Any:
+        # Bounds that come from a dataset have sixteen digits.
+        if isinstance(limit, list | tuple):
+            return [rounded(entry) for entry in limit]
+        return float(f"{limit:.4g}")
+
     scene = table.get("scene")
     words = [call(PurePath(scene["file"]).name if scene else table["id"], table.get("kwargs"))]
     if scene:
@@ -259,6 +265,6 @@ def describe_environment(table: Mapping[str, Any]) -> str:
         for wrapper in table.get("wrappers", ())
     ]
     words += [f"giving {table['made']}"] if "made" in table else []
-    words += [f"with {key}={table[key]}" for key in LIMITS if key in table]
+    words += [f"with {key}={rounded(table[key])}" for key in LIMITS if key in table]
     limit = table.get("max_episode_steps")
     return " ".join(words) + (f", at most {limit} steps" if limit else "")

@@ -55,7 +55,8 @@ def find_expert(environment: gymnasium.Env[Any, Any]) -> Expert:
     """Return an environment's scripted expert, or raise `InputError` if it has none."""
     if (expert := scripted_expert(environment)) is None:
         raise InputError(
-            f"this environment has no scripted expert. These do: {', '.join(SCRIPTED_IDS)}."
+            "this environment has no scripted expert. These environments have one: "
+            f"{', '.join(SCRIPTED_IDS)}."
         )
     return expert
 

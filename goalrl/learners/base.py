@@ -60,7 +60,7 @@ class LearnerConfig(OptimizerConfig):
             replay buffer.
         sequence_length: The number of consecutive steps that the LSTM is trained through.
         burn_in: The number of steps before a sequence that warm up the LSTM's state without
-            gradients, for off-policy learners. It may not exceed `learner.sequence_length`. A
+            gradients, for off-policy learners. It is capped at `learner.sequence_length`. A
             sequence at the start of an episode needs none.
         stored_state: Whether a sequence starts from the state that the LSTM had while acting. With
             `false`, it starts from zeros.

@@ -21,6 +21,7 @@ from goalrl.spaces.nested import leaves
 Declaration = TypeVar("Declaration", PartConfig, TaskConfig)
 _ORDER_CHECK_RESETS = 4
 _CURES = {
+    "observations": " Train it with demos.fields naming the columns that this environment has.",
     "actions": " Train it with this environment named, or with its action bounds.",
     "orders of observed fields": " Train it with demos.fields.observation = [...] in this order.",
 }
@@ -135,7 +136,7 @@ def check_field_order(
         return
     if fault:
         raise InputError(
-            f"the policy observes {', '.join(logged.names)}, end to end, and {fault}. Train it "
+            f"the policy observes {', '.join(logged.names)}, in that order, and {fault}. Train it "
             f"with demos.fields.observation = [...] in the order of {name}."
         )
 

@@ -25,12 +25,14 @@ def read_variants(given: Variants | None) -> dict[str, dict[str, Any]]:
     for label, overrides in tables.items():
         if not isinstance(overrides, Mapping) or not isinstance(label, str) or not label.strip():
             raise InputError(
-                f"{where}: {label!r} is not a variant. Begin each with its name, {example}."
+                f"{where}: {label!r} is not a variant. Start each variant with its name in "
+                f"brackets, {example}."
             )
         for key in overrides:
             if str(key).partition(".")[0] not in Config.model_fields:
                 raise InputError(
                     f"{where}: the variant {label!r} has {key!r}, which is not a config table. "
-                    f"Write whole keys, and a name with dots in quotes, {example}."
+                    "Write each key in full, such as learner.batch_size. If the variant's name "
+                    "contains a dot, put the name in quotes."
                 )
     return {label: dict(overrides) for label, overrides in tables.items()}

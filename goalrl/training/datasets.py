@@ -104,7 +104,7 @@ def add_dataset(
         if demos.held_out:
             warnings.warn(
                 f"the dataset is too small to hold out {demos.held_out:g} of its episodes, so no "
-                "loss is reported. Raise demos.held_out for one.",
+                "validation loss is reported. To get one, raise demos.held_out.",
                 stacklevel=1,
             )
         return None
@@ -117,8 +117,8 @@ def add_dataset(
 def _announce(demos: DemosConfig, repairs: Sequence[str], unused: Collection[str]) -> None:
     """Log how the dataset was repaired, joined or cut down as it was read."""
     for repair in repairs:
-        log_info(f"the dataset's episodes were mended: {repair}")
+        log_info(f"repaired the dataset's episode boundaries: {repair}")
     if isinstance(observed := demos.fields.get(OBSERVATION), tuple):
-        log_info(f"the dataset's observation is, end to end: {', '.join(observed)}.")
+        log_info(f"the observation concatenates these columns: {', '.join(observed)}.")
     if unused:
-        log_info(f"of the dataset, these are not used: {', '.join(unused)}.")
+        log_info(f"these columns of the dataset are not used: {', '.join(unused)}.")

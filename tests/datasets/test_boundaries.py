@@ -58,11 +58,11 @@ def test_a_flag_that_stays_true_while_the_walk_goes_on_ends_nothing(tmp_path, fl
     assert "the motion goes on" in summarize_dataset(dataset).repairs[0]
 
 
-def test_training_says_what_it_mended(tmp_path, caplog):
+def test_training_says_what_it_repaired(tmp_path, caplog):
     columns = logs.end_to_end(walks())
     dataset = flat(tmp_path, columns | {"terminals": near_the_goal(columns)})
     train_offline(tmp_path, None, dataset, {"demos.fields.achieved_goal": "observations"})
-    assert "episodes were mended: 'terminations' is true on" in caplog.text
+    assert "episode boundaries: 'terminations' is true on" in caplog.text
 
 
 @pytest.mark.parametrize("write", [logs.stack, logs.episode_files, logs.robosuite, logs.lerobot])

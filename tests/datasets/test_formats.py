@@ -210,7 +210,7 @@ def test_without_a_desired_goal_an_episode_aimed_at_where_it_ended(tmp_path, epi
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"achieved_goal": "objekt"}, "no field 'objekt'.*There is: .*obs/object"),
+        ({"achieved_goal": "objekt"}, "no field 'objekt'.*The columns are: .*obs/object"),
         ({"achieved_goal": "object[3:5]"}, "'obs/object' has 4 entries"),
         ({"achieved_goal": "object[0]"}, r"0 \(demo_0\): 'achieved_goal' has shape \(1,\)"),
         ({"achieved": "object"}, "unknown field 'achieved'. Did you mean 'achieved_goal'"),

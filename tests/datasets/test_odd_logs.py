@@ -48,7 +48,7 @@ def test_the_observation_holds_neither_the_goal_nor_the_future_nor_a_clock(tmp_p
     settings = {"demos": {"dataset": name, "fields": fields}, "train.offline": True}
     with pytest.warns(UserWarning, match="too small to hold out"):
         goalrl.train(goalrl.load_config(None, settings | {"train.updates": 1}), tmp_path / "run")
-    assert "end to end: pos, things[0:2], things[4:6]." in caplog.text
+    assert "these columns: pos, things[0:2], things[4:6]." in caplog.text
 
 
 def test_a_fault_is_named_by_the_users_file_and_field(tmp_path):

@@ -199,7 +199,7 @@ def test_fine_tuning_goes_on_online_with_the_dataset_and_the_critics(tmp_path, s
         ),
         (
             "--demos goalless.npz --offline",
-            "has no goals: 'achieved_goal' is missing from episode 0",
+            "'achieved_goal' is missing from episode 0. Name the column",
         ),
     ],
 )

@@ -130,14 +130,14 @@ def make_plugin(
     name, key = config.name, f"{table}.name"
     if name not in built_in and ":" not in name:
         raise InputError(
-            f"{key}: {name!r} is unknown. {suggest(name, built_in)} For your own, write "
-            "module:Name."
+            f"{key}: {name!r} is unknown. {suggest(name, built_in)} To use your own class, write "
+            "module:Class."
         )
     kind = built_in.get(name) or import_named(key, name, base)
     if missing := sorted(getattr(kind, "__abstractmethods__", ())):
         raise InputError(f"{key}: {name} lacks the method {missing[0]}.")
     if kind.__init__ is not Plugin.__init__:
-        raise InputError(f"{key}: {name} has an __init__. Name that method build.")
+        raise InputError(f"{key}: {name} has an __init__. Rename that method to build.")
     check_keywords(f"{table}.kwargs", name, kind.build, None, **config.kwargs)
     try:
         guarded = GuardedPlugin(kind(context, config.kwargs), f"{key} = {name}")
@@ -181,7 +181,7 @@ def as_array(answer: Any, wanted: str) -> Array:
     try:
         values = np.asarray(answer.numpy(force=True) if hasattr(answer, "detach") else answer)
     except ValueError as error:
-        raise PluginError(f"gave rows of unlike sizes. It must give {wanted}.") from error
+        raise PluginError(f"gave rows of different sizes. It must give {wanted}.") from error
     if values.dtype.kind not in "biuf":
         raise PluginError(f"gave a {type(answer).__name__}. It must give {wanted}.")
     return values

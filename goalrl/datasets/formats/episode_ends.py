@@ -36,7 +36,7 @@ def find_ends(flags: Mapping[str, Array], columns: Columns, states: list[str]) -
             kept[name] = np.zeros_like(flag)
             repairs.append(
                 f"{name!r} is true on {flag.sum():,} steps, and the motion goes on through them, "
-                "so it is not taken to end an episode."
+                "so it is not treated as the end of an episode."
             )
     breaks = _find_discontinuities(columns, states, len(ends))
     # Where most rows differ, the two were measured separately, and differences mean nothing.

@@ -177,9 +177,10 @@ def _refuse_without_ends(flags: Mapping[str, Array], columns: Columns) -> None:
     if not flags:
         raise InputError(
             f"{LENGTHS!r} is missing, and no {TERMINATIONS!r}, {TRUNCATIONS!r} or {DONES[0]!r} "
-            f"says where an episode ends. Name such a flag with demos.fields.{TRUNCATIONS}, or add "
-            "the number of actions in each episode, or stack the episodes as (episodes, steps, "
-            f"size), or keep a file for each in one folder. There is: {format_names(columns)}."
+            "says where an episode ends. If a column flags each episode's last step, name it with "
+            f"demos.fields.{TRUNCATIONS}. Otherwise add {LENGTHS!r} with the number of actions in "
+            "each episode, stack the episodes as (episodes, steps, size), or save one file for "
+            f"each episode in a folder. The columns are: {format_names(columns)}."
         )
 
 
@@ -197,8 +198,8 @@ def _split_concatenated(
     allowed = [steps] if _is_per_step(name) else [states, steps]
     if rows not in allowed:
         raise InputError(
-            f"{name!r} has {rows} rows, and {LENGTHS!r} calls for {allowed[0]}. Put the "
-            "episodes end to end along the first axis."
+            f"{name!r} has {rows} rows, and {LENGTHS!r} calls for {allowed[0]}. Concatenate "
+            "the episodes along the first axis."
         )
     sizes = lengths + (rows == states)
     return (
