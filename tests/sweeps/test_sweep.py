@@ -103,7 +103,7 @@ def test_variants_win_over_settings_and_cross_with_the_grid(goalrl_command, tmp_
     [
         ("", "needs a table for each variant"),
         ('bonus.name = "rnd"', "the variant 'bonus' has 'name'"),
-        ("[v1.2]\n", "a name with dots in quotes"),
+        ("[v1.2]\n", "contains a dot, put the name in quotes"),
         ("[My method]", "needs quotes"),
         ("steps = 3", "'steps' is not a variant"),
         ("[A]\nreplay.nstep = 1", "with variant=A: replay: unknown key 'nstep'"),
