@@ -121,7 +121,7 @@ def measure(experiment: Experiment, seed: int, overrides: dict[str, Any]) -> dic
             list(Recorder(environment, expert, plan, dataset).record())
             notes["demos_success"] = summarize_dataset(dataset).success_rate
         config = goalrl.load_config(experiment.recipe, experiment.overrides | settings | overrides)
-        budget, watcher = config.train.budget(communicator.size), TargetWatcher(config, experiment)
+        budget, watcher = config.train.budget, TargetWatcher(config, experiment)
         goalrl.train(config, folder, callbacks=[watcher])
         if communicator.rank > 0:
             return None

@@ -196,7 +196,7 @@ def _sweep_display() -> Iterator[Callable[[list[SweepRun]], None]]:
 
     def show(runs: list[SweepRun]) -> None:
         if not bars:
-            budgets.update({run.folder: run.config.train.budget(1) for run in runs})
+            budgets.update({run.folder: run.config.train.budget for run in runs})
             bars.append(stack.enter_context(counting_display(sum(budgets.values()), "steps")))
         for run in runs:
             if run.state in ("finished", "failed") and run.folder not in reported:

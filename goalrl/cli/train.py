@@ -81,7 +81,7 @@ def training_command(*, expert: bool) -> Callable[..., None]:
             if dry_run:
                 if communicator.rank == 0:
                     unit = "updates" if config.offline else "steps"
-                    print(f"# The budget is {config.budget(ranks - config.train.actors):,} {unit}.")
+                    print(f"# The budget is {config.budget:,} {unit}.")
                     names = options.flag_names(flags)
                     print(explain_config(config, names) if explain else config.to_toml(), end="")
                 return

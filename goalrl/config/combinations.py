@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from goalrl.config.rank_share import imitated_rows
 from goalrl.config.schema import Config
 from goalrl.core.errors import InputError
 from goalrl.core.protocols import Problem
@@ -20,9 +21,9 @@ from goalrl.learners.families.base import Family
 from goalrl.learners.families.registry import make_family
 from goalrl.learners.needs import Inputs, Needs
 from goalrl.learners.registry import LEARNERS, TEAM_LEARNERS, find_learner, only_clones
-from goalrl.replay.buffers import rows_for_share
 from goalrl.storage.toml_tables import dotted
 
+_MOST_ENVIRONMENTS = 1024
 _GUIDE_KEYS = ("guide_probability", "replay_share", "fade_steps")
 
 
@@ -85,6 +86,11 @@ def check_ranks(config: Config, ranks: int) -> None:
         raise InputError(
             f"{actors} actors cannot be shared evenly among {ranks - actors} learners."
         )
+    if config.train.environments > (most := _MOST_ENVIRONMENTS * (1 if actors else ranks)):
+        raise InputError(
+            f"train.environments must be at most {most:,}, since a rank holds no more than "
+            f"{_MOST_ENVIRONMENTS:,}."
+        )
     if config.env.one_instance and ranks > 1:
         raise InputError(f"{config.env.id} exists once, so it cannot serve {ranks} ranks. Use one.")
 
@@ -110,7 +116,7 @@ def _check_offline(config: Config) -> None:
     """Refuse an offline run without a dataset or a budget, or with settings for collecting."""
     if config.demos.dataset is None:
         raise InputError("an offline run needs --demos DATASET.")
-    if not config.budget(1):
+    if not config.budget:
         raise InputError("cloning needs --updates, or demos.cloning_updates above 0.")
     unused = {"tutor.kind": "none", "self_imitation.share": 0, "replay.prioritized": False}
     _require(config, {"train.actors": 0}, "offline")
@@ -198,15 +204,11 @@ def _check_capacities(config: Config, horizon: int) -> None:
 
 def _check_imitation(config: Config, needs: Needs) -> None:
     """Refuse imitation that the learner lacks, or that would fill whole batches."""
-    demos, size = config.demos, config.learner.batch_size
-    demonstrated = demos.share if demos.dataset or config.tutor.kind != "none" else 0
-    imitates = demos.dataset or demonstrated or config.self_imitation.share
-    if imitates and not needs.takes_demonstrations:
+    size = config.learner.batch_size
+    imitated = imitated_rows(config, size)
+    if (config.demos.dataset or imitated) and not needs.takes_demonstrations:
         raise InputError(f"{config.learner.name} takes no demonstrations, so it cannot imitate.")
-    if (
-        rows_for_share(demonstrated, size) + rows_for_share(config.self_imitation.share, size)
-        >= size
-    ):
+    if imitated >= size:
         raise InputError(
             f"demos.share and self_imitation.share leave none of a batch's {size} rows for the "
             "agent's own experience. Lower one."

@@ -57,22 +57,22 @@ class TrainConfig(Settings):
     Attributes:
         seed: The seed of all random streams.
         label: The run's name in legends and tables.
-        steps: The budget in environment steps, over all ranks. By default it follows from
-            `base_steps`.
+        steps: The budget in environment steps, over all ranks. By default it is `base_steps`.
         offline: Whether to learn from `demos.dataset` alone, without taking a step.
         updates: The budget of an offline run, in gradient updates.
-        base_steps: The budget on one rank, for a run that does not set `steps`.
+        base_steps: The budget of a run that does not set `steps`.
         until_success: Stop once the success rate of every evaluated task reaches this.
         until_return: Stop once the mean return of every evaluated task reaches this.
         warmup_steps: The number of first steps, over all ranks, in which actions are uniformly
             random and no update is made. The warm-up lasts at least until discovery ends. With 0
             there is no discovery.
-        environments: The number of copies of the environment on each rank.
+        environments: The number of copies of the environment. The ranks share them out, and each
+            has at least one. With `actors`, it is the number on each actor rank.
         actors: The number of ranks that only collect experience.
         weights_interval: The number of an actor's steps after which it gets fresh weights, at the
             start of its next cycle.
         cycle_length: The number of steps that each environment takes between two bursts of updates.
-        updates_per_step: The update-to-data ratio: gradient updates for each step of one rank.
+        updates_per_step: The update-to-data ratio: gradient updates for each step of any rank.
         policy_averaging: The policy that acts, is evaluated and is saved is a running mean of the
             actor's weights over about this many updates. Early in a run it spans at most a
             twentieth of the updates so far.
@@ -94,7 +94,7 @@ class TrainConfig(Settings):
     until_success: Share | None = None
     until_return: float | None = None
     warmup_steps: NonNegativeInt = 1000
-    environments: Annotated[int, Field(gt=0, le=1024)] = 4
+    environments: Annotated[int, Field(gt=0, le=2**17)] = 4
     actors: Annotated[int, Field(ge=0, le=100_000)] = 0
     weights_interval: PositiveInt = 200
     cycle_length: Annotated[int, Field(gt=0, le=10_000)] = 10
@@ -111,13 +111,10 @@ class TrainConfig(Settings):
         """Return whether an evaluation can end the run before its budget does."""
         return self.until_success is not None or self.until_return is not None
 
-    def budget(self, ranks: int) -> int:
-        """Return the environment steps that the run takes, over all of its learning ranks.
-
-        With n ranks there are 1/n of the updates per step, so the default budget grows to keep at
-        least half of the updates.
-        """
-        return self.steps or self.base_steps * (ranks + 1) // 2
+    @property
+    def budget(self) -> int:
+        """Return the environment steps that the run takes, over all of its ranks."""
+        return self.steps or self.base_steps
 
     def round_steps(self, learners: int) -> int:
         """Return the steps that a learning rank gets per round, from its environments or actors."""
@@ -289,11 +286,12 @@ class Config(Settings):
         """Return whether the run learns from its dataset alone, and so counts updates."""
         return self.train.offline or self.demos.cloning_only
 
-    def budget(self, ranks: int) -> int:
+    @property
+    def budget(self) -> int:
         """Return the run's length, in updates if it is offline and otherwise in steps."""
         if self.offline:
             return self.train.updates or self.demos.cloning_updates
-        return self.train.budget(ranks)
+        return self.train.budget
 
     @property
     def evaluation_schedule(self) -> EvaluationSchedule:

@@ -41,8 +41,8 @@ class LearnerConfig(OptimizerConfig):
             layers.
         image_channels: The number of channels of each convolutional layer, for observations with
             images.
-        batch_size: The number of transitions in a minibatch on each MPI rank. For an off-policy
-            learner with an LSTM, it is the number of sequences.
+        batch_size: The number of transitions in a minibatch, which the MPI ranks share out. For an
+            off-policy learner with an LSTM, it is the number of sequences.
         discount: The discount factor, gamma. It must be below 1, except for on-policy learners.
         target_rate: The Polyak coefficient, tau: the fraction of the way that a target network
             moves toward the trained network. With 1, it is a hard copy.

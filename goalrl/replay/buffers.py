@@ -82,8 +82,8 @@ class SelfImitationConfig(Settings):
     Attributes:
         share: The fraction of each minibatch that comes from the agent's own successful episodes.
             With 0, self-imitation is off.
-        capacity: The number of rows of successful episodes that each MPI rank keeps. The oldest are
-            dropped first.
+        capacity: The number of rows of successful episodes that are kept, over all MPI ranks. The
+            oldest are dropped first.
     """
 
     share: BatchShare = 0.0

@@ -42,7 +42,7 @@ class ReplayConfig(PrioritiesConfig):
     """These hyperparameters of the replay buffer are the config's `replay` table.
 
     Attributes:
-        capacity: The size of the replay buffer on each MPI rank, in rows. An episode of T steps
+        capacity: The size of the replay buffer in rows, over all MPI ranks. An episode of T steps
             takes T + 1 rows.
         relabel: The fraction of the samples that each goal selection strategy of hindsight
             experience replay (HER) relabels. The other samples keep their goal.
@@ -50,7 +50,7 @@ class ReplayConfig(PrioritiesConfig):
             Such samples teach little, so the others are drawn again.
         keep_stray: The probability of keeping a sample that lies far outside all starts and desired
             goals, such as one whose object has fallen off the table.
-        mirror_steps: For this many steps of each MPI rank, samples are augmented with their mirror
+        mirror_steps: For this many first steps of the run, samples are augmented with their mirror
             images, along any axis in which the environment is found to be symmetric. With 0,
             nothing is mirrored.
         n_step: The number of rewards that are summed before a target bootstraps. An n-step return

@@ -31,7 +31,7 @@ class RelayConfig(Settings):
         guide_probability: The probability of the guide's action in each step of a guided episode,
             until the guide hands over.
         replay_share: The largest share of a task's replayed samples that trains its guide.
-        fade_steps: The number of a rank's steps over which both of those fall linearly to 0.
+        fade_steps: The number of steps over which both of those fall linearly to 0.
         discovery_steps: Discovery sets this to the number of random steps that it took. A run that
             is given a number takes those steps, and looks for nothing.
     """
@@ -131,7 +131,7 @@ class Relay(CheckpointedAttributes):
         """Return the guides' weight, which falls from 1 to 0 over `fade_steps` if that is set."""
         # Counted over all ranks, the guide would be gone before many ranks had learned much.
         steps = self._config.fade_steps
-        return 1.0 if steps is None else max(1 - self._clock.local_steps / steps, 0)
+        return 1.0 if steps is None else max(1 - self._clock.env_steps / steps, 0)
 
     def _chain(self, task: int) -> list[int]:
         """Return a task's guide, then that guide's guide, and so on."""

@@ -137,7 +137,7 @@ class CallbackList:
     def end_round(self) -> None:
         """Call `on_progress` on an actor rank, which does not measure training time."""
         run = self._run
-        total = run.config.train.budget(1)
+        total = run.config.train.budget
         self.progressed(Progress(run.env_steps, total, 0.0, run.policy, None, run.updates))
 
     def close(self) -> None:

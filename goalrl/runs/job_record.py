@@ -30,6 +30,7 @@ def record_first_job(folder: Path, config: Config, ranks: int, code: Code, given
         "stopped": False,
         "measured": measured,
         "kept_tables": [],
+        "restated_keys": [],
         "ended": False,
         "input_sha256": input_digests(config),
     }

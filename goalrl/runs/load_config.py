@@ -14,6 +14,7 @@ from goalrl.config.combinations import check_config
 from goalrl.config.defaults import with_defaults
 from goalrl.config.draft import read_draft
 from goalrl.config.limits import check_memory, estimate_memory
+from goalrl.config.rank_share import share_of_rank
 from goalrl.config.schema import Config
 from goalrl.config.value_sources import ENVIRONMENT
 from goalrl.core.user_code.error_origin import attributing_user_errors
@@ -28,6 +29,7 @@ from goalrl.environments.wrappers.inner_wrappers import with_inner_wrappers
 from goalrl.imitation.tutor import choose_taught_tasks, find_expert
 from goalrl.learners.registry import LEARNERS
 from goalrl.parallel.communicator import SingleProcess
+from goalrl.parallel.launcher import launched_as
 from goalrl.runs.callback_list import CallbackList
 from goalrl.runs.dataset_settings import with_checked_dataset, with_fields, with_logged_observation
 from goalrl.runs.fine_tuning import start_from_policy
@@ -86,7 +88,9 @@ def load_with_size(
                 {"env.inner_wrappers": ENVIRONMENT} | config.value_sources
             )
         check_config(config, problem)
-        check_memory(memory := estimate_memory(config, problem.env_spec), local_ranks=1)
+        learners = max(launched_as().min_size - config.train.actors, 1)
+        share = share_of_rank(config, learners, problem.horizon)
+        check_memory(memory := estimate_memory(share, problem.env_spec), local_ranks=1)
         config = with_checked_dataset(config, problem)
         _try_named_parts(config, problem)
     return config, sum(memory.values())

@@ -92,9 +92,7 @@ def plan(sweep: Sweep) -> tuple[list[SweepRun], int]:
             config, size = load_with_size(sweep.target, {**sweep.overrides, **variant, **point})
         check_ranks(config, ranks := config.train.all_ranks(sweep.workers))
         largest, most_ranks = max(largest, size), max(most_ranks, ranks)
-        configs[folder_name(named)] = config.with_train(
-            steps=config.train.budget(ranks - config.train.actors)
-        )
+        configs[folder_name(named)] = config.with_train(steps=config.train.budget)
     runs = [
         SweepRun(sweep.out / name / f"seed-{seed}", config.with_train(seed=seed))
         for seed in sweep.seeds

@@ -61,7 +61,7 @@ class Diagnosis(CheckpointedAttributes):
         """
         patience = np.clip((self._config.train.steps or 0) / 2, *_PATIENCE)
         enough = self._counts[0] >= _FEWEST_EPISODES and self._clock.updates >= _FEWEST_UPDATES
-        return bool(enough and not self._said and (last or self._clock.local_steps >= patience))
+        return bool(enough and not self._said and (last or self._clock.env_steps >= patience))
 
     def explain(self, successes: Mapping[str, float | None], values: Array | None) -> str | None:
         """Return a diagnosis, or None if the policy does better than doing nothing.
@@ -131,7 +131,7 @@ class Diagnosis(CheckpointedAttributes):
                 "effector to the object. Check in config.toml that its `parts` are the end "
                 "effector and `toward` is the object, and that the robot can reach the object."
             )
-        if self._clock.local_steps < _PATIENCE[0] and not never:
+        if self._clock.env_steps < _PATIENCE[0] and not never:
             return " so far. Learning to approach it takes thousands of steps, so raise --steps."
         return (
             ", even with relay exploration. Lower the guide task's hand_over, so that the end "

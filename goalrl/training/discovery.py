@@ -14,6 +14,7 @@ import numpy as np
 from goalrl.config.combinations import mirror_obstacle
 from goalrl.config.defaults import with_measured_defaults
 from goalrl.config.presets import Measurements
+from goalrl.config.rank_share import share_of_rank
 from goalrl.config.schema import Config
 from goalrl.config.validation import Table, merge
 from goalrl.core.data import Episode
@@ -61,7 +62,8 @@ def discover(
 
     If `relay.discovery_steps` is set, this only takes those steps, so that a run repeats.
     """
-    train, searching = config.train, config.discovers
+    train = share_of_rank(config, communicator.size, problem.horizon).train
+    searching = config.discovers
     targets = find_targets(problem.env_spec.tasks) if searching else []
     has_only_images = (
         problem.env_spec.goal_image is not None or not problem.env_spec.observation_size
@@ -71,7 +73,7 @@ def discover(
     rollout, search = RandomRollout(problem, random), _Search(targets, problem, communicator)
     local_steps = train.round_steps(communicator.size)
     round_steps, rounds = local_steps * communicator.size, 0
-    affordable = math.ceil(train.budget(communicator.size) / round_steps)
+    affordable = math.ceil(train.budget / round_steps)
     complete, failure = most == 0, None
     # Detection takes a while, for which a robot can wait only between episodes.
     paced = config.env.control_period is not None

@@ -71,7 +71,7 @@ class AgentTrainer:
         held = config.init.run is not None and components.learner.learns_beside_actor
         self._held_until = self._pretraining_updates + config.init.hold_updates if held else -1
         self._learner_update = components.update
-        self._budget = config.budget(communicator.size)
+        self._budget = config.budget
         self._statistics = TrainingStatistics()
         self._last_batch: Any = None
 

@@ -39,10 +39,9 @@ def test_switching_learners_keeps_shared_keys_and_takes_the_new_defaults():
     assert (ddpg.exploration.noise, sac.exploration.noise) == (0.2, 0)
 
 
-def test_the_default_budget_grows_with_ranks_and_a_given_one_does_not():
-    default = goalrl.load_config("toys:Point-v0", {"train.base_steps": 1000}).train
-    assert [default.budget(ranks) for ranks in (1, 2, 8)] == [1000, 1500, 4500]
-    assert goalrl.load_config("toys:Point-v0", {"train.steps": 70}).train.budget(8) == 70
+def test_the_default_budget_yields_to_a_given_one():
+    assert goalrl.load_config("toys:Point-v0", {"train.base_steps": 1000}).budget == 1000
+    assert goalrl.load_config("toys:Point-v0", {"train.steps": 70}).budget == 70
 
 
 @pytest.mark.parametrize("content", [TEXT.replace("\n", "\r\n"), "\ufeff" + TEXT])

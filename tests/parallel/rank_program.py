@@ -61,8 +61,8 @@ def first_observations():
 
 
 def one_rank_finishes_late():
-    """Rank 1 has no episode until its 100th round, which is step 800."""
-    settings = {"env.max_episode_steps": [5, 100][rank], "train.steps": 1000}
+    """Rank 1 has no episode until its 200th round, which is step 800."""
+    settings = {"env.max_episode_steps": [5, 200][rank], "train.steps": 1000}
     settings |= {"train.warmup_steps": 0, "train.threads": 4096, "eval.episodes": 1}
     threads = []
     goalrl.train(

@@ -66,7 +66,7 @@ def test_seed_0_on_rank_1_is_not_seed_1_on_rank_0(ranks):
 
 def test_updates_wait_for_a_rank_without_episodes_and_logging_does_not(ranks, folder):
     updates = {row["env_steps"]: row["updates"] for row in metric_rows(folder / "late")}
-    assert updates == {200: 0, 400: 0, 600: 0, 800: 20, 1000: 60}
+    assert updates == {200: 0, 400: 0, 600: 0, 800: 20, 1000: 120}
 
 
 def test_a_rank_takes_only_its_share_of_the_cores(ranks):

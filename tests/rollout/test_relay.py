@@ -40,7 +40,7 @@ ALL = np.ones(3, bool)
 
 def make_relay(steps=0, **settings):
     config = RelayConfig(**{"guide_probability": 0.6} | settings)
-    return Relay(config, TASKS, np.random.default_rng(0), Clock(local_steps=steps))
+    return Relay(config, TASKS, np.random.default_rng(0), Clock(env_steps=steps))
 
 
 def acting_shares(relay, task, cube, hand):
@@ -78,12 +78,12 @@ def test_a_fading_guide_acts_and_is_replayed_ever_less(steps, left):
     assert shares[APPROACH] == pytest.approx(0.2 * 0.85 * left)
 
 
-def test_training_fades_the_relay_by_a_ranks_own_steps():
+def test_training_fades_the_relay_by_the_steps_of_all_ranks():
     config = small_config("pushing:Puck-v0", relay_on(HAND), {"relay.fade_steps": 64})
     communicator = SingleProcess()
     trainer = build_trainer(config, communicator)
     communicator.size = 2
-    for _ in range(32 // config.train.environments):
+    for _ in range(16 // config.train.environments):
         trainer.step()
     shares = trainer.components.sampler.setup.with_guides(np.array([1.0, 0]), np.ones(2, bool))
     assert shares[1] == pytest.approx(0.2 * 0.85 / 2)

@@ -94,6 +94,7 @@ class ValueScale(nn.Module):
         """Update the running moments from the returns of all ranks."""
         added = torch.tensor([(returns.astype(float) ** power).sum() for power in range(3)])
         self._communicator.average(added.numpy())
+        added *= self._communicator.size
         self.moments.mul_(max(1 - float(added[0]) / _REMEMBERED_RETURNS, 0)).add_(added)
 
     def to_returns(self, outputs: Tensor) -> Array:

@@ -228,9 +228,11 @@ class GroupLearner(Learner[ConfigType, GroupBatch]):
 
     def _measure_scale(self, rewards: Tensor) -> None:
         """Scale the critics by the rewards' deviation, since networks grow slowly to large ones."""
-        deviation = np.array([rewards.std(correction=0).item()])
-        self._communicator.average(deviation)
-        self.value_scale.fill_(max(deviation.item(), 1))
+        deviation, mean = rewards.std(correction=0).item(), rewards.mean().item()
+        moments = np.array([deviation**2, mean, mean**2])
+        self._communicator.average(moments)
+        within_ranks, between_ranks = moments[0], moments[2] - moments[1] ** 2
+        self.value_scale.fill_(max(within_ranks + between_ranks, 1) ** 0.5)
 
 
 CoolingType = TypeVar("CoolingType", bound=CoolingConfig)

@@ -6,8 +6,10 @@ Deep Reinforcement Learning". Here the symmetries are found in the data.
 A task's goal mask marks the entries of the goal vector that the task uses.
 """
 
+import math
 import sys
 from collections.abc import Callable
+from itertools import accumulate
 
 import numpy as np
 
@@ -27,8 +29,8 @@ _REWARD_DECIMALS = 5
 class MirroringSampler(TransitionSampler):
     """This sampler mirrors a share of its transitions, by the symmetries that it has found.
 
-    Each rank searches its replay buffer for symmetries, and again whenever the number of collected
-    steps has doubled.
+    It searches the stored steps for symmetries, and again whenever their number has doubled. The
+    ranks pool their steps for that, so that several find a symmetry as early as one does.
     """
 
     def __init__(
@@ -56,13 +58,10 @@ class MirroringSampler(TransitionSampler):
 
     def _sample_replay(self, count: int) -> Transitions:
         """Sample transitions, and mirror an equal share by each combination of the mirrors."""
-        if self.setup.clock.local_steps >= self._until:
+        if self.setup.clock.env_steps >= self._until:
             self.mirrors = []
-        elif self._has_new_failure():
-            # Failures are too rare to check a mirror on, and too costly to mirror wrongly.
-            self.mirrors, self._next_search = [], sys.maxsize
-        elif self._store.end >= self._next_search:
-            self._search()
+        else:
+            self._renew_mirrors()
         rows = super()._sample_replay(count)
         images: list[Mirror] = []
         for mirror in self.mirrors:
@@ -80,6 +79,17 @@ class MirroringSampler(TransitionSampler):
                 share[:] = image.of(share, start)
         return rows
 
+    def _renew_mirrors(self) -> None:
+        """Search for mirrors if that is due, or give them up for good after a failure."""
+        local = self._has_new_failure(), self._store.end, self._next_search
+        failures, ends, next_searches = zip(*self.setup.communicator.gather(local), strict=True)
+        if any(failures):
+            # Failures are too rare to check a mirror on, and too costly to mirror wrongly.
+            self.mirrors, self._next_search = [], sys.maxsize
+        elif sum(ends) >= max(next_searches):
+            self._next_search = 2 * sum(ends)
+            self._search()
+
     def _has_new_failure(self) -> bool:
         """Return whether a step that was stored since the last call ended in failure."""
         store = self._store
@@ -88,12 +98,12 @@ class MirroringSampler(TransitionSampler):
 
     def _search(self) -> None:
         """Search a sample of the stored steps for mirrors, and keep those that preserve rewards."""
-        store, random = self._store, self.setup.random
-        self._next_search = 2 * store.end
-        steps = np.sort(random.permutation(store.steps_since(0))[:_MAX_SEARCH_STEPS])
+        store, random, communicator = self._store, self.setup.random, self.setup.communicator
+        most = math.ceil(_MAX_SEARCH_STEPS / communicator.size)
+        steps = np.sort(random.permutation(store.steps_since(0))[:most])
         # The mirror image of an integer need not be an integer.
         if {store.kind(name).kind for name in ("observation", "achieved")} == {"f"}:
-            found = self._find(self._mirror_samples(steps), random)
+            found = self._find(_pooled(communicator.gather(self._mirror_samples(steps))), random)
             self.mirrors = [mirror for mirror in found if self._preserves_rewards(mirror, steps)]
 
     def _mirror_samples(self, steps: Array) -> MirrorSamples:
@@ -128,3 +138,13 @@ class MirroringSampler(TransitionSampler):
             if (np.abs(real - mirrored) > 1e-3 * np.ptp(real)).mean() > _MAX_CHANGED_REWARDS:
                 return False
         return True
+
+
+def _pooled(samples: list[MirrorSamples]) -> MirrorSamples:
+    """Return the ranks' samples as one, in which the episodes are numbered throughout."""
+    firsts = accumulate((part.episodes.max() + 1 for part in samples[:-1]), initial=0)
+    parts = [
+        part._replace(episodes=part.episodes + first)
+        for part, first in zip(samples, firsts, strict=True)
+    ]
+    return MirrorSamples._make(map(np.concatenate, zip(*parts, strict=True)))

@@ -19,6 +19,7 @@ from safetensors import SafetensorError
 from goalrl.core.errors import InputError, TrainingError
 from goalrl.core.protocols import Communicator
 from goalrl.core.state import Chunk, ChunkFile, StateDict
+from goalrl.runs.formats.description import last_ranks, read_description
 from goalrl.runs.formats.migrations import FORMAT_VERSION, check_version, migrate
 from goalrl.storage.files import file_digest, flush, replace_file, writing_into
 from goalrl.storage.links import require_inside
@@ -156,7 +157,9 @@ class Checkpoint:
                 self._load(self.folder / f"{name}.safetensors", self._digests[name])
                 for name in ("shared", *(f"rank-{rank}" for rank in ranks))
             )
-            return migrate("checkpoint", shared | {"ranks": rank_states}, self.version)
+            # This number migrates config.toml too, and the two configs must stay alike.
+            job_ranks = last_ranks(read_description(self.run)) if self.has_earlier_format else 1
+            return migrate("checkpoint", shared | {"ranks": rank_states}, self.version, job_ranks)
 
     def remove_others(self) -> None:
         """Remove earlier and half-written checkpoints, and the chunks that only they used."""

@@ -32,8 +32,15 @@ def read_description(folder: Path) -> dict[str, Any]:
 
 def read_config_table(folder: Path) -> dict[str, Any]:
     """Return the tables of a run's config.toml, migrated to the present format."""
-    version = read_description(folder)["format_version"]
-    return migrate("config", read_toml(require_inside(folder, folder / "config.toml")), version)
+    description = read_description(folder)
+    table = read_toml(require_inside(folder, folder / "config.toml"))
+    return migrate("config", table, description["format_version"], last_ranks(description))
+
+
+def last_ranks(description: dict[str, Any]) -> int:
+    """Return the number of learner ranks of the last job that a run.json records."""
+    ranks: int = [description, *description["resumed"]][-1]["ranks"]
+    return ranks
 
 
 def write_description(folder: Path, description: dict[str, Any]) -> None:

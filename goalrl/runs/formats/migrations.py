@@ -8,6 +8,8 @@ each kind of content that changed, and each may modify its argument:
 
 - `migrate_config` takes a config's tables, wherever they are stored. It must be idempotent, since a
   kill can leave a new config.toml beside an old run.json.
+- `migrate_for_ranks` takes them first, with the number of learner ranks of the run's last job.
+  It must be idempotent too. A policy file's config counts as that of one rank.
 - `migrate_description` takes run.json.
 - `migrate_policy` takes a policy file's description, with its `weights`.
 - `migrate_checkpoint` takes the shared state, with a list of the `ranks` being read.
@@ -47,10 +49,15 @@ def check_version(path: Path, version: object) -> int:
 
 
 def migrate(
-    kind: Literal["config", "description", "policy", "checkpoint"], content: Content, version: int
+    kind: Literal["config", "description", "policy", "checkpoint"],
+    content: Content,
+    version: int,
+    ranks: int = 1,
 ) -> Content:
     """Return content of the given kind and format `version` in the present format."""
     for module in MIGRATIONS[version - 1 :]:
+        if ranks > 1 and hasattr(module, "migrate_for_ranks"):
+            module.migrate_for_ranks(content.get("config", content), ranks)
         if kind in ("policy", "checkpoint") and hasattr(module, "migrate_config"):
             content["config"] = module.migrate_config(content["config"])
         if step := getattr(module, f"migrate_{kind}", None):

@@ -11,6 +11,27 @@ import numpy as np
 
 from goalrl.core.state import Chunk, StateDict
 
+# These keys counted for one rank, and now count for the whole job.
+_ONCE_FOR_EACH_RANK = (
+    *("learner.batch_size", "train.environments", "train.updates_per_step", "relay.fade_steps"),
+    *("replay.capacity", "replay.mirror_steps", "self_imitation.capacity"),
+)
+
+
+def migrate_for_ranks(config: StateDict, ranks: int) -> None:
+    """Restate a config's values for the whole job, so that each rank goes on as it did."""
+    # Every config of format 8 has this key, so one that has it is restated already.
+    if "trust_code" in config.get("init", {}):
+        return
+    places = [key.split(".") for key in _ONCE_FOR_EACH_RANK]
+    holders = [(config.get(table, {}), name) for table, name in places]
+    holders += [(agent, "batch_size") for agent in config.get("agents", {}).values()]
+    for holder, name in holders:
+        # The environments still count for each actor rank.
+        if name not in holder or (name == "environments" and holder.get("actors")):
+            continue
+        holder[name] = holder[name] / ranks if name == "updates_per_step" else holder[name] * ranks
+
 
 def migrate_config(config: StateDict) -> StateDict:
     """Return the tables of a format 7 config in format 8."""
@@ -28,6 +49,9 @@ def migrate_description(description: StateDict) -> StateDict:
     # Defaults and recipes have changed since. With these tables kept as they are stored, the
     # command that started the run still resumes it.
     kept = ["learner", "replay", "exploration", "relay", "curriculum", "train", "eval", "tasks"]
+    # That command also resumes it if it sets a key that `migrate_for_ranks` has restated.
+    several = [description, *description["resumed"]][-1]["ranks"] > 1
+    description["restated_keys"] = [*_ONCE_FOR_EACH_RANK, "agents.*.batch_size"] if several else []
     # The run knows its `--init` run only by the path.
     return {"input_sha256": {}} | description | {"kept_tables": kept}
 

@@ -6,6 +6,7 @@ A scene is an environment that the config's `scene` table builds from a MuJoCo m
 from contextlib import closing
 
 from goalrl.config.limits import check_memory, estimate_memory
+from goalrl.config.rank_share import share_of_rank
 from goalrl.config.schema import Config
 from goalrl.core.log import log_info
 from goalrl.environments.scenes import describe_scene
@@ -33,7 +34,7 @@ def open_folder(config: Config, job: LearnerJob) -> tuple[Config, SavedRun | Non
         config, saved = read_saved_run(config, job)
     if config.scene is not None:
         config = _store_scene(config, job, announce=saved is None)
-    return config.with_train(steps=config.train.budget(learners.size)), saved
+    return config.with_train(steps=config.train.budget), saved
 
 
 def read_user_code(config: Config, saved: SavedRun | None, job: LearnerJob) -> Code:
@@ -55,7 +56,8 @@ def open_environment(config: Config, saved: SavedRun | None, job: LearnerJob) ->
         env_spec = None if saved is None else saved.env_spec
         problem = open_problem(job.callbacks.adapt_config(config), env_spec)
         job.resources.enter_context(closing(problem))
-        check_memory(estimate_memory(config, problem.env_spec), local_ranks)
+        share = share_of_rank(config, job.learners.size, problem.horizon)
+        check_memory(estimate_memory(share, problem.env_spec), local_ranks)
     return problem
 
 

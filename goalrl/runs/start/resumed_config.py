@@ -1,7 +1,9 @@
 """The config with which a saved run resumes, and the checks that it describes that same run."""
 
 import json
+import warnings
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -81,22 +83,32 @@ def with_stored_defaults(config: Config, stored: Table, description: Table) -> C
     """Return the config with the stored values of the defaults that a run keeps on resuming.
 
     Those are the keys that discovery measured, and all keys of the `kept_tables` that the run's
-    `description` lists. A key that the user has set stays as it is.
+    `description` lists. A key that the user has set stays as it is, unless a migration has restated
+    its value.
     """
     measured = description["measured"] if config.discovers else {}
     # The default number of evaluation episodes follows from keys that may change.
     kept = {"eval.episodes", *measured, *description["kept_tables"]}
+    restated = description["restated_keys"]
     fixed, table = config.typed | _CHANGEABLE_KEYS | _KEYS_THAT_NAME_CODE, config.to_table()
 
     def restore(prefix: str, values: Table, stored_values: Table) -> None:
         for name in {*values, *stored_values}:
             key, stored_value = f"{prefix}.{name}", stored_values.get(name)
-            if isinstance(stored_value, dict) and isinstance(values.setdefault(name, {}), dict):
+            if name in stored_values and any(fnmatchcase(key, pattern) for pattern in restated):
+                if key in config.typed and values.get(name) != stored_value:
+                    warnings.warn(
+                        f"the run goes on with {key} = {stored_value}. It was stored when that key "
+                        "counted for each rank, and it now counts for all together.",
+                        stacklevel=1,
+                    )
+                values[name] = stored_value
+            elif isinstance(stored_value, dict) and isinstance(values.setdefault(name, {}), dict):
                 restore(key, values[name], stored_value)
             elif key not in fixed and (key in kept or key.partition(".")[0] in kept):
                 values[name] = stored_value
 
-    for name in _DEFAULTED_TABLES:
+    for name in (*_DEFAULTED_TABLES, "agents", "self_imitation"):
         restore(name, table.setdefault(name, {}), stored.get(name, {}))
     # Tasks refer to parts, so the two are kept together or not at all.
     if (measured or "tasks" in kept) and not (config.parts or config.tasks):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
 from goalrl.config.combinations import check_config
+from goalrl.config.rank_share import share_of_rank
 from goalrl.config.schema import Config
 from goalrl.core.data import Clock, Episode, EpisodeResult, EpisodeScore, Experience, stack_masks
 from goalrl.core.errors import InputError
@@ -76,7 +77,7 @@ def build_trainer(
     """Return the trainer of one rank, with the parts that the learner's family makes.
 
     Args:
-        config: The run's complete config.
+        config: The run's complete config, of which this rank takes its share.
         communicator: The ranks that learn together.
         since: The step of the checkpoint that will be loaded into the trainer, if one will.
         load_policy: A function that loads the policy's weights. That policy then chooses every
@@ -88,6 +89,7 @@ def build_trainer(
     """
     streams, clock = Streams(config.train.seed, communicator.rank, since or 0), Clock()
     problem = (problem or open_problem(config)) if discovery is None else discovery.problem
+    config = share_of_rank(config, communicator.size, problem.horizon)
     policy, player = build_policy(config, problem.env_spec), None
     learner_noise = seeded_generator(config.train.device, streams[Stream.LEARNER])
     learner = build_learner(config, policy, communicator, learner_noise.generator)
