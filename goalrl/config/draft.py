@@ -35,7 +35,7 @@ from goalrl.core.errors import InputError, suggest
 from goalrl.core.user_code.imports import TEAM_PREFIX
 from goalrl.datasets.reader import locate
 from goalrl.environments.config import NO_ENVIRONMENT, EnvConfig, Source, is_env_instance, label
-from goalrl.environments.scenes import is_model_file
+from goalrl.environments.scenes import MODEL_KEYS, absolute_model_path, is_model_file
 from goalrl.learners.registry import LEARNERS, find_learner, only_clones
 from goalrl.replay.buffers import DemosConfig
 from goalrl.storage.paths import user_path
@@ -199,6 +199,7 @@ def changed_env_config(config: EnvConfig, overrides: Mapping[str, Any]) -> EnvCo
         tables.pop("scene", None)
     elif isinstance(changes.get("scene"), dict):
         tables["scene"] = without_stale_heights(tables["scene"], changes["scene"])
+        tables["scene"] |= config.kept_gripper if "file" in changes["scene"] else {}
     changed = validate(_with_changes(tables, changes)).env
     if changed.id != config.id:
         return changed.with_source(changed.id)
@@ -223,19 +224,21 @@ def _tables(config: EnvConfig, without: set[str]) -> Table:
 def _with_changes(table: Table, changes: Table) -> Table:
     """Return the table with the changes. A new model file clears the old one's digest."""
     changes = _with_absolute_model_path(Path(), changes)
-    if isinstance(scene := changes.get("scene"), dict) and "file" in scene:
+    if isinstance(scene := changes.get("scene"), dict) and scene.keys() & MODEL_KEYS:
         changes = merge({"scene": {"sha256": None}}, changes)
     return merge(table, changes)
 
 
 def _with_absolute_model_path(folder: Path, table: Table) -> Table:
-    """Return the table with its scene's file as an absolute path, resolved from the folder."""
-    scene = table.get("scene")
-    if not isinstance(scene, dict) or not isinstance(file := scene.get("file"), str | os.PathLike):
+    """Return the table with its scene's files as absolute paths, resolved from the folder."""
+    if not isinstance(scene := table.get("scene"), dict):
         return table
-    return merge(
-        table, {"scene": {"file": os.path.normpath((folder / user_path(file)).absolute())}}
-    )
+    paths = {
+        key: absolute_model_path(scene[key], folder)
+        for key in MODEL_KEYS
+        if isinstance(scene.get(key), str | os.PathLike) and scene[key] != "none"
+    }
+    return merge(table, {"scene": paths}) if paths else table
 
 
 def _has_only_a_dataset(table: Table) -> bool:
@@ -255,7 +258,7 @@ def _without_learner(table: Table) -> Config:
 
 
 def _read_target(target: str) -> Table:
-    """Return the table of a recipe, a TOML file, an MJCF file or an environment id."""
+    """Return the table of a recipe, a TOML file, a model file or an environment id."""
     recipes = recipe_files()
     if target in recipes:
         return read_toml(recipes[target])
@@ -265,10 +268,8 @@ def _read_target(target: str) -> Table:
         )
     if is_model_file(target):
         return _with_absolute_model_path(Path(), {"scene": {"file": target}})
-    if target.lower().endswith((".urdf", ".mjb", ".xacro")):
-        raise InputError(
-            f"{target} is not an MJCF file. Save it as one from MuJoCo, with actuators."
-        )
+    if target.lower().endswith(".mjb"):
+        raise InputError(f"{target} is a compiled model. Give the MJCF or URDF file it came from.")
     if (path := user_path(target)).is_file() or target.lower().endswith(".toml"):
         return _with_absolute_model_path(path.parent, read_toml(path))
     if path.is_dir():

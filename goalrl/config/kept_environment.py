@@ -43,7 +43,7 @@ def with_kept_environment(table: Table, stored: EnvConfig, by_recipe: frozenset[
     kept: Table = {"env": stored.model_dump(mode="json", include=keys, exclude_defaults=True)}
     if stored.scene is not None and "scene" in table:
         scene = stored.scene.model_dump(mode="json", exclude={"file", "sha256"}, exclude_none=True)
-        kept["scene"] = without_stale_heights(scene, table["scene"])
+        kept["scene"] = without_stale_heights(scene, table["scene"]) | stored.kept_gripper
     for name, settings in kept.items():
         for key, value in table.get(name, {}).items():
             if value == {}:

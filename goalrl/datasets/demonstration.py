@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 from goalrl.core.data import Array
 from goalrl.core.masks import ACTION_MASK
+from goalrl.environments.scenes import MODEL_KEYS
 from goalrl.environments.wrappers.api_guard import SUCCESS_KEYS
 from goalrl.goals.layout import GOAL_KEYS
 from goalrl_envs import SCENE_ID
@@ -143,7 +144,8 @@ class EnvironmentOrigin(NamedTuple):
         options = {key: value for key, value in kwargs.items() if key not in _RENDER_OPTIONS}
         if name == SCENE_ID and "sha256" in options:
             # The hash identifies the model, wherever its file is.
-            del options["file"]
+            for key in (*MODEL_KEYS, "notes"):
+                options.pop(key, None)
         active = [
             [wrapper["name"], wrapper["kwargs"] or {}]
             for wrapper in wrappers

@@ -15,13 +15,13 @@ from goalrl.core.settings import Keywords, Settings
 from goalrl.core.user_code.imports import KNOWN_MODULES, environment_module, module_of
 from goalrl.environments.scenes import (
     SceneConfig,
+    absolute_model_path,
     is_model_file,
     measured,
     scene_notes,
     store_model,
 )
 from goalrl.environments.teams import as_team
-from goalrl.storage.paths import user_path
 from goalrl_envs import SCENE_ID
 from goalrl_envs.common import UnlistedWrapper
 
@@ -180,6 +180,13 @@ class EnvConfig(Settings):
         return self._stored_model is not None and self._stored_model.exists()
 
     @property
+    def kept_gripper(self) -> dict[str, str]:
+        """Return the scene's key that mounts this gripper on another arm, from the run's copy."""
+        if self._scene is None or self._scene.gripper is None or not self.has_stored_model:
+            return {}
+        return {"gripper": str(self._stored_model)}
+
+    @property
     def _model(self) -> Path:
         """Return the path of the scene's model: the run's copy if it exists, or the original."""
         assert self._scene is not None
@@ -207,7 +214,7 @@ class EnvConfig(Settings):
                 raise InputError(
                     f"{source} is a model file, and this run has no scene to set it in."
                 )
-            other = {"file": str(user_path(str(source)).absolute()), "sha256": None}
+            other = {"file": absolute_model_path(str(source)), "sha256": None} | self.kept_gripper
             return self.with_scene(self._scene.model_copy(update=other))
         if self._scene is not None and source != SCENE_ID:
             return self.with_scene(None).with_source(source)

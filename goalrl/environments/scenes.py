@@ -3,6 +3,7 @@
 A scene is an environment that is built from a MuJoCo model file.
 """
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,9 +14,14 @@ from pydantic import Field
 from goalrl.core.errors import InputError
 from goalrl.core.settings import Settings
 from goalrl.storage.files import flush, link_or_copy
+from goalrl.storage.outputs import FilePath
+from goalrl.storage.paths import user_path
+from goalrl_envs.scene.load.menagerie import is_menagerie_name
 from goalrl_envs.scene.settings import ObjectSettings, Randomization, SceneError, SceneSettings
 
-MODEL_SUFFIXES = (".xml", ".mjcf")
+MODEL_SUFFIXES = (".xml", ".mjcf", ".urdf", ".xacro")
+MODEL_KEYS = ("file", "gripper")
+"""These keys of a scene name models, which `sha256` identifies wherever they lie."""
 STORED_MODELS = "model-*.zip"
 
 
@@ -44,8 +50,17 @@ class SceneConfig(Settings, SceneSettings):
 
 
 def is_model_file(target: object) -> bool:
-    """Return whether a target is the path of a MuJoCo model file, judging by its suffix."""
-    return isinstance(target, str) and target.lower().endswith(MODEL_SUFFIXES)
+    """Return whether a target is `menagerie:NAME`, or a path with a model file's suffix."""
+    return isinstance(target, str) and (
+        target.lower().endswith(MODEL_SUFFIXES) or is_menagerie_name(target)
+    )
+
+
+def absolute_model_path(source: FilePath, folder: Path = Path()) -> str:
+    """Return a model's path as an absolute one, from `folder`. `menagerie:NAME` stays as it is."""
+    if is_menagerie_name(source):
+        return str(source)
+    return os.path.normpath((folder / user_path(source)).absolute())
 
 
 @contextmanager
@@ -80,7 +95,7 @@ def store_model(scene: SceneConfig, model: Path, folder: Path) -> None:
         if model.suffix == ".zip":
             link_or_copy(model, partial)
         else:
-            model_files.write_archive(model, partial)
+            model_files.write_archive(model, partial, scene.gripper)
             if model_files.digest(partial) != scene.sha256:
                 raise InputError(f"{model} has changed since the config was loaded. Load it again.")
         flush(partial)

@@ -64,7 +64,7 @@ def _outside_effects(config: EnvConfig) -> set[str]:
     for key, text in _texts(config):
         # Any text may be a relative path, so one that names something of the user's counts too.
         is_path = _PATH.search(text) or os.path.lexists(text)
-        if is_path or key == "scene.file" or _CODE_REFERENCE.fullmatch(text):
+        if is_path or key.startswith("scene.") or _CODE_REFERENCE.fullmatch(text):
             effects.add(f"pass {text!r} as {key}")
     return effects
 
@@ -77,6 +77,8 @@ def _texts(config: EnvConfig) -> Iterator[tuple[str, str]]:
         yield from ((f"an argument of {wrapper.name}", text) for text in _texts_in(wrapper.kwargs))
     if config.scene is not None and not config.has_stored_model:
         yield "scene.file", config.scene.file
+        if config.scene.gripper is not None:
+            yield "scene.gripper", config.scene.gripper
 
 
 def _texts_in(value: Any) -> Iterator[str]:

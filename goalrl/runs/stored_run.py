@@ -70,6 +70,7 @@ class StoredRun:
         digests = description["input_sha256"] | {
             "demos.dataset": description["dataset_sha256"],
             "scene.file": settings.get("scene.sha256"),
+            "scene.gripper": settings.get("scene.sha256"),
         }
         return cls(
             folder,

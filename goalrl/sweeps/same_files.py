@@ -21,6 +21,8 @@ def current_file_digests(
         digests["demos.dataset"] = digest_of_dataset(Path(config.demos.dataset))
     if config.scene is not None:
         digests["scene.file"] = str(config.scene.sha256)
+        if config.scene.gripper is not None:
+            digests["scene.gripper"] = str(config.scene.sha256)
     return digests
 
 

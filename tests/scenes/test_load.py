@@ -10,7 +10,7 @@ import pytest
 
 from goalrl_envs.scene.load import model_files
 from goalrl_envs.scene.load.limits import LIMITS
-from goalrl_envs.scene.load.spec_loader import open_spec
+from goalrl_envs.scene.load.spec_loader import open_model
 from goalrl_envs.scene.settings import SceneError
 from helpers import TESTS
 from scene_models import ARM, FOOT, GANTRY, REACH, changed, make, published_arm
@@ -72,8 +72,8 @@ def pack(folder, files, index=None):
 
 
 def compiled(path):
-    with open_spec(path) as spec:
-        return spec.compile()
+    with open_model(path) as loaded:
+        return loaded.spec.compile()
 
 
 TOO_MUCH = {

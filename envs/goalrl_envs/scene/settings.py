@@ -92,8 +92,10 @@ class SceneSettings(_FrozenSettings):
     `goal_low` to `tolerance` also take a table with a value for each moved body.
 
     Attributes:
-        file: The path of the MJCF file, or of a run's archive of it.
-        sha256: The digest of the file with its includes and assets. Another model is refused.
+        file: The path of the MJCF or URDF file, or of a run's archive of it, or `menagerie:NAME`.
+        gripper: A gripper's model, given as `file` is, to mount on the arm's bare flange. The names
+            of its parts then begin with `gripper/`.
+        sha256: The digest of both with their includes and assets. Another model is refused.
         move: The body, site or geom whose position is the goal, or several, with a task for each.
         tool: The end effector: the site, geom or body that does the work.
         tool_offset: The tool's point, in the tool's frame.
@@ -127,6 +129,7 @@ class SceneSettings(_FrozenSettings):
     """
 
     file: str
+    gripper: str | None = None
     sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
     move: str | Names | None = None
     tool: str | None = None
@@ -184,11 +187,15 @@ class SceneSettings(_FrozenSettings):
 
 def unknown_name_error(key: str, kind: str, name: str, known: Iterable[str]) -> SceneError:
     """Return the error for a name that the model lacks, with similar names as a hint."""
+    return SceneError(f"scene.{key}: unknown {kind} {name!r}. {name_hint(name, known)}.")
+
+
+def name_hint(name: str, known: Iterable[str]) -> str:
+    """Return the known names that are similar to `name`, or else the first few, as a sentence."""
     known = list(dict.fromkeys(known))
     alike = [candidate for candidate in known if name.lower() in candidate.lower()]
     near = list(dict.fromkeys([*get_close_matches(name, known, n=5, cutoff=0.5), *alike]))
-    hint = f"Near names: {list_names(near)}" if near else f"There is: {list_names(known) or 'none'}"
-    return SceneError(f"scene.{key}: unknown {kind} {name!r}. {hint}.")
+    return f"Near names: {list_names(near)}" if near else f"There is: {list_names(known) or 'none'}"
 
 
 def list_names(names: list[str]) -> str:

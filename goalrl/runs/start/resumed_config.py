@@ -31,6 +31,7 @@ _CHANGEABLE_KEYS = frozenset(
         "eval.most_share",
         "init.trust_code",
         "scene.file",
+        "scene.gripper",
         "scene.notes",
         "train.base_steps",
         "train.checkpoint_interval",

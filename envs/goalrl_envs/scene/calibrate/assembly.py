@@ -9,6 +9,7 @@ import mujoco
 import numpy as np
 
 from goalrl_envs.common import Array
+from goalrl_envs.scene.calibrate.robot_model import open_robot
 from goalrl_envs.scene.inspect.gravity_compensation import Compensation, plan_compensation
 from goalrl_envs.scene.inspect.kinematic_tree import BALL, FREE, HINGE, SLIDE, KinematicTree
 from goalrl_envs.scene.inspect.part_lookup import check_tool, choose_tool, find_moved, find_place
@@ -20,8 +21,7 @@ from goalrl_envs.scene.inspect.scene_model import (
     Assembly,
 )
 from goalrl_envs.scene.load import model_files
-from goalrl_envs.scene.load.limits import SHORTEST_TIME_STEP, check_limits
-from goalrl_envs.scene.load.spec_loader import open_spec
+from goalrl_envs.scene.load.spec_loader import LoadedModel
 from goalrl_envs.scene.settings import ObjectSettings, SceneError, SceneSettings
 
 _BUILT_FROM = {"sha256", "move", "tool", "objects", "floor", "floor_height", "gravity_compensation"}
@@ -40,19 +40,19 @@ def assemble(settings: SceneSettings) -> tuple[Assembly, SceneSettings]:
     Meshes compile slowly, so the last few models are cached.
     """
     path = Path(settings.file)
-    added = list(settings.objects)
+    added, is_new = list(settings.objects), settings.sha256 is None
     settings = settings.filled(
         move=tuple(added) if len(added) > 1 else next(iter(added), settings.tool)
     )
-    settings = settings.filled(sha256=(digest := model_files.digest(path)))
+    settings = settings.filled(sha256=(digest := model_files.digest(path, settings.gripper)))
     if digest != settings.sha256:
         raise SceneError(
             f"{path} is not the model that these settings were measured on. Restore that, or "
             "leave out scene.sha256 to use them on this one."
         )
     if (assembly := _cache.get(_cache_key(settings))) is None:
-        with open_spec(path) as spec:
-            assembly = _build(spec, settings)
+        with open_robot(settings, is_new=is_new) as (robot, plain):
+            assembly = _build(robot, plain, settings)
     floor = assembly.floor_height
     chosen = settings.filled(tool=assembly.tool, floor=floor is not None, floor_height=floor)
     _cache.update({_cache_key(settings): assembly, _cache_key(chosen): assembly})
@@ -76,30 +76,12 @@ def _cache_key(settings: SceneSettings) -> str:
     table = settings.model_dump(include=_BUILT_FROM)
     for added in table["objects"].values():
         del added["position"]
-    return repr(table)
+    return repr([table, settings.gripper is None])
 
 
-def _build(spec: Any, settings: SceneSettings) -> Assembly:
-    """Check the spec, add the scene's parts to it, and compile it."""
-    # A fused body could not be named.
-    spec.compiler.fusestatic = False
-    for kind, elements in (
-        ("body", spec.bodies),
-        ("joint", spec.joints),
-        ("actuator", spec.actuators),
-        ("sensor", spec.sensors),
-        ("tendon", spec.tendons),
-    ):
-        for number, element in enumerate(elements):
-            element.name = element.name or f"{kind} {number}"
-    if not spec.option.timestep >= SHORTEST_TIME_STEP:
-        raise SceneError(
-            f"{settings.file} has a time step of {spec.option.timestep:g} s, and the shortest for "
-            f"a scene is {SHORTEST_TIME_STEP:g} s."
-        )
-    plain = spec.compile()
-    _check_size(plain, settings)
-    _check_actuators(plain, settings.file)
+def _build(robot: LoadedModel, plain: Any, settings: SceneSettings) -> Assembly:
+    """Add the scene's parts to the robot's spec, whose model is `plain`, and compile it."""
+    spec = robot.spec
     tree = KinematicTree(plain)
     if settings.tool is not None:
         # First, since it may stand in for what is moved, which is then not at fault.
@@ -142,33 +124,7 @@ def _build(spec: Any, settings: SceneSettings) -> Assembly:
     home = model.qpos0.copy()
     for name, values in pose.items():
         home[(first := model.joint(name).qposadr[0]) : first + len(values)] = values
-    return Assembly(model, home, tool, floor, compensation, {}, ())
-
-
-def _check_size(model: Any, settings: SceneSettings) -> None:
-    """Refuse what only the compiled model shows, with the objects that are to be added."""
-    lengths = [model.body_pos, model.geom_pos, model.geom_rbound, model.site_pos]
-    counts = {
-        "bodies": model.nbody - 1 + len(settings.objects),
-        "meters in a size or an offset": np.abs(np.concatenate(lengths, axis=None)).max(),
-        "bytes of working memory": model.narena,
-    }
-    check_limits(Path(settings.file), counts)
-
-
-def _check_actuators(model: Any, file: str) -> None:
-    """Refuse a model that a policy cannot drive with one control for each actuator."""
-    welds = (model.eq_type == mujoco.mjtEq.mjEQ_WELD.value) & model.eq_active0.astype(bool)
-    welds &= model.eq_objtype == mujoco.mjtObj.mjOBJ_BODY.value
-    if (model.body_mocapid[[model.eq_obj1id[welds], model.eq_obj2id[welds]]] >= 0).any():
-        raise SceneError(
-            f"{file} has no actuators for its arm, which is welded to a mocap body. Remove the "
-            "weld, and give the joints actuators."
-        )
-    if not model.nu:
-        raise SceneError(f"{file} has no actuators, so a policy could move nothing.")
-    if model.nu != len(model.actuator_trntype):
-        raise SceneError(f"{file} has an actuator with several inputs. A scene takes one each.")
+    return Assembly(model, home, tool, floor, compensation, robot.joint_speeds, tuple(robot.notes))
 
 
 def _home_pose(tree: KinematicTree) -> Array:

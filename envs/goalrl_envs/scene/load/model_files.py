@@ -1,4 +1,4 @@
-"""This module hashes and archives an MJCF file together with all files that it refers to."""
+"""This module hashes and archives a model together with all files that it refers to."""
 
 import hashlib
 import json
@@ -11,11 +11,14 @@ from pathlib import Path
 
 from goalrl_envs.scene.load import xml_parser
 from goalrl_envs.scene.load.limits import LIMITS, check_limits
+from goalrl_envs.scene.load.menagerie import locate
+from goalrl_envs.scene.load.portable_copy import GRIPPER_PREFIX, portable_copy
 from goalrl_envs.scene.load.references import FOLDER_KEYS, References, names_a_document, path_in
 from goalrl_envs.scene.load.stores import (
     INDEX,
     ArchiveStore,
     FolderStore,
+    gripper_source,
     is_archive,
     joined,
     open_store,
@@ -26,54 +29,93 @@ Mention = tuple[Path, str, str]
 """A mention is an XML file, an attribute in it, and the path that the attribute holds."""
 
 
-def digest(path: Path) -> str:
+def digest(path: Path, gripper: str | None = None) -> str:
     """Return a digest that is the same for the files and for their archive, wherever either is."""
-    files = [path] if is_archive(path) else _gather(path)[0]
-    stamps = tuple((file, file.stat().st_mtime_ns, file.stat().st_size) for file in files)
-    return _digest(path, stamps)
+    path = locate(path)
+    if is_archive(path):
+        return _digest(path, None, _stamps([path]))
+    references = References(FolderStore(path), path)
+    if gripper is None and not references.is_urdf:
+        return _digest(path, None, _stamps(_gather(references)[0]))
+    files = references.files
+    if source := gripper_source(path, gripper):
+        source = locate(source, gripper=True)
+        files += [source] if is_archive(source) else References(FolderStore(source), source).files
+    return _digest(path, gripper, _stamps(files))
 
 
-def write_archive(path: Path, archive: Path) -> None:
-    """Write the model at `path`, with all of its files, to a zip archive."""
+def write_archive(path: Path, archive: Path, gripper: str | None = None) -> None:
+    """Write the model at `path` and any gripper, with all of their files, to a zip archive."""
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as target:
-        for name, content in _contents(path):
+        for name, content in _contents(locate(path), gripper):
             target.writestr(name, content)
 
 
+def _stamps(files: list[Path]) -> tuple[object, ...]:
+    """Return a value that changes whenever one of the files does."""
+    return tuple((file, file.stat().st_mtime_ns, file.stat().st_size) for file in files)
+
+
 @lru_cache(maxsize=16)
-def _digest(path: Path, stamps: object) -> str:
+def _digest(path: Path, gripper: str | None, stamps: object) -> str:
     """Return the hash of a model's files. `stamps` renews the cache when a file changes."""
     hasher = hashlib.sha256()
-    for name, content in _contents(path):
+    for name, content in _contents(path, gripper):
         hasher.update(hashlib.sha256(name.encode()).digest() + hashlib.sha256(content).digest())
     return hasher.hexdigest()
 
 
-def _contents(path: Path) -> Iterator[tuple[str, bytes]]:
+def _contents(path: Path, gripper: str | None) -> Iterator[tuple[str, bytes]]:
     """Yield the name and the content of each entry of the model's archive."""
     with open_store(path) as store:
         if isinstance(store, ArchiveStore):
             yield from store.contents()
-            return
-        files, has_absolute_paths = _gather(path)
-        root = Path(os.path.commonpath([file.parent for file in files]))
-        index = {"main": files[0].relative_to(root).as_posix()}
-        if has_absolute_paths:
-            index["root"] = str(root)
-        yield INDEX, json.dumps(index).encode()
-        for file in sorted(files):
-            if not xml_parser.is_utf8(name := file.relative_to(root).as_posix()):
-                raise SceneError(f"the name of {str(file)!r} is not UTF-8. Rename the file.")
-            yield name, store.read(file)
+        elif (references := References(store, path)).is_urdf or gripper is not None:
+            yield from _portable_files(references, gripper_source(path, gripper))
+        else:
+            yield from _original_files(references)
 
 
-def _gather(path: Path) -> tuple[list[Path], bool]:
+def _original_files(references: References) -> Iterator[tuple[str, bytes]]:
+    """Yield an MJCF's files as they are, under their paths from the folder that holds them all."""
+    files, has_absolute_paths = _gather(references)
+    root = Path(os.path.commonpath([file.parent for file in files]))
+    index = {"main": files[0].relative_to(root).as_posix()}
+    if has_absolute_paths:
+        index["root"] = str(root)
+    yield INDEX, json.dumps(index).encode()
+    for file in sorted(files):
+        yield _checked_name(file.relative_to(root).as_posix(), file), references.store.read(file)
+
+
+def _portable_files(references: References, gripper: Path | None) -> Iterator[tuple[str, bytes]]:
+    """Yield portable copies of the robot and any gripper, whose files may lie anywhere."""
+    copies = {"main": portable_copy(references)}
+    if gripper is not None:
+        with open_store(gripper, gripper=True) as other:
+            copies["gripper"] = portable_copy(References(other, gripper), GRIPPER_PREFIX)
+    files = {name: content for copy in copies.values() for name, content in copy.files.items()}
+    size = sum(map(len, files.values()))
+    check_limits(references.display_path, {"files": len(files), "bytes in its files": size})
+    yield INDEX, json.dumps({key: copy.main for key, copy in copies.items()}).encode()
+    for name, content in files.items():
+        yield _checked_name(name, Path(Path(name).name)), content
+
+
+def _checked_name(name: str, file: Path) -> str:
+    """Return the name of a file's entry, and refuse one that an archive cannot hold."""
+    if not xml_parser.is_utf8(name):
+        raise SceneError(f"the name of {str(file)!r} is not UTF-8. Rename the file.")
+    return name
+
+
+def _gather(references: References) -> tuple[list[Path], bool]:
     """Return the files to store, the main one first, and whether any path in them is absolute.
 
     Beside the files that are used, these are all files that a path in the model could mean. The
     digests in stored runs depend on that choice, so it must not change.
     """
-    references = References(store := FolderStore(path), path)
+    store, path = references.store, references.display_path
     mentions = list(_mentions(references, store.main, store.main.parent, set()))
     folders = {"", *(value for _, key, value in mentions if key in FOLDER_KEYS)}
     homes = {store.main.parent, *(source.parent for source, _, _ in mentions)}

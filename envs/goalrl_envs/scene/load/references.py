@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from goalrl_envs.scene.load import xml_parser
+from goalrl_envs.scene.load import urdf_document, xml_parser
 from goalrl_envs.scene.load.limits import check_limits
 from goalrl_envs.scene.load.stores import Store, joined
 from goalrl_envs.scene.load.xml_parser import Element
@@ -54,7 +54,16 @@ class References:
         """This maps each `include` and `model` element to the index of its document."""
         self.assets: list[Asset] = []
         self._counts: Counter[str] = Counter()
+        self.is_urdf = False
+        if store.main.suffix == ".xacro":
+            raise urdf_document.xacro_error(display_path)
         self._read_model(store.main, ())
+
+    @property
+    def files(self) -> list[Path]:
+        """Return the files that the model is read from."""
+        assets = filter(None, (asset.file for asset in self.assets))
+        return [*(document.file for document in self.documents), *assets]
 
     def name(self, file: Path) -> Path:
         """Return a file's path for messages. That of an archived file begins with its archive."""
@@ -77,9 +86,25 @@ class References:
             # What an included file names and MuJoCo does not find, it expects beside that file.
             beside = [joined(source.parent, name)] * (source != file)
             found = self.store.find([joined(model.main_folder, folder, name), *beside])
-            self.assets.append(Asset(element, key, written, source, found))
-            size = 0 if found is None else self.store.size(found)
-            self._count({"files": 1, "bytes in its files": size})
+            self._add_asset(Asset(element, key, written, source, found))
+
+    def _read_urdf(self, file: Path, root: Element) -> None:
+        """Check the main file, which is a URDF, and look up its meshes."""
+        self.is_urdf = True
+        urdf_document.reduce_to_model(root, self.name(file))
+        meshes = [use.mesh for use in urdf_document.mesh_uses(root)]
+        check_limits(self.display_path, {"files": len(meshes)})
+        paths = [path_in(mesh, "filename").strip() for mesh in meshes]
+        meshdir = _compiler_settings(root.find("mujoco").find("compiler")).get("meshdir", "")
+        files = urdf_document.find_meshes(self.store, paths, meshdir)
+        for mesh, written in zip(meshes, paths, strict=True):
+            self._add_asset(Asset(mesh, "filename", written, file, files[written]))
+
+    def _add_asset(self, asset: Asset) -> None:
+        """List an asset, and count its file."""
+        self.assets.append(asset)
+        size = 0 if asset.file is None else self.store.size(asset.file)
+        self._count({"files": 1, "bytes in its files": size})
 
     def _read_document(self, file: Path, model: _Model, ancestors: tuple[Path, ...]) -> None:
         """Parse an XML file and those that it names. `ancestors` are the files that led to it."""
@@ -93,6 +118,9 @@ class References:
         root = xml_parser.parse(self.store.read(file), self.name(file))
         self.documents.append(Document(file, root))
         self._count({"elements": len(elements := list(root.walk()))})
+        if not ancestors and urdf_document.is_urdf(root):
+            self._read_urdf(file, root)
+            return
         for element in elements:
             if element.tag == "compiler":
                 model.compiler |= _compiler_settings(element)

@@ -14,7 +14,7 @@ from goalrl_envs.scene.settings import SceneError
 _PIXELS = "pixels in textures and height fields"
 _NUMBERS = "numbers in sensors, user data and built-in meshes"
 _COUNTED = {"body": "bodies", "link": "bodies", "joint": "joints", "geom": "geoms"}
-_COUNTED |= {"freejoint": "joints", "key": "keyframes"}
+_COUNTED |= {"freejoint": "joints", "key": "keyframes", "visual": "geoms", "collision": "geoms"}
 # The attribute that says how many numbers an element holds.
 _SIZES = {"numeric": "size", "user": "dim", "contact": "num", "size": "nuserdata"}
 _REFERRING_SECTIONS = ("actuator", "sensor", "tendon", "equality", "contact")

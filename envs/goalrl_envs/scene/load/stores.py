@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Protocol
 
 from goalrl_envs.scene.load.limits import LIMITS, check_limits, limit_error
+from goalrl_envs.scene.load.menagerie import locate
 from goalrl_envs.scene.settings import SceneError
 
 INDEX = "goalrl-model.json"
@@ -75,7 +76,8 @@ class ArchiveStore(Store):
 
     missing_file_phrase = "which is not in the archive. A run's model may use no file outside it"
 
-    def __init__(self, path: Path, archive: zipfile.ZipFile) -> None:
+    def __init__(self, path: Path, archive: zipfile.ZipFile, gripper: bool) -> None:
+        """Check the archive. With `gripper`, the main file is that of the stored gripper."""
         self._archive, entries = archive, archive.infolist()
         if INDEX not in archive.namelist():
             raise SceneError(f"{path} is no run's model. Unpack it, and name its .xml file.")
@@ -87,12 +89,15 @@ class ArchiveStore(Store):
             if entry.compress_type not in _COMPRESSION_METHODS or entry.flag_bits & 1:
                 raise SceneError(f"{path} is damaged: {entry.filename!r} is packed in another way.")
         index = json.loads(self._unpack(archive.getinfo(INDEX), _MAX_INDEX_BYTES))
-        if not isinstance(index, dict) or index.get("main") not in archive.namelist():
+        key = "gripper" if gripper else "main"
+        if gripper and isinstance(index, dict) and key not in index:
+            raise SceneError(f"{path} is a run's model that has no gripper to mount.")
+        if not isinstance(index, dict) or index.get(key) not in archive.namelist():
             raise SceneError(f"{path} is damaged: its main file lies outside it.")
         # Where the files once lay, which is where the absolute paths in them lead.
         root = str(index.get("root", ""))
         self._entries = {joined(root, entry.filename): entry for entry in entries}
-        self.main = joined(root, index["main"])
+        self.main = joined(root, index[key])
 
     def find(self, candidates: Iterable[Path]) -> Path | None:
         paths = list(candidates)
@@ -133,16 +138,19 @@ class _ArchiveFile(io.BufferedReader):
 
 
 @contextmanager
-def open_store(path: Path) -> Iterator[Store]:
-    """Yield the store for a model file or archive, and turn damage into a `SceneError`."""
-    if not is_archive(path):
+def open_store(path: Path, *, gripper: bool = False) -> Iterator[Store]:
+    """Yield the store for a model file or archive, and turn damage into a `SceneError`.
+
+    With `gripper`, an archive gives the gripper that it holds beside its robot.
+    """
+    if not is_archive(path := locate(path, gripper=gripper)):
         yield FolderStore(path)
         return
     damage = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, json.JSONDecodeError)
     try:
         with _ArchiveFile(io.FileIO(path)) as file:
             try:
-                archive = ArchiveStore(path, zipfile.ZipFile(file))
+                archive = ArchiveStore(path, zipfile.ZipFile(file), gripper)
             except (OSError, UnicodeDecodeError, RecursionError) as error:
                 raise zipfile.BadZipFile(error) from error
             file.entries_are_read = True
@@ -158,6 +166,13 @@ def is_archive(path: Path) -> bool:
     if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises for a name that is too long.)
         raise SceneError(f"there is no model file at {path}.")
     return path.suffix == ".zip"
+
+
+def gripper_source(file: Path, gripper: str | None) -> Path | None:
+    """Return where a scene's gripper is read from. A run's archive holds its own."""
+    if gripper is None:
+        return None
+    return file if file.suffix == ".zip" else Path(gripper).expanduser()
 
 
 def joined(*parts: Path | str) -> Path:

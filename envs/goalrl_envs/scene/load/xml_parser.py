@@ -41,6 +41,14 @@ class Element:
         """Set an attribute to a value, which is escaped and quoted."""
         self.attributes[key] = f'"{html.escape(value)}"'
 
+    def find_all(self, tag: str) -> list["Element"]:
+        """Return the children with this tag."""
+        return [child for child in self.children if child.tag == tag]
+
+    def find(self, tag: str) -> "Element":
+        """Return the first child with this tag, or an empty element if there is none."""
+        return next(iter(self.find_all(tag)), Element(tag, self.line, {}))
+
     def walk(self) -> Iterator["Element"]:
         """Yield the element and all within it, in the file's order."""
         stack = [self]
