@@ -172,8 +172,9 @@ def check_same_dynamics(problem: EnvironmentProblem, episodes: list[Episode]) ->
     for entries in (0, env_spec.observation_size):
         mismatched = _mismatched_entries(environment_steps, dataset_steps, entries, len(episodes))
         if mismatched.any():
+            entry = problem.environment.entries.observation.label(int(mismatched.argmax()))
             raise InputError(
-                f"its actions move entry {mismatched.argmax()} of the observation "
+                f"its actions move {entry} of the observation "
                 "differently than this environment's do, so it is from another environment, or in "
                 f"other units. {_OVERRIDE_HINT}"
             )

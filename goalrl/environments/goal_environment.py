@@ -13,6 +13,7 @@ from goalrl.core.data import Array, State
 from goalrl.core.errors import EnvironmentApiError, InputError, NotFiniteError, suggest
 from goalrl.environments.chosen_goals import INTERRUPTED, score_chosen_goal
 from goalrl.environments.config import Environment
+from goalrl.environments.published_entries import PublishedEntries
 from goalrl.environments.wrappers.api_guard import as_scalar, success_of
 from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.goals.environment_spec import EnvironmentSpec
@@ -57,12 +58,14 @@ class GoalEnvironment:
         )
         all_tasks = _amend(published, tasks) or {DEFAULT_TASK: {}}
         _check_new_tasks(published, tasks)
+        self.entries = PublishedEntries.of(environment)
         self.env_spec = EnvironmentSpec(
             environment.observation_space,
             environment.action_space,
-            {name: PartConfig(**part) for name, part in all_parts.items()},
+            {name: self._part(name, table) for name, table in all_parts.items()},
             {name: TaskConfig(**task) for name, task in all_tasks.items()},
             self.attribute("goalrl_team"),
+            sensed_goal=self.entries.sensed_goal,
         )
         self._published = set(published)
         self.native = np.array([self._is_native(name, published) for name in all_tasks])
@@ -185,8 +188,9 @@ class GoalEnvironment:
         numbers = np.concatenate(state[:3]) if len(state.achieved) else state.observation
         if not math.isfinite(np.add.reduce(numbers, dtype=np.float64)):
             for name, values in zip(("observation", *GOAL_KEYS), state[:3], strict=True):
+                names = self.entries.goal if name in GOAL_KEYS else self.entries.observation
                 for index, value in enumerate(values):
-                    _finite(f"entry {index} of its {name}", value)
+                    _finite(f"{names.label(index)} of its {name}", value)
         if self._goal_overrides:
             state.desired[list(self._goal_overrides)] = list(self._goal_overrides.values())
         self._desired = state.desired
@@ -220,6 +224,10 @@ class GoalEnvironment:
                         goals[entry] = value
         return goals
 
+    def _part(self, name: str, table: Mapping[str, Any]) -> PartConfig:
+        """Return the part that a table describes, with indices for any entries that it names."""
+        return self.entries.with_indices(name, PartConfig(**table))
+
     def _is_native(self, name: str, published: Mapping[str, Any]) -> bool:
         """Return whether a task still means what the environment means by it."""
         tasks = self.env_spec.tasks
@@ -229,7 +237,7 @@ class GoalEnvironment:
         original, original_parts = TaskConfig(**published[name]), self.attribute("goal_parts")
         meaning = {"parts", "tolerance", "toward", "low", "high"}
         return task.model_dump(include=meaning) == original.model_dump(include=meaning) and all(
-            tasks.parts[part] == PartConfig(**original_parts[part]) for part in task.parts
+            tasks.parts[part] == self._part(part, original_parts[part]) for part in task.parts
         )
 
 

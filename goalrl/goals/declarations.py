@@ -4,20 +4,27 @@ A task's goal mask marks the entries of the goal vector that the task uses.
 """
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import NonNegativeFloat
+from pydantic import BeforeValidator, NonNegativeFloat
 
 from goalrl.core.errors import InputError, suggest
 from goalrl.core.settings import Settings
+
+_Entries = Annotated[
+    tuple[int | str, ...],
+    BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
+]
 
 
 class PartConfig(Settings):
     """A part is a group of entries of the environment's goal or observation, such as a position.
 
     Attributes:
-        goal: The part's indices in the flattened goal, counted from 0.
-        observation: The part's indices in the flattened observation, counted from 0.
+        goal: The part's indices in the flattened goal, counted from 0, or the names that the
+            environment has for them.
+        observation: The part's indices in the flattened observation, counted from 0. In a scene
+            they may be names, such as "tool.position" or, for x and y alone, "tool.position[0:2]".
         tolerance: The largest distance from the desired value that counts as success.
         distance: How that distance is measured. "angle" compares radians modulo a full turn, and
             "quaternion" gives the angle between two rotations.
@@ -26,8 +33,8 @@ class PartConfig(Settings):
         offset: The constant term of that change.
     """
 
-    goal: tuple[int, ...] = ()
-    observation: tuple[int, ...] = ()
+    goal: _Entries = ()
+    observation: _Entries = ()
     tolerance: NonNegativeFloat = 0.05
     distance: Literal["euclidean", "angle", "quaternion"] = "euclidean"
     matrix: tuple[tuple[float, ...], ...] = ()
@@ -121,6 +128,8 @@ def _find_part_fault(part: PartConfig, observation_size: int, goal_size: int) ->
         return "has both `goal` and `observation` entries. Make two parts of it."
     for source, size in (("goal", goal_size), ("observation", observation_size)):
         for index in (indices := getattr(part, source)):
+            if isinstance(index, str):
+                return f"names the entry {index!r}, but only an environment has names for them."
             if not 0 <= index < size:
                 return f"has index {index}, outside the {source}'s {size} entries (counted from 0)."
             if indices.count(index) > 1:

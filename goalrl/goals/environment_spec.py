@@ -37,6 +37,7 @@ class EnvironmentSpec:
         tasks: Mapping[str, TaskConfig],
         team: Team | None = None,
         logged_fields: LoggedFields | None = None,
+        sensed_goal: Sequence[int] | None = None,
     ) -> None:
         check_observation_size(observation_space)
         check_action_size(action_space)
@@ -71,9 +72,29 @@ class EnvironmentSpec:
         self.observation_size = self.flattener.size
         """This is the length of the flat observation, which leaves out images."""
         self.images = self.flattener.images
-        self.tasks = TaskSet(parts, tasks, self.observation_size, self.environment_goal_size)
+        self.sensed_goal = self._checked_sensed_goal(sensed_goal)
+        """If the achieved goal is privileged, the networks get these observed entries in its place.
+
+        If there are none, they get no achieved goal. None means that it is not privileged.
+        """
+        self.tasks = TaskSet(
+            parts, tasks, self.observation_size, self.environment_goal_size, self.sensed_goal or ()
+        )
         self.layout = self._observation_layout()
         """This names the entries of every `State` that `read` returns."""
+
+    def _checked_sensed_goal(self, indices: Sequence[int] | None) -> list[int] | None:
+        """Return the indices, or None if the goal is no vector. Refuse those that do not fit."""
+        if indices is None or self.goal_space is None or self.goal_image is not None:
+            return None
+        inside = all(0 <= index < self.observation_size for index in indices)
+        if not inside or len(indices) not in (0, self.environment_goal_size):
+            raise InputError(
+                f"the environment's sensed_goal is {list(indices)}. It needs one of the "
+                f"observation's {self.observation_size} entries for each of the goal's "
+                f"{self.environment_goal_size}."
+            )
+        return list(map(int, indices))
 
     def _observation_layout(self) -> ObservationLayout:
         """Return the layout of the observed entries, followed by those of the two goals."""
@@ -125,6 +146,7 @@ class EnvironmentSpec:
             "tasks": {name: task.model_dump() for name, task in tasks},
             **({} if self.team is None else {"team": self.team.describe()}),
             **({} if logged is None else {"logged_fields": logged.model_dump(mode="json")}),
+            **({} if self.sensed_goal is None else {"sensed_goal": self.sensed_goal}),
         }
 
     @classmethod
@@ -138,4 +160,5 @@ class EnvironmentSpec:
             {name: TaskConfig(**task) for name, task in description["tasks"].items()},
             Team.from_description(description["team"]) if "team" in description else None,
             LoggedFields(**logged) if logged else None,
+            description.get("sensed_goal"),
         )

@@ -44,19 +44,23 @@ class TaskSet:
         tasks: Mapping[str, TaskConfig],
         observation_size: int,
         environment_goal_size: int,
+        sensed_goal: Sequence[int] = (),
     ) -> None:
+        """Lay the parts out. A `matrix` reads any `sensed_goal` in place of the achieved goal."""
         check_declarations(parts, tasks, observation_size, environment_goal_size)
+        observations = {name: list(map(int, part.observation)) for name, part in parts.items()}
+        goals = {name: list(map(int, part.goal)) for name, part in parts.items()}
         self.parts = dict(parts)
         self.names = list(tasks)
         self.configs = list(tasks.values())
-        unmapped = {name: part for name, part in parts.items() if not part.matrix}
-        self.observed = sorted({index for part in unmapped.values() for index in part.observation})
+        unmapped = [name for name, part in parts.items() if not part.matrix]
+        self.observed = sorted({index for name in unmapped for index in observations[name]})
         self.environment_goal_size = environment_goal_size
         self.goal_size = environment_goal_size + len(self.observed)
         self._part_entries = {
-            name: [*part.goal]
-            + [environment_goal_size + self.observed.index(index) for index in part.observation]
-            for name, part in unmapped.items()
+            name: goals[name]
+            + [environment_goal_size + self.observed.index(index) for index in observations[name]]
+            for name in unmapped
         }
         self.mapped: list[MappedPart] = []
         for name, part in sorted(parts.items()):
@@ -64,7 +68,10 @@ class TaskSet:
                 self._part_entries[name] = list(range(self.goal_size, self.goal_size + part.size))
                 self.goal_size += part.size
                 affine = np.array(part.matrix).T, np.array(part.offset or [0.0] * part.size)
-                self.mapped.append(MappedPart([*part.observation], [*part.goal], *affine))
+                sources = observations[name], goals[name]
+                if sensed_goal:
+                    sources = sources[0] + [sensed_goal[index] for index in sources[1]], []
+                self.mapped.append(MappedPart(*sources, *affine))
         self.entries = [
             self.entries_of(task.parts) if task.parts else list(range(environment_goal_size))
             for task in self.configs

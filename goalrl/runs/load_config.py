@@ -12,10 +12,11 @@ import torch
 
 from goalrl.config.combinations import check_config
 from goalrl.config.defaults import with_defaults
-from goalrl.config.draft import read_draft
+from goalrl.config.draft import Draft, read_draft
 from goalrl.config.limits import check_memory, estimate_memory
 from goalrl.config.rank_share import share_of_rank
 from goalrl.config.schema import Config
+from goalrl.config.validation import merge
 from goalrl.config.value_sources import ENVIRONMENT
 from goalrl.core.user_code.error_origin import attributing_user_errors
 from goalrl.curriculum.registry import make_curriculum
@@ -78,6 +79,8 @@ def load_with_size(
     draft = draft.with_calibrated_scene()
     draft = replace(draft, config=with_logged_observation(draft.config))
     with closing(_open_without_stepping(draft.config)) as problem:
+        if isinstance(problem, EnvironmentProblem):
+            draft = _with_critic_indices(draft, problem)
         config = with_defaults(
             draft, problem, expert, partial(_episode_lengths, draft.config, problem)
         )
@@ -111,6 +114,17 @@ def _open_without_stepping(config: Config) -> AnyProblem:
         )
         close_on_error.pop_all()
     return problem
+
+
+def _with_critic_indices(draft: Draft, problem: EnvironmentProblem) -> Draft:
+    """Return the draft with indices for the entries that `learner.critic_groups` names."""
+    groups = draft.table.get("learner", {}).get("critic_groups")
+    # Any other form is refused when the table is validated.
+    if not (isinstance(groups, list) and all(isinstance(group, list) for group in groups)):
+        return draft
+    names = problem.environment.entries.observation
+    indices = [list(names.indices(group, "learner.critic_groups")) for group in groups]
+    return replace(draft, table=merge(draft.table, {"learner": {"critic_groups": indices}}))
 
 
 def _episode_lengths(config: Config, problem: AnyProblem, most: int) -> list[int]:

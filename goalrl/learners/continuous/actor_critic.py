@@ -29,7 +29,7 @@ class ActorCriticConfig(ValuesConfig):
             for each group of observation entries, `"metric-residual"` is a metric residual network
             (MRN), and `"distance"` measures the distance between two embeddings.
         critic_groups: The groups of a `"decomposed"` critic, each as a list of indices into the
-            observation.
+            observation, or of a scene's names for them.
         critics: The number of critics. With more than 2, the actor maximizes their mean, and MPO's
             actor uses the target value. Together with `train.updates_per_step` above 1, that gives
             REDQ (Chen et al. 2021).

@@ -36,7 +36,8 @@ def build_encoder(
         history * env_spec.images,
         env_spec.goal_image,
         normalizing,
-        sees_achieved,
+        sees_achieved and env_spec.sensed_goal != [],
+        env_spec.sensed_goal or (),
     )
 
 

@@ -30,6 +30,9 @@ class Encoder(nn.Module):
 
     Vectors are measured from an origin near their values, since float32 has too few digits for
     inputs such as map coordinates.
+
+    Where the achieved goal is privileged, the observation's entries at `sensed_goal` stand in for
+    it, so that no feature depends on the true one.
     """
 
     observation_origin: Tensor
@@ -43,6 +46,7 @@ class Encoder(nn.Module):
         goal_image: Image | None = None,
         normalizing: bool = True,
         sees_achieved: bool = True,
+        sensed_goal: Sequence[int] = (),
     ) -> None:
         super().__init__()
         self.observation_size = observation_size
@@ -50,6 +54,7 @@ class Encoder(nn.Module):
         self._goal_is_image = goal_image is not None
         self._normalizing = normalizing
         self.sees_achieved = sees_achieved
+        self.sensed_goal = list(sensed_goal)
         self.observed_images = list(images)
         masks = masks[:, :0] if self._goal_is_image else masks
         self._masks = np.hstack(
@@ -65,13 +70,22 @@ class Encoder(nn.Module):
 
     def forward(self, state: State, tasks: Array) -> Tensor:
         """Return a row of float32 features for each state. In an export, the arrays are tensors."""
-        numbers = self._vector_inputs(state)
+        numbers = self._vector_inputs(self.as_sensed(state))
         values = self.normalizer.forward(numbers) if self._normalizing else numbers
         values *= like(values, self._mask_table)[tasks]
         features = torch.as_tensor(joined([values, like(values, self._task_codes)[tasks]]))
         if not self.images:
             return features
         return torch.cat([torch.as_tensor(self._pixels(state)).div_(255), features], dim=1)
+
+    def as_sensed(self, state: State) -> State:
+        """Return the states with the sensors' reading in place of a privileged achieved goal."""
+        if not self.sensed_goal:
+            return state
+        # The entries after the environment's goal are taken from the observation already.
+        parts = [state.observation[:, self.sensed_goal], state.achieved[:, len(self.sensed_goal) :]]
+        concatenate: Any = torch.cat if isinstance(state.achieved, Tensor) else np.concatenate
+        return state._replace(achieved=concatenate(parts, 1))
 
     def observed_features(self) -> Tensor:
         """Return the indices of the features that no goal or task changes."""
@@ -93,6 +107,10 @@ class Encoder(nn.Module):
 
     def update(self, state: State, tasks: Array, communicator: Communicator) -> None:
         """Add every rank's rows to the statistics. The first rows also fix the origins."""
+        self._update_statistics(self.as_sensed(state), tasks, communicator)
+
+    def _update_statistics(self, state: State, tasks: Array, communicator: Communicator) -> None:
+        """Do the work of `update`, on states as they are sensed."""
         if not self.normalizer.count.any():
             for origin, values in (
                 (self.observation_origin, state.observation),

@@ -68,13 +68,13 @@ class PlanningEncoder(Encoder):
             self.images[: len(self.images) - bool(goal_image)], goal_image, size, masks
         )
 
-    def update(self, state: State, tasks: Array, communicator: Communicator) -> None:
+    def _update_statistics(self, state: State, tasks: Array, communicator: Communicator) -> None:
         """Give both goals the same statistics, from achieved and desired values in turn."""
         if self._goal_is_vector:
             turns = self.layout.masks[tasks] * (np.arange(len(tasks))[:, None] % 2)
             goals = np.where(turns, state.desired, state.achieved)
             state = state._replace(achieved=goals, desired=goals)
-        super().update(state, tasks, communicator)
+        super()._update_statistics(state, tasks, communicator)
 
     def _vector_inputs(self, state: State) -> Any:
         """Return the observation, the achieved goal and the desired goal, before normalizing."""

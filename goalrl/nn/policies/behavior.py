@@ -105,7 +105,8 @@ class ActorBehavior:
     def features(self, state: State, tasks: Array) -> Tensor:
         """Return the network's input for each state, with the goal that its task pursues."""
         if self._goal_sources is not None:
-            goals = picked([state.desired, state.achieved], self._goal_sources, tasks)
+            achieved = self.encoder.as_sensed(state).achieved
+            goals = picked([state.desired, achieved], self._goal_sources, tasks)
             state = state._replace(desired=goals)
         features: Tensor = self.encoder(state, tasks)
         return features
