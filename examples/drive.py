@@ -7,6 +7,7 @@ model applies the same forces itself.
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 
 import mujoco
@@ -23,6 +24,23 @@ def move_targets(targets, changes, positions, lead):
     """Return the changed targets, which no action takes farther than `lead` from the robot."""
     low, high = np.minimum(positions - lead, targets), np.maximum(positions + lead, targets)
     return np.clip(targets + changes, low, high)
+
+
+def yaw(symmetry, axes):
+    """Return the observed yaw of a body, from the x and y of its axes."""
+    total = ((axes[::2] + 1j * axes[1::2]) ** symmetry).sum()
+    return np.array([total.real, total.imag])
+
+
+def quaternion(matrix):
+    """Return a quaternion for a flat rotation matrix."""
+    mujoco.mju_mat2Quat(result := np.zeros(4), matrix)
+    return result
+
+
+FORMS = {"plain": np.array, "cos": np.cos, "sin": np.sin, "quaternion": quaternion}
+FORMS |= {f"yaw{symmetry}": partial(yaw, symmetry) for symmetry in (1, 2, 4)}
+FORMS["difference"] = lambda points: points[:3] - points[3:]
 
 
 class Controller:
@@ -43,6 +61,8 @@ class Controller:
         self.targets = np.clip(self.positions(), *self.limits)
         self.scratch = mujoco.MjData(model)
         self.scratch.qpos = data.qpos
+        self.actions = np.zeros((2, len(description["action"])))
+        self.earlier_tool = data.site_xpos[self.tool["site"]].copy()
 
     def positions(self):
         """Return the measured position of each actuator that has a target."""
@@ -57,13 +77,17 @@ class Controller:
         return self.scratch.site(self.tool["site"])
 
     def observe(self):
-        """Return the observation vector for the present state."""
-        tool = self.data.site_xpos[self.tool["site"]]
-        forms = {"plain": np.array, "cos": np.cos, "sin": np.sin, "from_tool": lambda x: x - tool}
-        pieces = [
-            forms[block["form"]](getattr(self.data, block["field"]).ravel()[block["indices"]])
-            for block in self.description["observation"]
-        ]
+        """Return the observation vector for the present state. Call this once in each step."""
+        tool = self.data.site_xpos[self.tool["site"]].copy()
+        history = {"actions": self.actions, "tool_move": tool - self.earlier_tool}
+        self.earlier_tool = tool
+        forms = FORMS | {"from_tool": lambda point: point - tool}
+        pieces = []
+        for block in self.description["observation"]:
+            field = block["field"]
+            values = (history[field] if field in history else getattr(self.data, field)).ravel()
+            piece = forms[block["form"]](values[block["indices"]])
+            pieces.append(-piece if "near" in block and piece @ block["near"] < 0 else piece)
         if self.arm:
             pieces.append(self.tool_at_targets().xpos - tool)
         return np.concatenate([*pieces, (self.targets - self.positions())[len(self.arm) :]])
@@ -89,6 +113,7 @@ class Controller:
 
     def apply(self, action):
         """Move the targets by an action in [-1, 1], and set the actuators' controls."""
+        self.actions = np.array([action, self.actions[0]])
         axes = len(self.tool.get("axes", []))
         changes = list(self.differential_ik(action[:axes])) if self.arm else []
         for actuator, value in zip(self.actuators[len(self.arm) :], action[axes:], strict=True):

@@ -61,8 +61,13 @@ def with_defaults(
     return config.with_value_sources(_implied_sources(config) | sources)
 
 
-def with_measured_defaults(config: Config, measured: Measurements, findings: Table) -> Config:
-    """Return the config with discovery's `findings`, and its open keys set from `measured`."""
+def with_measured_defaults(
+    config: Config,
+    measured: Measurements,
+    findings: Table,
+    source: ValueSource = value_sources.DISCOVERY,
+) -> Config:
+    """Return the config with the `findings` of a `source`, and its open keys from `measured`."""
     layers, preset_sources = apply_presets(DISCOVERY_PRESETS, measured)
     values = provisional_defaults() | {key: layer[key] for layer in layers for key in layer}
     open_keys, fixed = config.open_keys, config.to_table()
@@ -72,13 +77,13 @@ def with_measured_defaults(config: Config, measured: Measurements, findings: Tab
         config.value_sources
         | {key: preset_sources[key] for key in open_keys & preset_sources.keys()}
         | attribute_changes(merge(defaults, fixed), fitted, _LOWERED)
-        | attribute(findings, value_sources.DISCOVERY)
+        | attribute(findings, source)
     )
     whole = validate_whole(merge(fitted, findings))
     # From here on every value counts as stated, as it does when the run's config.toml is read.
     settled = {
-        key: source._replace(description=sources.get(key, value_sources.PLAIN_DEFAULT).description)
-        for key, source in whole.value_sources.items()
+        key: stated._replace(description=sources.get(key, value_sources.PLAIN_DEFAULT).description)
+        for key, stated in whole.value_sources.items()
     }
     return whole.model_copy(update={"env": config.env}).with_value_sources(settled)
 

@@ -35,7 +35,7 @@ def find_targets(tasks: TaskSet) -> list[GoalTarget]:
         task = tasks.configs[tasks.index(name)]
         part = task.parts[0] if task.parts else None
         if part is None or (task.toward is None and tasks.parts[part].distance == "euclidean"):
-            entries = range(tasks.goal_size) if part is None else tasks.parts[part].goal
+            entries = range(tasks.goal_size) if part is None else tasks.entries_of([part])
             targets.setdefault(part, GoalTarget(part, list(entries), [])).tasks.append(name)
     return list(targets.values())
 
@@ -43,13 +43,19 @@ def find_targets(tasks: TaskSet) -> list[GoalTarget]:
 def declare_relay(target: GoalTarget, detection: Detection) -> dict[str, dict[str, Any]]:
     """Return the `parts` and `tasks` tables of a relay that leads the end effector to a target."""
     assert detection.effector is not None
+    return relay_tables(target, _effector_part(detection.effector, target), detection.contact)
+
+
+def relay_tables(
+    target: GoalTarget, effector_part: dict[str, Any], contact: float
+) -> dict[str, dict[str, Any]]:
+    """Return the tables of a relay whose end effector touches the target at `contact` from it."""
     suffix = "" if target.part is None else f"-{target.part}"
     effector, guide, moved = f"effector{suffix}", f"approach{suffix}", target.part or "object"
-    tolerance = _rounded(_TOLERANCE_IN_CONTACTS * detection.contact)
-    parts = {effector: _effector_part(detection.effector, target) | {"tolerance": tolerance}}
+    parts = {effector: effector_part | {"tolerance": _rounded(_TOLERANCE_IN_CONTACTS * contact)}}
     if target.part is None:
         parts[moved] = {"goal": target.entries}
-    approach = {"parts": [effector], "toward": [moved], "hand_over": _hand_over_distance(detection)}
+    approach = {"parts": [effector], "toward": [moved], "hand_over": hand_over_distance(contact)}
     return {
         "parts": parts,
         "tasks": {name: {"guide": guide} for name in target.tasks} | {guide: approach},
@@ -69,7 +75,7 @@ def describe(detections: list[tuple[GoalTarget, Detection]]) -> str:
                 + ", and slides on after a hit"
                 * detection.coasts
                 + ". Exploration will first bring the end effector to within "
-                f"{_hand_over_distance(detection):g} of it"
+                f"{hand_over_distance(detection.contact):g} of it"
             )
         clauses.setdefault(clause, []).append(target.part or "the achieved goal")
     return ". Also, ".join(
@@ -90,9 +96,9 @@ def _effector_part(effector: Effector, target: GoalTarget) -> dict[str, Any]:
     return part | {"offset": (-scale @ shift).tolist()} if shift.any() else part
 
 
-def _hand_over_distance(detection: Detection) -> float:
+def hand_over_distance(contact: float) -> float:
     """Return the distance from the object at which the guide hands over to the task."""
-    return _rounded(_HAND_OVER_IN_CONTACTS * detection.contact)
+    return _rounded(_HAND_OVER_IN_CONTACTS * contact)
 
 
 def _rounded(length: float) -> float:

@@ -17,14 +17,23 @@ from goalrl.config.presets import Measurements
 from goalrl.config.rank_share import share_of_rank
 from goalrl.config.schema import Config
 from goalrl.config.validation import Table, merge
+from goalrl.config.value_sources import ENVIRONMENT
 from goalrl.core.data import Episode
 from goalrl.core.protocols import Communicator
 from goalrl.core.random_streams import Stream, random_stream
 from goalrl.core.signals import StopRequestedError
 from goalrl.core.user_code.error_origin import is_environment_failure
-from goalrl.discovery.declarations import GoalTarget, declare_relay, describe, find_targets
+from goalrl.discovery.declarations import (
+    GoalTarget,
+    declare_relay,
+    describe,
+    find_targets,
+    hand_over_distance,
+    relay_tables,
+)
 from goalrl.discovery.effector_detection import SHORT_EPISODE_STEPS, Detection, detect_effector
 from goalrl.discovery.motion import Motion, RandomEpisode
+from goalrl.discovery.published_effectors import PublishedEffector
 from goalrl.environments.problem import EnvironmentProblem
 from goalrl.learners.registry import find_learner
 from goalrl.parallel.communicator import sharing_input_errors
@@ -60,8 +69,11 @@ def discover(
 ) -> Discovery:
     """Take random steps until each goal's end effector is found or ruled out.
 
-    If `relay.discovery_steps` is set, this only takes those steps, so that a run repeats.
+    If `relay.discovery_steps` is set, this only takes those steps, so that a run repeats. An
+    environment that publishes its end effector needs no steps.
     """
+    if config.discovers and (published := _published_relay(config, problem)):
+        return published
     train = share_of_rank(config, communicator.size, problem.horizon).train
     searching = config.discovers
     targets = find_targets(problem.env_spec.tasks) if searching else []
@@ -161,20 +173,66 @@ class _Search:
         crossing = max(
             (finding.crossing_steps for _, finding in found or self.findings), default=math.inf
         )
-        # Those settings are for learners like the one that they were chosen with.
-        learner = find_learner(config.learner.name)
-        suits = learner.gives_errors and not learner.discrete
-        problem, has_object = self._problem, suits and bool(found)
-        facts = Measurements(
-            problem.horizon,
-            crossing,
-            problem.spec.dense,
-            has_object,
-            coasts=suits and any(finding.coasts for _, finding in found),
-            mirrorable=has_object and mirror_obstacle(config, problem.env_spec) is None,
-        )
+        coasting = [finding.coasts for _, finding in found]
+        facts = _measurements(config, self._problem, crossing, coasting)
         findings: Table = reduce(merge, tables, {"relay": {"discovery_steps": steps}})
         return with_measured_defaults(config, facts, findings)
+
+
+def _published_relay(config: Config, problem: EnvironmentProblem) -> Discovery | None:
+    """Return the relay that the environment publishes, or None if it has to be searched for."""
+    publish = problem.published("goal_effectors")
+    if publish is None:
+        return None
+    effectors = {part: PublishedEffector(**facts) for part, facts in publish().items()}
+    # The effector may not be observed, or a wrapper may have moved it to other entries.
+    known = problem.environment.entries.observation.indices_by_name
+    if any(name not in known for item in effectors.values() for name in item.observation):
+        return None
+    found = [
+        (target, effectors[target.part])
+        for target in find_targets(problem.env_spec.tasks)
+        if target.part in effectors
+    ]
+    tables: list[Table] = [
+        relay_tables(target, {"observation": list(effector.observation)}, effector.contact)
+        for target, effector in found
+    ]
+    crossing = max((item.crossing_steps or math.inf for _, item in found), default=math.inf)
+    facts = _measurements(config, problem, crossing, [effector.coasts for _, effector in found])
+    findings: Table = reduce(merge, tables, {"relay": {"discovery_steps": 0}})
+    config = with_measured_defaults(config, facts, findings, ENVIRONMENT)
+    leads = ", or ".join(
+        f"{', '.join(effector.observation)} to within "
+        f"{hand_over_distance(effector.contact):g} of {target.part}"
+        for target, effector in found
+    )
+    message = f"exploration will first bring {leads}. {describe_horizon(config)}."
+    return Discovery(
+        config,
+        problem.with_declared(config.parts, config.tasks),
+        [],
+        0,
+        message if found else None,
+        None,
+    )
+
+
+def _measurements(
+    config: Config, problem: EnvironmentProblem, crossing_steps: float, coasting: list[bool]
+) -> Measurements:
+    """Return the facts that the presets need. `coasting` has an item for each moved object."""
+    # Those settings are for learners like the one that they were chosen with.
+    learner = find_learner(config.learner.name)
+    has_object = learner.gives_errors and not learner.discrete and bool(coasting)
+    return Measurements(
+        problem.horizon,
+        crossing_steps,
+        problem.spec.dense,
+        has_object,
+        coasts=has_object and any(coasting),
+        mirrorable=has_object and mirror_obstacle(config, problem.env_spec) is None,
+    )
 
 
 def _motion(walks: list[RandomEpisode], target: GoalTarget) -> Motion:

@@ -19,8 +19,10 @@ from goalrl_envs.scene.inspect.scene_model import SceneModel
 from goalrl_envs.scene.runtime.controller import Controller
 from goalrl_envs.scene.runtime.controller_description import describe
 from goalrl_envs.scene.runtime.domain_randomization import DomainRandomizer
+from goalrl_envs.scene.runtime.effectors import describe_effectors
 from goalrl_envs.scene.runtime.goal_markers import POSE_SIZE, POSITION_SIZE, Mark, show_marks
 from goalrl_envs.scene.runtime.motion_monitor import MotionMonitor
+from goalrl_envs.scene.runtime.observation_entries import label_of
 from goalrl_envs.scene.runtime.observer import Observer
 from goalrl_envs.scene.settings import SceneError, SceneSettings
 from goalrl_envs.scene.tasks.registry import make_tasks
@@ -43,6 +45,8 @@ class Scene(MujocoTaskEnv):
     Attributes:
         settings: The complete settings.
         notes: Sentences that say what the scene changed in the model, or left out of it.
+        observation_names: The indices in the `observation` of each named entry.
+        goal_names: The indices in the goals of each moved body's position and quaternion.
         physics: This episode's factors from domain randomization, by quantity.
 
     Raises:
@@ -72,9 +76,13 @@ class Scene(MujocoTaskEnv):
             "render_fps": 1 / (self._substeps * scene.model.opt.timestep)
         }
         self._controller = Controller(scene, complete)
-        self._observer = Observer(scene, complete, self._controller, self.data)
         self._randomizer = DomainRandomizer(scene, complete.randomize)
         self._sampler = ResetSampler(scene, complete)
+        self._observer = Observer(
+            scene, complete, self._controller, self.data, self._sampler.upright
+        )
+        self.observation_names = self._observer.names
+        self.goal_names = self._goal_names()
         self._tasks = make_tasks(scene, complete)
         self._sites = np.array([keypoint.site for keypoint in scene.moved])
         self._options: dict[str, Any] = {}
@@ -125,13 +133,14 @@ class Scene(MujocoTaskEnv):
         return result
 
     def advance(self, action: Any) -> None:
-        self._controller.apply(self.clip(action), self.data)
+        self._controller.apply(action := self.clip(action), self.data)
         if self._options.get("watch"):
             self._monitor.advance(self.data, self._substeps)
         else:
             mujoco.mj_step(self.model, self.data, self._substeps)
         # mj_step leaves the sites where they were before its last move.
         mujoco.mj_kinematics(self.model, self.data)
+        self._observer.record(action)
 
     def observe(self) -> Observation:
         achieved = self.data.site_xpos[self._sites]
@@ -211,6 +220,10 @@ class Scene(MujocoTaskEnv):
 
         return Expert(act, self.settings.moved)
 
+    def goal_effectors(self) -> dict[str, dict[str, Any]]:
+        """Return how the tool moves each object, from which goalrl sets up its relay."""
+        return describe_effectors(SceneModel(self._scene.assembly, self.settings), self.settings)
+
     def coordinate_of(self, source: str, index: int) -> tuple[str, int] | None:
         """Return the tool or body, and its axis, that an entry of the goal or observation holds.
 
@@ -263,6 +276,17 @@ class Scene(MujocoTaskEnv):
         self.data.qpos = start
         self._controller.reset(self.data)
         mujoco.mj_forward(self.model, self.data)
+        self._observer.reset()
+
+    def _goal_names(self) -> dict[str, list[int]]:
+        """Return the goal's indices by name, which is that of the same entry in the observation."""
+        names = {}
+        for keypoint, span in zip(self._scene.moved, self._entries.values(), strict=True):
+            label, indices = label_of(self._scene, keypoint), list(range(span.start, span.stop))
+            names[f"{label}.position"] = indices[:POSITION_SIZE]
+            if self.settings.orientation:
+                names[f"{label}.quaternion"] = indices[POSITION_SIZE:]
+        return names
 
     def _parts_and_tasks(self) -> tuple[dict[str, dict[str, Any]], dict[str, dict[str, Any]]]:
         """Return config tables that split the goal vector into parts and assign them to tasks.

@@ -123,7 +123,10 @@ class SceneSettings(_FrozenSettings):
         upright: Whether the tool keeps the tilt of its start pose.
         servos: The stiffness and damping of a PD controller, by torque motor.
         armature: The inertia to give to joints, by joint.
-        sensors: The sensors that the policy observes. By default it observes all.
+        observe: The named entries of the observation, in order, such as "tool.position". By default
+            they describe the task, and under joint control the robot's joints too.
+        sensors: The model's sensors that the entry "sensors" holds. By default there are none under
+            tool control, and otherwise all that do not read an object.
         randomize: The ranges for domain randomization.
         notes: This is calibration's record of what it changed, in sentences. It has no effect.
     """
@@ -160,6 +163,7 @@ class SceneSettings(_FrozenSettings):
     upright: bool | None = None
     servos: Mapping[str, Factors] | None = None
     armature: Mapping[str, PositiveFloat] | None = None
+    observe: Names | None = None
     sensors: tuple[str, ...] | None = None
     randomize: Randomization = Randomization()
     notes: tuple[str, ...] | None = None

@@ -40,6 +40,8 @@ def migrate_config(config: StateDict) -> StateDict:
         config["env"].setdefault("inner_wrappers", [])
     config.setdefault("init", {}).setdefault("trust_code", False)
     _allow_discovery_beside_demonstrations(config)
+    if "scene" in config:
+        _list_the_observed_entries(config["scene"])
     return config
 
 
@@ -84,6 +86,16 @@ def _allow_discovery_beside_demonstrations(config: StateDict) -> None:
     declared = config.get("tasks") or config.get("parts")
     if config["demos"].get("dataset") and waiting and not (declared or train["warmup_steps"]):
         train["warmup_steps"] = 1
+
+
+def _list_the_observed_entries(scene: StateDict) -> None:
+    """Name the entries that every scene observed: all joints, each body's pose and the sensors."""
+    moved = [scene["move"]] if isinstance(scene["move"], str) else scene["move"]
+    names = [name for name in (*moved, *scene.get("objects", {})) if name != scene["tool"]]
+    labels = ["body." * (name in ("tool", "joints", "all_joints")) + name for name in names]
+    poses = [f"{label}.pose" for label in dict.fromkeys(("tool", *labels))]
+    joints = ["all_joints.position", "all_joints.velocity", "activations"]
+    scene.setdefault("observe", [*joints, *poses, "sensors"])
 
 
 def _policy_weights(checkpoint: StateDict) -> Iterator[StateDict]:

@@ -12,6 +12,7 @@ from goalrl_envs.scene.calibrate.control import with_control
 from goalrl_envs.scene.calibrate.control_ranges import control_ranges
 from goalrl_envs.scene.calibrate.given_layout import repeats, with_less_given
 from goalrl_envs.scene.calibrate.layout import lay_out, with_layout
+from goalrl_envs.scene.calibrate.sensing import with_sensing
 from goalrl_envs.scene.inspect import dynamics
 from goalrl_envs.scene.inspect.end_effector import tip, with_closed_gripper
 from goalrl_envs.scene.inspect.inverse_kinematics import IKSolver
@@ -27,6 +28,12 @@ _TOOL_KEYS = ("tool_step", "tool_low", "tool_high", "upright")
 @refusing_fatal_errors()
 def calibrate(settings: SceneSettings) -> SceneSettings:
     """Return complete settings. Those that are complete already need no simulation."""
+    settings = _with_layout_and_control(settings)
+    return with_sensing(assemble(settings)[0], settings)
+
+
+def _with_layout_and_control(settings: SceneSettings) -> SceneSettings:
+    """Return settings that are complete, except for what the policy senses."""
     assembly, named = assemble(settings)
     if _is_complete(named):
         return named

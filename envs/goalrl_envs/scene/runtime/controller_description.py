@@ -48,7 +48,8 @@ def describe(
         },
         "gravity_compensation": _compensation(scene),
         "armature": dict(settings.armature or {}),
-        "observation": [block._asdict() for block in observer.blocks],
+        "observation": list(map(observer.describe, observer.blocks)),
+        "observation_names": observer.names,
         "start": {
             "qpos": scene.start.tolist(),
             "ctrl": data.ctrl.tolist(),

@@ -1,61 +1,96 @@
 """The observer builds the observation vector of a scene."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
 
+import mujoco
 import numpy as np
 
 from goalrl_envs.common import Array
-from goalrl_envs.scene.inspect.kinematic_tree import BALL, FREE, HINGE
 from goalrl_envs.scene.inspect.scene_model import SceneModel
 from goalrl_envs.scene.runtime.controller import Controller
+from goalrl_envs.scene.runtime.observation_entries import Block, keypoints_of, observed_blocks
 from goalrl_envs.scene.settings import SceneSettings
 
 
-class Block(NamedTuple):
-    """A block of the observation is some entries of a flattened field of `MjData`.
+class Observer:
+    """This concatenates the blocks, and then each target's offset from the measured position.
 
-    Its `form` says whether they are taken as they are ("plain"), as cosines ("cos") or sines
-    ("sin"), or relative to the tool's position ("from_tool").
+    Args:
+        scene: The scene's model.
+        settings: Its complete settings.
+        controller: The controller, whose targets are observed.
+        data: The `MjData` that the observations are read from.
+        upright: The quaternion with which each moved body starts, by name.
+
+    Attributes:
+        blocks: The blocks that `scene.observe` lists.
+        names: The indices in the observation of each entry, by its name.
+        coordinates: For each index that holds a position, its keypoint's name and its axis.
     """
 
-    field: str
-    indices: list[int]
-    form: str
-    names: list[str]
-
-
-class Observer:
-    """This concatenates the blocks, and then each target's offset from the measured position."""
-
     def __init__(
-        self, scene: SceneModel, settings: SceneSettings, controller: Controller, data: Any
+        self,
+        scene: SceneModel,
+        settings: SceneSettings,
+        controller: Controller,
+        data: Any,
+        upright: Mapping[str, Array],
     ) -> None:
-        self._controller, self._data = controller, data
+        self._controller, self._data, self._upright = controller, data, upright
         self._tool = data.site_xpos[scene.tool.site]
-        self.blocks = [block for block in _blocks(scene, settings) if block.indices]
-        names = {
-            keypoint.site: keypoint.name for keypoint in (*scene.added, *scene.moved, scene.tool)
-        }
-        entries = [(block, index) for block in self.blocks for index in block.indices]
-        self.coordinates = {
-            entry: (names[index // 3], index % 3)
-            for entry, (block, index) in enumerate(entries)
-            if (block.field, block.form) == ("site_xpos", "plain")
-        }
-        """This maps each entry that is a position to its keypoint's name and its axis."""
-        forms = {
-            "plain": None,
-            "cos": np.cos,
-            "sin": np.sin,
-            "from_tool": lambda point: point - self._tool,
-        }
+        self._earlier_tool, self._tool_move = np.zeros((2, 3))
+        self._actions = np.zeros((2, controller.size))
+        self.blocks = observed_blocks(scene, settings)
+        fields = {"actions": self._actions, "tool_move": self._tool_move}
+        of_data = {block.field for block in self.blocks} - fields.keys()
+        fields |= {field: getattr(data, field) for field in of_data}
         self._readers = [
-            (getattr(data, field).reshape(-1), np.array(indices), forms[form])
-            for field, indices, form, _ in self.blocks
+            (fields[block.field].reshape(-1), np.array(block.indices), self._form(block))
+            for block in self.blocks
         ]
+        entries = [block.entry for block in self.blocks]
+        entries += ["tool.lead"] * (controller.diff_ik is not None)
+        entries += ["servos.lead"] * (len(controller.servos) > len(controller.arm))
+        self.names: dict[str, list[int]] = {}
+        size = 0
+        for entry, piece in zip(entries, self._pieces(), strict=True):
+            self.names.setdefault(entry, []).extend(range(size, size := size + len(piece)))
+        sites = {keypoint.site: keypoint.name for keypoint in keypoints_of(scene)}
+        self.coordinates = {
+            place: (sites[index // 3], index % 3)
+            for block in self.blocks
+            if (block.field, block.form) == ("site_xpos", "plain")
+            for place, index in zip(self.names[block.entry], block.indices, strict=True)
+        }
+
+    def reset(self) -> None:
+        """Start an episode, in which nothing has been done and nothing has moved."""
+        self._actions[:] = self._tool_move[:] = 0
+        self._earlier_tool[:] = self._tool
+
+    def record(self, action: Array) -> None:
+        """Note the action of the step that has just been simulated, and the tool's move in it."""
+        self._actions[1], self._actions[0] = self._actions[0], action
+        np.subtract(self._tool, self._earlier_tool, out=self._tool_move)
+        self._earlier_tool[:] = self._tool
 
     def observe(self) -> Array:
-        """Return the observation for the present state of the simulation."""
+        """Return the observation for the present state of the data."""
+        return np.concatenate(self._pieces())
+
+    def describe(self, block: Block) -> dict[str, Any]:
+        """Return a block as plain data. A quaternion's has the one that it is kept `near`."""
+        near = {"near": self._near(block).tolist()} if block.form == "quaternion" else {}
+        return block._asdict() | near
+
+    def _near(self, block: Block) -> Array:
+        """Return the quaternion with which a block's body starts, if it is moved, or no turn."""
+        return self._upright.get(block.names[0], np.array([1.0, 0, 0, 0]))
+
+    def _pieces(self) -> list[Any]:
+        """Return the values of each block, and then the leads."""
         pieces = [
             values[indices] if form is None else form(values[indices])
             for values, indices, form in self._readers
@@ -65,64 +100,31 @@ class Observer:
             pieces.append(controller.diff_ik.point - self._tool)
         if len(controller.servos) > (count := len(controller.arm)):
             pieces.append((controller.targets - controller.positions(self._data))[count:])
-        return np.concatenate(pieces)
+        return pieces
+
+    def _form(self, block: Block) -> Callable[[Array], Any] | None:
+        """Return the function that gives a block's numbers their form, or None if they have it."""
+        if block.form.startswith("yaw"):
+            return partial(_yaw, int(block.form.removeprefix("yaw")))
+        forms: dict[str, Callable[[Array], Any] | None] = {
+            "plain": None,
+            "cos": np.cos,
+            "sin": np.sin,
+            "from_tool": lambda point: point - self._tool,
+            "difference": lambda points: points[:3] - points[3:],
+            "quaternion": partial(_quaternion, self._near(block)),
+        }
+        return forms[block.form]
 
 
-def _blocks(scene: SceneModel, settings: SceneSettings) -> list[Block]:
-    """Return the blocks for the joints, activations, keypoints and sensors, in that order."""
-    model, tree = scene.model, scene.tree
-    keypoints = {keypoint.site: keypoint for keypoint in (scene.tool, *scene.moved, *scene.added)}
-    carrying = {joint for keypoint in keypoints.values() for joint in tree.chain(keypoint.body)}
-    driven = (
-        tree.joints_of_actuators[scene.actuator(name).number] for name in settings.actuators or ()
-    )
-    # Held joints stay where they are, and objects that are not part of a task are left out.
-    held = tree.driven_joints - carrying.union(*driven)
-    joints = sorted(carrying.union(tree.robot_joints) - held)
-    names = {joint: model.joint(joint).name for joint in joints}
+def _yaw(symmetry: int, axes: Array) -> tuple[float, float]:
+    """Return a multiple of the cosine and sine of `symmetry` times the yaw of horizontal axes."""
+    total = sum(axis**symmetry for axis in axes.view(complex).tolist())
+    return total.real, total.imag
 
-    def positions(selected: list[int], form: str) -> Block:
-        entries = [
-            (index, names[joint])
-            for joint in selected
-            for index in range(model.nq)[tree.positions(joint)]
-        ]
-        return Block("qpos", [index for index, _ in entries], form, [name for _, name in entries])
 
-    unlimited = [
-        joint for joint in joints if model.jnt_type[joint] == HINGE and not model.jnt_limited[joint]
-    ]
-    # How far a wheel has turned says nothing.
-    turning = [
-        joint
-        for joint in unlimited
-        if joint in carrying or not tree.base_joints(model.jnt_bodyid[joint])
-    ]
-    plain = [joint for joint in joints if joint not in unlimited and model.jnt_type[joint] != FREE]
-    dofs = tree.dofs(joints).tolist()
-    blocks = [
-        positions(plain, "plain"),
-        positions(turning, "cos"),
-        positions(turning, "sin"),
-        Block("qvel", dofs, "plain", [names[model.dof_jntid[dof]] for dof in dofs]),
-        Block("act", list(range(model.na)), "plain", ["activation"] * model.na),
-    ]
-    for site, keypoint in keypoints.items():
-        point, labels = list(range(3 * site, 3 * site + 3)), [keypoint.name] * 3
-        blocks.append(Block("site_xpos", point, "plain", labels))
-        if keypoint.kind == "object":
-            blocks.append(Block("site_xpos", point, "from_tool", labels))
-        if np.isin(model.jnt_type[tree.chain(keypoint.body)], (FREE, BALL)).any():
-            blocks.append(
-                Block("site_xmat", list(range(9 * site, 9 * site + 6)), "plain", labels * 2)
-            )
-    sensors = map(
-        model.sensor, range(model.nsensor) if settings.sensors is None else settings.sensors
-    )
-    entries = [
-        (int(sensor.adr[0]) + at, sensor.name) for sensor in sensors for at in range(sensor.dim[0])
-    ]
-    blocks.append(
-        Block("sensordata", [index for index, _ in entries], "plain", [name for _, name in entries])
-    )
-    return blocks
+def _quaternion(near: Array, matrix: Array) -> Array:
+    """Return that one of a rotation's two quaternions which is nearer to `near`."""
+    quaternion = np.zeros(4)
+    mujoco.mju_mat2Quat(quaternion, matrix)
+    return quaternion if quaternion @ near >= 0 else -quaternion

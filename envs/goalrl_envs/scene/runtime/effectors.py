@@ -1,0 +1,64 @@
+"""A scene knows which point moves its objects, so it can tell a learner how to explore.
+
+With these facts goalrl sets up a relay, in which an easier task leads the tool to the object.
+"""
+
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from goalrl_envs.scene.inspect.inverse_kinematics import IKSolver
+from goalrl_envs.scene.inspect.object_shape import HORIZONTAL, Shape, clearance
+from goalrl_envs.scene.inspect.scene_model import Keypoint, SceneModel
+from goalrl_envs.scene.settings import SceneSettings
+
+# An object coasts if it keeps this share of its speed for so many steps after it is let go.
+_KEPT_SPEED, _COASTING_STEPS = 0.1, 8
+
+
+def describe_effectors(scene: SceneModel, settings: SceneSettings) -> dict[str, dict[str, Any]]:
+    """Return, for each moved object, how the tool touches it and how long the way is."""
+    objects = [keypoint for keypoint in scene.moved if keypoint.kind == "object"]
+    return {keypoint.name: _describe(scene, settings, keypoint) for keypoint in objects}
+
+
+def _describe(scene: SceneModel, settings: SceneSettings, keypoint: Keypoint) -> dict[str, Any]:
+    """Return the facts for one object."""
+    tolerance = settings.of("tolerance", keypoint.name)
+    solver = IKSolver(scene, 4 * (settings.tool_step or tolerance))
+    tool, body = (solver.point(scene.start, point) for point in (scene.tool, keypoint))
+    facts: dict[str, Any] = {"observation": ["tool.position"]}
+    if settings.control != "tool":
+        return facts | {"contact": Shape.of(solver, scene.start, keypoint).width}
+    assert settings.tool_step is not None
+    beside = clearance(solver, keypoint, scene.start, np.where(HORIZONTAL, tool, body))
+    above = np.clip(body, settings.tool_low, settings.tool_high)[2] - body[2]
+    low, high = (np.array(settings.of(key, keypoint.name)) for key in ("goal_low", "goal_high"))
+    # A goal is typically half way between the middle of its box and a corner.
+    to_goal = np.linalg.norm((low + high) / 2 - body) + np.linalg.norm(high - low) / 4
+    return facts | {
+        "contact": float(np.hypot(beside, above)),
+        "crossing_steps": float((np.linalg.norm(body - tool) + to_goal) / settings.tool_step),
+        "coasts": _coasts(solver, settings, keypoint),
+    }
+
+
+def _coasts(solver: IKSolver, settings: SceneSettings, keypoint: Keypoint) -> bool:
+    """Return whether the object slides on for several steps, once let go at the tool's speed."""
+    assert settings.tool_step is not None
+    assert settings.control_period is not None
+    scene, period = solver.scene, settings.control_period
+    away = (
+        solver.point(scene.start, keypoint) - solver.point(scene.start, scene.tool)
+    ) * HORIZONTAL
+    jacobian, speed = solver.jacobian(scene.start, keypoint)[:3], settings.tool_step / period
+    motion = np.linalg.pinv(jacobian) @ away
+    data = solver.reset(scene.start)
+    data.qvel[keypoint.dofs] = motion * speed / max(np.linalg.norm(jacobian @ motion), 1e-12)
+    for _ in range(_COASTING_STEPS):
+        before = data.site_xpos[keypoint.site].copy()
+        mujoco.mj_step(scene.model, data, round(period / scene.model.opt.timestep))
+        if np.linalg.norm(data.site_xpos[keypoint.site] - before) < _KEPT_SPEED * speed * period:
+            return False
+    return True
