@@ -1,16 +1,80 @@
+"""Runs the commands of the guides on imitation, recorded data and one's own method."""
+
 import pytest
 
-from helpers import GOALRL, SMALL, run, set_flags
-from manual import FILES, commands_in, examples, write_files
+import goalrl
+from helpers import GOALRL, SMALL, metric_rows, run, run_python, set_flags
+from manual import DOCS, FILES, commands_in, examples, page_commands, write_files
 from resuming import read_state, stored_state
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.slow
+
+def page_text(name):
+    return (DOCS / f"{name}.md").read_text(encoding="utf-8")
+
+
+@pytest.fixture
+def follow(goalrl_command, tmp_path):
+    """Gives a function that runs a page's commands, and returns what each printed on stdout.
+
+    Its `smaller` maps a command's last word, which names its output, to flags that shrink it.
+    """
+    write_files(tmp_path)
+
+    def run_page(name, smaller):
+        printed = []
+        for words in page_commands(name):
+            code, out, errors = goalrl_command(*words, *smaller.get(words[-1], []))
+            assert code == 0, errors
+            printed.append(out)
+        return printed
+
+    return run_page
+
+
+def test_the_imitation_guide_records_trains_and_plots(follow, tmp_path):
+    short = ["--steps=100", "--set=eval.episodes=1", "--set=train.warmup_steps=0"]
+    smaller = {
+        "runs/imitated": [*short, "--set=demos.cloning_updates=20"],
+        "runs/from-scratch": short,
+        "runs/expert": ["--until-return=-5000", "--set=eval.interval=40", "--set=eval.episodes=1"],
+        "demos/pendulum": ["--episodes=2"],
+    }
+    recorded, shown, *_, recorded_expert = follow("guides/imitation", smaller)
+    page = page_text("guides/imitation")
+    assert recorded.replace(str(tmp_path), "/home/you") in page
+    assert shown in page
+    assert recorded_expert.startswith("recorded 2 episodes in 2 attempts")
+    cloned, *_, practiced = metric_rows(tmp_path / "runs/imitated")
+    assert (cloned["env_steps"], practiced["env_steps"]) == (0, 100)
+    assert (tmp_path / "imitation.png").exists()
+
+
+def test_the_recorded_data_guide_learns_to_reach_from_random_motion(follow, tmp_path):
+    done = run_python(FILES["make_log.py"], cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    smaller = {
+        "runs/offline": ["--updates=1000"],
+        "FetchReach-v4": ["--episodes=10"],
+        "runs/watched": ["--updates=20", "--set=eval.episodes=1"],
+        "runs/online": ["--steps=40", "--set=eval.episodes=10"],
+    }
+    shown, _, evaluated, *_ = follow("guides/recorded-data", smaller)
+    page = page_text("guides/recorded-data")
+    assert shown in page
+    score, environment = evaluated.splitlines()
+    assert float(score.split()[2]) >= 0.8
+    assert environment in page
+    assert metric_rows(tmp_path / "runs/online")[0]["eval/success_rate"] >= 0.8
+    assert goalrl.load_config(tmp_path / "runs/online/config.toml").demos.share == 0.5
+    assert (tmp_path / "offline.png").exists()
+
+
 def test_two_short_ideas_go_through_a_sweep_to_a_figure_and_a_table(tmp_path):
     write_files(tmp_path)
     assert all(FILES[name].count("\n") < 30 for name in ("geometric.py", "counting.py"))
-    (block,) = (one.values[0] for one in examples("console") if one.id == "reference/extending")
-    for words in commands_in(block):
+    for words in page_commands("guides/own-method"):
         done = run(GOALRL, *words, cwd=tmp_path)
         assert (done.returncode, "warning" in done.stderr) == (0, False), done.stderr
     rows = [line.split(" & ") for line in done.stdout.splitlines() if " & " in line][1:]
@@ -20,7 +84,6 @@ def test_two_short_ideas_go_through_a_sweep_to_a_figure_and_a_table(tmp_path):
     assert b"/MediaBox [ 0 0 234 " in (tmp_path / "ideas.pdf").read_bytes()
 
 
-@pytest.mark.slow
 @pytest.mark.xdist_group("ranks")
 def test_those_ideas_resume_exactly_on_two_ranks(tmp_path):
     write_files(tmp_path)
@@ -37,3 +100,18 @@ def test_those_ideas_resume_exactly_on_two_ranks(tmp_path):
     first, second = (rank["plugins"]["own"] for rank in read_state(tmp_path / "whole")["ranks"])
     assert first == second
     assert sum(visits for _, visits in first["bonus"]["visits"]["$counter"]["$pairs"]) == 800
+
+
+@pytest.mark.parametrize(
+    "commands", [block for block in examples("console") if block.id == "reference/extending"]
+)
+def test_a_network_a_curriculum_and_learners_of_ones_own_learn(goalrl_command, tmp_path, commands):
+    write_files(tmp_path)
+    for words in commands_in(commands):
+        code, _, errors = goalrl_command(*words)
+        assert code == 0, errors
+    (folder,) = (tmp_path / "runs").iterdir()
+    last = metric_rows(folder)[-1]
+    assert last["updates"] > 0
+    if "Cart" in commands:
+        assert last["eval/success_rate"] >= 0.9
