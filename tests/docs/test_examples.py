@@ -5,8 +5,8 @@ import pytest
 
 import goalrl
 from example_outcomes import OUTCOMES
-from helpers import ROOT, metric_rows, small_config
-from manual import commands_in, examples, file_name, write_files
+from helpers import ROOT, small_config
+from manual import examples, file_name, write_files
 
 PROGRAMS = [example for example in examples("python") if not file_name(example.values[0])]
 
@@ -26,25 +26,19 @@ def test_python_examples_run(tmp_path, monkeypatch, capsys, code, page):
     OUTCOMES[page](SimpleNamespace(**names), capsys.readouterr().out)
 
 
-@pytest.mark.parametrize(
-    "commands", [one for one in examples("console") if one.id == "reference/own-code"]
-)
-@pytest.mark.slow
-def test_commands_with_the_examples_modules_run_and_learn(goalrl_command, tmp_path, commands):
-    write_files(tmp_path)
-    for words in commands_in(commands):
-        code, _, errors = goalrl_command(*words)
-        assert code == 0, errors
-    (folder,) = (tmp_path / "runs").iterdir()
-    last = metric_rows(folder)[-1]
-    assert last["updates"] > 0
-    if "Cart" in commands:
-        assert last["eval/success_rate"] >= 0.9
-
-
 def test_every_block_of_commands_is_run_by_a_test():
     pages = {one.id for one in examples("console")}
-    assert pages == {"reference/own-code", "tutorial", "guides/own-robot", "reference/extending"}
+    assert pages == {
+        "tutorial",
+        "reference/extending",
+        "guides/gymnasium",
+        "guides/own-robot",
+        "guides/cluster",
+        "guides/troubleshooting",
+        "guides/imitation",
+        "guides/recorded-data",
+        "guides/own-method",
+    }
 
 
 @pytest.mark.parametrize("text", [one for one in examples("toml") if not file_name(one.values[0])])

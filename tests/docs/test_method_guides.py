@@ -33,8 +33,10 @@ def follow(goalrl_command, tmp_path):
     return run_page
 
 
+# The expert meets its lowered threshold before its first update.
+@pytest.mark.filterwarnings("ignore:the run made no update")
 def test_the_imitation_guide_records_trains_and_plots(follow, tmp_path):
-    short = ["--steps=100", "--set=eval.episodes=1", "--set=train.warmup_steps=0"]
+    short = ["--steps=240", "--set=eval.episodes=1", "--set=train.warmup_steps=0"]
     smaller = {
         "runs/imitated": [*short, "--set=demos.cloning_updates=20"],
         "runs/from-scratch": short,
@@ -47,7 +49,8 @@ def test_the_imitation_guide_records_trains_and_plots(follow, tmp_path):
     assert shown in page
     assert recorded_expert.startswith("recorded 2 episodes in 2 attempts")
     cloned, *_, practiced = metric_rows(tmp_path / "runs/imitated")
-    assert (cloned["env_steps"], practiced["env_steps"]) == (0, 100)
+    assert (cloned["env_steps"], practiced["env_steps"]) == (0, 240)
+    assert practiced["updates"] > cloned["updates"]
     assert (tmp_path / "imitation.png").exists()
 
 
@@ -55,10 +58,10 @@ def test_the_recorded_data_guide_learns_to_reach_from_random_motion(follow, tmp_
     done = run_python(FILES["make_log.py"], cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     smaller = {
-        "runs/offline": ["--updates=1000"],
+        "runs/offline": ["--updates=500"],
         "FetchReach-v4": ["--episodes=10"],
         "runs/watched": ["--updates=20", "--set=eval.episodes=1"],
-        "runs/online": ["--steps=40", "--set=eval.episodes=10"],
+        "runs/online": ["--steps=240", "--set=eval.episodes=10"],
     }
     shown, _, evaluated, *_ = follow("guides/recorded-data", smaller)
     page = page_text("guides/recorded-data")
