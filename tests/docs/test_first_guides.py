@@ -1,28 +1,54 @@
+"""Runs the commands of the tutorial and the first guides, on smaller budgets."""
+
 import sys
 
 import pytest
 from PIL import Image
 
-from helpers import GOALRL, ROOT, run, run_python
-from manual import DOCS, FILES, commands_in, examples
+from helpers import GOALRL, ROOT, metric_rows, run, run_python
+from manual import DOCS, FILES, page_commands, write_files
+
+pytestmark = pytest.mark.slow
+
+SHORT_TRAINING = ["--steps=800", "--set=eval.episodes=1", "--set=env.max_episode_steps=10"]
 
 
-@pytest.mark.slow
-def test_the_tutorial_ends_in_a_figure_and_a_policy_that_needs_no_torch(goalrl_command, tmp_path):
+def page_text(name):
+    return (DOCS / f"{name}.md").read_text(encoding="utf-8")
+
+
+@pytest.fixture
+def follow(goalrl_command, tmp_path):
+    """Gives a function that runs a page's commands, and returns what each printed on stdout.
+
+    Its `smaller` maps a command, or a command and its target, to the flags that shrink it.
+    """
+    write_files(tmp_path)
+
+    def run_page(name, smaller):
+        printed = {}
+        for words in page_commands(name):
+            start = " ".join(words[:2])
+            # A process keeps its first way of rendering, and other tests choose others.
+            if "--video" in words:
+                done = run(GOALRL, *words, "--episodes=1", "--video-episodes=1", cwd=tmp_path)
+                assert (done.returncode, done.stderr) == (0, "")
+                continue
+            flags = smaller.get(start, smaller.get(words[0], []))
+            code, printed[start], errors = goalrl_command(*words, *flags)
+            assert code == 0, errors
+        return printed
+
+    return run_page
+
+
+def test_the_tutorial_ends_in_a_figure_and_a_policy_that_needs_no_torch(follow, tmp_path):
     smaller = {
-        "train": ["--steps=800", "--set=eval.episodes=1", "--set=env.max_episode_steps=10"],
+        "train": SHORT_TRAINING,
         "eval": ["--episodes=1"],
         "sweep": ["--seeds=0", "--steps=220", "--set=eval.episodes=1"],
     }
-    blocks = (one.values[0] for one in examples("console") if one.id == "tutorial")
-    for words in commands_in("".join(blocks)):
-        # A process keeps its first way of rendering, and other tests choose others.
-        if "--video" in words:
-            done = run(GOALRL, *words, "--episodes=1", "--video-episodes=1", cwd=tmp_path)
-            assert (done.returncode, done.stderr) == (0, "")
-            continue
-        code, _, errors = goalrl_command(*words, *smaller.get(words[0], []))
-        assert code == 0, errors
+    follow("tutorial", smaller)
     with Image.open(tmp_path / "reach.gif") as video, Image.open(tmp_path / "reach.png") as figure:
         assert (video.width, video.n_frames > 5, figure.width) == (240, True, 900)
     without = "import sys; sys.modules.update(torch=None, goalrl=None)\n"
@@ -30,17 +56,68 @@ def test_the_tutorial_ends_in_a_figure_and_a_policy_that_needs_no_torch(goalrl_c
     assert done.stdout == "success: True\n", done.stderr
 
 
-@pytest.mark.slow
-def test_the_own_robot_page_goes_from_the_model_file_to_onnx(tmp_path):
+def test_the_gymnasium_guide_prints_what_it_shows_and_its_cart_learns(follow, tmp_path, caplog):
+    smaller = {
+        "train FetchPush-v4": ["--steps=640", "--set=eval.episodes=1"],
+        "train Pendulum-v1": [*SHORT_TRAINING, "--set=train.warmup_steps=700"],
+    }
+    printed = follow("guides/gymnasium", smaller)
+    page = page_text("guides/gymnasium")
+    assert f"Cart-v0\n{printed['check-env cart:Cart-v0']}```" in page
+    assert caplog.messages[0] in page
+    assert metric_rows(tmp_path / "runs/cart")[-1]["eval/success_rate"] >= 0.9
+    assert "success not reported" in printed["train Pendulum-v1"]
+    assert (tmp_path / "push.png").exists()
+
+
+def test_the_own_robot_guide_goes_from_the_model_file_to_onnx(tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    page = (DOCS / "guides/own-robot.md").read_text(encoding="utf-8")
+    page = page_text("guides/own-robot")
     assert (ROOT / "examples" / "push.toml").read_text() in page
     smaller = {"train": ["--steps=1500", "--set=eval.episodes=1"], "eval": ["--episodes=1"]}
-    blocks = (one.values[0] for one in examples("console") if one.id == "guides/own-robot")
-    for words in commands_in("".join(blocks)):
+    for words in page_commands("guides/own-robot"):
         done = run(GOALRL, *words, *smaller.get(words[0], []), cwd=tmp_path)
         assert done.returncode == 0, done.stderr
-        if words[0] == "train":
+        if words[:2] == ["train", "examples/push.toml"]:
             assert "\n".join(done.stderr.splitlines()[:3]) in page
     done = run(sys.executable, "examples/drive.py", "cube.controller.json", "2", cwd=tmp_path)
     assert done.stdout.splitlines()[-1].startswith("success rate"), done.stderr
+
+
+def test_the_tasks_guide_ends_in_a_policy_for_two_tasks(follow, tmp_path):
+    printed = follow("guides/tasks", {"train": SHORT_TRAINING, "eval": ["--episodes=1"]})
+    task_lines = printed["eval runs/two-tasks"].splitlines()[1:-1]
+    assert [line.split()[0] for line in task_lines] == ["hover", "push"]
+    assert (tmp_path / "two-tasks.png").exists()
+    done = run_python(FILES["use_tasks.py"], cwd=tmp_path)
+    actions = [line.strip("[]").split() for line in done.stdout.splitlines()]
+    assert list(map(len, actions)) == [4, 4], done.stderr
+    assert actions[0] != actions[1]
+
+
+@pytest.mark.xdist_group("ranks")
+def test_the_cluster_guide_trains_and_resumes_on_two_ranks(tmp_path):
+    smaller = {
+        "train": ["--steps=240", "--set=eval.episodes=2"],
+        "resume": ["--steps=280"],
+    }
+    for words in page_commands("guides/cluster"):
+        done = run(GOALRL, *words, *smaller.get(words[0], []), cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+    first, resumed = metric_rows(tmp_path / "runs/reach")
+    assert (first["env_steps"], resumed["env_steps"]) == (240, 280)
+    assert resumed["updates"] > first["updates"]
+    assert (tmp_path / "cluster.png").exists()
+
+
+def test_the_troubleshooting_guide_gets_the_diagnosis_that_it_shows(follow, tmp_path, caplog):
+    smaller = {
+        "train": [*SHORT_TRAINING, "--steps=1000"],
+        "check-env": ["--steps=100"],
+        "eval": ["--episodes=1"],
+    }
+    printed = follow("guides/troubleshooting", smaller)
+    diagnosis = next(line for line in caplog.messages if line.startswith("not learning"))
+    assert diagnosis[diagnosis.index("so HER") :] in page_text("guides/troubleshooting")
+    assert "doing nothing" in printed["eval runs/no-relay"]
+    assert (tmp_path / "no-relay.png").exists()
