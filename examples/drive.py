@@ -43,6 +43,52 @@ FORMS |= {f"yaw{symmetry}": partial(yaw, symmetry) for symmetry in (1, 2, 4)}
 FORMS["difference"] = lambda points: points[:3] - points[3:]
 
 
+def solve(rows, wanted, damping):
+    """Return the change for which `rows @ change` is nearest to `wanted`: damped least squares."""
+    return rows.T @ np.linalg.solve(rows @ rows.T + damping**2 * np.eye(len(rows)), wanted)
+
+
+class Limiter:
+    """This keeps the arm's targets within the speed limits, and its gripper above the floor."""
+
+    def __init__(self, description, model, moves):
+        self.table, self.site = description["limiter"], description["tool"]["site"]
+        self.model, self.scratch = model, mujoco.MjData(model)
+        self.moves = moves[self.table["servos"]]
+
+    def pose(self, targets):
+        """Return the kinematics of the arm with its joints at these targets."""
+        self.scratch.qpos[self.table["qpos"]] = targets
+        mujoco.mj_kinematics(self.model, self.scratch)
+        mujoco.mj_comPos(self.model, self.scratch)
+        return self.scratch
+
+    def slowed(self, changes, data):
+        """Return a move of the joints from their pose in `data`, within the speed limits."""
+        mujoco.mj_jacSite(
+            self.model, data, jacobian := np.zeros((3, self.model.nv)), None, self.site
+        )
+        tool = np.linalg.norm(jacobian[:, self.table["dofs"]] @ changes)
+        fastest = np.abs(changes / self.moves).max()
+        return changes / max(1, fastest, tool / (self.table["tool_move"] or np.inf))
+
+    def limited(self, targets, changes, qpos):
+        """Return the changes of the targets within the limits. The fingers are as in `qpos`."""
+        self.scratch.qpos, table = qpos, self.table
+        changes = self.slowed(changes, self.pose(targets))
+        if table["lowest"] is None:
+            return changes
+        data, corners = self.pose(targets + changes), []
+        for body, outline in zip(table["bodies"], table["outlines"], strict=True):
+            points = data.xpos[body] + outline @ data.xmat[body].reshape(3, 3).T
+            corners.append((points[points[:, 2].argmin()], body))
+        point, body = min(corners, key=lambda corner: corner[0][2])
+        mujoco.mj_jac(self.model, data, jacobian := np.zeros((3, self.model.nv)), None, point, body)
+        wanted = [0, 0, max(table["lowest"] - point[2], 0)]
+        lift = solve(jacobian[:, table["dofs"]], wanted, table["lift_damping"])
+        return self.slowed(changes + lift, self.pose(targets))
+
+
 class Controller:
     """This builds observations and applies actions as the scene did in training.
 
@@ -55,6 +101,11 @@ class Controller:
         self.arm = self.actuators[: len(self.tool.get("dofs", []))]
         self.servos = [actuator for actuator in self.actuators if "step" in actuator]
         self.steps = np.array([actuator["step"] for actuator in self.servos])
+        self.leads = np.array([actuator["lead"] for actuator in self.servos])
+        self.moves = np.array([actuator["move"] or np.inf for actuator in self.servos])
+        self.limiter = description["limiter"] and Limiter(description, model, self.moves)
+        self.ramped = [actuator["index"] for actuator in self.servos if actuator["ramped"]]
+        self.last_controls = [data.ctrl.copy()] * 3
         self.limits = (
             np.array([limits_of(actuator["limits"]) for actuator in self.servos]).reshape(-1, 2).T
         )
@@ -107,26 +158,45 @@ class Controller:
         rows = weights[:, None] * jacobian[:5, tool["dofs"]]
         posture = np.array(self.description["start"]["qpos"])[tool["qpos"]]
         drift = tool["posture_gain"] * (posture - self.targets[: len(self.arm)])
-        square = rows @ rows.T + tool["damping"] ** 2 * np.eye(5)
-        change = drift + rows.T @ np.linalg.solve(square, wanted - rows @ drift)
+        change = drift + solve(rows, wanted - rows @ drift, tool["damping"])
         return change / max(np.abs(change / self.steps[: len(self.arm)]).max(), 1)
 
     def apply(self, action):
-        """Move the targets by an action in [-1, 1], and set the actuators' controls."""
+        """Move the targets by an action in [-1, 1], and return the controls for each time step.
+
+        Send the rows to the robot in turn, spread evenly over the control period.
+        """
         self.actions = np.array([action, self.actions[0]])
         axes = len(self.tool.get("axes", []))
         changes = list(self.differential_ik(action[:axes])) if self.arm else []
         for actuator, value in zip(self.actuators[len(self.arm) :], action[axes:], strict=True):
             if "step" in actuator:
-                changes.append(value * actuator["step"])
+                move = actuator["move"] or np.inf
+                changes.append(np.clip(value * actuator["step"], -move, move))
             else:
-                low, high = actuator["control_range"]
+                low, high = actuator["action_range"]
                 idle = 0 if low < 0 < high else (low + high) / 2
                 self.data.ctrl[actuator["index"]] = np.interp(value, [-1, 0, 1], [low, idle, high])
-        positions, lead = self.positions(), self.description["lead"] * self.steps
-        self.targets = np.clip(move_targets(self.targets, changes, positions, lead), *self.limits)
-        for actuator, target, position in zip(self.servos, self.targets, positions, strict=True):
-            speed = (target - position) / self.description["control_period"]
+        self.drive_servos(changes)
+        self.last_controls = [self.data.ctrl.copy(), *self.last_controls[:2]]
+        rows = np.tile(self.data.ctrl, (self.description["substeps"], 1))
+        rows[:, self.ramped] = np.dot(self.description["ramp"], self.last_controls)[:, self.ramped]
+        return rows
+
+    def drive_servos(self, changes):
+        """Move the targets within all of their limits, and set the servos' controls."""
+        positions, before = self.positions(), self.targets
+        moved = np.clip(move_targets(before, changes, positions, self.leads), *self.limits)
+        if self.limiter:
+            arm = self.limiter.table["servos"]
+            change = self.limiter.limited(before[arm], (moved - before)[arm], self.data.qpos)
+            moved[arm] = before[arm] + change
+        self.targets = np.clip(moved, *self.limits)
+        gaps = (self.targets - positions) * [servo["kind"] == "velocity" for servo in self.servos]
+        if self.limiter:
+            gaps[arm] = self.limiter.slowed(gaps[arm], self.data)
+        for actuator, target, gap in zip(self.servos, self.targets, gaps, strict=True):
+            speed = gap / self.description["control_period"]
             control = actuator["scale"] * (speed if actuator["kind"] == "velocity" else target)
             self.data.ctrl[actuator["index"]] = np.clip(
                 control + actuator["offset"], *limits_of(actuator["control_range"])
@@ -182,8 +252,8 @@ def success_rate(path, episodes):
     Its goals must be positions alone.
     """
     description, peaks = json.loads(path.read_text(encoding="utf-8")), {}
-    if "joint_limits" not in description:
-        sys.exit(f"{path} does not have the motors' limits. Export the run again.")
+    if "ramp" not in description:
+        sys.exit(f"{path} does not have the robot's limits. Export the run again.")
     model = mujoco.MjModel.from_binary_path(str(path.with_name(description["model"])))
     session = onnxruntime.InferenceSession(path.with_name(description["network"]))
     random, tasks, successes = np.random.default_rng(0), description["tasks"], 0
@@ -207,11 +277,11 @@ def success_rate(path, episodes):
             (action,) = session.run(None, inputs)[0]
             if not np.isfinite(action).all():
                 raise ValueError("the network was given a reading that is not finite")
-            controller.apply(action)
+            for data.ctrl in controller.apply(action):
+                mujoco.mj_step(model, data)
+            mujoco.mj_kinematics(model, data)
             for joint, force in joint_forces(description, model, data).items():
                 peaks[joint] = max(peaks.get(joint, 0), abs(force))
-            mujoco.mj_step(model, data, description["substeps"])
-            mujoco.mj_kinematics(model, data)
         successes += np.linalg.norm(data.site_xpos[sites[0]] - goals[0]) <= tasks[0]["tolerance"]
     for joint, force in peaks.items():
         print(f"peak force at {joint}: {force:.3g}")

@@ -17,7 +17,13 @@ from goalrl.storage.files import flush, link_or_copy
 from goalrl.storage.outputs import FilePath
 from goalrl.storage.paths import user_path
 from goalrl_envs.scene.load.menagerie import is_menagerie_name
-from goalrl_envs.scene.settings import ObjectSettings, Randomization, SceneError, SceneSettings
+from goalrl_envs.scene.settings import (
+    Limits,
+    ObjectSettings,
+    Randomization,
+    SceneError,
+    SceneSettings,
+)
 
 MODEL_SUFFIXES = (".xml", ".mjcf", ".urdf", ".xacro")
 MODEL_KEYS = ("file", "gripper")
@@ -33,10 +39,15 @@ class RandomizationConfig(Settings, Randomization):
     """This config table sets a scene's domain randomization."""
 
 
+class LimitsConfig(Settings, Limits):
+    """This config table sets a scene's limits of speed and contact force."""
+
+
 class SceneConfig(Settings, SceneSettings):
     """This config table turns a MuJoCo model file into an environment."""
 
     objects: Mapping[str, ObjectConfig] = Field(default_factory=dict)
+    limits: LimitsConfig = LimitsConfig()
     randomize: RandomizationConfig = RandomizationConfig()
 
     @property
@@ -132,6 +143,14 @@ def describe_scene(scene: SceneConfig) -> str:
         + f", floor_height {scene.floor_height}"
         * bool(scene.floor)
     ]
+    speeds = scene.limits.joint_speed
+    by_joint = sorted(set(speeds.values()), key=str) if isinstance(speeds, Mapping) else [speeds]
+    lines.append(
+        f"  limits, in SI units: tool_speed {scene.limits.tool_speed}, joint_speed "
+        f"{' or '.join(map(str, by_joint))}, contact_force {scene.limits.contact_force}"
+        + f"; avoid {list(scene.avoid or ())}"
+        * bool(scene.avoid)
+    )
     for name in scene.moved:
         regions = (
             key_and_value(key, name) for key in ("start_low", "start_high", "goal_low", "goal_high")

@@ -123,12 +123,12 @@ def test_a_keyframe_does_not_put_an_object_of_the_file_at_the_origin(tmp_path):
 
 
 def test_the_period_follows_the_servos_and_how_far_an_object_slides(tmp_path):
-    assert settings(ARM, **REACH).control_period == 90 / 900
+    assert settings(ARM, **REACH, limits="off").control_period == 90 / 900
     slow = changed(ARM, tmp_path, '-900 -90"', '-900 -180"', '-200 -20"', '-200 -40"')
-    assert settings(slow, **REACH).control_period == 180 / 900
+    assert settings(slow, **REACH, limits="off").control_period == 180 / 900
     slippery = {"cube": {"size": 0.025, "friction": 0.1}}
     # At 0.038 m a step, v² / 2μg stays below half the tolerance from 0.17 s on.
-    assert settings(ARM, objects=slippery).control_period == 0.2
+    assert settings(ARM, objects=slippery, limits="off").control_period == 0.2
 
 
 def test_a_servo_that_chatters_gets_armature(tmp_path):

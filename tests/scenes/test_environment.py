@@ -52,7 +52,7 @@ def test_actuators_are_told_apart_by_gain_and_bias():
 
 
 def test_an_action_adds_to_the_last_target_which_the_policy_sees():
-    environment = make(ARM, **JOINTS | {"actuators": ["pan", "gripper"]})
+    environment = make(ARM, **JOINTS | {"actuators": ["pan", "gripper"], "limits": "off"})
     scene = environment.unwrapped
     environment.reset(seed=0)
     pan = scene.data.ctrl[0]
@@ -90,12 +90,14 @@ def test_a_blocked_joint_is_pressed_by_two_steps_at_most(tmp_path):
     environment = make(stuck, **JOINTS | {"control_period": 0.1})
     play(environment, lambda _: np.array([1, 0, 0, 0, 0]), 0)
     data = environment.unwrapped.data
-    assert data.ctrl[0] - data.qpos[0] == pytest.approx(0.2, abs=0.01)
+    step = environment.unwrapped.settings.joint_steps["pan"]
+    assert data.ctrl[0] - data.qpos[0] == pytest.approx(2 * step, abs=0.001)
 
 
 def test_a_motor_keeps_its_limit_under_pd_control_and_takes_torques_under_joint_control(tmp_path):
     geared = changed(PLANAR_ARM, tmp_path, 'ctrlrange="-3 3"', 'ctrlrange="-0.1 0.1" gear="30"')
-    looped, raw = (make(geared, move="puck", control=way).unwrapped for way in ("tool", "joints"))
+    looped = make(geared, move="puck", control="tool").unwrapped
+    raw = make(geared, move="puck", control="joints", limits="off").unwrapped
     looped.reset(seed=0)
     looped.data.ctrl[0] += 2
     mujoco.mj_forward(looped.model, looped.data)
@@ -111,8 +113,8 @@ def test_the_models_solver_options_and_sensors_stay(tmp_path):
     assert (scene.model.opt.cone, scene.model.opt.impratio) == (1, 10)
     scene.reset(seed=0)
     observation, *_ = scene.step(np.array([1, 0.5]))
-    assert observation["observation"][-2:].tolist() == scene.data.sensordata.tolist()
-    assert scene.data.sensordata.all()
+    assert observation["observation"][-2:].tolist() == scene.data.sensordata[:2].tolist()
+    assert scene.data.sensordata[:2].all()
     deaf = make(file, move="base", objects=CUBE, sensors=[])
     assert deaf.observation_space["observation"].shape == (len(observation["observation"]) - 2,)
 
@@ -162,7 +164,7 @@ def test_domain_randomization_scales_the_nominal_physics_at_each_reset():
 
 
 def test_watching_changes_nothing_and_records_speeds_and_contact_forces():
-    environment = make(ARM, **JOINTS)
+    environment = make(ARM, **JOINTS, limits="off")
 
     def watched(*action):
         return play(environment, lambda _: np.array(action), 0, watch=True)

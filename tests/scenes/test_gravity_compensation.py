@@ -164,7 +164,8 @@ def test_a_weak_arm_stays_within_its_limits_and_idle_joints_get_no_force(tmp_pat
     file = changed(ARM, tmp_path, '"-60 60"', '"-8 8"', "<keyframe>", "<!--", "</keyframe>", "-->")
     lines = file.read_text().splitlines()
     file.write_text("\n".join(line for line in lines if not (passive and passive in line)))
-    scene, random = make(file, **REACH, control="joints").unwrapped, np.random.default_rng(0)
+    scene = make(file, **REACH, control="joints", limits="off").unwrapped
+    random = np.random.default_rng(0)
     described, model = exported(scene, tmp_path)
     assert [actuator["name"] for actuator in described["held_actuators"]] == ["gripper"]
     scene.reset(seed=0)

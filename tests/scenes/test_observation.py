@@ -88,7 +88,7 @@ def test_a_migrated_scene_observes_all_joints_and_each_pose():
     observation, data = scene.step(np.array([1, 0.5]))[0]["observation"], scene.data
     base, cube = data.site("goalrl/tool"), data.site("goalrl/body/cube")
     poses = [base.xpos, base.xmat[:6], cube.xpos, cube.xpos - base.xpos, cube.xmat[:6]]
-    assert observation.tolist() == np.concatenate([data.qvel, *poses, data.sensordata]).tolist()
+    assert observation.tolist() == np.concatenate([data.qvel, *poses, data.sensordata[:2]]).tolist()
 
 
 @pytest.mark.parametrize(

@@ -272,8 +272,8 @@ def test_the_described_controller_repeats_the_scenes_every_step(tmp_path, file, 
     controller = drive.Controller(described, model, data)
     for action in np.repeat(random.uniform(-1, 1, (3, *scene.action_space.shape)), 4, axis=0):
         np.testing.assert_allclose(controller.observe(), observation["observation"], atol=1e-5)
-        controller.apply(action)
-        mujoco.mj_step(model, data, described["substeps"])
+        for data.ctrl in controller.apply(action):
+            mujoco.mj_step(model, data)
         mujoco.mj_kinematics(model, data)
         observation, *_ = scene.step(action)
 

@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Iterable
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +23,7 @@ from goalrl_envs.scene.runtime.goal_markers import POSE_SIZE, POSITION_SIZE, Mar
 from goalrl_envs.scene.runtime.motion_monitor import MotionMonitor
 from goalrl_envs.scene.runtime.observation_entries import label_of
 from goalrl_envs.scene.runtime.observer import Observer
+from goalrl_envs.scene.runtime.physics import Physics
 from goalrl_envs.scene.settings import SceneError, SceneSettings
 from goalrl_envs.scene.tasks.registry import make_tasks
 from goalrl_envs.scene.tasks.reset_sampler import ResetSampler
@@ -34,7 +34,12 @@ class Scene(MujocoTaskEnv):
     """This goal-conditioned environment is made from a MuJoCo model file.
 
     Each body that the `moved` setting lists is to be brought to a goal, in a task of that name. The
-    reward is 0 within the tolerance of the goal, and -1 elsewhere.
+    reward is 0 within the tolerance of the goal, and -1 elsewhere. A contact that breaks
+    `limits.contact_force` or `avoid` terminates the episode as a failure.
+
+    A step's info has the peaks within that step: `joint_speeds`, for each of the robot's hinges and
+    slides in the model's order, `tool_speed` and `contact_force`. Its `broken_limits` names those
+    that the episode has broken so far.
 
     Args:
         file: The path of the MJCF file.
@@ -71,11 +76,13 @@ class Scene(MujocoTaskEnv):
         }
         super().__init__(*self._parts_and_tasks(), None, render_mode)
         self.load(scene.model)
-        self._substeps = _substeps(complete, scene.model.opt.timestep)
+        self._controller = Controller(scene, complete)
+        self._substeps = self._controller.substeps
         self.metadata = self.metadata | {
             "render_fps": 1 / (self._substeps * scene.model.opt.timestep)
         }
-        self._controller = Controller(scene, complete)
+        self._physics = Physics(self.model, self.data, self._substeps)
+        self._monitor = MotionMonitor(scene, complete)
         self._randomizer = DomainRandomizer(scene, complete.randomize)
         self._sampler = ResetSampler(scene, complete)
         self._observer = Observer(
@@ -121,25 +128,23 @@ class Scene(MujocoTaskEnv):
         self._reset_simulation(self.np_random)
         if (goal := self._options.get("goal")) is not None:
             self.goal[self._entries[self.task]] = self.checked_goal(self.task, goal)
-        if self._options.get("watch"):
-            self._monitor.reset()
+        self._monitor.reset()
 
     def step(self, action: Any) -> Step:
-        *_, info = result = super().step(action)
+        observation, reward, terminated, truncated, info = super().step(action)
+        info |= self._monitor.step_info()
+        if self._monitor.crashed:
+            terminated, info["is_success"] = True, False
         if self._options.get("watch"):
             position = self.data.site_xpos[self._scene.keypoints[self.task].site]
             distance = math.dist(position, self.goal[self._entries[self.task]][:POSITION_SIZE])
             info["motion"] = self._monitor.peaks() | {"distance": distance}
-        return result
+        return observation, reward, terminated, truncated, info
 
     def advance(self, action: Any) -> None:
-        self._controller.apply(action := self.clip(action), self.data)
-        if self._options.get("watch"):
-            self._monitor.advance(self.data, self._substeps)
-        else:
-            mujoco.mj_step(self.model, self.data, self._substeps)
-        # mj_step leaves the sites where they were before its last move.
-        mujoco.mj_kinematics(self.model, self.data)
+        action = self.clip(action)
+        self._physics.advance(self._controller.apply(action, self.data))
+        self._monitor.record(self._physics)
         self._observer.record(action)
 
     def observe(self) -> Observation:
@@ -262,11 +267,6 @@ class Scene(MujocoTaskEnv):
             )
         return np.asarray(self.compute_reward(achieved, desired, {"task": name})) >= 0
 
-    @cached_property
-    def _monitor(self) -> MotionMonitor:
-        """Return the motion monitor, which is built only when an episode asks for it."""
-        return MotionMonitor(self._scene)
-
     def _reset_simulation(self, random: np.random.Generator) -> None:
         """Sample a start, goals and physics, and put the simulation in that state."""
         start, self.goal = sample_episode(self._tasks, self._sampler, random)
@@ -329,15 +329,3 @@ class Scene(MujocoTaskEnv):
 def _is_image(goal: Array) -> bool:
     """Return whether a subclass or a wrapper has put an image in place of the positions."""
     return bool(goal.dtype == np.uint8)
-
-
-def _substeps(settings: SceneSettings, timestep: float) -> int:
-    """Return the number of physics steps in a control period, which must be whole."""
-    assert settings.control_period is not None
-    count = round(settings.control_period / timestep)
-    if not math.isclose(count * timestep, settings.control_period, rel_tol=1e-3):
-        raise SceneError(
-            f"scene.control_period must be a multiple of the model's time step, {timestep:g} s, "
-            f"such as {max(count, 1) * timestep:g}."
-        )
-    return count

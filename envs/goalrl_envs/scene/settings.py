@@ -1,10 +1,11 @@
 """These are the settings of a scene. Calibration fills in those that are left as None."""
 
+import math
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Final, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, field_validator, model_validator
 
 Point = tuple[float, float, float]
 Corner = Annotated[tuple[float, ...], Field(min_length=2, max_length=3)]
@@ -12,7 +13,10 @@ Corner = Annotated[tuple[float, ...], Field(min_length=2, max_length=3)]
 Range = tuple[float, float]
 Factors = tuple[PositiveFloat, PositiveFloat]
 Names = Annotated[tuple[str, ...], Field(min_length=1)]
+Limit = PositiveFloat | Literal["off"]
 
+OFF: Final = "off"
+"""This value switches a limit off."""
 BY_BODY = ("goal_low", "goal_high", "start_low", "start_high", "tolerance")
 """These keys take one value for all moved bodies, or a table with a value for each."""
 _SIZES = {"box": 3, "cylinder": 2, "sphere": 1}
@@ -85,6 +89,37 @@ class Randomization(_FrozenSettings):
         return self
 
 
+class Limits(_FrozenSettings):
+    """These limits keep a robot's motion gentle. Set one to "off" to lift it, or `limits` for all.
+
+    The controller holds the speeds, and a harder contact ends the episode. An evaluated episode
+    that breaks a limit is a failure. A mobile robot has no limits by default.
+
+    Attributes:
+        tool_speed: The tool's top speed, in meters a second. By default it is 0.25.
+        joint_speed: The top speed for all driven joints or by joint, in radians or meters a second.
+            By default an arm's hinges get 1 to 2, by its length, or less if its URDF says so.
+        contact_force: The largest force of the robot on itself, a fixture or an object, in newtons.
+            By default it is the arm's weight within 20 to 100, or more for a heavy object.
+    """
+
+    tool_speed: Limit | None = None
+    joint_speed: Limit | Mapping[str, Limit] | None = None
+    contact_force: Limit | None = None
+
+    def of(self, key: str, joint: str = "") -> float:
+        """Return a limit as a number, which is infinite if there is none."""
+        value = getattr(self, key)
+        value = value.get(joint) if isinstance(value, Mapping) else value
+        return math.inf if value in (None, OFF) else float(value)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_off(cls, given: Any) -> Any:
+        """Read "off" in place of the table as "off" for each limit."""
+        return dict.fromkeys(cls.model_fields, OFF) if given == OFF else given
+
+
 class SceneSettings(_FrozenSettings):
     """These are the keys of a config's `scene` table, and the arguments of `Scene`.
 
@@ -123,6 +158,11 @@ class SceneSettings(_FrozenSettings):
         upright: Whether the tool keeps the tilt of its start pose.
         servos: The stiffness and damping of a PD controller, by torque motor.
         armature: The inertia to give to joints, by joint.
+        limits: The limits of speed and contact force.
+        speed_fraction: The fraction of the speed limits at which targets move. The rest is for
+            servos that overshoot.
+        avoid: The bodies or geoms that neither the robot nor an object may touch. A touch ends the
+            episode as a failure.
         observe: The named entries of the observation, in order, such as "tool.position". By default
             they describe the task, and under joint control the robot's joints too.
         sensors: The model's sensors that the entry "sensors" holds. By default there are none under
@@ -163,10 +203,19 @@ class SceneSettings(_FrozenSettings):
     upright: bool | None = None
     servos: Mapping[str, Factors] | None = None
     armature: Mapping[str, PositiveFloat] | None = None
+    limits: Limits = Limits()
+    speed_fraction: Annotated[float, Field(gt=0, le=1)] | None = None
+    avoid: tuple[str, ...] | None = None
     observe: Names | None = None
     sensors: tuple[str, ...] | None = None
     randomize: Randomization = Randomization()
     notes: tuple[str, ...] | None = None
+
+    @field_validator("avoid", mode="before")
+    @classmethod
+    def _read_one_name(cls, given: Any) -> Any:
+        """Read a single name as a list of one."""
+        return (given,) if isinstance(given, str) else given
 
     @property
     def moved(self) -> tuple[str, ...]:

@@ -42,6 +42,7 @@ def migrate_config(config: StateDict) -> StateDict:
     _allow_discovery_beside_demonstrations(config)
     if "scene" in config:
         _list_the_observed_entries(config["scene"])
+    _switch_off_limits(config)
     return config
 
 
@@ -96,6 +97,13 @@ def _list_the_observed_entries(scene: StateDict) -> None:
     poses = [f"{label}.pose" for label in dict.fromkeys(("tool", *labels))]
     joints = ["all_joints.position", "all_joints.velocity", "activations"]
     scene.setdefault("observe", [*joints, *poses, "sensors"])
+
+
+def _switch_off_limits(config: StateDict) -> None:
+    """Record that a scene was trained without limits of speed or force."""
+    if scene := config.get("scene"):
+        limits = dict.fromkeys(("tool_speed", "joint_speed", "contact_force"), "off")
+        scene.setdefault("limits", limits)
 
 
 def _policy_weights(checkpoint: StateDict) -> Iterator[StateDict]:

@@ -22,9 +22,11 @@ from goalrl_envs.scene.inspect.scene_model import (
 )
 from goalrl_envs.scene.load import model_files
 from goalrl_envs.scene.load.spec_loader import LoadedModel
+from goalrl_envs.scene.runtime.contact_sensors import add_motion_sensors
 from goalrl_envs.scene.settings import ObjectSettings, SceneError, SceneSettings
 
 _BUILT_FROM = {"sha256", "move", "tool", "objects", "floor", "floor_height", "gravity_compensation"}
+_BUILT_FROM |= {"avoid"}
 _ALL_BITS = 2**31 - 1
 _COLORS = ((0.9, 0.3, 0.2), (0.2, 0.6, 0.3), (0.2, 0.4, 0.9), (0.9, 0.7, 0.1))
 _CACHE_SIZE = 4
@@ -120,6 +122,7 @@ def _build(robot: LoadedModel, plain: Any, settings: SceneSettings) -> Assembly:
     for number, name in enumerate(dict.fromkeys([*settings.moved, tool, *settings.objects])):
         rgba = [*_color(number), MARKER_OPACITY * (name in settings.moved)]
         _add_site(spec.worldbody, GOAL_SITE.format(name), rgba=rgba, group=0)
+    add_motion_sensors(spec, tree, settings, sites[TOOL_SITE].body)
     model = spec.compile()
     home = model.qpos0.copy()
     for name, values in pose.items():

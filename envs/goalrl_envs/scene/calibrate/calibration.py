@@ -81,6 +81,7 @@ def _is_complete(settings: SceneSettings) -> bool:
         isinstance(settings.joint_steps, Mapping)
         and set(settings.joint_steps) == set(settings.actuators or ())
         and all(getattr(settings, key) is not None for key in keys)
+        and all(limit is not None for _, limit in settings.limits)
         and all(value is not None and np.size(value) != 2 for value in by_body)
         and all(added.position is not None for added in settings.objects.values())
     )

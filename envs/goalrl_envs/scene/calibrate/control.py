@@ -2,14 +2,18 @@
 
 import math
 
+import mujoco
 import numpy as np
 
 from goalrl_envs.common import Array
+from goalrl_envs.scene.calibrate.motion_limits import speed_ratio, with_limits
 from goalrl_envs.scene.calibrate.rounding import round_point, round_value
 from goalrl_envs.scene.inspect import dynamics
 from goalrl_envs.scene.inspect.actuators import Actuator, position_limits
 from goalrl_envs.scene.inspect.inverse_kinematics import IKSolver
 from goalrl_envs.scene.inspect.scene_model import SceneModel
+from goalrl_envs.scene.runtime.controller import is_slowed
+from goalrl_envs.scene.runtime.target_limits import top_speeds
 from goalrl_envs.scene.settings import SceneError, SceneSettings
 from goalrl_envs.scene.tasks.task import Layout
 
@@ -19,11 +23,15 @@ _STEPS_PER_TRIP = 6
 # These are radians. Under tool control the step is only a limit, for poses near a singularity.
 _JOINT_STEP = {"joints": 0.1, "tool": 0.3}
 _STEPS_TO_CLOSE_GRIPPER = 4
+# To fit a speed limit, the period grows up to this many seconds. Then the step shrinks, to half.
+_LONG_PERIOD, _SHORTEST_STEP = 0.2, 0.5
+# Targets move at the first of these fractions of the speed limits at which the robot keeps to them.
+_SPEED_FRACTIONS = (0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3)
 
 
 def with_control(settings: SceneSettings, layout: Layout) -> SceneSettings:
-    """Return the settings with the control mode, step sizes, control period and PD gains."""
-    solver, scene, box = layout.solver, layout.solver.scene, layout.tool_box
+    """Return the settings with the control mode, limits, step sizes, period and PD gains."""
+    scene, box = layout.solver.scene, layout.tool_box
     assert settings.actuators is not None
     chosen, arm = list(map(scene.actuator, settings.actuators)), scene.arm(settings.actuators)
     obstacle = _obstacle_to_tool_control(scene, settings, layout, arm)
@@ -34,22 +42,69 @@ def with_control(settings: SceneSettings, layout: Layout) -> SceneSettings:
         float(region.start.joined(region.goal).half.max()) for region in layout.regions.values()
     )
     step = settings.tool_step or round_value(_STEP_FRACTION * half)
-    settings = settings.filled(control=control)
+    settings = with_limits(settings.filled(control=control), layout, half)
     if control == "tool" and box is not None:
         settings = settings.filled(
-            tool_step=step,
             tool_low=round_point(box.low),
             tool_high=round_point(box.high),
             upright=layout.down is not None,
         )
+    period = settings.control_period or _control_period(layout, chosen, arm, step, half)
+    if not any(is_slowed(scene, settings, actuator) for actuator in arm):
+        return _with_steps(settings, layout, step, period)
+    for fraction in _SPEED_FRACTIONS:
+        slowed = settings.filled(speed_fraction=fraction)
+        slowed = _with_steps(slowed, layout, *_within_speed_limits(slowed, layout, step, period))
+        if settings.speed_fraction or speed_ratio(SceneModel(scene.assembly, slowed), slowed) <= 1:
+            return slowed
+    return slowed.noted(
+        "Abrupt actions can break the speed limits, since the servos overshoot even at "
+        f"{fraction} of them. They need more damping."
+    )
+
+
+def _within_speed_limits(
+    settings: SceneSettings, layout: Layout, step: float, period: float
+) -> tuple[float, float]:
+    """Return the tool's step and the control period, changed so that a step keeps to the limits."""
+    solver, scene = layout.solver, layout.solver.scene
+    arm = scene.arm(settings.actuators or ())
+    columns = np.isin(scene.tool.dofs, scene.model.jnt_dofadr[[link.joint for link in arm]])
+    rows = solver.jacobian(layout.qpos, scene.tool)[:3, columns]
+    # This is how fast the joints' limits let the tool go along the axis that is hardest for them.
+    paces = np.abs(np.linalg.pinv(rows, rcond=0.1)).max(axis=1) / top_speeds(scene, settings, arm)
+    fastest = settings.limits.of("tool_speed") * (settings.speed_fraction or 1)
+    speed = min(fastest, 1 / max(paces.max(), 1e-9))
+    if settings.control_period is None and step > speed * period:
+        shortest = step * (1 if settings.tool_step else _SHORTEST_STEP)
+        needed = max(min(step / speed, _LONG_PERIOD), shortest / speed, period)
+        period = dynamics.usable_period(needed, scene.model.opt.timestep)
+    return settings.tool_step or round_value(min(step, speed * period)), period
+
+
+def _with_steps(
+    settings: SceneSettings, layout: Layout, step: float, period: float
+) -> SceneSettings:
+    """Return the settings with this period, and the step sizes and PD gains that go with it."""
+    solver, scene, control = layout.solver, layout.solver.scene, settings.control
+    assert settings.actuators is not None
+    assert control is not None
+    chosen, arm = list(map(scene.actuator, settings.actuators)), scene.arm(settings.actuators)
+    moves = top_speeds(scene, settings, chosen) * period
     steps = {
         actuator.name: settings.of("joint_steps", actuator.name)
-        or _joint_step(scene, actuator, actuator in arm, control, step)
-        for actuator in chosen
+        or _joint_step(scene, actuator, actuator in arm, control, step, move)
+        for actuator, move in zip(chosen, moves.tolist(), strict=True)
     }
-    period = settings.control_period or _control_period(layout, chosen, arm, step, half)
+    settings = settings.filled(tool_step=step if control == "tool" else None)
     settings = settings.model_copy(update={"joint_steps": steps}).filled(control_period=period)
-    motors = [actuator for actuator in arm if actuator.kind == "torque" and control == "tool"]
+    # Only a target can be held to a speed limit, and a torque cannot.
+    motors = [
+        actuator
+        for actuator in chosen
+        if (actuator.kind == "torque" and actuator.joint is not None)
+        and ((actuator in arm and control == "tool") or is_slowed(scene, settings, actuator))
+    ]
     servos = {
         actuator.name: _pd_gains(solver, layout.qpos, actuator, step, period) for actuator in motors
     }
@@ -72,15 +127,15 @@ def _obstacle_to_tool_control(
 
 
 def _joint_step(
-    scene: SceneModel, actuator: Actuator, in_arm: bool, control: str, step: float
+    scene: SceneModel, actuator: Actuator, in_arm: bool, control: str, step: float, move: float
 ) -> float:
-    """Return the most that one action may change an actuator's target."""
+    """Return the most that one action may change an actuator's target, given its longest `move`."""
     low, high = position_limits(scene.model, actuator)
     if not in_arm and math.isfinite(high - low):
         return round_value((high - low) / _STEPS_TO_CLOSE_GRIPPER)
     if actuator.turns:
-        return _JOINT_STEP[control]
-    return round_value(step * (2 if control == "tool" else 1))
+        return round_value(min(_JOINT_STEP[control], move))
+    return round_value(min(step * (2 if control == "tool" else 1), move))
 
 
 def _control_period(
@@ -115,7 +170,8 @@ def _pd_gains(
 ) -> tuple[float, float]:
     """Return the stiffness and damping of a PD controller for a torque motor.
 
-    It gives full torque at two steps from its target, and responds in about half a period.
+    It gives full torque at two steps from its target, and responds in about half a period without
+    overshoot.
     """
     model, tool = solver.model, solver.scene.tool
     dof = model.jnt_dofadr[motor.joint]
@@ -123,10 +179,12 @@ def _pd_gains(
     torque = (
         abs(motor.gear * model.actuator_gainprm[motor.number, 0]) * (motor.high - motor.low) / 2
     )
-    lag = period / 2
+    mujoco.mj_fwdPosition(model, data := solver.forward(qpos))
+    mujoco.mj_mulM(model, data, column := np.zeros(model.nv), np.eye(model.nv)[dof])
+    inertia, lag = column[dof], period / 2
     # Any stiffer, and it would chatter between its limits.
     max_stiffness = 1 / (model.dof_invweight0[dof] * model.opt.timestep * lag)
-    stiffness = min(max(torque * lever / (2 * step), model.dof_M0[dof] / lag**2), max_stiffness)
+    stiffness = min(max(torque * lever / (2 * step), 4 * inertia / lag**2), max_stiffness)
     return round_value(stiffness), round_value(
         max(stiffness * lag - model.dof_damping[dof], 0.1 * stiffness * lag)
     )

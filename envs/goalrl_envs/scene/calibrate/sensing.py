@@ -74,7 +74,7 @@ def _sensors_of_the_robot(scene: SceneModel) -> tuple[str, ...]:
 
     return tuple(
         model.sensor(sensor).name
-        for sensor in range(model.nsensor)
+        for sensor in scene.file_sensors
         if not is_on_an_object(model.sensor_objtype[sensor], model.sensor_objid[sensor])
         and not is_on_an_object(model.sensor_reftype[sensor], model.sensor_refid[sensor])
     )

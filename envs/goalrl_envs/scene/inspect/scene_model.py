@@ -63,6 +63,8 @@ class SceneModel:
         self.assembly = assembly
         self.model = model = copy(assembly.model)
         self.tree = KinematicTree(model)
+        self.file_sensors = range(model.sensor(TOOL_SITE).id)
+        """The sensors after these are the scene's, and measure the tool's speed and contacts."""
         self.actuators = read_actuators(model)
         self.actuator_names = tuple(actuator.name for actuator in self.actuators)
         self._check_names(settings)
@@ -192,7 +194,7 @@ class SceneModel:
         known = {
             "actuator": list(self.actuator_names),
             "joint": [model.joint(joint).name for joint in range(model.njnt)],
-            "sensor": [model.sensor(sensor).name for sensor in range(model.nsensor)],
+            "sensor": [model.sensor(sensor).name for sensor in self.file_sensors],
             "moved body": list(settings.moved),
         }
         kinds = dict.fromkeys(("actuators", "control_ranges", "joint_steps", "servos"), "actuator")

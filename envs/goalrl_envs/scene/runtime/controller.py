@@ -1,19 +1,23 @@
 """The controller turns a policy's action into the actuators' controls."""
 
+import math
 from typing import Any
 
 import mujoco
 import numpy as np
 
 from goalrl_envs.common import Array
-from goalrl_envs.scene.inspect.actuators import hold_pose, position_limits
+from goalrl_envs.scene.inspect.actuators import Actuator, hold_pose, position_limits
 from goalrl_envs.scene.inspect.inverse_kinematics import clip_norm, damped_least_squares
 from goalrl_envs.scene.inspect.scene_model import SceneModel
+from goalrl_envs.scene.runtime.target_limits import TargetLimiter, top_speeds
 from goalrl_envs.scene.settings import SceneError, SceneSettings
 
 LEAD = 2.0
 """A target stays within this many steps of the robot, so that a blocked robot does not press on."""
 POSTURE_GAIN = 0.1
+# A ramp takes this many seconds to change its speed, or a period if that is shorter.
+_SMOOTHING = 0.06
 # These are in units of the tool's step.
 _DAMPING, _TILT_WEIGHT = 0.25, 4.0
 
@@ -23,14 +27,17 @@ class Controller:
 
     Under joint control, `arm` is empty and every actuator has an entry. Each position servo has a
     target, to which an action is added. Adding it to the measured position would let a loaded arm
-    sag.
+    sag. Under a speed limit, the servo's control moves to the new target evenly over the period.
     """
 
     def __init__(self, scene: SceneModel, settings: SceneSettings) -> None:
         assert settings.actuators is not None
         assert settings.control_period is not None
         self._scene = scene
-        self.arm = scene.arm(settings.actuators) if settings.control == "tool" else []
+        self.substeps = _substeps(settings.control_period, scene.model.opt.timestep)
+        """This is the number of physics steps in a control period."""
+        carrying = scene.arm(settings.actuators)
+        self.arm = carrying if settings.control == "tool" else []
         self.others = [
             actuator
             for actuator in map(scene.actuator, settings.actuators)
@@ -40,8 +47,14 @@ class Controller:
         self.axes = np.zeros(0, int) if self.diff_ik is None else self.diff_ik.axes
         self.size = len(self.axes) + len(self.others)
 
+        driven = self.arm + self.others
+        speeds = dict(zip(driven, top_speeds(scene, settings, driven).tolist(), strict=True))
+        slowed = [actuator for actuator in driven if is_slowed(scene, settings, actuator)]
         self.servos = servos = self.arm + [
-            actuator for actuator in self.others if actuator.kind == "position"
+            actuator
+            for actuator in self.others
+            if actuator.kind == "position"
+            or (actuator.kind == "velocity" and actuator in carrying and actuator in slowed)
         ]
         """These are the actuators that have position targets."""
         self.steps = np.array(
@@ -53,7 +66,19 @@ class Controller:
             .T
         )
         self.targets, self._changes = np.zeros((2, len(servos)))
-        self._leads = LEAD * self.steps
+        self.moves = np.array([speeds[servo] for servo in servos]) * settings.control_period
+        """This is the most that the speed limits let each target move in a period."""
+        self.limited = np.array([servos.index(link) for link in carrying if link in servos], int)
+        """These are the places, among the servos, of those that carry the tool."""
+        self.limiter = _limiter(scene, settings, [servos[index] for index in self.limited])
+        self.leads = LEAD * self.steps
+        # A gripper's lead is what makes it squeeze, so only the arm's shrinks with its speed.
+        self.leads[self.limited] = LEAD * np.minimum(self.steps, self.moves)[self.limited]
+        self.ramped = [servo for servo in slowed if servo.kind == "position"]
+        self.ramp = _ramp(self.substeps, scene.model.opt.timestep)
+        self._is_ramped = np.isin(range(scene.model.nu), [servo.number for servo in self.ramped])
+        # These are the controls that the last three actions asked for, the newest first.
+        self._controls = np.zeros((3, scene.model.nu))
         self._numbers = np.array([actuator.number for actuator in servos], int)
         self._gears, self._scales, self._offsets = (
             np.array([(actuator.gear, actuator.scale, actuator.offset) for actuator in servos])
@@ -62,6 +87,7 @@ class Controller:
         )
         # A velocity servo gets the speed that would take it to its target in one period.
         self._is_velocity = np.array([actuator.kind == "velocity" for actuator in servos], float)
+        self._has_velocity_servos = bool(self._is_velocity[self.limited].any())
         self._scales = np.where(
             self._is_velocity, self._scales / settings.control_period, self._scales
         )
@@ -70,13 +96,13 @@ class Controller:
         )
 
         entries = np.arange(len(self.axes), self.size)
-        stepped = np.array([actuator.kind == "position" for actuator in self.others], bool)
+        stepped = np.array([actuator in servos for actuator in self.others], bool)
         self._stepped, self._direct = entries[stepped], entries[~stepped]
-        direct = [actuator for actuator in self.others if actuator.kind != "position"]
+        direct = [actuator for actuator in self.others if actuator not in servos]
+        self.ranges = {actuator: _control_range(actuator, speeds[actuator]) for actuator in direct}
+        """For each actuator without a target, an action spans this range of its control."""
         self._direct_numbers = np.array([actuator.number for actuator in direct], int)
-        low, high = (
-            np.array([(actuator.low, actuator.high) for actuator in direct]).reshape(-1, 2).T
-        )
+        low, high = np.array(list(self.ranges.values())).reshape(-1, 2).T
         # Zero stays zero where the range allows, so that doing nothing moves nothing.
         self._idle = np.where((low < 0) & (high > 0), 0, (low + high) / 2)
         self._below, self._above = self._idle - low, high - self._idle
@@ -88,19 +114,28 @@ class Controller:
     def reset(self, data: Any) -> None:
         """Start an episode with all targets at the present pose."""
         hold_pose(self._scene.actuators, self._scene.model, data)
+        self._controls[:] = data.ctrl
         self.targets = self.positions(data).clip(self.low, self.high)
         if self.diff_ik is not None:
             self.diff_ik.reset(data.qpos, self.targets[: len(self.arm)])
 
-    def apply(self, action: Array, data: Any) -> None:
-        """Move the targets by an action in [-1, 1], and write the controls to `data`."""
+    def apply(self, action: Array, data: Any) -> Array:
+        """Move the targets by an action in [-1, 1], and return each physics step's controls.
+
+        The controls that those rows lead to are written to `data`.
+        """
         if len(self._direct):
             commands = action[self._direct]
             data.ctrl[self._direct_numbers] = self._idle + commands * np.where(
                 commands < 0, self._below, self._above
             )
-        if not self.servos:
-            return
+        if self.servos:
+            self._drive_servos(action, data)
+        self._controls[1:], self._controls[0] = self._controls[:-1], data.ctrl
+        return np.where(self._is_ramped, self.ramp @ self._controls, data.ctrl)
+
+    def _drive_servos(self, action: Array, data: Any) -> None:
+        """Move the targets within all of their limits, and write the servos' controls to `data`."""
         count, positions, targets = len(self.arm), self.positions(data), self.targets
         changes = self._changes
         if len(self._stepped):
@@ -108,10 +143,18 @@ class Controller:
         if self.diff_ik is not None:
             arm_change = self.diff_ik.joint_change(action[: len(self.axes)], data, targets[:count])
             changes[:count] = arm_change / max(*np.abs(arm_change / self.steps[:count]).tolist(), 1)
-        targets[:] = _clip(
-            _move_targets(targets, changes, positions, self._leads), self.low, self.high
-        )
-        controls = self._scales * (targets - self._is_velocity * positions) + self._offsets
+        changes[count:] = _clip(changes[count:], -self.moves[count:], self.moves[count:])
+        moved = _clip(_move_targets(targets, changes, positions, self.leads), self.low, self.high)
+        if (limiter := self.limiter) is not None:
+            before = targets[arm := self.limited]
+            moved[arm] = before + limiter.limited(before, moved[arm] - before, data.qpos)
+        targets[:] = _clip(moved, self.low, self.high)
+        commands = targets - self._is_velocity * positions
+        if limiter is not None and self._has_velocity_servos:
+            # One that has fallen behind would go too fast to catch up.
+            gaps = limiter.slowed((commands * self._is_velocity)[arm], data)
+            commands[arm] = np.where(self._is_velocity[arm], gaps, commands[arm])
+        controls = self._scales * commands + self._offsets
         data.ctrl[self._numbers] = _clip(controls, self._control_low, self._control_high)
         if self.diff_ik is not None:
             self.diff_ik.set_targets(targets[:count])
@@ -180,6 +223,55 @@ class DiffIKController:
         return np.asarray(
             drift + damped_least_squares(rows, self._wanted - rows @ drift, self.damping)
         )
+
+
+def is_slowed(scene: SceneModel, settings: SceneSettings, actuator: Actuator) -> bool:
+    """Return whether a speed limit applies to an actuator: that of its joints, or of the tool."""
+    joints, limits = scene.tree.joints_of_actuators[actuator.number], settings.limits
+    speeds = [limits.of("joint_speed", scene.model.joint(joint).name) for joint in joints]
+    speeds += [limits.of("tool_speed")] * (actuator.joint in scene.tool.joints)
+    return any(map(math.isfinite, speeds))
+
+
+def _limiter(
+    scene: SceneModel, settings: SceneSettings, arm: list[Actuator]
+) -> TargetLimiter | None:
+    """Return the limiter of the arm's targets, or None if it would have nothing to do."""
+    if not arm:
+        return None
+    limiter = TargetLimiter(scene, settings, arm)
+    return limiter if limiter.has_limits else None
+
+
+def _control_range(actuator: Actuator, speed: float) -> tuple[float, float]:
+    """Return an actuator's control range, which for a velocity servo is within the `speed`."""
+    most = abs(actuator.scale) * speed if actuator.kind == "velocity" else math.inf
+    low, high = np.clip(
+        [actuator.offset - most, actuator.offset + most], actuator.low, actuator.high
+    )
+    return float(low), float(high)
+
+
+def _ramp(substeps: int, timestep: float) -> Array:
+    """Return for each physics step the weights of the last three controls, the newest first.
+
+    This is linear interpolation over the period, smoothed by a moving average. The speed then
+    changes gradually, where a jump would make a stiff servo overshoot.
+    """
+    window = min(math.ceil(_SMOOTHING / timestep), substeps)
+    times = (np.arange(1, substeps + 1)[:, None] - np.arange(window)) / substeps
+    return np.stack([times.clip(0, 1), 1 - np.abs(times), (-times).clip(0, 1)], axis=2).mean(axis=1)
+
+
+def _substeps(period: float, timestep: float) -> int:
+    """Return the number of physics steps in a control period, which must be whole."""
+    count = round(period / timestep)
+    if not math.isclose(count * timestep, period, rel_tol=1e-3):
+        raise SceneError(
+            f"scene.control_period must be a multiple of the model's time step, {timestep:g} s, "
+            f"such as {max(count, 1) * timestep:g}."
+        )
+    return count
 
 
 def _move_targets(targets: Array, changes: Array, positions: Array, lead: Array | float) -> Array:

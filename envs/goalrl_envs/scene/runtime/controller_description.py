@@ -30,6 +30,10 @@ def describe(
         "action": [f"tool {'xyz'[axis]}" for axis in controller.axes]
         + [actuator.name for actuator in controller.others],
         "lead": LEAD,
+        "ramp": controller.ramp.tolist(),
+        "limiter": _limiter(controller),
+        "limits": settings.limits.model_dump(mode="json"),
+        "avoid": list(settings.avoid or ()),
         "tool": _tool(scene, settings, controller),
         "actuators": [_actuator(scene, settings, controller, actuator) for actuator in driven],
         "held_actuators": [
@@ -97,6 +101,22 @@ def _tool(scene: SceneModel, settings: SceneSettings, controller: Controller) ->
     )
 
 
+def _limiter(controller: Controller) -> dict[str, Any] | None:
+    """Return what holds the arm's targets to the speed limits and above the floor, if anything."""
+    if (limiter := controller.limiter) is None:
+        return None
+    return {
+        "servos": controller.limited.tolist(),
+        "qpos": limiter.positions.tolist(),
+        "dofs": limiter.dofs.tolist(),
+        "tool_move": _json_range(limiter.tool_move)[0],
+        "lowest": limiter.lowest,
+        "lift_damping": limiter.lift_damping,
+        "bodies": limiter.bodies.tolist(),
+        "outlines": limiter.outlines.tolist(),
+    }
+
+
 def _actuator(
     scene: SceneModel, settings: SceneSettings, controller: Controller, actuator: Actuator
 ) -> dict[str, Any]:
@@ -117,11 +137,16 @@ def _actuator(
         "activation": _activation(scene.model, actuator.number),
         "motor": _motor(scene, actuator),
     }
+    if actuator in controller.ranges:
+        return table | {"action_range": list(controller.ranges[actuator])}
     if actuator not in controller.servos:
         return table
     index = controller.servos.index(actuator)
     return table | {
         "step": float(controller.steps[index]),
+        "move": _json_range(controller.moves[index])[0],
+        "lead": float(controller.leads[index]),
+        "ramped": actuator in controller.ramped,
         "limits": _json_range(controller.low[index], controller.high[index]),
     }
 

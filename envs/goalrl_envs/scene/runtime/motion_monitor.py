@@ -1,85 +1,149 @@
-"""The motion monitor records a robot's peak joint speeds and contact forces."""
+"""The motion monitor measures a robot's speeds and contact forces, and checks their limits."""
 
-from typing import Any
+import math
+from typing import Any, get_args
 
 import mujoco
 import numpy as np
 
+from goalrl_envs.common import Array
 from goalrl_envs.scene.inspect.inverse_kinematics import IKSolver
 from goalrl_envs.scene.inspect.kinematic_tree import HINGE, SLIDE
 from goalrl_envs.scene.inspect.scene_model import SceneModel
+from goalrl_envs.scene.runtime.contact_sensors import Contact
+from goalrl_envs.scene.runtime.physics import Physics
+from goalrl_envs.scene.settings import SceneError, SceneSettings
 
+SPEED_TOLERANCE = 1.1
+"""A speed breaks its limit when it is more than this many times as high."""
 _SETTLING_SECONDS = 0.3
-_IGNORED, _FLOOR, _ITSELF = range(3)
 
 
 class MotionMonitor:
-    """This checks every physics step, since an impact may be over within one control period."""
+    """This checks every physics step, since an impact may be over within one control period.
 
-    def __init__(self, scene: SceneModel) -> None:
+    Attributes:
+        joints: The names of the robot's hinges and slides.
+        speed_limits: The limit of each of those, and last that of the tool.
+        resting_force: The largest force of any contact that counts, at rest in the start pose.
+        broken: The limits that this episode has broken, each with the joint or the bodies at fault.
+        crashed: Whether a contact has broken a limit, which ends the episode.
+    """
+
+    def __init__(self, scene: SceneModel, settings: SceneSettings) -> None:
         self._model = model = scene.model
         joints = [
             joint for joint in scene.tree.robot_joints if model.jnt_type[joint] in (SLIDE, HINGE)
         ]
-        self._names = [model.joint(joint).name for joint in joints]
-        self._dofs = model.jnt_dofadr[joints]
-        self._kinds = _kinds_of_contact(scene)
-        self._force = np.zeros(6)
+        self.joints = [model.joint(joint).name for joint in joints]
+        self._dofs, self._tool = model.jnt_dofadr[joints], scene.tool.name
+        limits = settings.limits
+        self.speed_limits = np.array(
+            [*(limits.of("joint_speed", name) for name in self.joints), limits.of("tool_speed")]
+        )
+        first = len(scene.file_sensors)
+        self._readings = slice(model.sensor_adr[first], None)
+        self._sensors = [model.sensor(sensor) for sensor in range(first + 1, model.nsensor)]
+        self._kinds = np.array([sensor.name.split("/")[1] for sensor in self._sensors], str)
+        if settings.avoid or math.isfinite(limits.of("contact_force")):
+            model.opt.disableflags &= ~mujoco.mjtDisableBit.mjDSBL_SENSOR.value
+
+        resting = self._resting_forces(scene)
+        on_robot = np.array(
+            [scene.tree.robot[self._body(sensor)] for sensor in self._sensors], bool
+        )
+        avoided = self._kinds == "avoid"
+        # Wheels belong on the floor, and an object may lie on a table that the robot is to avoid.
+        expected = np.where(avoided, ~on_robot, scene.tool.kind == "roaming")
+        self._counts = ~(expected & (resting > 0))
+        resting *= self._counts
+        self.resting_force = float(resting[~avoided].max(initial=0))
+        # One comparison finds any broken limit, among the speeds and then the forces.
+        force_limits = np.where(avoided, 0, limits.of("contact_force"))
+        self._bounds = np.concatenate([SPEED_TOLERANCE * self.speed_limits, force_limits])
+        self._step_peaks = np.zeros(len(self._bounds))
+        for index in np.flatnonzero(resting > force_limits).tolist():
+            key = "avoid" if avoided[index] else "limits.contact_force"
+            raise SceneError(
+                f"scene.{key} is broken in the start pose, where {self._pair(index)} press on each "
+                f"other with {resting[index]:.3g} N."
+            )
         self.reset()
 
     def reset(self) -> None:
-        """Forget the peaks of the last episode."""
-        self._speeds = np.zeros(self._model.nv)
-        self._forces = [0.0] * 3
+        """Forget the peaks and the broken limits of the last episode."""
+        self._peaks = np.zeros(len(self._bounds))
+        self.broken: dict[str, str] = {}
+        self.crashed = False
 
-    def advance(self, data: Any, steps: int) -> None:
-        """Run the physics for some time steps, and update the peaks after each."""
-        for _ in range(steps):
-            mujoco.mj_step(self._model, data)
-            np.maximum(self._speeds, np.abs(data.qvel), out=self._speeds)
-            if data.ncon:
-                self._record_contacts(data)
+    def record(self, physics: Physics) -> None:
+        """Take in the control period that has just been simulated."""
+        count, peaks = len(self._dofs), self._step_peaks
+        peaks[:count] = np.abs(physics.qvel).max(axis=0)[self._dofs]
+        peaks[count:] = _peak_norms(physics.sensordata[:, self._readings])
+        peaks[count + 1 :] *= self._counts
+        np.maximum(self._peaks, peaks, out=self._peaks)
+        for index in (peaks > self._bounds).nonzero()[0].tolist():
+            if index < count:
+                self.broken.setdefault("joint_speed", repr(self.joints[index]))
+            elif index == count:
+                self.broken.setdefault("tool_speed", repr(self._tool))
+            else:
+                sensor, self.crashed = index - count - 1, True
+                key = "avoid" if self._kinds[sensor] == "avoid" else "contact_force"
+                self.broken.setdefault(key, self._pair(sensor))
 
-    def peaks(self) -> dict[str, Any]:
-        """Return the peak joint speeds and contact forces of the episode so far."""
+    def step_info(self) -> dict[str, Any]:
+        """Return the peak speeds and force of the last period, and the limits broken so far."""
+        count, peaks = len(self._dofs), self._step_peaks
+        tool_speed, *forces = peaks[count:].tolist()
         return {
-            "joint_speeds": dict(zip(self._names, self._speeds[self._dofs].tolist(), strict=True)),
-            "floor_force": self._forces[_FLOOR],
-            "self_force": self._forces[_ITSELF],
+            "joint_speeds": peaks[:count].copy(),
+            "tool_speed": tool_speed,
+            "contact_force": max(forces, default=0.0),
+            "broken_limits": tuple(self.broken),
         }
 
-    def _record_contacts(self, data: Any) -> None:
-        """Update the peaks with the summed normal force of each kind of contact."""
-        pairs = data.contact.geom
-        kinds, forces = self._kinds[pairs[:, 0], pairs[:, 1]], [0.0] * 3
-        for contact in kinds.nonzero()[0].tolist():
-            mujoco.mj_contactForce(self._model, data, contact, self._force)
-            forces[kinds[contact]] += float(self._force[0])
-        self._forces = list(map(max, self._forces, forces))
+    def peaks(self) -> dict[str, Any]:
+        """Return the peak speeds and contact forces so far, and the broken limits."""
+        count = len(self._dofs)
+        forces = self._peaks[count + 1 :]
+        return {
+            "joint_speeds": dict(zip(self.joints, self._peaks[:count].tolist(), strict=True)),
+            "tool_speed": float(self._peaks[count]),
+            "broken_limits": dict(self.broken),
+        } | {
+            f"{kind}_force": float(forces[self._kinds == kind].max(initial=0))
+            for kind in get_args(Contact)
+        }
+
+    def _resting_forces(self, scene: SceneModel) -> Array:
+        """Return the force at each contact sensor, once the start pose has settled."""
+        solver = IKSolver(scene, 1)
+        solver.reset(scene.start)
+        solver.simulate(_SETTLING_SECONDS)
+        return _peak_norms(solver.data.sensordata[None, self._readings])[1:]
+
+    def _body(self, sensor: Any) -> int:
+        """Return the body on the first side of a contact sensor."""
+        is_geom = sensor.objtype[0] == mujoco.mjtObj.mjOBJ_GEOM.value
+        return int(self._model.geom_bodyid[sensor.objid[0]] if is_geom else sensor.objid[0])
+
+    def _pair(self, index: int) -> str:
+        """Return the two sides of a contact sensor, in words."""
+        sensor, sides = self._sensors[index], []
+        for kind, number in ((sensor.objtype, sensor.objid), (sensor.reftype, sensor.refid)):
+            is_geom = kind[0] == mujoco.mjtObj.mjOBJ_GEOM.value
+            name = (self._model.geom if is_geom else self._model.body)(number[0]).name
+            is_branch = kind[0] == mujoco.mjtObj.mjOBJ_XBODY.value
+            if is_branch and number[0] in self._model.body_parentid:
+                sides.append(f"the links from {name!r} on")
+            else:
+                sides.append(repr(name) if is_geom or number[0] else "the floor or a fixture")
+        return " and ".join(sides)
 
 
-def _kinds_of_contact(scene: SceneModel) -> Any:
-    """Return for each pair of geoms whether their contact is with the floor, itself or ignored.
-
-    Contacts at rest are ignored, since wheels belong on the floor. So are those between fingers.
-    """
-    model, tree = scene.model, scene.tree
-    robot = tree.robot
-    kinds = np.zeros((model.nbody, model.nbody), np.int8)
-    kinds[np.ix_(robot, tree.static)] = _FLOOR
-    kinds[np.ix_(robot, robot)] = _ITSELF
-    # An arm's pedestal has no joints, and yet is part of it.
-    pedestal = tree.static & np.isin(model.body_rootid, model.body_rootid[robot])
-    kinds[np.ix_(robot, pedestal)] = _ITSELF
-    kinds = np.maximum(kinds, kinds.T)
-    if scene.tool.kind == "driven":
-        hand = tree.subtree(model.jnt_bodyid[scene.tool.joints[-1]])
-        kinds[np.ix_(hand, hand)] = _IGNORED
-    # The last row and column are for a flex, whose geom is -1.
-    by_geom = np.pad(kinds[np.ix_(model.geom_bodyid, model.geom_bodyid)], (0, 1))
-    resting = IKSolver(scene, 1)
-    resting.reset(scene.start)
-    resting.simulate(_SETTLING_SECONDS)
-    for first, second in resting.data.contact.geom.tolist():
-        by_geom[first, second] = by_geom[second, first] = _IGNORED
-    return by_geom
+def _peak_norms(readings: Array) -> Array:
+    """Return the greatest length of each vector, from a row of vectors for each physics step."""
+    squares = np.square(readings)
+    return np.asarray(np.sqrt((squares[:, ::3] + squares[:, 1::3] + squares[:, 2::3]).max(axis=0)))

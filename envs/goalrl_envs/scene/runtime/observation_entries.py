@@ -72,7 +72,7 @@ def known_entries(scene: SceneModel, settings: SceneSettings) -> dict[str, list[
     others = [actuator for actuator in map(scene.actuator, names) if actuator not in arm]
     axes = np.greater(settings.tool_high or (), settings.tool_low or ()).sum() if arm else 0
     size, gripper = int(axes) + len(others), others if arm else []
-    sensors = range(model.nsensor) if settings.sensors is None else settings.sensors
+    sensors = scene.file_sensors if settings.sensors is None else settings.sensors
     readings = [
         (int(sensor.adr[0]) + at, sensor.name)
         for sensor in map(model.sensor, sensors)

@@ -1,0 +1,114 @@
+"""Calibration chooses limits of speed and force that suit a desk, and sees that the speeds hold."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from goalrl_envs.scene.calibrate.rounding import round_value
+from goalrl_envs.scene.inspect.actuators import Actuator
+from goalrl_envs.scene.inspect.kinematic_tree import HINGE, SLIDE
+from goalrl_envs.scene.inspect.scene_model import SceneModel
+from goalrl_envs.scene.runtime.controller import Controller
+from goalrl_envs.scene.runtime.motion_monitor import MotionMonitor
+from goalrl_envs.scene.runtime.physics import Physics
+from goalrl_envs.scene.runtime.target_limits import reach_of
+from goalrl_envs.scene.settings import OFF, Limits, SceneSettings, unknown_name_error
+from goalrl_envs.scene.tasks.task import Layout
+
+# ISO 10218-1 allows an industrial arm this many meters a second while a person teaches it.
+_TOOL_SPEED = 0.25
+# A machine that is too large for a desk gets this long to go from the middle to the farthest goal.
+_SECONDS_TO_GOAL = 2.0
+# A hinge may swing the outstretched arm's tip at this many meters a second, within these rad/s.
+_SWING_SPEED, _HINGE_SPEEDS = 1.0, (1.0, 2.0)
+# A contact may be as hard as the arm is heavy, within these newtons.
+_FORCES = (20.0, 100.0)
+# A push begins with an impact of several times the object's weight.
+_OBJECT_WEIGHTS = 10
+_GRAVITY = 9.81
+_TRIAL_SWINGS = 6
+
+
+def with_limits(settings: SceneSettings, layout: Layout, half: float) -> SceneSettings:
+    """Return the settings with all three limits, for goals up to `half` from their middle.
+
+    Only an arm that has a fixed base and a motor at each joint gets speed limits by default. A
+    vehicle or a pendulum may need any speed for its task.
+    """
+    scene, given = layout.solver.scene, settings.limits
+    arm = scene.arm(settings.actuators or ())
+    passive = set(scene.tree.chain(scene.tool.body)) - scene.tree.driven_joints
+    is_arm = scene.tool.kind == "driven" and bool(arm) and not passive
+    is_arm &= all(actuator.kind != "other" for actuator in arm)
+    speed = round_value(max(_TOOL_SPEED, half / _SECONDS_TO_GOAL))
+    limits = Limits(
+        tool_speed=given.tool_speed or (speed if is_arm else OFF),
+        joint_speed=_joint_speeds(settings, layout, arm if is_arm else [], speed),
+        contact_force=given.contact_force or _contact_force(settings, layout),
+    )
+    return settings.model_copy(update={"limits": limits})
+
+
+def speed_ratio(scene: SceneModel, settings: SceneSettings) -> float:
+    """Return the highest speed under the most abrupt actions, as a multiple of its limit.
+
+    A servo that has fallen behind its target, as after a reversal, goes faster to catch up.
+    """
+    model, random = scene.model, np.random.default_rng(0)
+    controller, data = Controller(scene, settings), mujoco.MjData(model)
+    if controller.limiter is None:
+        return 0.0
+    model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT.value
+    monitor, physics = MotionMonitor(scene, settings), Physics(model, data, controller.substeps)
+    data.qpos = scene.start
+    controller.reset(data)
+    mujoco.mj_forward(model, data)
+    for action in random.choice([-1.0, 1.0], (_TRIAL_SWINGS, controller.size)):
+        for sign in (1, 1, -1, -1):
+            physics.advance(controller.apply(sign * action, data))
+            monitor.record(physics)
+    peaks = monitor.peaks()
+    speeds = [*peaks["joint_speeds"].values(), peaks["tool_speed"]]
+    return float((speeds / monitor.speed_limits).max())
+
+
+def _joint_speeds(
+    settings: SceneSettings, layout: Layout, arm: list[Actuator], slide_speed: float
+) -> Any:
+    """Return the speed limits by joint. A gripper has only those of its file or the user."""
+    scene, given = layout.solver.scene, settings.limits.joint_speed
+    model = scene.model
+    names = {
+        model.joint(joint).name: joint
+        for joint in scene.tree.robot_joints
+        if model.jnt_type[joint] in (SLIDE, HINGE)
+    }
+    driven = [name for name, joint in names.items() if joint in scene.tree.driven_joints]
+    if not isinstance(given, Mapping | None):
+        return given if given == OFF else dict.fromkeys(driven, given)
+    for name in (given or {}).keys() - names.keys():
+        raise unknown_name_error("limits.joint_speed", "hinge or slide of the robot", name, names)
+    speeds = {name: speed for name, speed in scene.assembly.joint_speeds.items() if name in driven}
+    swing = float(np.clip(_SWING_SPEED / reach_of(layout.solver, layout.qpos), *_HINGE_SPEEDS))
+    for actuator in arm:
+        name = model.joint(actuator.joint).name
+        default = round_value(swing) if actuator.turns else slide_speed
+        speeds[name] = min(default, speeds.get(name, math.inf))
+    return speeds | dict(given or {}) or OFF
+
+
+def _contact_force(settings: SceneSettings, layout: Layout) -> Any:
+    """Return a force limit that the task's own contacts stay below, or none for a mobile robot."""
+    scene = layout.solver.scene
+    model = scene.model
+    if scene.tool.kind == "roaming":
+        return OFF
+    arm = float(np.clip(_GRAVITY * model.body_mass[scene.tree.robot].sum(), *_FORCES))
+    objects = [keypoint for keypoint in scene.moved if keypoint.kind == "object"]
+    masses = [model.body_subtreemass[model.jnt_bodyid[moved.joints[0]]] for moved in objects]
+    posed = SceneModel(scene.assembly, settings)
+    resting = MotionMonitor(posed, settings).resting_force
+    return round_value(max(arm, _OBJECT_WEIGHTS * _GRAVITY * max(masses, default=0), 2 * resting))
