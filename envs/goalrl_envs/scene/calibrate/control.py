@@ -179,11 +179,13 @@ def _pd_gains(
     torque = (
         abs(motor.gear * model.actuator_gainprm[motor.number, 0]) * (motor.high - motor.low) / 2
     )
+    # The file's own pose is often a stretched one, in which a joint has next to no inertia.
     mujoco.mj_fwdPosition(model, data := solver.forward(qpos))
-    mujoco.mj_mulM(model, data, column := np.zeros(model.nv), np.eye(model.nv)[dof])
-    inertia, lag = column[dof], period / 2
+    inverse = np.zeros((model.nv, model.nv))
+    mujoco.mj_solveM(model, data, inverse, np.eye(model.nv))
+    inertia, lag = np.linalg.inv(inverse)[dof, dof], period / 2
     # Any stiffer, and it would chatter between its limits.
-    max_stiffness = 1 / (model.dof_invweight0[dof] * model.opt.timestep * lag)
+    max_stiffness = 1 / (inverse[dof, dof] * model.opt.timestep * lag)
     stiffness = min(max(torque * lever / (2 * step), 4 * inertia / lag**2), max_stiffness)
     return round_value(stiffness), round_value(
         max(stiffness * lag - model.dof_damping[dof], 0.1 * stiffness * lag)
