@@ -31,6 +31,7 @@ _PRIMARY_KEYS = (
     LABEL,
     "env.id",
     "scene.file",
+    "scene.gripper",
     "scene.sha256",
     "scene.move",
     "scene.tool",

@@ -136,4 +136,6 @@ def export(
     saved = ", ".join(map(str, export_paths(policy, out))) if policy.agents else out
     print(f"saved {saved}; its actions differ from the policy's by at most {difference:.2g}")
     if policy.env_config.scene is not None:
-        print("saved its controller in {} and its scene in {}".format(*controller_paths(out)))
+        print(
+            "saved its controller in {} and its scene in {} and {}".format(*controller_paths(out))
+        )

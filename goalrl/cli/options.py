@@ -54,11 +54,13 @@ def whole_option(*flags: str, least: int = 0, most: int = 2**63 - 1, **options: 
     return Option(*flags, parser=parse, **options)
 
 
-_TARGETS = "A recipe, a TOML or MJCF file, a Gymnasium id, or pettingzoo:MODULE."
+_TARGETS = (
+    "A recipe, a TOML, MJCF or URDF file, a Gymnasium id, menagerie:NAME or pettingzoo:MODULE."
+)
 Target = Annotated[str, Argument(help=_TARGETS)]
 TargetOrNone = Annotated[str | None, Argument(help=f"{_TARGETS} An offline run needs none.")]
 Environment = Annotated[
-    str, Argument(help="A Gymnasium id or an MJCF file, or a config that names one.")
+    str, Argument(help="A Gymnasium id, an MJCF or URDF file, or a config that names one.")
 ]
 Out = Annotated[
     str | None,

@@ -18,10 +18,14 @@ from goalrl.storage.paths import user_path
 _FORMAT_VERSION = 1
 
 
-def controller_paths(network: FilePath) -> tuple[Path, Path]:
-    """Return the paths of the controller's JSON file and the MuJoCo model beside an ONNX file."""
+def controller_paths(network: FilePath) -> tuple[Path, Path, Path]:
+    """Return the paths of the controller's JSON file, the binary model and its MJCF."""
     path = user_path(network)
-    return path.with_suffix(".controller.json"), path.with_suffix(".scene.mjb")
+    return (
+        path.with_suffix(".controller.json"),
+        path.with_suffix(".scene.mjb"),
+        path.with_suffix(".scene.xml"),
+    )
 
 
 @contextmanager
@@ -37,13 +41,16 @@ def exporting_controller(policy: Policy, network: FilePath) -> Iterator[None]:
         return
     unwrapped = config.model_copy(update={"wrappers": (), "action_low": None, "action_high": None})
     check_stored_environment(unwrapped, None if policy.trusted else config)
-    description_path, model_path = controller_paths(network)
+    description_path, model_path, mjcf_path = controller_paths(network)
     with (
         closing(make_gymnasium(unwrapped, training=False)) as scene,
         output_file(description_path, [".json"]) as description,
         output_file(model_path, [".mjb"]) as model,
+        output_file(mjcf_path, [".xml"]) as mjcf,
     ):
         scene.get_wrapper_attr("save_model")(model)
+        xml, assets = scene.get_wrapper_attr("as_mjcf")(f"{mjcf_path.stem}-assets")
+        mjcf.write_text(xml, encoding="utf-8")
         table = {
             "format_version": _FORMAT_VERSION,
             "network": user_path(network).name,
@@ -53,3 +60,6 @@ def exporting_controller(policy: Policy, network: FilePath) -> Iterator[None]:
         }
         description.write_text(json.dumps(table, indent=2), encoding="utf-8")
         yield
+        for name, content in assets.items():
+            with output_file(path := mjcf_path.parent / name, [path.suffix.lower()]) as asset:
+                asset.write_bytes(content)

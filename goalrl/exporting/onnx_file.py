@@ -55,8 +55,8 @@ def export(policy: Policy, out: FilePath, *, without_wrappers: bool = False) -> 
     """Export a policy as an ONNX file, and check that the file acts like the policy.
 
     A multi-agent policy gets a file for each agent. If the environment is a scene (one built from a
-    MuJoCo model file), two more files are written beside the network: the model, and the settings
-    of the controller that turns actions into motor commands.
+    MuJoCo model file), more files are written beside the network: the settings of the controller
+    that turns actions into motor commands, and the model, both compiled and as MJCF.
 
     Args:
         policy: A policy from `load_policy`.

@@ -22,7 +22,7 @@ def check_env(
     This resets and steps the environment, so a real robot moves.
 
     Args:
-        env: A Gymnasium id, a recipe, a TOML or MJCF file, a factory, or an environment.
+        env: A Gymnasium id, a recipe, a TOML, MJCF or URDF file, a factory or an environment.
         steps: The number of random steps to take, at least 10.
         overrides: Values for `env` and `scene` keys, by dotted name.
 

@@ -3,6 +3,8 @@
 A family builds the policy, collector and sampler for one kind of learner, such as on-policy.
 """
 
+from pathlib import Path
+
 from goalrl.config.draft import Draft
 from goalrl.config.validation import Table, merge, validate
 from goalrl.core.errors import InputError
@@ -12,6 +14,7 @@ from goalrl.learners.families.registry import find_family
 from goalrl.learners.registry import LEARNERS
 from goalrl.rollout.exploration import ExplorationConfig
 from goalrl.runs.formats.policy_file import locate_policy, reading_policy
+from goalrl.storage.links import require_inside
 from goalrl.storage.paths import is_redacted
 
 _NOISE_KEYS = ("noise", "noise_kind", "noise_reversion", "random_actions")
@@ -27,10 +30,14 @@ def with_inherited_settings(draft: Draft) -> Draft:
         InputError: The old run's environment needs trust, or its dataset cannot be found.
     """
     init = draft.config.init
-    with reading_policy(locate_policy(str(init.run), False, init.trust_code)) as (description, _):
+    path = locate_policy(str(init.run), False, init.trust_code)
+    with reading_policy(path) as (description, _):
         stored = description["config"]
         tables = {name: stored[name] for name in ("env", "scene") if name in stored}
-        environment, inherited = validate(tables).env, _learner_settings(stored)
+        environment = validate(tables).env.with_model_in(path.parent)
+        if environment.kept_gripper and not init.trust_code:
+            require_inside(path.parent, Path(environment.kept_gripper["gripper"]))
+        inherited = _learner_settings(stored)
         inherited["exploration"] = _noise_settings(stored)
         if "updates" in stored["train"]:
             inherited = merge(_offline_settings(stored, draft), inherited)

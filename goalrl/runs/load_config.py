@@ -52,7 +52,7 @@ def load_config(
     The environment is made in order to read its spaces and horizon, but it is not reset or stepped.
 
     Args:
-        target: A recipe's name, a TOML file, an MJCF file, a Gymnasium id, a factory or an
+        target: A recipe's name, a TOML, MJCF or URDF file, a Gymnasium id, a factory or an
             environment. It may be None for an offline run.
         overrides: Values by dotted key, such as `{"learner.name": "sac"}`, which replace the
             target's. Keys that neither sets get defaults that suit the environment.

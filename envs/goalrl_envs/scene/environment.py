@@ -14,6 +14,7 @@ from goalrl_envs.common import Array, Expert, Observation, Step, goal_space, unb
 from goalrl_envs.mujoco_env import MujocoTaskEnv
 from goalrl_envs.scene.calibrate.assembly import assemble, refusing_fatal_errors
 from goalrl_envs.scene.calibrate.calibration import calibrate
+from goalrl_envs.scene.calibrate.mjcf_export import scene_as_mjcf
 from goalrl_envs.scene.inspect.scene_model import SceneModel
 from goalrl_envs.scene.runtime.controller import Controller
 from goalrl_envs.scene.runtime.controller_description import describe
@@ -42,7 +43,7 @@ class Scene(MujocoTaskEnv):
     that the episode has broken so far.
 
     Args:
-        file: The path of the MJCF file.
+        file: The path of the MJCF or URDF file, or `menagerie:NAME`.
         render_mode: None, or "rgb_array" for images.
         **settings: The other keys of `SceneSettings`. Those that are left out are calibrated by
             trials in simulation.
@@ -210,6 +211,10 @@ class Scene(MujocoTaskEnv):
         """
         model = SceneModel(self._scene.assembly, self.settings).model
         mujoco.mj_saveModel(model, os.fspath(path))
+
+    def as_mjcf(self, assets_folder: str) -> tuple[str, dict[str, bytes]]:
+        """Return the XML of the model that `save_model` saves, and its assets by their paths."""
+        return scene_as_mjcf(self.settings, assets_folder)
 
     def scripted_expert(self) -> Expert | None:
         """Return an expert that follows each task's script, or None if any task has none."""

@@ -23,7 +23,9 @@ class _Scales(NamedTuple):
 
 
 _SCALES = {HINGE: _Scales(0.04, math.pi, 10.0), SLIDE: _Scales(0.005, 0.5, 5.0)}
-_SHORTEST_RESPONSE = 0.03
+# A servo's time constant is at least so many seconds, and so many of the model's time steps.
+_SHORTEST_RESPONSE, _FEWEST_TIME_STEPS = 0.03, 10
+# This natural frequency, in rad/s, keeps a weak servo on a heavy link from lagging.
 _LOWEST_FREQUENCY = 20.0
 # Many files state an effort that no motor has. A servo is no stiffer for more than this many
 # times the effort that its joint needs.
@@ -62,6 +64,7 @@ def add_servos(spec: Any, joints: list[str], speeds: dict[str, float]) -> list[s
     """Add a critically damped servo to each of the joints, and return notes on them."""
     model = spec.compile()
     demand, estimated = _demand(model), []
+    shortest = max(_SHORTEST_RESPONSE, _FEWEST_TIME_STEPS * model.opt.timestep)
     for name in joints:
         joint = model.joint(name)
         dof, scales = joint.dofadr[0], _SCALES[joint.type[0]]
@@ -78,7 +81,7 @@ def add_servos(spec: Any, joints: list[str], speeds: dict[str, float]) -> list[s
         # From its top speed, the joint must begin to brake early enough to stop at its target.
         braking = inertia * min(speeds.get(name, math.inf), scales.top_speed) / (2 * effort)
         critical = 2 * math.sqrt(inertia / stiffness)
-        damping = stiffness * max(_SHORTEST_RESPONSE, critical, min(braking, 2 * critical))
+        damping = stiffness * max(shortest, critical, min(braking, 2 * critical))
         _add_servo(spec, joint, stiffness, damping, efforts)
         _add_armature(spec, model, joint.id, damping * model.opt.timestep)
     # Other integrators would need a far smaller time step for so much damping.

@@ -54,7 +54,7 @@ def assemble(settings: SceneSettings) -> tuple[Assembly, SceneSettings]:
         )
     if (assembly := _cache.get(_cache_key(settings))) is None:
         with open_robot(settings, is_new=is_new) as (robot, plain):
-            assembly = _build(robot, plain, settings)
+            assembly = build(robot, plain, settings)
     floor = assembly.floor_height
     chosen = settings.filled(tool=assembly.tool, floor=floor is not None, floor_height=floor)
     _cache.update({_cache_key(settings): assembly, _cache_key(chosen): assembly})
@@ -81,7 +81,7 @@ def _cache_key(settings: SceneSettings) -> str:
     return repr([table, settings.gripper is None])
 
 
-def _build(robot: LoadedModel, plain: Any, settings: SceneSettings) -> Assembly:
+def build(robot: LoadedModel, plain: Any, settings: SceneSettings) -> Assembly:
     """Add the scene's parts to the robot's spec, whose model is `plain`, and compile it."""
     spec = robot.spec
     tree = KinematicTree(plain)

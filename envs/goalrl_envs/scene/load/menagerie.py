@@ -24,7 +24,8 @@ def locate(source: Path, *, gripper: bool = False) -> Path:
         import mujoco_menagerie
     except ImportError as error:
         raise SceneError(
-            f"{source} needs Menagerie's package: pip install 'goalrl[menagerie]'."
+            f'{source} needs an extra. Run pip install ".[menagerie]" in goalrl\'s folder, or '
+            "anywhere: pip install mujoco-menagerie"
         ) from error
     name, _, entry = source.as_posix().removeprefix(PREFIX).partition("/")
     if name not in (names := mujoco_menagerie.names()):
