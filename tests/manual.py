@@ -16,6 +16,11 @@ def page_id(page):
     return page.relative_to(DOCS if page.is_relative_to(DOCS) else ROOT).with_suffix("").as_posix()
 
 
+def page_text(name):
+    """Return the Markdown of the page with that name."""
+    return (DOCS / f"{name}.md").read_text(encoding="utf-8")
+
+
 def blocks(page, language):
     """Return the page's code blocks in that language."""
     return re.findall(f"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)

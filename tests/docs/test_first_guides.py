@@ -6,15 +6,11 @@ import pytest
 from PIL import Image
 
 from helpers import GOALRL, ROOT, metric_rows, run, run_python
-from manual import DOCS, FILES, page_commands, write_files
+from manual import FILES, page_commands, page_text, write_files
 
 pytestmark = pytest.mark.slow
 
 SHORT_TRAINING = ["--steps=800", "--set=eval.episodes=1", "--set=env.max_episode_steps=10"]
-
-
-def page_text(name):
-    return (DOCS / f"{name}.md").read_text(encoding="utf-8")
 
 
 @pytest.fixture
