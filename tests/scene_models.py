@@ -11,6 +11,7 @@ ARM, GANTRY, PLANAR_ARM, ROVER = (
 )
 CUBE = {"cube": {"shape": "box", "size": 0.025}}
 REACH, PUSH = {"move": "flange"}, {"move": "cube", "tool": "palm", "objects": CUBE}
+EXACT = {"randomize": {"delay": 0, "position_noise": 0, "joint_offset": 0}}
 FOOT = "v -.08 -.08 0\nv .08 -.08 0\nv 0 .08 0\nv 0 0 .1\nf 1 3 2\nf 1 2 4\nf 2 3 4\nf 3 1 4\n"
 
 

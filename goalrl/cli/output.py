@@ -66,11 +66,14 @@ def describe_details(report: Report) -> Iterator[str]:
             contacts = motion[f"{kind}_contacts"]
             force = f", with up to {contacts['peak_force']:.3g} N" * bool(contacts["episodes"])
             yield f"the robot touched {other} in {contacts['episodes']} of the episodes{force}"
+    from goalrl_envs.scene.settings import UNITS
+
     for name, levels in (report.ranges or {}).items():
         rates = ", ".join(
             f"{level['success_rate']:.2f} at {level['factor']:.3g}" for level in levels
         )
-        yield f"success rate by {name} factor, in {levels[0]['episodes']} episodes each: {rates}"
+        quantity = f"{name} ({UNITS[name]})" if name in UNITS else f"{name} factor"
+        yield f"success rate by {quantity}, in {levels[0]['episodes']} episodes each: {rates}"
 
 
 def _describe_scores(report: Report) -> str:

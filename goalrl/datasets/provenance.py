@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from inspect import signature
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,10 @@ from goalrl.environments.problem import EnvironmentProblem
 from goalrl.goals.logged_fields import without_prefix
 from goalrl.goals.tasks import TaskSet
 from goalrl.replay.buffers import DemosConfig
+from goalrl_envs import SCENE_ID
+from goalrl_envs.scene.settings import UNITS
 
+_LATER_SCENE_KEYS = ("observe", "limits", "speed_fraction")
 _OVERRIDE_HINT = "If that is intended, set demos.allow_mismatch = true."
 # These are thresholds on the R² of actions: within each sample, and from one sample to the other.
 _WELL_EXPLAINED = 0.8
@@ -115,8 +118,20 @@ def _check_origin(origin: EnvironmentOrigin | None, problem: EnvironmentProblem)
     # An option that is left out equals one that is given its default value.
     parameters = signature(type(environment.unwrapped)).parameters
     defaults = {name: parameter.default for name, parameter in parameters.items()}
+    if spec.id == SCENE_ID and "observe" not in origin.options:
+        origin = origin._replace(options=_with_later_scene_keys(origin.options, current.options))
     if origin.with_defaults(defaults) != current.with_defaults(defaults):
         raise InputError(f"it was recorded on {origin}, and this is {current}. {_OVERRIDE_HINT}")
+
+
+def _with_later_scene_keys(recorded: dict[str, Any], current: dict[str, Any]) -> dict[str, Any]:
+    """Return the options of a scene from release 0.2, with the current values of the newer keys."""
+    options = {key: current[key] for key in _LATER_SCENE_KEYS if key in current} | recorded
+    if amounts := {
+        name: ends for name, ends in current.get("randomize", {}).items() if name in UNITS
+    }:
+        options["randomize"] = amounts | recorded.get("randomize", {})
+    return options
 
 
 def _check_tasks(recorded: set[str | None], tasks: TaskSet) -> None:

@@ -4,6 +4,7 @@ A small dynamics model is trained on some episodes. A reflection is accepted if 
 the mirrored steps of held-out episodes nearly as well as those steps themselves.
 """
 
+from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
@@ -42,10 +43,13 @@ def find_axes(tasks: TaskSet) -> Array:
     return np.array(sorted(position for position in positions if len(position) == size), int).T
 
 
-def find_mirrors(steps: MirrorSamples, random: np.random.Generator, axes: Array) -> list[Mirror]:
+def find_mirrors(
+    steps: MirrorSamples, random: np.random.Generator, axes: Array, sensed_goal: Sequence[int] = ()
+) -> list[Mirror]:
     """Return the reflections under which the steps are symmetric, at most one for each axis.
 
-    Each plane of reflection passes through the mean of the desired goals.
+    Each plane of reflection passes through the mean of the desired goals. The observation's entries
+    at `sensed_goal` are reflected exactly as the goal's, of which they are a noisy reading.
     """
     held_out, size = steps.episodes % _HELD_OUT_EVERY == 0, steps.before.shape[1]
     desired = (
@@ -60,6 +64,9 @@ def find_mirrors(steps: MirrorSamples, random: np.random.Generator, axes: Array)
     columns = axes + size - steps.desired.shape[1]
     model = _DynamicsModel(steps, columns, held_out, random)
     mirrors = (_best_mirror(steps, columns, *axis, model) for axis in centers.items())
+    sources = np.arange(size + steps.actions.shape[1])
+    sources[list(sensed_goal)] = size - steps.desired.shape[1] + np.arange(len(sensed_goal))
+    mirrors = (Mirror(signs[sources], shifts[sources]) for signs, shifts in mirrors)
     return [mirror for mirror in mirrors if model.accepts(mirror)]
 
 

@@ -18,6 +18,7 @@ from goalrl.storage.outputs import FilePath
 from goalrl.storage.paths import user_path
 from goalrl_envs.scene.load.menagerie import is_menagerie_name
 from goalrl_envs.scene.settings import (
+    UNITS,
     Limits,
     ObjectSettings,
     Randomization,
@@ -143,6 +144,12 @@ def describe_scene(scene: SceneConfig) -> str:
         + f", floor_height {scene.floor_height}"
         * bool(scene.floor)
     ]
+    amounts = (
+        f"{name} {f'{low:g} to ' * (low < high)}{high:g} {UNITS[name]}"
+        for name, (low, high) in scene.randomize.ranges.items()
+        if name in UNITS
+    )
+    lines.append(f"  randomize: {', '.join(amounts) or 'no delay and no noise'}")
     speeds = scene.limits.joint_speed
     by_joint = sorted(set(speeds.values()), key=str) if isinstance(speeds, Mapping) else [speeds]
     lines.append(

@@ -20,7 +20,7 @@ from goalrl.evaluation.report import EvaluatedEpisode, with_failures_scored
 from goalrl.spaces.flattener import are_usable
 from goalrl.storage.outputs import FilePath
 from goalrl.storage.paths import user_path
-from goalrl_envs.scene.settings import SceneError
+from goalrl_envs.scene.settings import UNITS, SceneError
 
 Goals = FilePath | ArrayLike
 _LEVELS = 5
@@ -77,7 +77,8 @@ def success_by_randomization(
     """Return the success at five levels of each randomized quantity, or None if there is none.
 
     One quantity at a time is fixed, at levels from one end of its range to the other, while the
-    others are sampled as usual. Every level is evaluated on the same fifth of the seeds.
+    others are sampled as usual. Every level is evaluated on the same fifth of the seeds. A level's
+    `factor` is the amount itself for a quantity that has a unit.
     """
     scene, base_options = evaluator.problem.config.scene, evaluator.options
     if scene is None:
@@ -85,9 +86,8 @@ def success_by_randomization(
     by_quantity: dict[str, list[dict[str, Any]]] = {}
     for name, bounds in scene.randomize.ranges.items():
         # A range of a single value is a constant, which the main evaluation already covers.
-        for factor in (
-            () if bounds[0] == bounds[1] else (np.geomspace(*bounds, _LEVELS).round(9).tolist())
-        ):
+        spaced = np.linspace if name in UNITS else np.geomspace
+        for factor in () if bounds[0] == bounds[1] else spaced(*bounds, _LEVELS).round(9).tolist():
             level_seeds = seeds[::_LEVELS]
             pinned = {"physics": {name: factor}, "watch": False}
             evaluator.options = {seed: base_options[seed] | pinned for seed in level_seeds}

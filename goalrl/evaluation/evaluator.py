@@ -25,7 +25,7 @@ from goalrl.evaluation.report import EvaluatedEpisode, Report, summarize
 from goalrl.evaluation.scored_goals import current_goal, final_distance, final_goal
 from goalrl.evaluation.video import VideoRecorder
 from goalrl.parallel.communicator import SingleProcess
-from goalrl.rollout.compatibility import evaluation_environment
+from goalrl.rollout.compatibility import evaluation_environment, with_sensed_goal
 from goalrl.rollout.episode import OngoingEpisode, step_episodes
 from goalrl.rollout.episode_context import EpisodeContext, act_on_contexts
 from goalrl.rollout.policy import Policy
@@ -53,8 +53,8 @@ class Evaluator:
     ) -> None:
         self._perturbations = perturbations
         self._most_environments = _MOST_ENVIRONMENTS if several and not config.one_instance else 1
-        self._policy = policy
         self.problem = EnvironmentProblem(config, evaluation_environment(policy, config))
+        self._policy = with_sensed_goal(policy, self.problem.env_spec)
         self._environments = make_batch(
             self.problem, [*policy.behavior.info_keys, "motion", INTERRUPTED], training=False
         )

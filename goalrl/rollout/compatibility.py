@@ -1,6 +1,7 @@
 """Checks that an environment has the spaces and tasks that a policy was trained on."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any, TypeVar
 
 import gymnasium
@@ -38,6 +39,24 @@ def evaluation_environment(policy: Policy, config: EnvConfig) -> GoalEnvironment
     environment = GoalEnvironment(stock, parts, tasks)
     _check_same(config.id, "tasks", environment.env_spec.tasks.names, learned.names)
     return environment
+
+
+def with_sensed_goal(policy: Policy, env_spec: EnvironmentSpec) -> Policy:
+    """Return a policy that learned with exact sensors as one that reads this environment's.
+
+    It would otherwise be scored with the true achieved goal among its inputs.
+    """
+    encoder = policy.encoder
+    if env_spec.sensed_goal is None or encoder.sensed_goal or not encoder.sees_achieved:
+        return policy
+    if not env_spec.sensed_goal:
+        raise InputError(
+            "the policy needs the achieved goal, which is privileged here, and the observation has "
+            "no reading of it. Evaluate it without noise on its sensors."
+        )
+    policy = deepcopy(policy)
+    policy.encoder.sensed_goal = env_spec.sensed_goal
+    return policy
 
 
 def _with_published_tolerances(

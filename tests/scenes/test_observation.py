@@ -8,10 +8,9 @@ import pytest
 import goalrl
 from goalrl.runs.formats.version_7 import migrate_config
 from helpers import SMALL
-from scene_models import ARM, CUBE, GANTRY, PUSH, ROVER, changed, make
+from scene_models import ARM, CUBE, EXACT, GANTRY, PUSH, ROVER, changed, make
 
 BRIEF = SMALL | {"train.steps": 240, "eval.episodes": 0, "scene.move": "puck"}
-CLEAN = {}
 
 
 def entries(scene, observation):
@@ -20,7 +19,7 @@ def entries(scene, observation):
 
 def test_at_the_tool_the_task_is_observed_and_no_joint():
     objects = CUBE | {"can": {"shape": "cylinder", "size": [0.025, 0.025]}}
-    scene = make(ARM, tool="palm", objects=objects, **CLEAN).unwrapped
+    scene = make(ARM, tool="palm", objects=objects, **EXACT).unwrapped
     scene.reset(seed=0)
     before = entries(scene, scene.step(np.array([0.5, -0.25]))[0])
     seen = entries(scene, scene.step(np.array([-3.0, 0.75]))[0])
@@ -47,7 +46,7 @@ def test_at_the_tool_the_task_is_observed_and_no_joint():
 
 @pytest.mark.parametrize(("size", "period"), [(0.025, np.pi / 2), ([0.03, 0.02, 0.02], np.pi)])
 def test_yaw_is_observed_modulo_the_objects_symmetry(size, period):
-    scene = make(ARM, tool="palm", objects={"cube": {"size": size}}, **CLEAN).unwrapped
+    scene = make(ARM, tool="palm", objects={"cube": {"size": size}}, **EXACT).unwrapped
 
     def observed(yaw):
         scene.data.qpos[-4:] = np.cos(yaw / 2), 0, 0, np.sin(yaw / 2)
@@ -73,7 +72,7 @@ def test_no_entry_or_sensor_has_an_objects_velocity(tmp_path, control):
 
 def test_a_driven_gripper_is_observed():
     driven = ["pan", "shoulder", "elbow", "pitch", "roll", "gripper"]
-    scene = make(ARM, **PUSH | CLEAN, actuators=driven).unwrapped
+    scene = make(ARM, **PUSH | EXACT, actuators=driven).unwrapped
     opened = entries(scene, scene.reset(seed=0)[0])["gripper.opening"]
     for _ in range(6):
         observation, *_ = scene.step(-np.eye(scene.action_space.shape[0])[-1])
@@ -155,5 +154,5 @@ class Shifted(gymnasium.ObservationWrapper):
 def test_under_a_wrapper_that_moves_the_entries_the_relay_is_discovered(tmp_path):
     settings = {key: value for key, value in BRIEF.items() if key != "scene.move"}
     config = goalrl.load_config(lambda: Shifted(make(GANTRY, move="puck")), settings)
-    with pytest.warns(UserWarning, match="within the discovery of its relay"):
+    with pytest.warns(UserWarning, match="random steps that look for an end effector"):
         goalrl.train(config, tmp_path)

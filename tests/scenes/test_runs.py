@@ -17,6 +17,7 @@ from helpers import GOALRL, SMALL, TESTS, run, run_python, set_flags, small_conf
 from resuming import read_state
 from scene_models import (
     ARM,
+    EXACT,
     EXAMPLES,
     GANTRY,
     PLANAR_ARM,
@@ -261,7 +262,7 @@ runpy.run_path({str(EXAMPLES / "drive.py")!r}, run_name="__main__")"""
 def test_the_described_controller_repeats_the_scenes_every_step(tmp_path, file, given):
     drive = SimpleNamespace(**runpy.run_path(str(EXAMPLES / "drive.py")))
 
-    scene = make(file, **given).unwrapped
+    scene = make(file, **given | EXACT).unwrapped
     scene.save_model(tmp_path / "scene.mjb")
     described = json.loads(json.dumps(scene.describe_controller(), allow_nan=False))
     model = mujoco.MjModel.from_binary_path(str(tmp_path / "scene.mjb"))

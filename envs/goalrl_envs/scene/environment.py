@@ -21,6 +21,7 @@ from goalrl_envs.scene.runtime.controller_description import describe
 from goalrl_envs.scene.runtime.domain_randomization import DomainRandomizer
 from goalrl_envs.scene.runtime.effectors import describe_effectors
 from goalrl_envs.scene.runtime.goal_markers import POSE_SIZE, POSITION_SIZE, Mark, show_marks
+from goalrl_envs.scene.runtime.imperfections import ControlDelay, Sensors
 from goalrl_envs.scene.runtime.motion_monitor import MotionMonitor
 from goalrl_envs.scene.runtime.observation_entries import label_of
 from goalrl_envs.scene.runtime.observer import Observer
@@ -53,7 +54,9 @@ class Scene(MujocoTaskEnv):
         notes: Sentences that say what the scene changed in the model, or left out of it.
         observation_names: The indices in the `observation` of each named entry.
         goal_names: The indices in the goals of each moved body's position and quaternion.
-        physics: This episode's factors from domain randomization, by quantity.
+        sensed_goal: The observed entries that are the sensors' reading of the achieved goal, which
+            is the true state. This is None if the sensors are exact.
+        physics: This episode's factors and amounts from domain randomization, by quantity.
 
     Raises:
         ValueError: If a setting is invalid, or the model cannot make a scene with the settings.
@@ -86,11 +89,15 @@ class Scene(MujocoTaskEnv):
         self._monitor = MotionMonitor(scene, complete)
         self._randomizer = DomainRandomizer(scene, complete.randomize)
         self._sampler = ResetSampler(scene, complete)
+        self._delay = ControlDelay(scene.model.opt.timestep)
+        self._sensors = Sensors(scene, complete.randomize, self.data)
         self._observer = Observer(
-            scene, complete, self._controller, self.data, self._sampler.upright
+            scene, complete, self._controller, self._sensors.data, self._sampler.upright
         )
         self.observation_names = self._observer.names
         self.goal_names = self._goal_names()
+        is_observed = self.goal_names.keys() <= self.observation_names.keys()
+        self.sensed_goal = None if self._sensors.are_exact else list(self.goal_names) * is_observed
         self._tasks = make_tasks(scene, complete)
         self._sites = np.array([keypoint.site for keypoint in scene.moved])
         self._options: dict[str, Any] = {}
@@ -112,14 +119,14 @@ class Scene(MujocoTaskEnv):
         Args:
             seed: The seed for the start, the goals and the physics.
             options: Any of `task`, the name of a moved body; `goal`, for that task; `physics`, a
-                table of factors for randomized quantities; and `watch`, with which each step's info
+                table of values for randomized quantities; and `watch`, with which each step's info
                 has the peak speeds and forces so far as `motion`.
 
         Returns:
             The first observation, and an info with the `task`.
 
         Raises:
-            ValueError: If the task is unknown, the goal is outside its region, or a factor is for a
+            ValueError: If the task is unknown, the goal is outside its region, or a value is for a
                 quantity that is not randomized.
         """
         self._options, self._marks = options or {}, None
@@ -144,11 +151,14 @@ class Scene(MujocoTaskEnv):
 
     def advance(self, action: Any) -> None:
         action = self.clip(action)
-        self._physics.advance(self._controller.apply(action, self.data))
-        self._monitor.record(self._physics)
+        controls = self._controller.apply(action, self._sensors.read())
         self._observer.record(action)
+        with self._sensors.simulating():
+            self._physics.advance(self._delay.delayed(controls))
+        self._monitor.record(self._physics)
 
     def observe(self) -> Observation:
+        self._sensors.read()
         achieved = self.data.site_xpos[self._sites]
         if self.settings.orientation:
             turns = [
@@ -279,8 +289,12 @@ class Scene(MujocoTaskEnv):
         self.physics = self._randomizer.randomize(random, self._options.get("physics", {}))
         mujoco.mj_resetData(self.model, self.data)
         self.data.qpos = start
+        self._sensors.reset(random, self.physics)
         self._controller.reset(self.data)
-        mujoco.mj_forward(self.model, self.data)
+        self._delay.reset(self.physics.get("delay", 0), self.data.ctrl)
+        with self._sensors.simulating():
+            mujoco.mj_forward(self.model, self.data)
+        self._sensors.read()
         self._observer.reset()
 
     def _goal_names(self) -> dict[str, list[int]]:

@@ -19,6 +19,11 @@ OFF: Final = "off"
 """This value switches a limit off."""
 BY_BODY = ("goal_low", "goal_high", "start_low", "start_high", "tolerance")
 """These keys take one value for all moved bodies, or a table with a value for each."""
+UNITS = {"delay": "s", "position_noise": "m", "joint_offset": "rad"}
+"""These randomized quantities are amounts with a unit. The others are factors."""
+# These bounds catch milliseconds, millimeters and degrees.
+_Seconds = Annotated[float, Field(ge=0, le=5)]
+_Amount = Annotated[float, Field(ge=0, le=0.5)]
 _SIZES = {"box": 3, "cylinder": 2, "sphere": 1}
 _MAX_LISTED = 12
 
@@ -59,33 +64,51 @@ class ObjectSettings(_FrozenSettings):
 
 
 class Randomization(_FrozenSettings):
-    """Domain randomization multiplies the model's physics by new factors in each episode.
+    """Domain randomization gives each episode other physics, another delay and other sensor errors.
 
-    Each attribute is the lowest and the highest factor, or None to leave that quantity alone.
+    The first four keys take the lowest and the highest factor on the model's own values, which are
+    left alone by default. The last three take a range to draw from, or one number for all episodes.
+    They are on by default, and 0 switches one off.
 
     Attributes:
         mass: The factors on every body's mass and inertia.
         friction: The factors on the friction of every contact and joint.
-        damping: The factors on the damping of every joint and tendon.
+        damping: The factors on the damping of every joint, tendon and actuator.
         gain: The factors on every actuator's gain and bias, except for muscles.
+        delay: The seconds by which commands reach the motors late. By default it is up to 0.1,
+            and at most a control period, or 0.3 of one if a command is a speed or a torque.
+        position_noise: The standard deviation of the noise on each coordinate of an object's
+            observed position, in meters. Each episode adds a bias of up to that size. By default
+            it is up to a fifth of the tolerance, and at most 0.005.
+        joint_offset: The most by which the zero of each of the arm's hinges is off, in radians. By
+            default it is up to 0.005, or less where that would move the tool by more than about a
+            tenth of the tolerance.
     """
 
     mass: Factors | None = None
     friction: Factors | None = None
     damping: Factors | None = None
     gain: Factors | None = None
+    delay: _Seconds | tuple[_Seconds, _Seconds] | None = None
+    position_noise: _Amount | tuple[_Amount, _Amount] | None = None
+    joint_offset: _Amount | tuple[_Amount, _Amount] | None = None
 
     @property
     def ranges(self) -> dict[str, Range]:
-        """Return the range of factors for each quantity that is randomized."""
-        return {name: ends for name, ends in self if ends is not None}
+        """Return the range of each quantity that is randomized, or has one amount above 0."""
+        given = {name: ends for name, ends in self if ends is not None}
+        ranges = {
+            name: ends if isinstance(ends, tuple) else (ends, ends) for name, ends in given.items()
+        }
+        return {name: ends for name, ends in ranges.items() if any(ends)}
 
     @model_validator(mode="after")
     def _check_order(self) -> Self:
         """Refuse a range whose lower factor comes second."""
         for name, (low, high) in self.ranges.items():
             if low > high:
-                raise ValueError(f"{name} runs from {low} to {high}. Put the lower factor first")
+                kind = "number" if name in UNITS else "factor"
+                raise ValueError(f"{name} runs from {low} to {high}. Put the lower {kind} first")
         return self
 
 

@@ -29,7 +29,8 @@ class OffPolicyFamily(Family):
     def make_sampler(self, setup: SamplerSetup) -> Sampler[Any]:
         """Return a sampler of transitions, or of sequences for a learner with an LSTM."""
         if until := self.config.replay.mirror_steps:
-            find = partial(find_mirrors, axes=find_axes(self.env_spec.tasks))
+            axes, sensed = find_axes(self.env_spec.tasks), self.env_spec.sensed_goal or ()
+            find = partial(find_mirrors, axes=axes, sensed_goal=sensed)
             return MirroringSampler(setup, find, until)
         return SequenceSampler(setup) if self.config.learner.remembers else TransitionSampler(setup)
 

@@ -42,6 +42,7 @@ def migrate_config(config: StateDict) -> StateDict:
     _allow_discovery_beside_demonstrations(config)
     if "scene" in config:
         _list_the_observed_entries(config["scene"])
+        _switch_off_delay_and_noise(config["scene"])
     _switch_off_limits(config)
     return config
 
@@ -52,6 +53,7 @@ def migrate_description(description: StateDict) -> StateDict:
     # Defaults and recipes have changed since. With these tables kept as they are stored, the
     # command that started the run still resumes it.
     kept = ["learner", "replay", "exploration", "relay", "curriculum", "train", "eval", "tasks"]
+    kept += ["scene"]
     # That command also resumes it if it sets a key that `migrate_for_ranks` has restated.
     several = [description, *description["resumed"]][-1]["ranks"] > 1
     description["restated_keys"] = [*_ONCE_FOR_EACH_RANK, "agents.*.batch_size"] if several else []
@@ -97,6 +99,12 @@ def _list_the_observed_entries(scene: StateDict) -> None:
     poses = [f"{label}.pose" for label in dict.fromkeys(("tool", *labels))]
     joints = ["all_joints.position", "all_joints.velocity", "activations"]
     scene.setdefault("observe", [*joints, *poses, "sensors"])
+
+
+def _switch_off_delay_and_noise(scene: StateDict) -> None:
+    """Record that a scene was trained with prompt commands and exact sensors."""
+    for name in ("delay", "position_noise", "joint_offset"):
+        scene.setdefault("randomize", {}).setdefault(name, 0.0)
 
 
 def _switch_off_limits(config: StateDict) -> None:

@@ -46,8 +46,8 @@ class SavedRun(NamedTuple):
         with self._loading_weights():
             # Describing the saved spec anew gives each key that it lacks its default.
             saved, present = self.env_spec.describe(), policy.env_spec.describe()
-            for key in saved:
-                if present[key] != saved[key]:
+            for key in (*saved, "sensed_goal"):
+                if present.get(key) != saved.get(key):
                     raise InputError(
                         f"the environment has changed: the run has other {key.replace('_', ' ')} "
                         "settings. Restore the environment, or train in a new folder."

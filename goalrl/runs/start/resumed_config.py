@@ -108,13 +108,20 @@ def with_stored_defaults(config: Config, stored: Table, description: Table) -> C
                 restore(key, values[name], stored_value)
             elif key not in fixed and (key in kept or key.partition(".")[0] in kept):
                 values[name] = stored_value
+                # A scene has tables by name, in which nothing may be None.
+                if stored_value is None and key.startswith("scene."):
+                    del values[name]
 
-    for name in (*_DEFAULTED_TABLES, "agents", "self_imitation"):
+    # Another model has other measurements, and is refused for its digest.
+    digest = stored.get("scene", {}).get("sha256")
+    scene = ["scene"] if config.scene is not None and config.scene.sha256 == digest else []
+    for name in (*_DEFAULTED_TABLES, "agents", "self_imitation", *scene):
         restore(name, table.setdefault(name, {}), stored.get(name, {}))
     # Tasks refer to parts, so the two are kept together or not at all.
     if (measured or "tasks" in kept) and not (config.parts or config.tasks):
         table |= {name: stored[name] for name in ("parts", "tasks") if name in stored}
-    return validate_whole(table).model_copy(update={"env": config.env})
+    whole = validate_whole(table)
+    return whole.with_env(config.env.with_scene(whole.scene))
 
 
 def check_same_dataset(folder: Path, config: Config, stored: Table) -> None:

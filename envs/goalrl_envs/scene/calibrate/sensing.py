@@ -1,18 +1,29 @@
-"""Calibration chooses what the policy observes, from what a real robot and a tracker can give."""
+"""Calibration chooses what the policy observes, and the delay and noise that it trains for."""
 
 from itertools import combinations
 
 import mujoco
+import numpy as np
 
+from goalrl_envs.scene.calibrate.rounding import round_value
+from goalrl_envs.scene.inspect.inverse_kinematics import IKSolver
+from goalrl_envs.scene.inspect.object_shape import Shape
 from goalrl_envs.scene.inspect.scene_model import Assembly, SceneModel
+from goalrl_envs.scene.runtime.imperfections import noisy_sites, offset_joints
 from goalrl_envs.scene.runtime.observation_entries import (
     keypoints_of,
     known_entries,
     label_of,
     turns_freely,
 )
-from goalrl_envs.scene.settings import SceneSettings
+from goalrl_envs.scene.settings import UNITS, SceneSettings
 
+# These seconds, meters and radians are typical of a webcam's tracker and a calibrated arm.
+_DELAY, _NOISE, _OFFSET = 0.1, 0.005, 0.005
+# A speed or a torque is corrected once a period, and swings ever wider if it comes a period late.
+_PERIODS_IN_A_LOOP = 0.3
+# A finer task needs finer sensors. These are the shares of its tolerance that their errors get.
+_NOISE_SHARE, _OFFSET_SHARE = 0.2, 0.1
 _OBJECT = mujoco.mjtObj
 _BODY_FIELDS = {
     _OBJECT.mjOBJ_JOINT.value: "jnt_bodyid",
@@ -23,13 +34,40 @@ _BODY_FIELDS = {
 
 
 def with_sensing(assembly: Assembly, settings: SceneSettings) -> SceneSettings:
-    """Return otherwise complete settings with the observed entries and sensors filled in."""
-    if settings.observe is not None:
+    """Return otherwise complete settings with the observation, delay and noise filled in."""
+    unset = [name for name in UNITS if getattr(settings.randomize, name) is None]
+    if settings.observe is not None and not unset:
         return settings
     scene = SceneModel(assembly, settings)
-    sensors = () if settings.control == "tool" else _sensors_of_the_robot(scene)
-    settings = settings.filled(sensors=sensors)
-    return settings.filled(observe=_default_entries(scene, settings))
+    if settings.observe is None:
+        sensors = () if settings.control == "tool" else _sensors_of_the_robot(scene)
+        settings = settings.filled(sensors=sensors)
+        settings = settings.filled(observe=_default_entries(scene, settings))
+    largest = _default_amounts(scene, settings)
+    ranges = {name: (0.0, round_value(largest[name])) if largest[name] else 0.0 for name in unset}
+    return settings.model_copy(update={"randomize": settings.randomize.model_copy(update=ranges)})
+
+
+def _default_amounts(scene: SceneModel, settings: SceneSettings) -> dict[str, float]:
+    """Return the largest delay, noise and joint offset to train for. Zero means none."""
+    assert settings.control_period is not None
+    solver = IKSolver(scene, 1)
+    tolerance = min(settings.of("tolerance", name) for name in settings.moved)
+    objects = (keypoint for keypoint in scene.moved if keypoint.kind == "object")
+    # The tool passes close to the floor beside a low object, whatever the tolerance.
+    shapes = [Shape.of(solver, scene.start, keypoint) for keypoint in objects]
+    size = min([tolerance, *(shape.top - shape.bottom for shape in shapes)])
+    columns = np.isin(scene.tool.dofs, scene.model.jnt_dofadr[offset_joints(scene)])
+    lever = float(np.linalg.norm(solver.jacobian(scene.start, scene.tool)[:3, columns]))
+    has_only_servos = all(
+        scene.actuator(name).kind == "position" for name in settings.actuators or ()
+    )
+    periods = 1 if has_only_servos else _PERIODS_IN_A_LOOP
+    return {
+        "delay": min(periods * settings.control_period, _DELAY),
+        "position_noise": min(_NOISE_SHARE * tolerance, _NOISE) if noisy_sites(scene) else 0.0,
+        "joint_offset": min(_OFFSET_SHARE * size / lever, _OFFSET) if lever else 0.0,
+    }
 
 
 def _default_entries(scene: SceneModel, settings: SceneSettings) -> tuple[str, ...]:

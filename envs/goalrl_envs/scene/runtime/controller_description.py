@@ -54,6 +54,7 @@ def describe(
         "armature": dict(settings.armature or {}),
         "observation": list(map(observer.describe, observer.blocks)),
         "observation_names": observer.names,
+        "randomize": settings.randomize.ranges,
         "start": {
             "qpos": scene.start.tolist(),
             "ctrl": data.ctrl.tolist(),

@@ -9,25 +9,33 @@ import mujoco
 import numpy as np
 
 from goalrl_envs.scene.inspect.scene_model import SceneModel
-from goalrl_envs.scene.settings import Randomization
+from goalrl_envs.scene.settings import UNITS, Randomization
 
 FIELDS = {
     "mass": ("body_mass", "body_inertia"),
     "friction": ("geom_friction", "pair_friction", "dof_frictionloss"),
-    "damping": ("dof_damping", "tendon_damping"),
+    "damping": tuple(
+        f"{kind}_damping{terms}" for kind in ("dof", "tendon", "actuator") for terms in ("", "poly")
+    ),
     # A servo's bias is scaled with its gain, so that its target keeps its meaning.
     "gain": ("actuator_gainprm", "actuator_biasprm"),
 }
 
 
 class DomainRandomizer:
-    """This multiplies each randomized quantity, throughout the model, by one factor."""
+    """This multiplies each randomized quantity, throughout the model, by one factor.
+
+    It also draws the episode's delay and sensor errors, which it leaves to others to apply.
+    """
 
     def __init__(self, scene: SceneModel, randomization: Randomization) -> None:
         self._model = model = scene.model
         self._ranges, self._motor_limits = randomization.ranges, scene.motor_limits
+        # Earlier versions of MuJoCo lack some of the fields.
         self._nominal = {
-            field: getattr(model, field).copy() for name in self._ranges for field in FIELDS[name]
+            name: {field: getattr(model, field).copy() for field in fields if hasattr(model, field)}
+            for name, fields in FIELDS.items()
+            if name in self._ranges
         }
         # Other kinds, such as muscles, keep lengths and shapes among their parameters.
         self._linear = model.actuator_gaintype <= mujoco.mjtGain.mjGAIN_AFFINE.value
@@ -36,25 +44,29 @@ class DomainRandomizer:
     def randomize(
         self, random: np.random.Generator, pinned: Mapping[str, float]
     ) -> dict[str, float]:
-        """Sample new factors, apply them to the model, and return them.
+        """Sample new values, apply the factors among them to the model, and return them all.
 
-        They are log-uniform, so that half is as likely as double. Those in `pinned` take the place
-        of the sampled ones.
+        Factors are log-uniform, so that half is as likely as double, and amounts are uniform. Those
+        in `pinned` take the place of the sampled ones.
         """
         if others := pinned.keys() - self._ranges.keys():
-            raise ValueError(f"{min(others)!r} is not randomized, so it cannot be given a factor")
-        factors = {
-            name: float(np.exp(random.uniform(*np.log(ends))))
+            raise ValueError(f"{min(others)!r} is not randomized, so it cannot be given a value")
+        if negative := [name for name, value in pinned.items() if not value >= 0]:
+            raise ValueError(f"{negative[0]!r} must be 0 or more, not {pinned[negative[0]]}")
+        values = {
+            name: float(
+                random.uniform(*ends) if name in UNITS else np.exp(random.uniform(*np.log(ends)))
+            )
             for name, ends in self._ranges.items()
         }
-        factors |= pinned
-        for name, factor in factors.items():
+        values |= pinned
+        for name, fields in self._nominal.items():
             rows = self._linear if name == "gain" else slice(None)
-            for field in FIELDS[name]:
-                getattr(self._model, field)[rows] = self._nominal[field][rows] * factor
-        if "gain" in factors:
-            self._motor_limits.apply(factors["gain"])
+            for field, nominal in fields.items():
+                getattr(self._model, field)[rows] = nominal[rows] * values[name]
+        if "gain" in values:
+            self._motor_limits.apply(values["gain"])
         if self._scratch is not None:
             # The softness of contacts and limits is scaled by the masses.
             mujoco.mj_setConst(self._model, self._scratch)
-        return factors
+        return values

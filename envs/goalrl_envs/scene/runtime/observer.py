@@ -21,7 +21,7 @@ class Observer:
         scene: The scene's model.
         settings: Its complete settings.
         controller: The controller, whose targets are observed.
-        data: The `MjData` that the observations are read from.
+        data: The `MjData` that holds the state as it is sensed.
         upright: The quaternion with which each moved body starts, by name.
 
     Attributes:
@@ -67,13 +67,12 @@ class Observer:
 
     def reset(self) -> None:
         """Start an episode, in which nothing has been done and nothing has moved."""
-        self._actions[:] = self._tool_move[:] = 0
+        self._actions[:] = 0
         self._earlier_tool[:] = self._tool
 
     def record(self, action: Array) -> None:
-        """Note the action of the step that has just been simulated, and the tool's move in it."""
+        """Note the action of the step that is about to be simulated, and where the tool begins."""
         self._actions[1], self._actions[0] = self._actions[0], action
-        np.subtract(self._tool, self._earlier_tool, out=self._tool_move)
         self._earlier_tool[:] = self._tool
 
     def observe(self) -> Array:
@@ -91,6 +90,7 @@ class Observer:
 
     def _pieces(self) -> list[Any]:
         """Return the values of each block, and then the leads."""
+        np.subtract(self._tool, self._earlier_tool, out=self._tool_move)
         pieces = [
             values[indices] if form is None else form(values[indices])
             for values, indices, form in self._readers
