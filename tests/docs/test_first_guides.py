@@ -66,16 +66,14 @@ def test_the_gymnasium_guide_prints_what_it_shows_and_its_cart_learns(follow, tm
     assert (tmp_path / "push.png").exists()
 
 
-def test_the_own_robot_guide_goes_from_the_model_file_to_onnx(tmp_path):
+def test_the_own_robot_guide_goes_from_the_model_file_to_onnx(follow, tmp_path, caplog):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     page = page_text("guides/own-robot")
     assert (ROOT / "examples" / "push.toml").read_text() in page
     smaller = {"train": ["--steps=1500", "--set=eval.episodes=1"], "eval": ["--episodes=1"]}
-    for words in page_commands("guides/own-robot"):
-        done = run(GOALRL, *words, *smaller.get(words[0], []), cwd=tmp_path)
-        assert done.returncode == 0, done.stderr
-        if words[:2] == ["train", "examples/push.toml"]:
-            assert "\n".join(done.stderr.splitlines()[:3]) in page
+    follow("guides/own-robot", smaller)
+    _, pushing = (line for line in caplog.messages if line.startswith("scene arm.xml"))
+    assert pushing in page
     done = run(sys.executable, "examples/drive.py", "cube.controller.json", "2", cwd=tmp_path)
     assert done.stdout.splitlines()[-1].startswith("success rate"), done.stderr
 
