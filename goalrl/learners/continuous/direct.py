@@ -27,6 +27,9 @@ from goalrl.nn.policies.actors import LOG_STD_RANGE
 Update = Callable[[Batch], Mapping[str, Any]]
 Kind = TypeVar("Kind", bound=ActorCritic[Any])
 
+# These are the constant terms of a squashed Gaussian's negative log density, for each entry.
+_LOG_DENSITY_OFFSET = 2 * math.log(2) + 0.5 * math.log(2 * math.pi)
+
 # The keys that these updates are known to honor, with any value.
 _COVERED = frozenset(
     {
@@ -70,36 +73,46 @@ def fastest_update(learner: AnyLearner) -> Update:
 
 
 class _Direct(ABC, Generic[Kind]):
-    """This update trains the critics in NumPy, and leaves targets and actor to a subclass."""
+    """This update trains the critics in NumPy, and leaves targets and actor to a subclass.
+
+    All critics and their targets read one array of inputs: the features, and then the actions.
+    """
 
     def __init__(self, learner: Kind) -> None:
         self._learner = learner
-        self._rows = learner.config.batch_size
-        critics, targets = (
-            learner.critic.members,
-            learner.target_critic.network.get_submodule("members"),
+        # A module looks its children up slowly.
+        self._critic_optimizer, self._actor_optimizer = (
+            learner.critic_optimizer,
+            learner.actor_optimizer,
         )
-        self._actor = self._pass(learner.actor.network)
-        self._critics = list(map(self._pass, critics))
+        self._rows = learner.config.batch_size
+        first, *others = learner.critic.members
+        targets = learner.target_critic.network.get_submodule("members").children()
+        self._actor, critic = self._pass(learner.actor.network), self._pass(first)
+        self._critics = [critic, *(self._pass(other, None, critic.inputs) for other in others)]
         # A target network has no backward pass, so it can borrow a critic's activation buffer.
-        self._critic_memory = memory = self._critics[0].hidden
-        self._target_critics = [self._pass(target, memory) for target in targets.children()]
+        self._spare_memory = critic.hidden
+        self._target_critics = [
+            self._pass(target, self._spare_memory, critic.inputs) for target in targets
+        ]
+        self._feature_size = self._actor.inputs.shape[1]
+        self._features, self._actions = np.hsplit(critic.inputs, [self._feature_size])
 
     def __call__(self, batch: Batch) -> Mapping[str, Any]:
         if batch.imitated is not None:
             return self._learner.update(batch)
-        features, actions = batch.features.numpy(), batch.actions.numpy()
+        features = batch.features.numpy()
         # As in torch, a run that diverges gives NaN in silence, and the trainer reports it.
         with np.errstate(all="ignore"):
             targets = self._targets(batch)
+            self._features[:], self._actions[:] = features, batch.actions.numpy()
             weights = np.float32(1) if batch.weights is None else batch.weights.numpy()
             errors = np.empty((len(self._critics), self._rows), np.float32)
-            gradients = []
+            gradients, factors = [], weights * (2 / errors.size)
             for critic, critic_errors in zip(self._critics, errors, strict=True):
-                np.subtract(critic(features, actions)[:, 0], targets, out=critic_errors)
-                slopes = critic_errors * (weights * (2 / errors.size))
-                gradients.append(critic.parameter_gradient(slopes[:, None]))
-            self._learner.critic_optimizer.apply_gradients(gradients)
+                np.subtract(critic()[:, 0], targets, out=critic_errors)
+                gradients.append(critic.parameter_gradient((critic_errors * factors)[:, None]))
+            self._critic_optimizer.apply_gradients(gradients)
             # The critic's comes first, since a divergence is blamed on the first bad loss.
             metrics: dict[str, Any] = {"critic_loss": _mean(errors * errors * weights)}
             if self._learner.actor_is_due:
@@ -115,28 +128,27 @@ class _Direct(ABC, Generic[Kind]):
     def _update_actor(self, features: Array) -> dict[str, Any]:
         """Take one gradient step for the actor, and return the scalars to log."""
 
-    def _pass(self, network: object, memory: Tensor | None = None) -> DirectPass:
+    def _pass(
+        self, network: object, memory: Tensor | None = None, inputs: Array | None = None
+    ) -> DirectPass:
         """Return a forward and backward pass through an MLP that bypasses autograd."""
         assert isinstance(network, MLP)
-        return network.direct(self._rows, memory)
+        return network.direct(self._rows, memory, inputs)
 
     def _bootstrapped(self, batch: Batch, next_actions: Array, headroom: float = 0.0) -> Array:
         """Return the returns bootstrapped from the lowest target critic, clipped to their range."""
-        features, (low, high) = batch.next_features.numpy(), batch.value_range
+        self._features[:], self._actions[:] = batch.next_features.numpy(), next_actions
         chosen = self._learner.draw_target_critics() or range(len(self._critics))
-        values = (self._target_critics[index](features, next_actions)[:, 0] for index in chosen)
-        lowest = reduce(np.minimum, values)
-        returns: Array = batch.rewards.numpy() + batch.discounts.numpy() * lowest
-        return returns.clip(low, high + headroom)
+        lowest = reduce(np.minimum, (self._target_critics[index]()[:, 0] for index in chosen))
+        low, high = batch.value_range
+        return _clip(batch.rewards.numpy() + batch.discounts.numpy() * lowest, low, high + headroom)
 
-    def _mean_value(
-        self, critics: list[DirectPass], features: Array, actions: Array, weight: float
-    ) -> tuple[float, Array]:
+    def _mean_value(self, critics: list[DirectPass], weight: float) -> tuple[float, Array]:
         """Return the critics' mean value, and `weight` times each row's gradient by its action."""
         values, slopes = [], []
         for critic in critics:
-            values.append(_mean(critic(features, actions)))
-            slopes.append(critic.input_gradient(weight / len(critics))[:, features.shape[1] :])
+            values.append(_mean(critic()))
+            slopes.append(critic.input_gradient(weight / len(critics))[:, self._feature_size :])
         return sum(values) / len(critics), reduce(np.add, slopes)
 
 
@@ -145,78 +157,95 @@ class _DirectDDPG(_Direct[DDPG]):
 
     def __init__(self, learner: DDPG) -> None:
         super().__init__(learner)
-        self._target_actor = self._pass(learner.target_actor.network.network, self._critic_memory)
+        self._target_actor = self._pass(learner.target_actor.network.network, self._spare_memory)
 
     def _targets(self, batch: Batch) -> Array:
         return self._bootstrapped(batch, np.tanh(self._target_actor(batch.next_features.numpy())))
 
     def _update_actor(self, features: Array) -> dict[str, Any]:
         critics, action_l2 = self._critics, self._learner.config.action_l2
-        actions = np.tanh(self._actor(features))
+        self._actions[:] = actions = np.tanh(self._actor(features))
         scorers, squares = critics[:1] if len(critics) == 2 else critics, actions * actions
-        value, slopes = self._mean_value(scorers, features, actions, -1 / self._rows)
+        value, slopes = self._mean_value(scorers, -1 / self._rows)
         slopes = (slopes + actions * (2 * action_l2 / actions.size)) * (1 - squares)
-        self._learner.actor_optimizer.apply_gradients([self._actor.parameter_gradient(slopes)])
+        self._actor_optimizer.apply_gradients([self._actor.parameter_gradient(slopes)])
         return {"actor_loss": action_l2 * _mean(squares) - value}
 
 
 class _DirectSAC(_Direct[SAC]):
-    """This is `SAC.update` with hand-written gradients."""
+    """This is `SAC.update` with hand-written gradients.
+
+    Its arrays of actions are [entries, rows], since NumPy is slow on many short rows.
+    """
 
     def __init__(self, learner: SAC) -> None:
         super().__init__(learner)
         self._log_temperature = learner.log_temperature.detach().numpy()
+        self._temperature_gradient = torch.zeros(())
+        self._surplus_entropy = self._temperature_gradient.numpy()
+        self._noise = torch.empty(self._actions.shape)
+        self._noise_by_entry = self._noise.numpy().T
 
     def _targets(self, batch: Batch) -> Array:
         temperature = float(np.exp(self._log_temperature))
         actions, log_density, _, _ = self._sample(batch.next_features.numpy())
-        targets = self._bootstrapped(
-            batch, actions, temperature * self._learner.most_future_entropy
-        )
+        headroom = temperature * self._learner.most_future_entropy
+        targets = self._bootstrapped(batch, actions.T, headroom)
         targets -= batch.discounts.numpy() * temperature * log_density
         return targets
 
     def _update_actor(self, features: Array) -> dict[str, Any]:
         temperature, rows = float(np.exp(self._log_temperature)), self._rows
         actions, log_density, offsets, unclamped = self._sample(features)
-        value, action_gradients = self._actor_value(features, actions)
+        self._actions[:] = actions.T
+        value, action_gradients = self._actor_value()
         # The log density's slope along the unsquashed action is twice the squashed one.
-        for_means = (2 * temperature * actions - action_gradients * (1 - actions * actions)) / rows
-        for_log_deviations = (for_means * offsets - temperature / rows) * unclamped
-        gradient = self._actor.parameter_gradient(np.hstack([for_means, for_log_deviations]))
+        for_means = 2 * temperature * actions - action_gradients.T.copy() * (1 - actions * actions)
+        for_log_deviations = (for_means * offsets - temperature) * unclamped
+        slopes = np.concatenate([for_means, for_log_deviations]) / rows
         entropy = -_mean(log_density)
-        surplus = torch.tensor(entropy - self._learner.target_entropy, dtype=torch.float32)
-        self._learner.actor_optimizer.apply_gradients([gradient, surplus])
+        self._surplus_entropy.fill(entropy - self._learner.target_entropy)
+        gradients = self._actor.parameter_gradient(slopes.T), self._temperature_gradient
+        self._actor_optimizer.apply_gradients(gradients)
         loss = -temperature * entropy - value
         return {"actor_loss": loss, "entropy": entropy, "temperature": temperature}
 
-    def _actor_value(self, features: Array, actions: Array) -> tuple[float, Array]:
+    def _actor_value(self) -> tuple[float, Array]:
         """Return the mean value, and its gradients by the actions.
 
         The value is the lower of twin critics, or the mean of any other number.
         """
         if len(self._critics) != 2:
-            return self._mean_value(self._critics, features, actions, 1)
-        first, second = (critic(features, actions) for critic in self._critics)
+            return self._mean_value(self._critics, 1)
+        first, second = (critic() for critic in self._critics)
         lower = first <= second
-        action_gradients = (
-            critic.input_gradient(chosen)[:, features.shape[1] :]
+        by_first, by_second = (
+            critic.input_gradient(chosen)
             for critic, chosen in zip(self._critics, (lower, ~lower), strict=True)
         )
-        return _mean(np.minimum(first, second)), reduce(np.add, action_gradients)
+        return _mean(np.minimum(first, second)), (by_first + by_second)[:, self._feature_size :]
 
     def _sample(self, features: Array) -> tuple[Array, Array, Array, Array]:
         """Return actions, log densities, scaled noise, and where no deviation was clamped."""
-        outputs = self._actor(features)
-        size = outputs.shape[1] // 2
-        log_deviations = outputs[:, size:].clip(*LOG_STD_RANGE)
-        noise = torch.randn(self._rows, size, generator=self._learner.generator).numpy()
+        outputs = self._actor(features).T.copy()
+        size = len(outputs) // 2
+        log_deviations = _clip(outputs[size:], *LOG_STD_RANGE)
+        self._noise.normal_(generator=self._learner.generator)
+        noise = self._noise_by_entry.copy()
         offsets = np.exp(log_deviations) * noise
-        raw = outputs[:, :size] + offsets
+        raw = outputs[:size] + offsets
         # -log(1 - tanh(x)^2) = 2 (|x| + log(1 + exp(-2 |x|)) - log 2), finite where tanh saturates.
-        squashing = np.abs(raw) + np.log1p(np.exp(-2 * np.abs(raw))) - math.log(2)
-        terms = 2 * squashing - log_deviations - 0.5 * (noise * noise + math.log(2 * math.pi))
-        return np.tanh(raw), terms.sum(axis=1), offsets, log_deviations == outputs[:, size:]
+        magnitudes = np.abs(raw)
+        squashing = magnitudes + np.log1p(np.exp(-2 * magnitudes))
+        terms = 2 * squashing - log_deviations - 0.5 * noise * noise
+        log_density = np.add.reduce(terms) - size * _LOG_DENSITY_OFFSET
+        return np.tanh(raw), log_density, offsets, log_deviations == outputs[size:]
+
+
+def _clip(values: Array, low: float, high: float) -> Array:
+    """Return the clipped values, without the Python overhead of `np.clip`."""
+    clipped: Array = np.minimum(np.maximum(values, low), high)
+    return clipped
 
 
 def _mean(values: Array) -> float:

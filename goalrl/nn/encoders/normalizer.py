@@ -90,8 +90,7 @@ def find_glitches(values: Array) -> Array:
     marks = np.zeros(values.shape, bool)
     most = int(_MOST_GLITCH_SHARE * len(values))
     columns = np.array(values.T, np.float64, order="C")
-    rising = np.sort(columns)
-    quartile_ranges = np.diff(np.quantile(rising, [0.25, 0.75], axis=1), axis=0)[0]
+    rising, quartiles = np.sort(columns), np.array([0.25, 0.75]) * (len(values) - 1)
     for signed, ordered in ((columns, rising), (-columns, -rising[:, ::-1])):
         tails = ordered[:, -most - 1 :] - ordered[:, most, None]
         # Few columns reach far enough to have room for a wide gap.
@@ -99,7 +98,8 @@ def find_glitches(values: Array) -> Array:
             tail = np.unique(tails[index])
             wide = np.diff(tail) > _GLITCH_RANGES * tail[:-1]
             # An object that mostly rests has outliers of all sizes, and those are what matters.
-            spread = tail[:-1] < _MOST_QUARTILE_RANGES * quartile_ranges[index]
+            low, high = np.interp(quartiles, np.arange(len(values)), rising[index])
+            spread = tail[:-1] < _MOST_QUARTILE_RANGES * (high - low)
             alike = (tail[-1] < _BURST_FACTOR * tail[1:]) | (
                 np.arange(len(wide), 0, -1) <= _MOST_SINGLE_GLITCHES
             )

@@ -35,6 +35,6 @@ def adam_step(
         return
     mean.lerp_(gradient, 1 - _BETA1)
     square.mul_(_BETA2).addcmul_(gradient, gradient, value=1 - _BETA2)
-    value.mul_(decay_factor).addcdiv_(
+    value.detach().mul_(decay_factor).addcdiv_(
         mean, (square * correction).sqrt_().add_(_EPSILON), value=-step_size
     )

@@ -76,9 +76,13 @@ void backward(const Shape *shape, long rows, const float *parameters, const floa
         weights -= (before + 1) * after;
         hidden = layer ? hidden - kept_size(shape, rows, before) : inputs;
         if (parameter_gradient) {
-            multiply((Product){before, rows, after, hidden, gradient, .left_transposed = true,
-                               .bfloat16 = bfloat16, .result = parameter_gradient + weights},
-                     scratch);
+            // A single column lies in memory as its transpose does, which fills the vectors.
+            Product product =
+                after == 1 ? (Product){1, rows, before, gradient, hidden}
+                           : (Product){before, rows, after, hidden, gradient, .left_transposed = true};
+            product.bfloat16 = bfloat16;
+            product.result = parameter_gradient + weights;
+            multiply(product, scratch);
             sum_rows(gradient, rows, after, parameter_gradient + weights + before * after);
         }
         float *result = layer ? spare[layer % 2] : input_gradient;

@@ -1,7 +1,8 @@
 """This module calls an MLP's compiled forward and backward passes, with or without autograd."""
 
 import ctypes
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -30,15 +31,16 @@ class Passes:
         size = int(self._library.scratch_size(self._shape, rows))
         self._scratch = _scratch(size.bit_length()).data_ptr()
 
-    def call(self, name: str, *tensors: Tensor | None) -> None:
-        """Call the kernel `name` on the tensors' memory, with a null pointer for each None."""
+    def bind(self, name: str, *tensors: Tensor | None) -> Callable[[], None]:
+        """Return a call of the kernel `name` on the tensors' memory, with null for each None."""
         addresses = [None if tensor is None else tensor.data_ptr() for tensor in tensors]
-        getattr(self._library, name)(self._shape, self.rows, *addresses, self._scratch)
+        function = getattr(self._library, name)
+        return partial(function, self._shape, self.rows, *addresses, self._scratch)
 
     def call_each(self, name: str, flat: Tensor, *others: Tensor | None) -> None:
         """Call a kernel once for each network, if `flat` and the `others` have a row for each."""
         if flat.ndim == 1:
-            return self.call(name, flat, *others)
+            return self.bind(name, flat, *others)()
         function = getattr(self._library, name)
         places = [
             None if tensor is None else (tensor.data_ptr(), tensor.nbytes // len(flat))
@@ -92,38 +94,54 @@ class DirectPass:
 
     A result is valid until the same method is called again. A backward pass differentiates the last
     forward pass of any instance that shares its `hidden` memory.
+
+    Attributes:
+        inputs: The rows that the passes read. Several instances may share them.
+        hidden: The hidden layers' activations.
     """
 
-    def __init__(self, flat: Tensor, passes: Passes, hidden: Tensor | None = None) -> None:
+    def __init__(
+        self,
+        flat: Tensor,
+        passes: Passes,
+        hidden: Tensor | None = None,
+        inputs: Array | None = None,
+    ) -> None:
         self.hidden = hidden = torch.empty(passes.hidden_size) if hidden is None else hidden
+        input_gradient = torch.empty(passes.rows, passes.sizes[0])
+        rows = torch.empty_like(input_gradient) if inputs is None else torch.from_numpy(inputs)
         assert len(hidden) >= passes.hidden_size
-        self._passes = passes
-        inputs, input_gradient = torch.empty(2, passes.rows, passes.sizes[0])
+        assert rows.shape == input_gradient.shape
         outputs, gradient = torch.empty(2, passes.rows, passes.sizes[-1])
         self._flat_gradient = torch.empty_like(flat)
-        self._forward = flat, inputs, hidden, outputs
-        self._to_parameters = flat, inputs, hidden, gradient, self._flat_gradient, None
-        self._to_inputs = flat, inputs, hidden, gradient, None, input_gradient
-        self._inputs, self._gradient = inputs.numpy(), gradient.numpy()
+        # The bound calls hold only addresses, so this keeps the parameters' memory alive.
+        self._flat = flat.detach()
+        read = self._flat, rows, hidden
+        self._forward = passes.bind("forward", *read, outputs)
+        self._to_parameters = passes.bind("backward", *read, gradient, self._flat_gradient, None)
+        self._to_inputs = passes.bind("backward", *read, gradient, None, input_gradient)
+        self.inputs: Array = rows.numpy()
+        self._gradient = gradient.numpy()
         self._outputs: Array = outputs.numpy()
         self._input_gradient: Array = input_gradient.numpy()
 
     def __call__(self, *columns: Array) -> Array:
-        """Return the outputs for inputs that are given as blocks of columns."""
-        np.concatenate(columns, axis=1, out=self._inputs)
-        self._passes.call("forward", *self._forward)
+        """Return the outputs for `inputs`, after filling those with any given blocks of columns."""
+        if columns:
+            np.concatenate(columns, axis=1, out=self.inputs)
+        self._forward()
         return self._outputs
 
     def parameter_gradient(self, gradient: Array) -> Tensor:
         """Return the gradient of the flat parameters, given that of the outputs."""
         self._gradient[:] = gradient
-        self._passes.call("backward", *self._to_parameters)
+        self._to_parameters()
         return self._flat_gradient
 
     def input_gradient(self, gradient: Array | float) -> Array:
         """Return the gradient of the inputs, given that of the outputs."""
         self._gradient[:] = gradient
-        self._passes.call("backward", *self._to_inputs)
+        self._to_inputs()
         return self._input_gradient
 
 

@@ -75,6 +75,8 @@ static void multiply(Product p, float *scratch) {
         }
     for (; column + PANEL <= p.columns; column += PANEL)
         pack_and_multiply(&p, left, (Vector *)scratch, steps, column, TILE_VECTORS, true);
-    for (; column < p.columns; column += LANES)
-        pack_and_multiply(&p, left, (Vector *)scratch, steps, column, 1, false);
+    // The remaining columns make one narrower panel, whose width must be a constant.
+    UNROLLED for (int width = 1; width <= TILE_VECTORS; width++)
+        if (padded(p.columns - column) == width * LANES)
+            pack_and_multiply(&p, left, (Vector *)scratch, steps, column, width, false);
 }

@@ -6,6 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from goalrl.core.data import Array
 from goalrl.nn.native.kernels import Kernels, acting_kernels
 from goalrl.nn.native.passes import CompiledPass, DirectPass, passes_for
 
@@ -71,8 +72,11 @@ class MLP(nn.Module):
             return outputs
         return passes.forward(flat, inputs.contiguous())[0]
 
-    def direct(self, rows: int, hidden: Tensor | None = None) -> DirectPass:
+    def direct(
+        self, rows: int, hidden: Tensor | None = None, inputs: Array | None = None
+    ) -> DirectPass:
         """Return compiled passes for batches of `rows`, to be called without autograd."""
         kernels = self.kernels or acting_kernels()
         assert kernels is not None
-        return DirectPass(self.flat, passes_for(self.sizes, self.layer_norm, kernels, rows), hidden)
+        passes = passes_for(self.sizes, self.layer_norm, kernels, rows)
+        return DirectPass(self.flat, passes, hidden, inputs)
