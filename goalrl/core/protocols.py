@@ -78,6 +78,14 @@ class Communicator(Protocol):
     def size(self) -> int:
         """Return the number of ranks."""
 
+    @property
+    def local_rank(self) -> int:
+        """Return the index of this process among the ranks on its machine."""
+
+    @property
+    def local_size(self) -> int:
+        """Return the number of ranks on this machine."""
+
     def average(self, values: Array) -> None:
         """Replace a contiguous float array by its mean over ranks."""
 

@@ -7,8 +7,9 @@ See Kingma and Ba (2015), "Adam: A Method for Stochastic Optimization", and Losh
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
+import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor, nn
@@ -69,13 +70,14 @@ class Optimizer(nn.Module):
     """This is AdamW with gradient clipping, on gradients that are averaged over all ranks.
 
     Every learned value is changed by `apply_gradients`, which keeps the ranks identical. The class
-    is a module only so that its learner's `state_dict` includes Adam's first and second moments,
-    `means` and `squares`.
+    is a module only so that its learner's `state_dict` includes the `count` of steps, and Adam's
+    first and second moments, `means` and `squares`.
+
+    On one rank a step reads nothing from the parameters' device, so it never waits for a GPU.
     """
 
     means: Tensor
     squares: Tensor
-    count: Tensor
 
     def __init__(
         self,
@@ -91,61 +93,86 @@ class Optimizer(nn.Module):
             raise InputError("the optimizer takes no complex parameters. Use pairs of real ones.")
         self._config = config
         self.progress = 0.0
-        self._scheduled = config.schedule != "constant" or config.schedule_warmup > 0
         self._communicator = communicator
-        size, device = (
-            sum(parameter.numel() for parameter in self._learned),
-            self._learned[0].device,
-        )
         self._dtype = reduce(
             torch.promote_types, [parameter.dtype for parameter in self._learned], torch.float32
         )
+        size = sum(parameter.numel() for parameter in self._learned)
+        self._joined = torch.empty(size, dtype=self._dtype, device=self._learned[0].device)
+        self._joined_parts = self._unflatten(self._joined)
         for name in ("means", "squares"):
-            self.register_buffer(name, torch.zeros(size, dtype=self._dtype, device=device))
-        self.register_buffer("count", torch.zeros((), dtype=torch.int64, device=device))
+            self.register_buffer(name, torch.zeros_like(self._joined))
+        # A buffer would move to the parameters' device, and reading it there would wait for that.
+        self._count = np.zeros((), np.int64)
         self._means, self._squares = self._unflatten(self.means), self._unflatten(self.squares)
+        # Weight decay does not apply to a scalar parameter, such as an entropy temperature.
+        self._decays = [config.weight_decay * bool(value.ndim) for value in self._learned]
+
+    @property
+    def count(self) -> int:
+        """Return the number of steps taken so far."""
+        return int(self._count)
 
     @property
     def rate(self) -> float:
         """Return the learning rate of the next step."""
-        if not self._scheduled:
-            return self._config.learning_rate
-        return self._config.learning_rate_after(int(self.count), self.progress)
+        return self._config.learning_rate_after(self.count, self.progress)
 
     def gradients(self, loss: Tensor) -> Sequence[Tensor]:
         """Return this rank's gradient of the loss for each parameter, or zeros if it is unused."""
         return torch.autograd.grad(loss, self._learned, materialize_grads=True)
 
-    def averaged(self, gradients: Sequence[Tensor]) -> list[Tensor]:
-        """Return the gradients averaged over all ranks, in a single all-reduce."""
+    def averaged(self, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
+        """Return the gradients averaged over all ranks in a single all-reduce, and then clipped.
+
+        They are valid until the next call.
+        """
         gradients = list(map(self._contiguous, gradients))
-        if self._communicator.size == 1:
+        limit, shared = self._config.gradient_clip, self._communicator.size > 1
+        if limit is None and not shared:
             return gradients
-        vectors = [gradient.ravel() for gradient in gradients]
-        flat = (vectors[0] if len(vectors) == 1 else torch.cat(vectors)).cpu()
-        self._communicator.average(flat.numpy())
-        return self._unflatten(flat.to(gradients[0].device))
+        if len(gradients) == 1:
+            flat = gradients[0].view(-1)
+        else:
+            flat = torch.cat([gradient.view(-1) for gradient in gradients], out=self._joined)
+            gradients = self._joined_parts
+        if shared:
+            # MPI reads the host's memory.
+            self._communicator.average((on_host := flat.cpu()).numpy())
+            if on_host is not flat:
+                flat.copy_(on_host)
+        if limit is not None:
+            flat.mul_(flat.dot(flat).rsqrt_().mul_(limit).clamp_max_(1))
+        return gradients
 
     def step(self, loss: Tensor) -> None:
         """Take one optimizer step that reduces `loss`."""
         self.apply_gradients(self.gradients(loss))
 
     def apply_gradients(self, local_gradients: Sequence[Tensor]) -> None:
-        """Take one optimizer step, given this rank's gradient for each parameter."""
-        config, gradients = self._config, self.averaged(local_gradients)
-        if config.gradient_clip is not None:
-            flat = torch.cat([gradient.ravel() for gradient in gradients])
-            if not (norm := float(flat.dot(flat)) ** 0.5) <= config.gradient_clip:
-                gradients = self._unflatten(flat.mul_(config.gradient_clip / norm))
-        rate, count = self.rate, int(self.count.add_(1))
-        state = zip(self._learned, gradients, self._means, self._squares, strict=True)
-        for learned, *others in state:
-            value = self._contiguous(parameter := learned.detach())
-            # Weight decay does not apply to a scalar parameter, such as an entropy temperature.
-            decay = config.weight_decay if value.ndim else 0.0
-            adam_step(value, *others, count=count, rate=rate, decay=decay)
+        """Take one optimizer step, given this rank's gradients, which it may overwrite."""
+        gradients, rate, count = self.averaged(local_gradients), self.rate, self.count + 1
+        self._count.fill(count)
+        state = zip(self._learned, self._decays, gradients, self._means, self._squares, strict=True)
+        for parameter, decay, gradient, mean, square in state:
+            value = self._contiguous(parameter)
+            adam_step(value, gradient, mean, square, count=count, rate=rate, decay=decay)
             if value is not parameter:
-                parameter.copy_(value)
+                parameter.detach().copy_(value)
+
+    def _save_to_state_dict(self, state: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        """Add the moments and the count of steps to a state dict."""
+        super()._save_to_state_dict(state, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        state[f"{prefix}count"] = torch.tensor(self.count)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:  # type: ignore[override]
+        """Restore the moments and the count of steps from this module's copy of a state dict."""
+        if (key := f"{prefix}count") in state:
+            self._count.fill(int(state.pop(key)))
+        else:
+            _, _, missing_keys, *_ = others
+            missing_keys.append(key)
+        super()._load_from_state_dict(state, prefix, *others)  # type: ignore[no-untyped-call]
 
     def _contiguous(self, tensor: Tensor) -> Tensor:
         """Return the tensor as contiguous memory of the optimizer's dtype, copying only if needed.
@@ -153,7 +180,7 @@ class Optimizer(nn.Module):
         The Adam kernel reads raw memory, and ignores strides and types.
         """
         fits = tensor.dtype == self._dtype and tensor.is_contiguous()
-        return tensor if fits else tensor.to(self._dtype).contiguous()
+        return tensor if fits else tensor.detach().to(self._dtype).contiguous()
 
     def _unflatten(self, flat: Tensor) -> list[Tensor]:
         """Split a flat vector into views that have the shapes of the parameters."""

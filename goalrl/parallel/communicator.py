@@ -14,8 +14,8 @@ from goalrl.parallel.launcher import INSTALL_HINT, end_job, launched_as
 class SingleProcess:
     """This communicator serves a run with one rank, and needs no MPI."""
 
-    rank = 0
-    size = 1
+    rank = local_rank = 0
+    size = local_size = 1
     patience = math.inf
 
     def average(self, values: Array) -> None:
@@ -71,6 +71,19 @@ def split_actors(world: Communicator, actors: int) -> tuple[Communicator | None,
         return None, [world.link(world.rank % learners, math.inf)]
     actor_ranks = range(learners + world.rank, world.size, learners)
     return group, [world.link(rank, world.patience) for rank in actor_ranks]
+
+
+def links_with_rank_0(world: Communicator) -> list[Link]:
+    """Return on rank 0 a link to each other rank, and on those the link to rank 0.
+
+    The links never time out, since the ranks may have nothing to say for hours.
+    """
+    if world.size == 1:
+        return []
+    from goalrl.parallel.mpi import MpiCommunicator
+
+    assert isinstance(world, MpiCommunicator)
+    return [world.link(rank, math.inf) for rank in ([0] if world.rank else range(1, world.size))]
 
 
 @contextmanager

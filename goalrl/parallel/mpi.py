@@ -6,6 +6,7 @@ import pickle
 import socket
 import time
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,13 @@ from goalrl.core.data import Array
 from goalrl.core.errors import InputError, TrainingError
 from goalrl.core.protocols import Item
 from goalrl.parallel.launcher import Launch, end_job_on_uncaught_errors
+from goalrl.parallel.shared_memory import SharedMean
 
 _SHORT_WAIT_SECONDS = 0.05
 _ROLL_CALL_SECONDS = 2
 _MAX_SLEEP_SECONDS = 0.002
+# For fewer bytes, one all-reduce is faster than the two barriers of shared memory.
+_LEAST_SHARED_BYTES = 2**15
 
 
 def start_world(launch: Launch) -> "MpiCommunicator":
@@ -45,7 +49,10 @@ class MpiCommunicator:
         self.size = world.Get_size()
         self.patience = math.inf
         self._roll_call = world.Dup()
-        self._hosts = self.gather(socket.gethostname())
+        self._hosts = self.gather(host := socket.gethostname())
+        self.local_rank = self._hosts[: self.rank].count(host)
+        self.local_size = self._hosts.count(host)
+        self._shares_memory = world.Split_type(MPI.COMM_TYPE_SHARED).Get_size() == self.size
 
     def split(self, first: int) -> "MpiCommunicator":
         """Split off the `first` lowest ranks, and return the group that this rank belongs to."""
@@ -59,8 +66,11 @@ class MpiCommunicator:
 
     def average(self, values: Array) -> None:
         """Replace the values, in place, with their mean over all ranks."""
-        self._wait(self._world.Iallreduce(MPI.IN_PLACE, values, MPI.SUM))
-        values /= self.size
+        if self._shares_memory and values.nbytes >= _LEAST_SHARED_BYTES:
+            self._shared_mean.average(values)
+        else:
+            self._wait(self._world.Iallreduce(MPI.IN_PLACE, values, MPI.SUM))
+            values /= self.size
 
     def gather(self, item: Item) -> list[Item]:
         """Return the items of all ranks, in the order of the ranks."""
@@ -70,6 +80,11 @@ class MpiCommunicator:
         messages = np.empty(sizes.sum(), np.uint8)
         self._wait(self._world.Iallgatherv(message, (messages, sizes.tolist())))
         return [pickle.loads(part.data) for part in np.split(messages, sizes.cumsum()[:-1])]
+
+    @cached_property
+    def _shared_mean(self) -> SharedMean:
+        """Return the means of averaging in shared memory, which all ranks first need together."""
+        return SharedMean(self._world, lambda: self._wait(self._world.Ibarrier()))
 
     def _wait(self, request: MPI.Request) -> None:
         """Wait for a collective operation, or raise TrainingError if a rank has stalled."""

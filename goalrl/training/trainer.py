@@ -188,6 +188,7 @@ class AgentTrainer:
 
     def shared_state(self) -> StateDict:
         """Return the state that all ranks have in common."""
+        self._check_weights(self.components.learner)
         return self.components.shared_state() | {"statistics": self._statistics.state_dict()}
 
     def load_shared_state(self, state: StateDict) -> None:
@@ -261,8 +262,17 @@ class AgentTrainer:
         self._log_losses(losses)
         sampler.report_errors(errors)
         # A loss is computed before its step, so the last step may have done the harm.
-        for name, weights in self.components.learner.named_parameters():
-            self._finite(f"the weights {name}", weights.detach().sum().item())
+        self._check_weights(self.components.learner.acting)
+
+    def _check_weights(self, networks: torch.nn.Module) -> None:
+        """Raise TrainingError unless the networks' weights are finite, in one read of the device.
+
+        The actor is checked before the policy takes its weights, and the whole learner only before
+        it is saved. Until then, a critic that has diverged shows in its next loss.
+        """
+        if not math.isfinite(sum(weights.detach().sum() for weights in networks.parameters())):
+            for name, weights in self.components.learner.named_parameters():
+                self._finite(f"the weights {name}", weights.detach().sum().item())
 
     def _log_losses(self, losses: dict[str, Any]) -> None:
         """Add the scalars that an update returned to the statistics."""

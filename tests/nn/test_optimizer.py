@@ -79,7 +79,7 @@ def test_so_they_do_for_any_layout(layout):
 def test_steps_are_counted_beyond_float32s_whole_numbers():
     weight = torch.nn.Parameter(torch.ones(1))
     optimizer = Optimizer([weight], OptimizerConfig(), SingleProcess())
-    optimizer.count.fill_(2**24)
+    optimizer.load_state_dict(optimizer.state_dict() | {"count": torch.tensor(2**24)})
     for _ in range(3):
         optimizer.step(weight.sum())
-    assert optimizer.count.item() == 2**24 + 3
+    assert optimizer.state_dict()["count"].item() == 2**24 + 3

@@ -26,6 +26,17 @@ def gradients():
     return [gradient.tolist() for gradient in optimizer.averaged(optimizer.gradients(loss))]
 
 
+def large_averages():
+    """They go through shared memory, the last in several pieces."""
+    errors = []
+    for size, kind in ((10_001, np.float32), (5_000, np.float64), (2_000_003, np.float32)):
+        both = np.random.default_rng(size).random((2, size), kind)
+        wanted, values = both.mean(axis=0), both[rank]
+        communicator.average(values)
+        errors.append(float(np.abs(values - wanted).max()))
+    return errors
+
+
 def statistics():
     normalizer, values = Normalizer(1), np.array([[[1.0]], [[2.0], [3.0], [6.0]]][rank])
     normalizer.update(values, np.ones_like(values), communicator)
@@ -76,6 +87,8 @@ def one_rank_finishes_late():
 UNEVEN = {"env.kwargs": {"ends_on_success": True, "crash_beyond": 0.6}}
 seen = {
     "gradients": gradients(),
+    "large_averages": large_averages(),
+    "place": [communicator.local_rank, communicator.local_size],
     "statistics": statistics(),
     "ddpg": state_after("toys:Point-v0", UNEVEN),
     "sac": state_after("toys:Point-v0", UNEVEN | {"learner.name": "sac"}),

@@ -32,6 +32,14 @@ def test_gradients_are_averaged_not_summed(ranks):
     assert ranks[0]["gradients"] == ranks[1]["gradients"] == [[1.5, 15], 2]
 
 
+def test_large_arrays_are_averaged_exactly(ranks):
+    assert ranks[0]["large_averages"] == ranks[1]["large_averages"] == [0, 0, 0]
+
+
+def test_ranks_know_their_place_on_the_machine(ranks):
+    assert [rank["place"] for rank in ranks] == [[0, 2], [1, 2]]
+
+
 def test_statistics_are_those_of_all_ranks_rows(ranks):
     for rank in ranks:
         assert rank["statistics"] == pytest.approx([3, np.std([1, 2, 3, 6])])

@@ -13,6 +13,7 @@ import pytest
 import torch
 
 import goalrl
+from goalrl.learners.continuous.ddpg import DDPG
 from goalrl.replay.samplers.transitions import TransitionSampler
 from goalrl.runs.formats.checkpoint import Checkpoint
 from helpers import (
@@ -163,6 +164,31 @@ def spoil_batches(rewards):
 
 def spoil_discounts(batches):
     return [batch._replace(discounts=batch.discounts * np.nan) for batch in batches]
+
+
+@pytest.mark.parametrize(("network", "last_step"), [("actor", 360), ("critic", 400)])
+def test_weights_that_diverge_unseen_neither_act_nor_are_saved(
+    tmp_path, monkeypatch, network, last_step
+):
+    """They are spoiled after the last loss of a cycle, which for the critic precedes a save."""
+    report_errors, policies = TransitionSampler.report_errors, []
+    learners, build = [], DDPG.build
+
+    def spoil(sampler, errors):
+        report_errors(sampler, errors)
+        if sampler.setup.clock.updates >= (last_step - 80) // 2:
+            next(getattr(learners[-1], network).parameters()).data[0] = np.inf
+
+    config = small_config("toys:Point-v0", OFTEN)
+    monkeypatch.setattr(
+        DDPG, "build", lambda self, made: learners.append(self) or build(self, made)
+    )
+    monkeypatch.setattr(TransitionSampler, "report_errors", spoil)
+    with pytest.raises(goalrl.TrainingError, match=f"the weights {network}.* became inf"):
+        goalrl.train(config, tmp_path, on_progress=lambda done: policies.append(done.policy))
+    saved = Checkpoint(tmp_path).read()["trainer"]["learner"]
+    for weights in (saved, policies[-1].acting.state_dict()):
+        assert all(values.isfinite().all() for values in weights.values())
 
 
 def spoil_observation(stepped):

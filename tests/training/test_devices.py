@@ -1,5 +1,7 @@
 """Every learner on torch's meta device, held to the rules of a GPU. No number means anything."""
 
+from contextlib import contextmanager
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
@@ -47,7 +49,12 @@ class DeviceGenerator(torch.Generator):
 
 
 class LikeAGPU(TorchDispatchMode):
-    """Refuses what CUDA refuses, and answers with ones wherever a number is read."""
+    """Refuses what CUDA refuses, and answers with ones wherever a number is read.
+
+    It counts those reads, each of which would wait for the GPU.
+    """
+
+    reads = 0
 
     def __torch_dispatch__(self, operation, _types, arguments=(), keywords=None):
         keywords = dict(keywords or {})
@@ -55,11 +62,14 @@ class LikeAGPU(TorchDispatchMode):
         there = any(one.is_meta for one in tensors)
         target = keywords.get("device")
         if operation is aten._local_scalar_dense.default and there:
+            self.reads += 1
             return torch.ones((), dtype=tensors[0].dtype).item()
         if operation is aten._to_copy.default and there and target == torch.device("cpu"):
+            self.reads += 1
             return torch.ones(tensors[0].shape, dtype=keywords.get("dtype") or tensors[0].dtype)
         if operation is aten.copy_.default:
             read = there and (result := arguments[0]).is_cpu
+            self.reads += read
             return result.fill_(result.dtype != torch.bool) if read else operation(*arguments)
         # Indices may stay on the CPU, and so may a lone number that is only read.
         checked = [one for one in tensors[1:] if one.ndim and one.is_cpu]
@@ -75,7 +85,8 @@ class LikeAGPU(TorchDispatchMode):
         return operation(*arguments, **keywords)
 
 
-def updated_on_the_device(config):
+@contextmanager
+def on_the_device(config):
     def generator(device, random):
         if device == "cpu":
             return seeded_generator(device, random)
@@ -85,13 +96,13 @@ def updated_on_the_device(config):
         patch("goalrl.training.factories.trainer_factory.seeded_generator", generator),
         patch("goalrl.config.combinations._check_device"),
         patch("torch.fx.experimental._config.meta_nonzero_assume_all_nonzero", True),
-        LikeAGPU(),
+        LikeAGPU() as device,
     ):
         trainer = make_trainer(config.with_train(device="meta"))
         while trainer.updates < 2 or trainer.pretraining:
             trainer.step()
         trainer.pop_metrics()
-    return trainer
+        yield trainer, device
 
 
 def config_of(name, target, settings):
@@ -110,9 +121,63 @@ def test_there_is_a_case_for_every_learner_that_may_leave_the_cpu():
 @pytest.mark.parametrize(("name", "target", "settings"), CASES)
 @pytest.mark.slow
 def test_no_tensor_is_on_the_wrong_device(name, target, settings):
-    trainer = updated_on_the_device(config_of(name, target, settings))
-    assert all(one.is_meta for one in trainer.components.learner.parameters())
-    assert all(one.is_cpu for one in trainer.policy.weights.state_dict().values())
+    with on_the_device(config_of(name, target, settings)) as (trainer, _):
+        assert all(one.is_meta for one in trainer.components.learner.parameters())
+        assert all(one.is_cpu for one in trainer.policy.weights.state_dict().values())
+
+
+SCHEDULED = {"learner.gradient_clip": 1, "learner.schedule": "cosine"}
+
+
+@pytest.mark.parametrize(
+    ("name", "target"), [("td3", POINT), ("sac", POINT), ("dqn", SLIDERS), ("maddpg", "Motley")]
+)
+@pytest.mark.slow
+def test_further_updates_never_wait_for_the_device(name, target):
+    with on_the_device(config_of(name, target, SCHEDULED)) as (trainer, device):
+        reads = []
+        for count in (2, 2, 6):
+            before = device.reads
+            trainer.learn(count)
+            reads.append(device.reads - before)
+    # The losses and the actor's weights are read once, after the last update.
+    assert reads[1] == reads[2] > 0
+
+
+@pytest.mark.slow
+def test_further_minibatches_of_ppo_never_wait_for_the_device():
+    reads = []
+    for rows in (100, 10):
+        settings = {"learner.epochs": 1, "learner.batch_size": rows}
+        with on_the_device(config_of("ppo", POINT, settings)) as (_, device):
+            reads.append(device.reads)
+    assert reads[0] == reads[1] > 0
+
+
+@pytest.mark.parametrize(
+    ("given", "gpus", "taken"),
+    [
+        ("cuda", 4, ["cuda:0", "cuda:1", "cuda:2"]),
+        ("cuda", 2, ["cuda:0", "cuda:1", "cuda:0"]),
+        ("cuda:1", 4, ["cuda:1"] * 3),
+        ("cpu", 0, ["cpu"] * 3),
+    ],
+)
+def test_each_rank_on_a_machine_takes_its_own_gpu(monkeypatch, given, gpus, taken):
+    class DeviceChosenError(Exception):
+        pass
+
+    def first_use(device, _random):
+        raise DeviceChosenError(device)
+
+    config = small_config().with_train(device=given)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr("goalrl.training.factories.trainer_factory.seeded_generator", first_use)
+    for local_rank, device in enumerate(taken):
+        # These are the ranks of the second machine.
+        communicator = SimpleNamespace(rank=3 + local_rank, size=6, local_rank=local_rank)
+        with pytest.raises(DeviceChosenError, match=f"^{device}$"):
+            make_trainer(config, communicator)
 
 
 @pytest.mark.parametrize(

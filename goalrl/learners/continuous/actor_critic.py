@@ -128,7 +128,7 @@ class ActorCritic(Learner[ConfigType]):
     def actor_is_due(self) -> bool:
         """Return whether the actor trains in this update, given `actor_interval`."""
         interval = self.config.actor_interval
-        return interval == 1 or int(self.critic_optimizer.count) % interval == 0
+        return interval == 1 or self.critic_optimizer.count % interval == 0
 
     def draw_target_critics(self) -> list[int] | None:
         """Return a random subset of the target critics, or None for all.

@@ -6,7 +6,6 @@ See Schulman et al. 2017, "Proximal Policy Optimization Algorithms", and Mnih et
 A chunk is one step of a rollout or, with an LSTM, a short sequence of steps.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, NamedTuple
@@ -110,11 +109,12 @@ class A2C(OnPolicyLearner[Any]):
         chunks = Chunks(batch, self.memory, self.config.sequence_length, self.config.stored_state)
         with torch.no_grad():
             samples, explained = self.prepare(batch, chunks.all_features())
-        metrics: dict[str, list[float]] = defaultdict(list)
-        for features, rows in self.minibatches(chunks, samples):
-            for name, value in step(features, rows).items():
-                metrics[name].append(float(value))
-        means = {name: torch.tensor(np.mean(values)) for name, values in metrics.items()}
+        # The scalars stay on their device, since reading each would wait for a GPU.
+        logged = [step(features, rows) for features, rows in self.minibatches(chunks, samples)]
+        means = {
+            name: torch.as_tensor(sum(scalars[name] for scalars in logged) / len(logged))
+            for name in logged[0]
+        }
         return means | {"explained_variance": torch.tensor(explained)}
 
     def prepare(self, batch: TrajectoryBatch, features: Tensor) -> tuple[Samples, float]:

@@ -244,7 +244,7 @@ class ModelingLearner(GroupLearner[CoolingType]):
     @property
     def warmth(self) -> float:
         """Return the fraction of the annealing that is still to come."""
-        return max(1 - int(self.critic_optimizer.count) / self.config.cooling_updates, 0)
+        return max(1 - self.critic_optimizer.count / self.config.cooling_updates, 0)
 
     @property
     def temperature(self) -> float:

@@ -20,6 +20,7 @@ from goalrl.environments.make_env import make_gymnasium
 from goalrl.environments.problem import EnvironmentProblem
 from goalrl.goals.environment_spec import EnvironmentSpec
 from goalrl.learners.families.registry import make_family
+from goalrl.parallel.gpus import device_of_rank
 from goalrl.replay.samplers.transitions import DemonstrationSampler, SamplerSetup
 from goalrl.rollout.compatibility import check_field_order
 from goalrl.rollout.evidence import evidence_of
@@ -90,6 +91,7 @@ def build_trainer(
     streams, clock = Streams(config.train.seed, communicator.rank, since or 0), Clock()
     problem = (problem or open_problem(config)) if discovery is None else discovery.problem
     config = share_of_rank(config, communicator.size, problem.horizon)
+    config = config.with_train(device=device_of_rank(config.train.device, communicator))
     policy, player = build_policy(config, problem.env_spec), None
     learner_noise = seeded_generator(config.train.device, streams[Stream.LEARNER])
     learner = build_learner(config, policy, communicator, learner_noise.generator)
