@@ -16,6 +16,7 @@ from goalrl.cli import options
 from goalrl.cli.output import counting_display
 from goalrl.cli.search import list_searches, parse_ranges, show_trial, show_tunings
 from goalrl.core.errors import InputError, TrainingError
+from goalrl.parallel.communicator import connect
 from goalrl.storage.paths import user_path
 
 if TYPE_CHECKING:
@@ -121,6 +122,8 @@ def sweep(
     }
     known: dict[str, Any] = arguments | {"variants": arguments["variants"] or {}}
     planned = Sweep(target, user_path(out), **known)
+    # Under mpirun, rank 0 speaks for all, and its exit code becomes the job's.
+    is_leader = connect().rank == 0
     if trials is not None:
         search: dict[str, Any] = {
             "trials": trials,
@@ -131,19 +134,22 @@ def sweep(
             "prune": not no_pruning,
         }
         if dry_run:
-            return list_searches(planned, search)
-        return show_tunings(goalrl.tune(target, out, **arguments, **search, on_trial=show_trial))
+            return list_searches(planned, search) if is_leader else None
+        tunings = goalrl.tune(target, out, **arguments, **search, on_trial=show_trial)
+        return show_tunings(tunings) if is_leader else None
     if ranges or metric or score or no_pruning or confirm_seeds:
         raise InputError(
             "--range, --metric, --score, --no-pruning and --confirm-seeds apply only to a "
             "hyperparameter search. To start one, add --trials N."
         )
     if dry_run:
-        for run in plan(planned)[0]:
+        for run in plan(planned)[0] if is_leader else ():
             print(f"{run.state:8}  {run.folder}")
         return None
     with _sweep_display() as show:
         runs = goalrl.sweep(target, out, **arguments, on_progress=show)
+    if not is_leader:
+        return None
     failed = [f"\n  {run.folder}: {run.error}" for run in runs if run.state == "failed"]
     print(f"{len(runs) - len(failed)} of {len(runs)} runs are finished in {out}")
     if failed:

@@ -26,6 +26,8 @@ _VARIABLES = (
     ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID", ""),
     ("", "PMIX_RANK", ""),
 )
+# A process without these counts as the only rank.
+_TELLING_VARIABLES = frozenset(size or rank for size, rank, _ in _VARIABLES)
 _POLL_SECONDS = 0.1
 
 INSTALL_HINT = "Run pip install \".[mpich]\" in goalrl's folder, or load your cluster's MPI."
@@ -58,8 +60,13 @@ def launched_as() -> Launch:
 
 def forget_launcher() -> None:
     """Make this process run as a single rank, as when each task of an `srun` trains one seed."""
-    for size, rank, _ in _VARIABLES:
-        os.environ.pop(size or rank, None)
+    for name in _TELLING_VARIABLES:
+        os.environ.pop(name, None)
+
+
+def variables_without_launcher() -> dict[str, str]:
+    """Return the environment variables for a child process that is not one of the ranks."""
+    return {name: value for name, value in os.environ.items() if name not in _TELLING_VARIABLES}
 
 
 def _in_slurm_shell() -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from goalrl.config.schema import Config
 from goalrl.config.validation import Table, validate_whole
@@ -73,10 +73,8 @@ def run_actor(given: Config, job: ActorJob) -> Result:
                     policy = build_policy(config, EnvironmentSpec.from_description(env_spec))
                     policy.weights.load_state_dict(weights)
                     return replace(Result(**result_fields), policy=policy)
-                case str(refusal):
-                    raise SharedInputError(refusal)
-                case (folder, env_steps):
-                    raise Stopped(folder, env_steps)
+                case error:
+                    raise_forwarded(error)
 
 
 def start_actors(actors: Sequence[Link], config: Config, folder: Path, resumed_at: int) -> None:
@@ -108,6 +106,11 @@ def forwarding_errors(actors: Sequence[Link], learners: Communicator) -> Iterato
             raise
         _send(actors, str(error))
         raise SharedInputError(str(error)) from error
+
+
+def raise_forwarded(message: str | tuple[Path, int]) -> NoReturn:
+    """Raise the exception that `forwarding_errors` has passed on as this message."""
+    raise SharedInputError(message) if isinstance(message, str) else Stopped(*message)
 
 
 def _send(actors: Sequence[Link], message: object) -> None:

@@ -93,10 +93,10 @@ def load_with_size(
         check_config(config, problem)
         learners = max(launched_as().min_size - config.train.actors, 1)
         share = share_of_rank(config, learners, problem.horizon)
-        check_memory(memory := estimate_memory(share, problem.env_spec), local_ranks=1)
+        check_memory(estimate_memory(share, problem.env_spec), local_ranks=1)
         config = with_checked_dataset(config, problem)
         _try_named_parts(config, problem)
-    return config, sum(memory.values())
+    return config, sum(estimate_memory(config, problem.env_spec).values())
 
 
 def _open_without_stepping(config: Config) -> AnyProblem:

@@ -70,6 +70,25 @@ def is_in_use(folder: Path) -> bool:
     return resolved in _HELD or (recent and not _has_ended(record, resolved))
 
 
+class HeartbeatWatch:
+    """This tells, over repeated calls and without waiting, whether folders are in use.
+
+    `is_in_use` takes a job that was killed on another machine for alive for some minutes.
+    """
+
+    def __init__(self) -> None:
+        self._last_beats: dict[Path, tuple[tuple[bytes | None, float], float]] = {}
+
+    def is_in_use(self, folder: Path) -> bool:
+        """Return whether a job holds the folder, and has not been silent for too many beats."""
+        if not is_in_use(folder):
+            return False
+        holder, now = _read_holder(folder.resolve()), time.monotonic()
+        if self._last_beats.get(folder, (None,))[0] != holder:
+            self._last_beats[folder] = holder, now
+        return now - self._last_beats[folder][1] < _MAX_MISSED_BEATS * _BEAT_SECONDS
+
+
 def _is_held_by_another(resolved: Path) -> bool:
     """Return whether another live process holds the lock, waiting for its heartbeat if needed."""
     first = _read_holder(resolved)

@@ -115,9 +115,12 @@ def plan(sweep: Sweep) -> tuple[list[SweepRun], int]:
         wanted |= stored_paths(stored, digests[parent])
         if stored.settings.get("demos.dataset") != wanted.get("demos.dataset"):
             raise changed_file_error(stored, "demos.dataset")
-        run.state = "finished" if stored.settings == wanted and stored.finished else "waiting"
+        # A job's cores depend on how many others ran beside it.
+        any_cores = {"train.cores": None}
+        is_same = stored.settings | any_cores == wanted | any_cores
+        run.state = "finished" if is_same and stored.finished else "waiting"
         run.env_steps = stored.rows[-1]["env_steps"] if stored.rows else 0
-    return runs, _count_jobs(runs, sweep.jobs, most_ranks, most_ranks * (largest + PROCESS_BYTES))
+    return runs, _count_jobs(runs, sweep.jobs, most_ranks, largest + most_ranks * PROCESS_BYTES)
 
 
 def check_same_code(runs: list[SweepRun], accepted: bool | None) -> None:
@@ -147,18 +150,28 @@ def check_same_code(runs: list[SweepRun], accepted: bool | None) -> None:
 
 
 def _count_jobs(runs: list[SweepRun], requested: int | None, workers: int, job_bytes: float) -> int:
-    """Return how many runs train at once: the number requested, or as many as fit the machine."""
+    """Return how many runs train at once: the number requested, or as many as fit the machines."""
+    world, limit = connect(), memory_limit()
+    most = max(int(limit // job_bytes), 1)
+    reason = f"a run needs about {job_bytes / 1e9:,.1f} of the {limit / 1e9:,.1f} GB"
+    if world.size > 1:
+        if workers > 1:
+            raise InputError(
+                "under mpirun each run of a sweep has one rank. Leave out --workers and --actors, "
+                "or start the sweep without a launcher."
+            )
+        if min(world.local_size, requested or world.size) > most:
+            raise InputError(f"start at most {most} rank(s) on each machine, since {reason}.")
+        most, reason = world.size, "each rank trains one run at a time"
     if any(run.config.env.one_instance for run in runs):
         most, reason = 1, "the environment has only one instance"
-    else:
-        most = max(int((limit := memory_limit()) // job_bytes), 1)
-        reason = f"a run needs about {job_bytes / 1e9:,.1f} of the {limit / 1e9:,.1f} GB"
     if requested is None:
-        cores = workers * max(run.config.train.threads for run in runs)
-        return min(max(available_cores() // cores, 1), most)
+        cores = workers * max(run.config.train.cores or run.config.train.threads for run in runs)
+        return most if world.size > 1 else min(max(available_cores() // cores, 1), most)
     if min(requested, len(runs)) > most:
         raise InputError(f"--jobs can be at most {most}, since {reason}.")
-    return requested
+    # A search has more runs than these, and the ranks have no more slots.
+    return min(requested, most) if world.size > 1 else requested
 
 
 def read_stored(folder: Path) -> StoredRun | None:
@@ -185,8 +198,6 @@ def validate_sweep(sweep: Sweep) -> Sweep:
         raise InputError(f"jobs must be at least 1, not {sweep.jobs}.")
     if not isinstance(target, str | os.PathLike):
         raise InputError("a sweep's runs are processes, so it takes module:Id, not a factory.")
-    if connect().size > 1:
-        raise InputError("a sweep starts its own processes. Use --workers in place of mpirun.")
     if holds_run(out):
         raise InputError(f"{out} holds a single run. Choose another folder for the sweep.")
     if not seeds or not all(isinstance(seed, int) and seed >= 0 for seed in seeds) or workers < 1:

@@ -81,6 +81,7 @@ class Search:
     def run(self, pool: JobPool, budget: int, on_trial: Callable[[Trial], None]) -> None:
         """Run trials until `budget` of them have ended, or a stop is requested."""
         self._pool, self._on_trial = pool, on_trial
+        pool.at_once = self.jobs
         self._rebuild_study()
         while not pool.stop.is_set():
             pool.collect()

@@ -13,6 +13,7 @@ from goalrl.storage.outputs import FilePath
 from goalrl.storage.paths import user_path
 from goalrl.storage.toml_tables import dotted
 from goalrl.sweeps.jobs import JobPool, open_job_pool
+from goalrl.sweeps.nodes import Nodes, lead_from_rank_0
 from goalrl.sweeps.plan import MOST_RUNS, VARIANT, Sweep, folder_name, plan, validate_sweep
 from goalrl.sweeps.trials import SCORES, Scoring, Trial
 from goalrl.sweeps.variants import Variants, read_variants
@@ -71,7 +72,7 @@ def tune(
     """Search each variant's hyperparameters, and retrain the best trial on held-out seeds.
 
     Call the function again with the same arguments to resume, or with more `trials` to extend the
-    search.
+    search. Under mpirun, every rank must call it. Each then trains one run at a time.
 
     Args:
         target: What to train, as for `sweep`.
@@ -89,11 +90,12 @@ def tune(
             "final" takes its last value.
         prune: Whether to stop trials early that score below the median of the earlier ones.
         overrides: Values for dotted config keys, which apply to all runs.
-        jobs: How many runs train at once. The default is as many as the cores and memory allow.
-        workers: The number of MPI workers of each run.
+        jobs: How many runs train at once. The default is as many as the cores and memory allow,
+            or under mpirun one for each rank.
+        workers: The number of MPI workers of each run. Under mpirun it must be 1.
         accept_changed_code: Whether to continue, with a warning, if your code has changed since
             some of the trials were trained.
-        on_trial: A function that is called with the variant's name and each trial that ends.
+        on_trial: A function that rank 0 calls with the variant's name and each trial that ends.
 
     Returns:
         A `Tuning` for each variant, or a list of one if there are no variants.
@@ -106,17 +108,21 @@ def tune(
     """
     settings = grid or {}, read_variants(variants), overrides or {}
     sweep = Sweep(target, user_path(out), seeds, *settings, workers, jobs, accept_changed_code)
-    searches, held_out = plan_searches(
-        sweep, trials, ranges or {}, confirm_seeds, metric, score, prune
-    )
-    results = []
-    with open_job_pool(sweep.out, workers) as pool:
-        for variant, search in searches.items():
-            search.run(pool, trials, partial(on_trial or (lambda *_: None), variant))
-            if pool.stop.is_set() or not (result := _confirm(variant, search, held_out, pool)):
-                raise Stopped(sweep.out, 0)
-            results.append(result)
-    return results
+
+    def lead(nodes: Nodes) -> list[Tuning]:
+        searches, held_out = plan_searches(
+            sweep, trials, ranges or {}, confirm_seeds, metric, score, prune
+        )
+        results = []
+        with open_job_pool(sweep.out, workers, nodes) as pool:
+            for variant, search in searches.items():
+                search.run(pool, trials, partial(on_trial or (lambda *_: None), variant))
+                if pool.stop.is_set() or not (result := _confirm(variant, search, held_out, pool)):
+                    raise Stopped(sweep.out, 0)
+                results.append(result)
+        return results
+
+    return lead_from_rank_0(lead)
 
 
 def plan_searches(

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from goalrl.runs.formats.checkpoint import Checkpoint
-from helpers import ROOT, SMALL, run, set_flags, wait_for
+from helpers import ENDLESS, ROOT, SMALL, metric_rows, run, set_flags, wait_for
 from slurm import one_node
 
 SCRIPT = ROOT / "experiments" / "requeue.sbatch"
@@ -31,6 +31,13 @@ def test_only_a_stopped_run_is_requeued(tmp_path, code, requeued):
         "srun|--kill-on-bad-exit=0|goalrl|train|fetch-push|--out|my runs/$1|--resume|--seed=1|"
     )
     assert (done.returncode, done.stdout) == (code, started + "scontrol|requeue|7|" * requeued)
+
+
+def test_the_script_runs_a_sweep_too(tmp_path):
+    (tmp_path / "srun").write_text('#!/bin/sh\nprintf "%s|" "$@"\n')
+    (tmp_path / "srun").chmod(0o755)
+    done = run("bash", SCRIPT, "sweep", "fetch-push", "runs", PATH=f"{tmp_path}:/usr/bin:/bin")
+    assert done.stdout == "--kill-on-bad-exit=0|goalrl|sweep|fetch-push|--out|runs|--resume|"
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +85,20 @@ def test_a_job_goes_on_after_its_time_limit_and_not_after_a_cancel(cluster, tmp_
     assert Checkpoint(folder).env_steps > first, log.read_text()
     (resumed,) = json.loads((folder / "run.json").read_text())["resumed"]
     assert (resumed["env_steps"], resumed["ranks"]) == (first, 2)
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("ranks")
+def test_a_sweep_saves_every_run_and_is_requeued_at_its_time_limit(cluster, tmp_path):
+    folders, log = [tmp_path / "sweep" / f"seed-{seed}" for seed in (0, 1)], tmp_path / "log"
+    words = ["sweep", "toys:Point-v0", tmp_path / "sweep", "--seeds=0-1", *set_flags(ENDLESS)]
+    job = cluster("sbatch", "--parsable", "--ntasks=2", f"--output={log}", SCRIPT, *words).strip()
+    wait_for(lambda: all((folder / "metrics.jsonl").exists() for folder in folders))
+    wait_for(lambda: all(map(metric_rows, folders)))
+    cluster("scontrol", "update", f"JobId={job}", "TimeLimit=2")
+    wait_for(lambda: cluster("squeue", "-h", "-j", job, "-o", "%T").strip() == "PENDING")
+    cluster("scancel", job)
+    assert all(Checkpoint(folder).env_steps >= 200 for folder in folders), log.read_text()
 
 
 @pytest.mark.slow
