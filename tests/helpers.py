@@ -92,6 +92,7 @@ class Finished(NamedTuple):
 def collect(components, count, warming_up=True):
     """At least so many episodes, which are not stored."""
     components.clock.env_steps, finished = 0 if warming_up else 10**9, []
+    components.overlap.refresh()
     while len(finished) < count:
         finished += [
             Finished(one.steps, one.result.succeeded is not None)

@@ -257,6 +257,9 @@ class Trainer(Protocol[PolicyType]):
     def step(self) -> None:
         """Do a short piece of work, after which the run may evaluate, save or stop."""
 
+    def catch_up(self) -> None:
+        """Finish the work that `step` has left for later, before evaluating or saving."""
+
     def pause(self) -> None:
         """Store any pending experience before a job ends early. No environment moves afterward."""
 

@@ -36,6 +36,7 @@ from goalrl.evaluation.report import (
     with_failures_scored,
 )
 from goalrl.evaluation.video import VideoOptions, recording
+from goalrl.parallel.cores import available_cores
 from goalrl.rollout.policy import Policy
 from goalrl.storage.outputs import FilePath, csv_text, output_file
 from goalrl.storage.paths import user_path
@@ -224,7 +225,7 @@ def _make_evaluator(
     """
     if not options.wanted:
         copies_checked = config.subprocesses and config.check and config == policy.env_config
-        return Evaluator(policy, config, perturbations, several=copies_checked)
+        return Evaluator(policy, config, perturbations, copies_checked, available_cores())
     rendering = config.rendering().model_copy(update={"subprocesses": False})
     with prefixing_errors("a video needs an environment that takes render_mode='rgb_array'. "):
         return Evaluator(policy, rendering, perturbations, several=False)

@@ -20,6 +20,8 @@ from goalrl.environments.chosen_goals import INTERRUPTED
 from goalrl.environments.config import EnvConfig
 from goalrl.environments.problem import EnvironmentProblem
 from goalrl.environments.vector.make_batch import make_batch
+from goalrl.environments.vector.parallel_batch import CorePlan
+from goalrl.environments.vector.repeatability import is_self_contained
 from goalrl.evaluation.perturbations import UNPERTURBED, Perturbations, Perturber
 from goalrl.evaluation.report import EvaluatedEpisode, Report, summarize
 from goalrl.evaluation.scored_goals import current_goal, final_distance, final_goal
@@ -50,14 +52,25 @@ class Evaluator:
         config: EnvConfig,
         perturbations: Perturbations = UNPERTURBED,
         several: bool = True,
+        cores: int = 1,
     ) -> None:
+        """Open the environment.
+
+        Args:
+            policy: The policy to evaluate.
+            config: The environment's settings.
+            perturbations: The noise and delay to add.
+            several: Whether copies of the environment are known to be independent. With false, only
+                a self-contained one gets copies, unless it renders.
+            cores: The most cores to use. The number changes no result.
+        """
         self._perturbations = perturbations
-        self._most_environments = _MOST_ENVIRONMENTS if several and not config.one_instance else 1
         self.problem = EnvironmentProblem(config, evaluation_environment(policy, config))
         self._policy = with_sensed_goal(policy, self.problem.env_spec)
-        self._environments = make_batch(
-            self.problem, [*policy.behavior.info_keys, "motion", INTERRUPTED], training=False
-        )
+        copyable = (several and not config.one_instance) or is_self_contained(self.problem)
+        self._most_environments = _MOST_ENVIRONMENTS if copyable else 1
+        self._plan, info_keys = CorePlan(cores), [*policy.behavior.info_keys, "motion", INTERRUPTED]
+        self._environments = make_batch(self.problem, info_keys, training=False, plan=self._plan)
         self.options: dict[int, dict[str, Any]] = {}
         """These are the options for the reset of an episode, by its seed."""
         self.planned_seeds: dict[int, int] = {}
@@ -87,6 +100,7 @@ class Evaluator:
         """
         local_seeds = seeds[communicator.rank :: communicator.size]
         indices = [self._policy.env_spec.tasks.index(name) for name in tasks]
+        self._plan.steps += len(tasks) * len(local_seeds) * self.problem.horizon
         shares = communicator.gather(
             [self._attempts(task, local_seeds, stopped) for task in indices]
         )

@@ -95,9 +95,10 @@ class Run:
         while not self._finished:
             time_before, was_pretraining, report = trainer.time, trainer.pretraining, None
             if not self._evaluation_due:
-                start = time.perf_counter()
-                trainer.step()
-                self.train_seconds += time.perf_counter() - start
+                self._timed(trainer.step)
+            interval_passed = trainer.time // interval > time_before // interval
+            if interval_passed or self._evaluation_due:
+                self._timed(trainer.catch_up)
             self._raise_shared_fault(trainer.fault)
             # A robot exists on one rank only, and must not be evaluated once it is to stop.
             if self._evaluation_due and not (alone and callbacks.stopping):
@@ -107,9 +108,14 @@ class Run:
             synchronized = trainer.between_cycles or report is not None or self._evaluation_due
             if (synchronized or alone) and self._ends_early(synchronized and stop.is_set()):
                 return
-            interval_passed = trainer.time // interval > time_before // interval
             if interval_passed or was_pretraining != trainer.pretraining or self._finished:
                 self.save()
+
+    def _timed(self, work: Callable[[], None]) -> None:
+        """Do a piece of the trainer's work, and count its time as training time."""
+        start = time.perf_counter()
+        work()
+        self.train_seconds += time.perf_counter() - start
 
     def _ends_early(self, signalled: bool) -> bool:
         """Return whether a callback on any rank has ended the run, and save it if so.

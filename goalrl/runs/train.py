@@ -22,7 +22,7 @@ from goalrl.runs.start.execution import (
 )
 from goalrl.runs.start.job import LearnerJob, checked_job
 from goalrl.runs.start.resolution import resolve_config, resolve_stored_config
-from goalrl.runs.start.resources import open_environment, open_folder, read_user_code
+from goalrl.runs.start.resources import claim_cores, open_environment, open_folder, read_user_code
 from goalrl.storage.paths import user_path
 
 
@@ -82,9 +82,10 @@ def _run_learner(config: Config, job: LearnerJob) -> tuple[Config, Result]:
         # Nothing had been learned, and the same seed takes the same steps again.
         saved = None
     with stopping_on_signal(saved, job):
-        problem = open_environment(config, saved, job)
+        cores, local_ranks = claim_cores(config, job)
+        problem = open_environment(config, saved, job, local_ranks)
         discovery = discover_settings(config, problem, job) if saved is None else None
-        run = build_run(config, problem, discovery, saved, job)
+        run = build_run(config, problem, discovery, saved, job, cores)
         record_start(run, config, code, discovery, saved)
     return run.config, run_to_end(run, job)
 

@@ -19,6 +19,7 @@ from goalrl.replay.buffers import ReplayBuffers
 from goalrl.rollout.policy import Policy
 from goalrl.training.diagnosis import Diagnosis
 from goalrl.training.guidance import Guidance
+from goalrl.training.overlap import Overlap
 from goalrl.training.plugins import Plugins
 
 
@@ -37,6 +38,7 @@ class Components:
     learner: AnyLearner
     update: Update
     policy: Policy
+    overlap: Overlap
     guidance: Guidance
     diagnosis: Diagnosis
     plugins: Plugins
@@ -107,6 +109,7 @@ class Components:
             "clock": self.clock,
             "learner": self.learner,
             "policy": self.policy.weights,
+            "overlap": self.overlap,
             "curriculum": self.guidance.curriculum,
             "guidance": self.guidance,
             "diagnosis": self.diagnosis,

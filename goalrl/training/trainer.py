@@ -5,7 +5,7 @@ episodes that this rank takes. A practiced task is one that gets training episod
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from goalrl.nn.batch import Batch
 from goalrl.nn.native.kernels import flushed_denormals
 from goalrl.replay.samplers.mirrored import MirroringSampler
 from goalrl.training.components import Components
+from goalrl.training.overlap import Updates
 from goalrl.training.statistics import TrainingStatistics
 
 # Policy averaging spans at most this fraction of the updates so far.
@@ -42,7 +43,8 @@ class AgentTrainer:
 
     A round is one step in each of a rank's environments, and a cycle is `train.cycle_length`
     rounds. Ranks take equally many steps, whatever their episodes' lengths, so they reach the end
-    of each cycle together.
+    of each cycle together. The updates that are then due may be spread over the next cycle's
+    rounds, as `Overlap` describes.
     """
 
     def __init__(
@@ -64,6 +66,7 @@ class AgentTrainer:
         self.components = components
         self.policy = components.policy
         self._clock = components.clock
+        self._overlap = components.overlap
         self._train = config.train
         self._communicator = communicator
         self._pretraining = pretraining
@@ -82,7 +85,7 @@ class AgentTrainer:
 
     @property
     def updates(self) -> int:
-        """Return the number of updates made so far."""
+        """Return the number of updates so far, including any that `catch_up` has yet to make."""
         return self._clock.updates
 
     @property
@@ -100,26 +103,40 @@ class AgentTrainer:
         """Return whether evaluating now would disturb no training episode."""
         return self.components.source.at_rest
 
+    def catch_up(self) -> None:
+        """Make the updates that were left for the coming rounds."""
+        self._overlap.finish()
+
     def pause(self) -> None:
-        """Store the experience that the source still holds, before the job ends early."""
+        """Catch up, and store the experience that the source still holds, before an early end."""
+        self.catch_up()
         self.take(*self.components.source.pause())
 
     def step(self) -> None:
-        """Collect one round and, at the end of a cycle, make the updates that are due."""
+        """Collect one round and, at the end of a cycle, begin the updates that are due."""
         components, clock = self.components, self._clock
         if self._pretraining is not None and self.pretraining:
             sampler, update, total = self._pretraining
-            self._update(sampler, update, total - clock.updates)
+            batches = self._sample(sampler, total - clock.updates)
+            for _ in self._update(sampler, update, batches):
+                clock.updates += 1
             self.policy.move_toward(components.learner.acting, 1)
             return
+        self._overlap.refresh(only_first=True)
         self.take(components.source.collect(), rounds=1)
         if self.between_cycles:
-            self._end_cycle()
+            self.catch_up()
+            self._overlap.refresh()
+            if self.fault is None:
+                self._end_cycle()
 
     def take(self, experiences: Iterable[Experience], rounds: int) -> None:
         """Store the experiences, and advance the clock by the rounds that they took."""
         components, clock = self.components, self._clock
         for experience in experiences:
+            if components.stores.replay.priorities is not None:
+                # New steps get the highest priority so far, which the updates may raise.
+                self.catch_up()
             components.stores.add(experience, components.guidance.influenced)
             if (steps := experience.steps) is not None:
                 self.policy.masks.note(None if steps.allowed is None else steps.allowed[:-1])
@@ -131,21 +148,8 @@ class AgentTrainer:
 
     def learn(self, count: int) -> None:
         """Make `count` updates, and then move the policy's weights toward the learner's."""
-        learner, last = self.components.learner, self.updates + count
-        learner.set_progress(self.time / self._budget)
-        while self.updates < last:
-            self._update(self.components.sampler, self._learner_update, last - self.updates)
-            if self.fault is not None:
-                return
-        if self.updates <= self._held_until:
-            # Undo the actor's updates: critics that are new to it and its data would mislead it.
-            learner.acting.load_state_dict(self.policy.acting.state_dict())
-            return
-        # A running mean of the actor's weights is steadier than any one of them.
-        # Early on it changes too fast for a long one.
-        window = min(self._train.policy_averaging, max(_MAX_WINDOW_FRACTION * self.updates, 1))
-        kept = (1 - 1 / window) ** count
-        self.policy.move_toward(learner.acting, 1 - kept)
+        self._begin_updates(count)
+        self.catch_up()
 
     def pop_metrics(self) -> dict[str, float]:
         """Return the counts so far and the means since the last call, and reset the means."""
@@ -207,7 +211,7 @@ class AgentTrainer:
         self.components.source.close()
 
     def _end_cycle(self) -> None:
-        """Share results and reward statistics among the ranks, and make the updates due."""
+        """Share results and reward statistics among the ranks, and begin the updates due."""
         components = self.components
         local = (
             self._statistics.pop_unshared(),
@@ -231,7 +235,42 @@ class AgentTrainer:
             and all(have_samples)
             and (count := components.sampler.updates_due())
         ):
-            self.learn(count)
+            self._begin_updates(count)
+
+    def _begin_updates(self, count: int) -> None:
+        """Hand `count` updates to the overlap, and count them now, whenever they are made."""
+        self._clock.updates += count
+        self._overlap.begin(self._updates(count))
+
+    def _updates(self, count: int) -> Updates:
+        """Make `count` updates and then move the policy, with a pause after each piece of work."""
+        learner, sampler, left = self.components.learner, self.components.sampler, count
+        learner.set_progress(self.time / self._budget)
+        while left:
+            if not (batches := self._sample(sampler, left)):
+                self._clock.updates -= left
+                return
+            # No pause may come before the last sample, since the next round changes the buffer.
+            if is_last := len(batches) == left:
+                yield left
+            for _ in self._update(sampler, self._learner_update, batches):
+                left -= 1
+                if is_last and left:
+                    yield left
+        self._follow_learner(count)
+
+    def _follow_learner(self, count: int) -> None:
+        """Move the policy's weights toward the learner's, after `count` updates."""
+        learner = self.components.learner
+        if self.updates <= self._held_until:
+            # Undo the actor's updates: critics that are new to it and its data would mislead it.
+            learner.acting.load_state_dict(self.policy.acting.state_dict())
+            return
+        # A running mean of the actor's weights is steadier than any one of them.
+        # Early on it changes too fast for a long one.
+        window = min(self._train.policy_averaging, max(_MAX_WINDOW_FRACTION * self.updates, 1))
+        kept = (1 - 1 / window) ** count
+        self.policy.move_toward(learner.acting, 1 - kept)
 
     def _plugins_are_sound(self) -> bool:
         """Return whether no plug-in has failed on any rank, and keep any error message in `fault`.
@@ -243,21 +282,29 @@ class AgentTrainer:
             self.fault = next(filter(None, self._communicator.gather(plugins.fault)), None)
         return self.fault is None
 
-    def _update(self, sampler: Sampler[Any], update: Update, most: int) -> None:
-        """Update on as many batches as the sampler gives at once, which is at most `most`."""
+    def _sample(self, sampler: Sampler[Any], most: int) -> Sequence[Any]:
+        """Return at most `most` batches, or none if a plug-in has failed."""
         batches = sampler.batches(most)
         if not self._plugins_are_sound():
-            return
+            return []
         if (bonuses := self.components.plugins.bonuses) is not None:
             self._statistics.log("bonus", bonuses.last_mean)
+        return batches
+
+    def _update(
+        self, sampler: Sampler[Any], update: Update, batches: Sequence[Any]
+    ) -> Iterator[None]:
+        """Update on each of a sampler's batches and yield, and at the end record the results."""
+        if not batches:
+            return
         losses: dict[str, Any] = {}
         errors = []
-        with flushed_denormals():
-            for batch in batches:
+        for batch in batches:
+            with flushed_denormals():
                 losses.update(update(batch))
-                if (row_errors := losses.pop("errors", None)) is not None:
-                    errors.append(row_errors.detach())
-        self._clock.updates += len(batches)
+            if (row_errors := losses.pop("errors", None)) is not None:
+                errors.append(row_errors.detach())
+            yield
         self._last_batch = batches[-1]
         self._log_losses(losses)
         sampler.report_errors(errors)

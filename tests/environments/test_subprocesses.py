@@ -4,6 +4,7 @@ import signal
 import pytest
 
 import goalrl
+from goalrl.runs.formats.checkpoint import Checkpoint
 from helpers import small_config
 from resuming import stored_state
 from toys import Point
@@ -41,16 +42,20 @@ def test_they_step_at_the_same_time(tmp_path):
 @pytest.mark.parametrize(
     ("fault", "error", "message"),
     [
-        (lambda: 1 / 0, RuntimeError, "ZeroDivisionError"),
+        (lambda: 1 / 0, RuntimeError, r"(?s)in <lambda>.*ZeroDivisionError"),
         (lambda: signal.raise_signal(signal.SIGKILL), goalrl.TrainingError, "ended with SIGKILL"),
     ],
 )
-def test_a_failure_there_is_reported_here(tmp_path, fault, error, message):
+def test_a_failure_there_is_reported_here_and_saves_the_run(tmp_path, fault, error, message):
     parent = os.getpid()
 
     class Failing(Point):
+        taken = 0
+
         def step(self, action):
-            return super().step(action) if os.getpid() == parent else fault()
+            self.taken += os.getpid() != parent
+            return super().step(action) if self.taken < 90 else fault()
 
     with pytest.raises(error, match=message):
         goalrl.train(small_config(Failing, TWO), tmp_path)
+    assert Checkpoint(tmp_path).env_steps > 100

@@ -130,7 +130,7 @@ def test_rewards_are_batched_only_where_they_depend_on_goals_alone(monkeypatch, 
     settings = {"env.fast_stepper": fast, "train.environments": 3, "env.check": False}
     source = make_trainer(small_config("FetchReach-v4", settings)).components.source
     asked = []
-    for member in source._environments._members:
+    for member in source._environments._local._members:
 
         def compute_reward(achieved, *rest, original=member._compute_reward):
             asked.append(achieved.shape)

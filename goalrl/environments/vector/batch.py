@@ -55,6 +55,24 @@ class BatchStep(NamedTuple):
             stacked = stacked._replace(allowed=stack_masks([state.allowed for state in states]))
         return cls._make([list(steps), stacked, *map(np.array, columns), infos, unstable, error])
 
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """Return the steps of batches with different environments as one, with the first error."""
+        if len(parts) == 1:
+            return parts[0]
+        return cls.stack(
+            {index: step for part in parts for index, step in part.unstack().items()},
+            [index for part in parts for index in part.unstable],
+            next((part.error for part in parts if part.error is not None), None),
+        )
+
+    def renumbered(self, new_indices: Mapping[int, int]) -> Self:
+        """Return the same steps, with each environment's index replaced by its new one."""
+        return self._replace(
+            indices=[new_indices[index] for index in self.indices],
+            unstable=[new_indices[index] for index in self.unstable],
+        )
+
     def unstack(self) -> dict[int, Step]:
         """Return each environment's step by its index. The arrays are views of this batch's."""
         return {

@@ -1,13 +1,12 @@
-"""Batches that hold a list of environments, and the two kinds that step in this process.
+"""The two kinds of batch that hold a list of environments, and step them in this process.
 
 Unstable means that the physics simulation diverged, which ends the episode.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import gymnasium
 import numpy as np
@@ -27,7 +26,7 @@ from goalrl.goals.task_spec import TaskSpec
 
 
 class Member(Protocol):
-    """One environment of a list: a `GoalEnvironment`, or a proxy with the same methods."""
+    """One environment of a batch: a `GoalEnvironment`, or a proxy with the same methods."""
 
     env_spec: EnvironmentSpec
 
@@ -39,23 +38,21 @@ class Member(Protocol):
     def step(self, action: Array) -> Step:
         """Take one step with an action in the learner's units."""
 
-    def close(self) -> None:
-        """Close the environment."""
 
-
-MemberType = TypeVar("MemberType", bound=Member)
 Result = TypeVar("Result")
 
 
-class EnvironmentList(ABC, Generic[MemberType]):
-    """An `EnvironmentBatch` of separate environments. A subclass makes them and steps them."""
+class SequentialBatch:
+    """Steps environments one after another in this process, like Stable-Baselines3's DummyVecEnv.
 
-    def __init__(
-        self, problem: EnvironmentProblem, members: list[MemberType], training: bool
-    ) -> None:
+    The first is the problem's environment. Each is asked for its `compute_reward` separately,
+    right after its step, since a user's reward may depend on the state of that very environment.
+    """
+
+    def __init__(self, problem: EnvironmentProblem, *, training: bool) -> None:
         self.env_spec = problem.env_spec
         self._problem = problem
-        self._members = members
+        self._members = [problem.environment]
         self._training = training
 
     def __len__(self) -> int:
@@ -73,7 +70,7 @@ class EnvironmentList(ABC, Generic[MemberType]):
             self._members.append(self._new_member())
 
     @contextmanager
-    def pair(self) -> Iterator[list[MemberType]]:
+    def pair(self) -> Iterator[Sequence[Member]]:
         """Yield two environments. If there is only one, a spare stands for those of evaluation."""
         if len(self._members) > 1:
             yield self._members[:2]
@@ -102,16 +99,18 @@ class EnvironmentList(ABC, Generic[MemberType]):
         return BatchStep.stack(steps, unstable, None)
 
     def gymnasium_environment(self, index: int) -> Any:
-        """Return one Gymnasium environment, which must be in this process."""
-        member = self._members[index]
-        assert isinstance(member, GoalEnvironment)
-        return member.gymnasium
+        """Return one Gymnasium environment."""
+        return self._members[index].gymnasium
 
     def close(self) -> None:
-        """Close all environments, and the problem's too."""
-        environments: set[Member] = {*self._members, self._problem.environment}
-        for environment in environments:
+        """Close all environments."""
+        for environment in self._members:
             environment.close()
+
+    def recipe(self, count: int) -> Callable[[], "SequentialBatch"]:
+        """Return a function that makes such a batch of `count` environments, in any process."""
+        config = self._problem.config
+        return partial(_make_batch, type(self), config, self._factory(), self._training, count)
 
     def _factory(self) -> Callable[[], GoalEnvironment]:
         """Return a function that makes a copy of the problem's environment, in any process."""
@@ -119,26 +118,8 @@ class EnvironmentList(ABC, Generic[MemberType]):
         registered = None if config.factory else find_spec(config.id)
         return partial(_make_copy, config, registered, *declared, self._training)
 
-    @abstractmethod
-    def _new_member(self) -> MemberType:
-        """Make one more environment."""
-
-    @abstractmethod
-    def _step_members(self, members: list[MemberType], actions: Array) -> Iterator[Step | None]:
-        """Yield each environment's step, or None where its simulator went unstable."""
-
-
-class SequentialBatch(EnvironmentList[GoalEnvironment]):
-    """Steps environments one after another in this process, like Stable-Baselines3's DummyVecEnv.
-
-    The first is the problem's environment. Each is asked for its `compute_reward` separately,
-    right after its step, since a user's reward may depend on the state of that very environment.
-    """
-
-    def __init__(self, problem: EnvironmentProblem, *, training: bool) -> None:
-        super().__init__(problem, [problem.environment], training)
-
     def _new_member(self) -> GoalEnvironment:
+        """Make one more environment."""
         member = self._factory()()
         if member.gymnasium.unwrapped is self._problem.environment.gymnasium.unwrapped:
             raise InputError(
@@ -151,6 +132,7 @@ class SequentialBatch(EnvironmentList[GoalEnvironment]):
     def _step_members(
         self, members: list[GoalEnvironment], actions: Array
     ) -> Iterator[Step | None]:
+        """Yield each environment's step, or None where its simulator went unstable."""
         scaled = self.env_spec.actions.all_to_environment(actions)
         for member, action, scaled_action in zip(members, actions, scaled, strict=True):
             yield unless_unstable(member.step, action, scaled_action)
@@ -185,6 +167,19 @@ def unless_unstable(step: Callable[..., Result], *arguments: Any) -> Result | No
         return step(*arguments)
     except UnstableError:
         return None
+
+
+def _make_batch(
+    kind: type[SequentialBatch],
+    config: EnvConfig,
+    make: Callable[[], GoalEnvironment],
+    training: bool,
+    count: int,
+) -> SequentialBatch:
+    """Make a batch of `count` new environments."""
+    batch = kind(EnvironmentProblem(config, make()), training=training)
+    batch.grow(count)
+    return batch
 
 
 def _make_copy(

@@ -14,7 +14,8 @@ from goalrl.environments.config import EnvConfig
 from goalrl.environments.make_env import no_second_copy
 from goalrl.environments.trial import Player
 from goalrl.environments.vector.batch import EnvironmentBatch
-from goalrl.environments.vector.environment_list import EnvironmentList, Member
+from goalrl.environments.vector.environment_list import Member, SequentialBatch
+from goalrl.environments.vector.parallel_batch import ParallelBatch
 from goalrl.environments.wrappers.stability import UnstableError
 
 _FEWEST_TRIALS = 3
@@ -32,7 +33,7 @@ def open_copies(batch: EnvironmentBatch, config: EnvConfig, count: int, player: 
     try:
         batch.grow(count)
         # Only separate environments can share a simulator by mistake.
-        if config.check and isinstance(batch, EnvironmentList):
+        if config.check and isinstance(batch, SequentialBatch | ParallelBatch):
             with batch.pair() as (first, second):
                 check_independent(first, second, player)
     except LostConnectionError as error:

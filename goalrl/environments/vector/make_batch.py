@@ -6,11 +6,16 @@ from goalrl.environments.make_env import has_fast_version
 from goalrl.environments.problem import EnvironmentProblem
 from goalrl.environments.vector.batch import EnvironmentBatch
 from goalrl.environments.vector.environment_list import FusedBatch, SequentialBatch
-from goalrl.environments.vector.subprocesses import SubprocessBatch
+from goalrl.environments.vector.parallel_batch import BalancedBatch, CorePlan, SubprocessBatch
+from goalrl.environments.vector.repeatability import is_self_contained
 
 
 def make_batch(
-    problem: EnvironmentProblem, info_keys: Sequence[str], *, training: bool
+    problem: EnvironmentProblem,
+    info_keys: Sequence[str],
+    *,
+    training: bool,
+    plan: CorePlan | None = None,
 ) -> EnvironmentBatch:
     """Return the kind of batch that the problem's config asks for. Call `grow` to fill it.
 
@@ -18,8 +23,15 @@ def make_batch(
         problem: Its environment is the model for the batch's.
         info_keys: The entries of `info` that the caller needs, beside those that the reward reads.
         training: Whether the environments are for training. Evaluation uses the stock ones.
+        plan: How the batch may use the cores. It is heeded only if `can_use_workers` is true.
     """
-    if problem.config.subprocesses:
-        return SubprocessBatch(problem, info_keys, training=training)
     kind = FusedBatch if training and has_fast_version(problem.config) else SequentialBatch
-    return kind(problem, training=training)
+    local = kind(problem, training=training)
+    if problem.config.subprocesses:
+        return SubprocessBatch(local, plan or CorePlan(), info_keys)
+    return BalancedBatch(local, plan) if plan and can_use_workers(problem) else local
+
+
+def can_use_workers(problem: EnvironmentProblem) -> bool:
+    """Return whether the problem's environments may be stepped in other processes."""
+    return problem.config.subprocesses or is_self_contained(problem)

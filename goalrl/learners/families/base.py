@@ -64,6 +64,8 @@ class Family(ABC):
     """An encoder of this class turns states into the networks' features."""
     presets: ClassVar[frozenset[str]] = frozenset({"continuous-goals", "memory", "discovery"})
     """Some presets in `config/presets.py` apply only to a family that lists their tag here."""
+    overlaps: ClassVar[bool] = True
+    """If this is true, a cycle may be collected with the weights from before the last updates."""
     phase_before_updates: ClassVar[str] = "train.warmup_steps or its first episodes"
     """This describes the start of a run, for the warning that it ended without an update."""
 

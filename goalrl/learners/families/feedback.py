@@ -20,6 +20,8 @@ class FeedbackFamily(OffPolicyFamily):
 
     # Nobody comments on discovery's random steps.
     presets = OffPolicyFamily.presets - {"discovery"}
+    # A tutor must see the effect of its comments as soon as possible.
+    overlaps = False
 
     def make_collector(self, setup: CollectorSetup) -> ExperienceSource:
         """Return a collector whose steps carry the tutor's labels."""

@@ -26,6 +26,7 @@ class OnPolicyFamily(Family):
     behavior_type = StochasticBehavior
     # The presets were tuned for learning from replay, and discovery's steps are off-policy.
     presets = frozenset()
+    overlaps = False
     phase_before_updates = "two cycles of train.cycle_length steps in every environment"
 
     def make_collector(self, setup: CollectorSetup) -> ExperienceSource:

@@ -79,6 +79,7 @@ def migrate_checkpoint(checkpoint: StateDict) -> StateDict:
         for holder in (rank, *rank["source"].get("actors", ())):
             _name_callbacks_that_prepare_episodes(holder)
     _record_the_bounds_of_a_dataset(checkpoint)
+    _act_with_the_latest_weights(checkpoint)
     return checkpoint
 
 
@@ -189,3 +190,8 @@ def _record_the_bounds_of_a_dataset(content: StateDict) -> None:
         for side in ("low", "high"):
             bounds = np.array(actions[side]).astype(actions["dtype"]).ravel()
             environment.setdefault(f"action_{side}", bounds.astype(float).tolist())
+
+
+def _act_with_the_latest_weights(checkpoint: StateDict) -> None:
+    """Record that there is no older copy of the policy, so the cycle goes on as it began."""
+    checkpoint["trainer"]["overlap"] = {"acting": None}

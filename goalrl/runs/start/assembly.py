@@ -27,6 +27,7 @@ def build_run(
     discovery: Discovery | None,
     saved: SavedRun | None,
     job: LearnerJob,
+    cores: int,
 ) -> Run:
     """Build a run from scratch, from the `saved` state, or from the policy that `--init` names.
 
@@ -39,13 +40,22 @@ def build_run(
     start_actors(job.actors, config, folder, resumed_at or 0)
     with sharing_input_errors(learners):
         trainer = build_trainer(
-            config, learners, resumed_at, load_policy, discovery, problem, job.actors, callbacks
+            config,
+            learners,
+            resumed_at,
+            load_policy,
+            discovery,
+            problem,
+            job.actors,
+            callbacks,
+            cores,
         )
         job.resources.enter_context(closing(trainer))
         policy, evaluator = trainer.policy, None
         callbacks.attach(config, folder, job.world, policy, trainer.components.clock)
         if config.eval.episodes:
-            evaluator = job.resources.enter_context(closing(Evaluator(policy, config.env)))
+            evaluator = Evaluator(policy, config.env, cores=cores)
+            job.resources.enter_context(closing(evaluator))
         history = job.resources.enter_context(closing(EvaluationHistory(folder, config, policy)))
         pace_metrics = problem.published("take_pace_metrics") or dict
         run = Run(config, folder, trainer, history, evaluator, learners, pace_metrics, callbacks)

@@ -45,13 +45,21 @@ def read_user_code(config: Config, saved: SavedRun | None, job: LearnerJob) -> C
     return code
 
 
-def open_environment(config: Config, saved: SavedRun | None, job: LearnerJob) -> AnyProblem:
-    """Open the environment, or the dataset in its place, and check that the run fits in memory.
+def claim_cores(config: Config, job: LearnerJob) -> tuple[int, int]:
+    """Return the cores that this rank may use, and the number of ranks on its machine.
 
-    This also limits torch to this rank's share of the machine's cores.
+    This also limits torch to the rank's share of the cores. `train.cores` has no part in that,
+    since the number of torch's threads can change a result.
     """
-    cores, local_ranks = share_machine(job.learners)
-    job.resources.enter_context(torch_threads(min(config.train.threads, cores)))
+    share, local_ranks = share_machine(job.learners)
+    job.resources.enter_context(torch_threads(min(config.train.threads, share)))
+    return min(config.train.cores or share, share), local_ranks
+
+
+def open_environment(
+    config: Config, saved: SavedRun | None, job: LearnerJob, local_ranks: int
+) -> AnyProblem:
+    """Open the environment, or the dataset in its place, and check that the run fits in memory."""
     with sharing_input_errors(job.learners):
         env_spec = None if saved is None else saved.env_spec
         problem = open_problem(job.callbacks.adapt_config(config), env_spec)

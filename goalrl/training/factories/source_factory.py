@@ -15,6 +15,7 @@ from goalrl.environments.problem import EnvironmentProblem
 from goalrl.environments.trial import Player, uniform_player
 from goalrl.environments.vector.independence_check import open_copies
 from goalrl.environments.vector.make_batch import make_batch
+from goalrl.environments.vector.parallel_batch import CorePlan
 from goalrl.imitation.tutor import TutoredSource
 from goalrl.learners.families.base import CollectorSetup
 from goalrl.learners.families.registry import make_family
@@ -61,13 +62,14 @@ def build_source(
     actor_noise: SavedGenerator,
     streams: Streams,
     player: Player | None,
+    plan: CorePlan | None = None,
 ) -> ExperienceSource:
     """Open this rank's environments, and return the source that explores in them.
 
     A `player` chooses the actions of the steps that check that the environments are independent.
     """
     policy, guidance, clock = parts.policy, parts.guidance, parts.clock
-    environments = make_batch(problem, policy.behavior.info_keys, training=True)
+    environments = make_batch(problem, policy.behavior.info_keys, training=True, plan=plan)
     if not config.env.one_instance:
         trying = player or uniform_player(problem.env_spec.actions)
         open_copies(environments, config.env, config.train.environments, trying)

@@ -13,11 +13,14 @@ from goalrl.core.data import Clock, Episode, EpisodeResult, EpisodeScore, Experi
 from goalrl.core.errors import InputError
 from goalrl.core.protocols import Communicator, EpisodeHooks, ExperienceSource, Link
 from goalrl.core.random_streams import Stream, Streams
+from goalrl.core.user_code.imports import module_of
 from goalrl.datasets.demonstration import OBSERVATION
 from goalrl.datasets.problem import DatasetProblem, infer_environment_spec
 from goalrl.environments.goal_environment import GoalEnvironment
 from goalrl.environments.make_env import make_gymnasium
 from goalrl.environments.problem import EnvironmentProblem
+from goalrl.environments.vector.make_batch import can_use_workers
+from goalrl.environments.vector.parallel_batch import CorePlan
 from goalrl.goals.environment_spec import EnvironmentSpec
 from goalrl.learners.families.registry import make_family
 from goalrl.parallel.gpus import device_of_rank
@@ -34,6 +37,7 @@ from goalrl.training.factories.policy_factory import build_learner, build_policy
 from goalrl.training.factories.source_factory import build_source, seeded_generator
 from goalrl.training.guidance import Guidance
 from goalrl.training.offline import OfflineSource, OfflineTrainer
+from goalrl.training.overlap import Overlap
 from goalrl.training.plugins import Plugins
 from goalrl.training.team_trainer import TeamTrainer
 from goalrl.training.trainer import AgentTrainer, Pretraining
@@ -74,6 +78,7 @@ def build_trainer(
     problem: AnyProblem | None = None,
     actors: Sequence[Link] = (),
     hooks: EpisodeHooks | None = None,
+    cores: int = 1,
 ) -> AgentTrainer:
     """Return the trainer of one rank, with the parts that the learner's family makes.
 
@@ -87,6 +92,7 @@ def build_trainer(
         problem: The problem, if it is already open.
         actors: The links to this rank's actor ranks.
         hooks: The callbacks that collecting calls.
+        cores: The most cores on which to collect and update.
     """
     streams, clock = Streams(config.train.seed, communicator.rank, since or 0), Clock()
     problem = (problem or open_problem(config)) if discovery is None else discovery.problem
@@ -120,15 +126,20 @@ def build_trainer(
     curriculum, relay = guidance.curriculum, guidance.relay
     actor_noise = seeded_generator("cpu", streams[Stream.TRAINING_EPISODES])
     source: ExperienceSource = OfflineSource(held_out, problem.env_spec.layout)
+    overlap = _build_overlap(config, problem, policy)
     if not config.offline:
         assert isinstance(problem, EnvironmentProblem)
         if config.feedback.tutor == "keyboard" and communicator.size > 1:
             raise InputError('feedback.tutor = "keyboard" needs a run with one rank.')
-        acting = Acting(clock, problem.spec, guidance, policy, plugins.goal_choice, hooks)
+        acting = Acting(clock, problem.spec, guidance, overlap.acting, plugins.goal_choice, hooks)
         if actors:
             source = RemoteCollectors(actors, config.train, acting)
         else:
-            source = build_source(config, problem, acting, actor_noise, streams, player)
+            # A callback that prepares episodes needs their environments in this process.
+            usable = 1 if hooks is not None and hooks.prepare_episodes else cores
+            steps = (config.budget - (since or 0)) // communicator.size
+            plan = CorePlan(usable, steps, overlap.advance)
+            source = build_source(config, problem, acting, actor_noise, streams, player, plan)
     train, round_steps = config.train, config.train.round_steps(communicator.size)
     setup = SamplerSetup(
         stores=stores,
@@ -165,6 +176,7 @@ def build_trainer(
         learner=learner,
         update=family.make_update(learner),
         policy=policy,
+        overlap=overlap,
         guidance=guidance,
         diagnosis=Diagnosis(config, problem.env_spec, clock),
         plugins=plugins,
@@ -185,6 +197,23 @@ def build_trainer(
             discovery.rounds,
         )
     return trainer
+
+
+def _build_overlap(config: Config, problem: AnyProblem, policy: Policy) -> Overlap:
+    """Return the run's overlap of updates with steps. The number of cores has no part in it.
+
+    Whether the acting policy lags does not depend on where the environments are stepped either, so
+    that `env.subprocesses` changes no result. Actor ranks have a lag of their own.
+    """
+    alone = config.offline or config.env.one_instance or config.train.actors
+    if alone or not make_family(config, problem.env_spec).overlaps:
+        return Overlap(policy, policy)
+    assert isinstance(problem, EnvironmentProblem)
+    rounds = config.train.cycle_length if can_use_workers(problem) else 0
+    # A user's learner or network may share state with other code, such as torch's global generator.
+    learners = config.learner, *config.agents.values()
+    runs_user_code = any(module_of(learner.name) or learner.network for learner in learners)
+    return Overlap(policy, build_policy(config, problem.env_spec), rounds, runs_user_code)
 
 
 def _first_experience(episode: Episode | None, problem: EnvironmentProblem) -> Experience:
