@@ -37,5 +37,5 @@ reference: install
 	PYTHONPATH=tools $(BIN)/python -m reference
 
 docs: reference
-	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir tools/site docs site
+	$(BIN)/python -m sphinx --quiet --fresh-env --fail-on-warning --conf-dir tools/site docs site
 	@echo "Open site/index.html"

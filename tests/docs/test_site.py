@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 
 def build(pages, site):
     """Run the Makefile's own command on these pages."""
-    flags = re.search(r"sphinx-build (.*) docs site", (ROOT / "Makefile").read_text())[1]
+    flags = re.search(r"-m sphinx (.*) docs site", (ROOT / "Makefile").read_text())[1]
     return run(sys.executable, "-m", "sphinx", *flags.split(), pages, site, cwd=ROOT)
 
 

@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+from sphinx.search.en import SearchEnglish
+
 ROOT = Path(__file__).parents[2]
 
 project = "goalrl"
@@ -15,6 +17,8 @@ html_static_path = ["static"]
 html_css_files = ["manual.css"]
 # Smart quotes would turn the two hyphens of a flag into a dash.
 smartquotes = False
+# The search would ignore HER as a pronoun.
+SearchEnglish.stopwords = SearchEnglish.stopwords - {"her"}
 
 
 def add_site_markup(app, name, source):
