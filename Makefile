@@ -9,7 +9,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt hatch_build.py goalrl/nn/native/compiler.py $(wildcard goalrl/nn/native/*.[ch])
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[mpich,plot,tune,video,export,lerobot,panda,dm-control,mpe,docs,test]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[mpich,plot,tune,video,export,lerobot,menagerie,panda,dm-control,mpe,docs,test]"
 	touch $@
 
 demo: install

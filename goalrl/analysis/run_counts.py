@@ -16,6 +16,7 @@ IGNORED_KEYS = frozenset(
         "env.check",
         "env.subprocesses",
         "init.trust_code",
+        "scene.notes",
         "train.base_steps",
         "train.checkpoint_interval",
         "train.cores",

@@ -171,7 +171,7 @@ def test_without_menageries_package_the_extra_is_named(monkeypatch):
 def test_the_exported_mjcf_moves_as_the_scene_does(tmp_path, case):
     files = tmp_path / "alice"
     if case == "gripper":
-        gripper = str(gripper_file(files, "xml"))
+        gripper = gripper_file(files, "xml")
         scene = make(arm_package(files), gripper=gripper, move="gripper/pinch").unwrapped
     elif case == "mesh":
         scene = make(published_arm(files), **PUSH).unwrapped

@@ -68,6 +68,8 @@ class Scene(MujocoTaskEnv):
     def __init__(
         self, file: str | os.PathLike[str], render_mode: str | None = None, **settings: Any
     ) -> None:
+        if isinstance(gripper := settings.get("gripper"), os.PathLike):
+            settings["gripper"] = os.fspath(gripper)
         self.settings = complete = calibrate(
             SceneSettings(file=str(Path(file).expanduser()), **settings)
         )

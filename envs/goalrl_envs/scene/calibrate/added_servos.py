@@ -126,7 +126,8 @@ def _demand(model: Any) -> _Demand:
     ranges[(model.jnt_type == SLIDE) & ~model.jnt_limited.astype(bool)] = 0
     inertia, load = np.zeros(model.nv), np.zeros(model.nv)
     diagonal = model.M_rowadr + model.M_rownnz - 1
-    for pose in random.uniform(*ranges[joints].T, (_POSES, len(joints))):
+    low, high = ranges[joints].T
+    for pose in random.uniform(low, high, (_POSES, len(joints))):
         data.qpos[model.jnt_qposadr[joints]] = pose
         for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_makeM, mujoco.mj_comVel):
             stage(model, data)
@@ -136,7 +137,7 @@ def _demand(model: Any) -> _Demand:
     mujoco.mj_kinematics(model, data)
     effort = 1.5 * load + 2 * model.dof_frictionloss
     levers: dict[int, float] = {}
-    for joint in joints:
+    for joint in joints.tolist():
         body, dof, scales = (
             model.jnt_bodyid[joint],
             model.jnt_dofadr[joint],

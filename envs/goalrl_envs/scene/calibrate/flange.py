@@ -31,25 +31,24 @@ def find_flange(model: Any, joints: list[int], file: str) -> Flange:
     tree = KinematicTree(model)
     links = sorted({int(model.jnt_bodyid[joint]) for joint in joints})
     ends = [link for link in links if not set(tree.subtree(link)[1:]) & set(links)]
-    names = [model.body(end).name for end in ends]
     if not ends:
         raise SceneError(f"scene.gripper: {file} has no arm to mount it on.")
-    if len(ends) > 1 or _FINGER.search(model.joint(tree.chain(ends[0])[-1]).name):
-        raise SceneError(
-            f"scene.gripper: {file} ends in {list_names(names)}, so it has a gripper already, or "
-            "several arms. Use a model of one arm with a bare flange, or leave out scene.gripper."
-        )
     parts = tree.subtree(ends[0])
     sites = [model.site(site) for site in np.flatnonzero(np.isin(model.site_bodyid, parts))]
-    if marked := [site for site in sites if _FLANGE_SITE.search(site.name)]:
-        site = min(marked, key=lambda site: site.name.lower())
-        body = model.body(site.bodyid[0]).name
-        return Flange(body, site.pos.copy(), site.quat.copy(), f"the site {site.name!r}")
-    if len(fingers := [part for part in parts if model.body_jntnum[part]][1:]) > 1:
+    marked = [site for site in sites if _FLANGE_SITE.search(site.name)]
+    # One hinged jaw looks like a wrist, so only its name tells.
+    is_jaw = not marked and _FINGER.search(model.joint(tree.chain(ends[0])[-1]).name)
+    if len(ends) > 1 or is_jaw:
+        names = list_names([model.body(end).name for end in ends])
         raise SceneError(
-            f"scene.gripper: {file} has a gripper already, with {model.body(fingers[0]).name!r}."
+            f"scene.gripper: {file} ends in {names}, so it has a gripper already, or several "
+            "arms. Use a model of one arm with a bare flange, or leave out scene.gripper."
         )
-    return _end_of_link(tree, ends[0])
+    if not marked:
+        return _end_of_link(tree, ends[0])
+    site = min(marked, key=lambda site: site.name.lower())
+    body = model.body(site.bodyid[0]).name
+    return Flange(body, site.pos.copy(), site.quat.copy(), f"the site {site.name!r}")
 
 
 def _end_of_link(tree: KinematicTree, link: int) -> Flange:

@@ -14,8 +14,8 @@ from goalrl_envs.scene.inspect.scene_model import SceneModel
 from goalrl_envs.scene.load.spec_loader import LoadedModel, file_assets
 from goalrl_envs.scene.settings import SceneSettings
 
-_ACTUATOR_FIELDS = ("gainprm", "biasprm", "biastype", "ctrlrange", "ctrllimited", "forcerange")
-_ACTUATOR_FIELDS += ("forcelimited", "actlimited")
+_ACTUATOR_FIELDS = ("gainprm", "biasprm", "biastype", "ctrlrange", "forcerange")
+_ACTUATOR_FLAGS = ("ctrllimited", "forcelimited", "actlimited")
 
 
 def scene_as_mjcf(settings: SceneSettings, assets_folder: str) -> tuple[str, dict[str, bytes]]:
@@ -35,7 +35,7 @@ def _apply_settings(spec: Any, scene: SceneModel) -> None:
     model = scene.model
     spec.option.integrator = model.opt.integrator
     for number, actuator in enumerate(spec.actuators):
-        for field in _ACTUATOR_FIELDS:
+        for field in (*_ACTUATOR_FIELDS, *_ACTUATOR_FLAGS):
             setattr(actuator, field, getattr(model, f"actuator_{field}")[number].tolist())
         actuator.inheritrange = 0
     for joint in spec.joints:

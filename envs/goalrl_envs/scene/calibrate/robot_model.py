@@ -11,7 +11,7 @@ import numpy as np
 from goalrl_envs.common import Array
 from goalrl_envs.scene.calibrate.added_servos import add_servos, joints_to_drive
 from goalrl_envs.scene.calibrate.flange import find_flange
-from goalrl_envs.scene.inspect.kinematic_tree import BALL, FREE, KinematicTree
+from goalrl_envs.scene.inspect.kinematic_tree import KinematicTree
 from goalrl_envs.scene.load.limits import SHORTEST_TIME_STEP, check_limits
 from goalrl_envs.scene.load.spec_loader import LoadedModel, load_gripper, open_model
 from goalrl_envs.scene.load.stores import gripper_source
@@ -139,7 +139,7 @@ def _mount(
     model = spec.compile()
     qpos = model.qpos0.copy()
     for joint in (model.joint(number) for number in range(model.njnt)):
-        values = home.get(joint.name, [])
+        values = home.get(joint.name, np.zeros(0))
         qpos[joint.qposadr[0] :][: len(values)] = values
     spec.add_key(name="home", qpos=qpos)
     robot.joint_speeds |= {GRIPPER + joint: top for joint, top in gripper.joint_speeds.items()}
@@ -160,7 +160,6 @@ def _keyframe(spec: Any, model: Any, prefix: str) -> dict[str, Array]:
     return {
         prefix + model.joint(joint).name: model.key_qpos[number, tree.positions(joint)]
         for joint in range(model.njnt if model.nkey else 0)
-        if model.jnt_type[joint] not in (FREE, BALL) or model.key_qpos[number].any()
     }
 
 

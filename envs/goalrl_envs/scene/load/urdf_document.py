@@ -114,7 +114,8 @@ def _stated_places(folder: Path, scheme: str, path: Path, meshdir: str) -> Itera
         for variable in ("ROS_PACKAGE_PATH", "AMENT_PREFIX_PATH")
     )
     # A package is a folder around the URDF, or lies beside one, or is installed.
-    for home in (folder, *folder.parents, *sources, *(Path(at, "share") for at in installs)):
+    shares = (Path(prefix, "share") for prefix in installs)
+    for home in (folder, *folder.parents, *map(Path, sources), *shares):
         yield joined(home, path)
 
 

@@ -61,6 +61,8 @@ def parse(content: bytes, file: Path) -> Element:
     """Return the root element. Bytes that are not UTF-8, as in a comment, are kept as they are."""
     if b"\0" in content[:4]:
         raise encoding_error(file)
+    if not content.strip():
+        raise SceneError(f"MuJoCo cannot load {file}: the file is empty.")
     text = content.decode("utf-8", "surrogateescape")
     open_elements, position, line = [document := Element("", 0, {})], 0, 1
     counts: Counter[str] = Counter()
