@@ -76,7 +76,7 @@ class Limiter:
         """Return the changes of the targets within the limits. The fingers are as in `qpos`."""
         self.scratch.qpos, table = qpos, self.table
         changes = self.slowed(changes, self.pose(targets))
-        if table["lowest"] is None:
+        if not table["bodies"]:
             return changes
         data, corners = self.pose(targets + changes), []
         for body, outline in zip(table["bodies"], table["outlines"], strict=True):

@@ -62,10 +62,23 @@ def describe_details(report: Report) -> Iterator[str]:
         )
         speeds = (f"{joint} {speed:.3g}" for joint, speed in motion["peak_joint_speeds"].items())
         yield f"peak joint speeds, in rad/s or m/s: {', '.join(speeds) or 'no joints'}"
-        for kind, other in (("floor", "the floor and fixtures"), ("self", "itself")):
+        yield f"peak tool speed: {motion['peak_tool_speed']:.3g} m/s"
+        others = {"floor": "the floor and fixtures", "self": "itself", "object": "objects"}
+        for kind, other in others.items():
             contacts = motion[f"{kind}_contacts"]
             force = f", with up to {contacts['peak_force']:.3g} N" * bool(contacts["episodes"])
             yield f"the robot touched {other} in {contacts['episodes']} of the episodes{force}"
+        if overlaps := motion["overlaps"]:
+            yield (
+                "links that the model keeps from colliding passed through each other in {episodes} "
+                "of the episodes, most often {cause}".format(**overlaps)
+            )
+        for limit, broken in motion["broken_limits"].items():
+            key = limit if limit == "avoid" else f"limits.{limit}"
+            yield (
+                f"{broken['episodes']} of the episodes failed by breaking scene.{key}, most often "
+                f"at {broken['cause']}"
+            )
     from goalrl_envs.scene.settings import UNITS
 
     for name, levels in (report.ranges or {}).items():

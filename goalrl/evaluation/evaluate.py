@@ -251,7 +251,9 @@ def _csv_row(
         motion = attempt.motion or {}
         row["final_distance"] = motion.get("distance")
         row["peak_joint_speed"] = max(motion.get("joint_speeds", {}).values(), default=None)
-        row |= {key: motion.get(key) for key in ("floor_force", "self_force")}
+        row |= {key: motion.get(key) for key in ("floor_force", "self_force", "object_force")}
+        row["peak_tool_speed"] = motion.get("tool_speed")
+        row["broken_limits"] = " ".join(motion.get("broken_limits", ()))
     if chosen or "scene" in environment:
         row |= {f"goal_{entry}": value for entry, value in enumerate(attempt.goal)}
     return row

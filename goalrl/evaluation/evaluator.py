@@ -34,6 +34,7 @@ from goalrl.rollout.policy import Policy
 
 # This is enough to spread the cost of a policy call, and few enough for heavy simulators.
 _MOST_ENVIRONMENTS = 5
+_SCENE_KEYS = ("motion", "broken_limits")
 _MOST_REDRAWS = 20
 
 
@@ -69,7 +70,8 @@ class Evaluator:
         self._policy = with_sensed_goal(policy, self.problem.env_spec)
         copyable = (several and not config.one_instance) or is_self_contained(self.problem)
         self._most_environments = _MOST_ENVIRONMENTS if copyable else 1
-        self._plan, info_keys = CorePlan(cores), [*policy.behavior.info_keys, "motion", INTERRUPTED]
+        self._plan = CorePlan(cores)
+        info_keys = [*policy.behavior.info_keys, *_SCENE_KEYS, INTERRUPTED]
         self._environments = make_batch(self.problem, info_keys, training=False, plan=self._plan)
         self.options: dict[int, dict[str, Any]] = {}
         """These are the options for the reset of an episode, by its seed."""
@@ -194,6 +196,9 @@ class Evaluator:
         attempt = EvaluatedEpisode.of(name, ongoing.seed, episode, lost_steps, agents)._replace(
             goal=tuple(goal[tasks.entries[ongoing.task]].tolist()), motion=motion
         )
+        is_scene = self.problem.config.scene is not None
+        if is_scene and ongoing.info.get("broken_limits") and not ongoing.unstable:
+            attempt = attempt.with_broken_limit(self.problem.horizon)
         if self.recorder is not None:
             self.recorder.end(attempt)
         return attempt

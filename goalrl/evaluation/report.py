@@ -9,7 +9,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import PurePath
-from statistics import NormalDist, fmean, median
+from statistics import NormalDist, fmean, median, mode
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -72,6 +72,14 @@ class EvaluatedEpisode(NamedTuple):
             agents=agent_returns,
         )
 
+    def with_broken_limit(self, horizon: int) -> Self:
+        """Return the episode as a failure, in which the steps that a crash cut off count too.
+
+        Each of those gets the episode's lowest reward, so that a crash never has a better return.
+        """
+        penalty = max(horizon - self.steps, 0) * min(float(self.worst_reward), 0)
+        return self._replace(score=EpisodeScore(self.score.total_reward + penalty, False, False))
+
 
 @dataclass(frozen=True)
 class Report:
@@ -91,7 +99,8 @@ class Report:
             as failures.
         environment: The id, arguments, wrappers and step limit of the evaluated environment. It is
             None in the report of a task.
-        motion: For a scene, the final distances, peak joint speeds and contacts.
+        motion: For a scene, the final distances, peak speeds, contacts and broken limits. An
+            episode that breaks a limit counts as a failure.
         ranges: For a scene with domain randomization, the success at several levels of each
             randomized quantity.
         goals: The success at each goal, if goals were given.
@@ -218,14 +227,28 @@ def _summarize_motion(episodes: list[dict[str, Any]]) -> dict[str, Any] | None:
             joint: max(episode["joint_speeds"][joint] for episode in episodes)
             for joint in episodes[0]["joint_speeds"]
         },
+        "peak_tool_speed": max(episode["tool_speed"] for episode in episodes),
     }
-    for kind in ("floor", "self"):
+    for kind in ("floor", "self", "object"):
         forces = [episode[f"{kind}_force"] for episode in episodes]
         motion[f"{kind}_contacts"] = {
             "episodes": sum(force > 0 for force in forces),
             "peak_force": max(forces),
         }
-    return motion
+    causes: dict[str, list[str]] = {}
+    for episode in episodes:
+        for key, cause in episode["broken_limits"].items():
+            causes.setdefault(key, []).append(cause)
+    overlaps = [episode["overlap"] for episode in episodes if episode["overlap"]]
+    return motion | {
+        "broken_limits": {key: _count(listed) for key, listed in causes.items()},
+        "overlaps": _count(overlaps) if overlaps else None,
+    }
+
+
+def _count(causes: list[str]) -> dict[str, Any]:
+    """Return the number of episodes that each have one of these causes, and the most common."""
+    return {"episodes": len(causes), "cause": mode(causes)}
 
 
 def wilson_interval(rate: float, count: int) -> tuple[float, float]:

@@ -148,6 +148,7 @@ class Scene(MujocoTaskEnv):
         if self._options.get("watch"):
             position = self.data.site_xpos[self._scene.keypoints[self.task].site]
             distance = math.dist(position, self.goal[self._entries[self.task]][:POSITION_SIZE])
+            self._monitor.look_for_overlaps(self.data)
             info["motion"] = self._monitor.peaks() | {"distance": distance}
         return observation, reward, terminated, truncated, info
 

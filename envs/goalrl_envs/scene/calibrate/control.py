@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 
 from goalrl_envs.common import Array
-from goalrl_envs.scene.calibrate.motion_limits import speed_ratio, with_limits
+from goalrl_envs.scene.calibrate.motion_limits import speed_ratio, with_limits, with_room_to_pass
 from goalrl_envs.scene.calibrate.rounding import round_point, round_value
 from goalrl_envs.scene.inspect import dynamics
 from goalrl_envs.scene.inspect.actuators import Actuator, position_limits
@@ -44,6 +44,7 @@ def with_control(settings: SceneSettings, layout: Layout) -> SceneSettings:
     step = settings.tool_step or round_value(_STEP_FRACTION * half)
     settings = with_limits(settings.filled(control=control), layout, half)
     if control == "tool" and box is not None:
+        box = with_room_to_pass(box, settings, layout) if settings.avoid else box
         settings = settings.filled(
             tool_low=round_point(box.low),
             tool_high=round_point(box.high),

@@ -7,13 +7,16 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from goalrl_envs.scene.calibrate.rounding import round_value
+from goalrl_envs.scene.calibrate.rounding import round_point, round_value
 from goalrl_envs.scene.inspect.actuators import Actuator
 from goalrl_envs.scene.inspect.kinematic_tree import HINGE, SLIDE
+from goalrl_envs.scene.inspect.object_shape import HORIZONTAL
 from goalrl_envs.scene.inspect.scene_model import SceneModel
+from goalrl_envs.scene.inspect.workspace import Box
 from goalrl_envs.scene.runtime.controller import Controller
 from goalrl_envs.scene.runtime.motion_monitor import MotionMonitor
 from goalrl_envs.scene.runtime.physics import Physics
+from goalrl_envs.scene.runtime.proximity import box_corners, obstacles
 from goalrl_envs.scene.runtime.target_limits import reach_of
 from goalrl_envs.scene.settings import OFF, Limits, SceneSettings, unknown_name_error
 from goalrl_envs.scene.tasks.task import Layout
@@ -50,6 +53,23 @@ def with_limits(settings: SceneSettings, layout: Layout, half: float) -> SceneSe
         contact_force=given.contact_force or _contact_force(settings, layout),
     )
     return settings.model_copy(update={"limits": limits})
+
+
+def with_room_to_pass(box: Box, settings: SceneSettings, layout: Layout) -> Box:
+    """Return the tool's box, widened to let it and an object around avoided geoms that are in it.
+
+    It is not widened for one that is as long as the arm, since no way leads around that.
+    """
+    half = np.ptp(box_corners(settings), axis=0) / 2
+    room, reach = 2 * float((box.half - half).max()), reach_of(layout.solver, layout.qpos)
+    # The tool may go up to pass, but not down.
+    above = np.less(round_point(box.low), round_point(box.high))
+    below = above & HORIZONTAL
+    for low, high in obstacles(SceneModel(layout.solver.scene.assembly, settings), settings):
+        if (high - low).max() < reach:
+            ends = np.where(below, low - room, box.low), np.where(above, high + room, box.high)
+            box = box.joined(Box(*ends))
+    return box
 
 
 def speed_ratio(scene: SceneModel, settings: SceneSettings) -> float:

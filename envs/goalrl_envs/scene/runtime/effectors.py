@@ -11,6 +11,7 @@ import numpy as np
 from goalrl_envs.scene.inspect.inverse_kinematics import IKSolver
 from goalrl_envs.scene.inspect.object_shape import HORIZONTAL, Shape, clearance
 from goalrl_envs.scene.inspect.scene_model import Keypoint, SceneModel
+from goalrl_envs.scene.runtime.proximity import obstacles
 from goalrl_envs.scene.settings import SceneSettings
 
 # An object coasts if it keeps this share of its speed for so many steps after it is let go.
@@ -37,9 +38,13 @@ def _describe(scene: SceneModel, settings: SceneSettings, keypoint: Keypoint) ->
     low, high = (np.array(settings.of(key, keypoint.name)) for key in ("goal_low", "goal_high"))
     # A goal is typically half way between the middle of its box and a corner.
     to_goal = np.linalg.norm((low + high) / 2 - body) + np.linalg.norm(high - low) / 4
+    # How long the way around an obstacle is, nobody knows beforehand.
+    if not obstacles(scene, settings):
+        facts["crossing_steps"] = float(
+            (np.linalg.norm(body - tool) + to_goal) / settings.tool_step
+        )
     return facts | {
         "contact": float(np.hypot(beside, above)),
-        "crossing_steps": float((np.linalg.norm(body - tool) + to_goal) / settings.tool_step),
         "coasts": _coasts(solver, settings, keypoint),
     }
 

@@ -1,6 +1,7 @@
 """The motion monitor measures a robot's speeds and contact forces, and checks their limits."""
 
 import math
+from functools import cached_property
 from typing import Any, get_args
 
 import mujoco
@@ -12,6 +13,7 @@ from goalrl_envs.scene.inspect.kinematic_tree import HINGE, SLIDE
 from goalrl_envs.scene.inspect.scene_model import SceneModel
 from goalrl_envs.scene.runtime.contact_sensors import Contact
 from goalrl_envs.scene.runtime.physics import Physics
+from goalrl_envs.scene.runtime.proximity import GeomPairs, links_that_never_collide
 from goalrl_envs.scene.settings import SceneError, SceneSettings
 
 SPEED_TOLERANCE = 1.1
@@ -31,7 +33,7 @@ class MotionMonitor:
     """
 
     def __init__(self, scene: SceneModel, settings: SceneSettings) -> None:
-        self._model = model = scene.model
+        self._scene, self._model = scene, (model := scene.model)
         joints = [
             joint for joint in scene.tree.robot_joints if model.jnt_type[joint] in (SLIDE, HINGE)
         ]
@@ -75,6 +77,7 @@ class MotionMonitor:
         self._peaks = np.zeros(len(self._bounds))
         self.broken: dict[str, str] = {}
         self.crashed = False
+        self._overlap: str | None = None
 
     def record(self, physics: Physics) -> None:
         """Take in the control period that has just been simulated."""
@@ -92,6 +95,12 @@ class MotionMonitor:
                 sensor, self.crashed = index - count - 1, True
                 key = "avoid" if self._kinds[sensor] == "avoid" else "contact_force"
                 self.broken.setdefault(key, self._pair(sensor))
+
+    def look_for_overlaps(self, data: Any) -> None:
+        """Note any two links that are inside each other, since the model lets them pass through."""
+        if self._overlap is None and (pairs := self._unseen_pairs.near(data)):
+            bodies = map(self._model.body, self._model.geom_bodyid[list(pairs[0])])
+            self._overlap = " and ".join(repr(body.name) for body in bodies)
 
     def step_info(self) -> dict[str, Any]:
         """Return the peak speeds and force of the last period, and the limits broken so far."""
@@ -112,10 +121,16 @@ class MotionMonitor:
             "joint_speeds": dict(zip(self.joints, self._peaks[:count].tolist(), strict=True)),
             "tool_speed": float(self._peaks[count]),
             "broken_limits": dict(self.broken),
+            "overlap": self._overlap,
         } | {
             f"{kind}_force": float(forces[self._kinds == kind].max(initial=0))
             for kind in get_args(Contact)
         }
+
+    @cached_property
+    def _unseen_pairs(self) -> GeomPairs:
+        """Return the links' geoms that never collide, which only an evaluation looks at."""
+        return links_that_never_collide(self._scene)
 
     def _resting_forces(self, scene: SceneModel) -> Array:
         """Return the force at each contact sensor, once the start pose has settled."""
@@ -131,13 +146,14 @@ class MotionMonitor:
 
     def _pair(self, index: int) -> str:
         """Return the two sides of a contact sensor, in words."""
-        sensor, sides = self._sensors[index], []
+        sensor, tree, sides = self._sensors[index], self._scene.tree, []
         for kind, number in ((sensor.objtype, sensor.objid), (sensor.reftype, sensor.refid)):
             is_geom = kind[0] == mujoco.mjtObj.mjOBJ_GEOM.value
             name = (self._model.geom if is_geom else self._model.body)(number[0]).name
             is_branch = kind[0] == mujoco.mjtObj.mjOBJ_XBODY.value
-            if is_branch and number[0] in self._model.body_parentid:
-                sides.append(f"the links from {name!r} on")
+            if is_branch and tree.robot[number[0]]:
+                is_whole = tree.static[self._model.body_parentid[number[0]]]
+                sides.append("the robot" if is_whole else f"{name!r} or a link beyond it")
             else:
                 sides.append(repr(name) if is_geom or number[0] else "the floor or a fixture")
         return " and ".join(sides)

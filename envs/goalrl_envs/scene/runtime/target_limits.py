@@ -11,10 +11,13 @@ from goalrl_envs.common import Array
 from goalrl_envs.scene.inspect.actuators import Actuator
 from goalrl_envs.scene.inspect.inverse_kinematics import IKSolver, damped_least_squares
 from goalrl_envs.scene.inspect.scene_model import SceneModel
+from goalrl_envs.scene.runtime.proximity import box_corners, geom_bounds
 from goalrl_envs.scene.settings import SceneSettings
 
 # These are fractions of the arm's reach.
 _CLEARANCE, _LIFT_DAMPING = 0.005, 0.01
+# The links that so many of the arm's last joints carry stay above the floor.
+_WRIST_JOINTS = 3
 # An outline is reduced to its farthest point in each of these directions.
 _DIRECTIONS = np.array([ray for ray in product(range(-3, 4), repeat=3) if math.gcd(*ray) == 1])
 
@@ -52,7 +55,7 @@ class TargetLimiter:
         joint_moves: The most that each joint's target may move in a control period.
         tool_move: The most that the tool's target may move in a control period.
         lowest: The height that the gripper's outline stays above, or None if it has no such bound.
-        bodies: The bodies of the gripper.
+        bodies: The bodies that stay above it: those of the gripper and the wrist.
         outlines: The points that span each of those, in its own frame.
         lift_damping: The damping of the inverse kinematics that lifts the gripper.
     """
@@ -71,22 +74,29 @@ class TargetLimiter:
         solver, tree = IKSolver(scene, 1), scene.tree
         reach = reach_of(solver, scene.start)
         self._scratch = data = solver.forward(scene.start)
-        gripper = tree.subtree(model.jnt_bodyid[scene.tool.joints[-1]])
-        solid = [body for body in gripper if tree.solid[model.geom_bodyid == body].any()]
-        self.bodies = np.array(solid, int)
-        self.outlines = _outlines(scene, data, solid)
         self.lift_damping = _LIFT_DAMPING * reach
         self.lowest: float | None = None
-        guarded = math.isfinite(settings.limits.of("contact_force")) and solid
+        bottoms = {
+            body: float(tree.outline(data, [body])[:, 2].min())
+            for body in tree.subtree(model.jnt_bodyid[scene.tool.joints[-_WRIST_JOINTS:][0]])
+            if tree.solid[model.geom_bodyid == body].any()
+        }
+        guarded = math.isfinite(settings.limits.of("contact_force")) and bottoms
         if guarded and (floor := _floor_height(scene, settings, data)) is not None:
+            gripper = tree.subtree(model.jnt_bodyid[scene.tool.joints[-1]])
             # A small object can only be pushed from as low as the gripper starts.
-            self.lowest = min(floor + _CLEARANCE * reach, float(self._heights().min()))
+            starts = [bottom for body, bottom in bottoms.items() if body in gripper]
+            self.lowest = min([floor + _CLEARANCE * reach, *starts])
+        # A link that starts lower stands beside the table, or belongs to the base.
+        lowest = math.inf if self.lowest is None else self.lowest
+        self.bodies = np.array([body for body, bottom in bottoms.items() if bottom >= lowest], int)
+        self.outlines = _outlines(scene, data, self.bodies.tolist())
 
     @property
     def has_limits(self) -> bool:
         """Return whether there is any limit to hold."""
         shortest = min(self.tool_move, *self.joint_moves)
-        return self.lowest is not None or math.isfinite(shortest)
+        return bool(len(self.bodies)) or math.isfinite(shortest)
 
     def limited(self, targets: Array, changes: Array, qpos: Array) -> Array:
         """Return the changes of the targets within the limits. The fingers are as in `qpos`."""
@@ -97,7 +107,7 @@ class TargetLimiter:
         mujoco.mj_jacSite(model, scratch, self._jacobian, None, self._site)
         rows = self._jacobian[:, self.dofs]
         changes = self._slowed(changes, rows)
-        if self.lowest is None:
+        if self.lowest is None or not len(self.bodies):
             return changes
         self._pose(targets + changes)
         heights = self._heights()
@@ -148,20 +158,14 @@ def _outlines(scene: SceneModel, data: Any, bodies: list[int]) -> Array:
 def _floor_height(scene: SceneModel, settings: SceneSettings, data: Any) -> float | None:
     """Return the height of the highest floor or table that lies under all starts and goals."""
     model, tree = scene.model, scene.tree
-    corners = [
-        settings.of(key, name)
-        for key in ("start_low", "start_high", "goal_low", "goal_high")
-        for name in settings.moved
-    ]
-    points = np.array([*corners, data.site_xpos[scene.tool.site]])
-    middle, tops = points.mean(axis=0), []
+    points = np.array([*box_corners(settings), data.site_xpos[scene.tool.site]])
+    # A box may reach a little beyond a table's edge.
+    inner, tops = (3 * points + points.mean(axis=0)) / 4, []
     for geom in np.flatnonzero(tree.solid & tree.static[model.geom_bodyid]).tolist():
-        frame, center = data.geom_xmat[geom].reshape(3, 3), data.geom_xpos[geom]
         if model.geom_type[geom] == mujoco.mjtGeom.mjGEOM_PLANE.value:
-            tops += [center[2]] * math.isclose(frame[2, 2], 1)
+            tops += [data.geom_xpos[geom, 2]] * math.isclose(data.geom_xmat[geom, 8], 1)
             continue
-        offset, half = model.geom_aabb[geom].reshape(2, 3)
-        center, half = center + frame @ offset, np.abs(frame) @ half
-        if (np.abs(points - center) <= half + 0.25 * np.abs(points - middle))[:, :2].all():
-            tops.append(center[2] + half[2])
+        low, high = geom_bounds(model, data, geom)
+        if ((low <= inner) & (inner <= high))[:, :2].all():
+            tops.append(high[2])
     return max((float(top) for top in tops if top <= points[:, 2].min()), default=None)

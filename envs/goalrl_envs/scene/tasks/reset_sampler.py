@@ -10,6 +10,7 @@ from goalrl_envs.common import Array
 from goalrl_envs.scene.inspect.inverse_kinematics import IKSolver, Pose
 from goalrl_envs.scene.inspect.kinematic_tree import FREE
 from goalrl_envs.scene.inspect.scene_model import Keypoint, SceneModel
+from goalrl_envs.scene.runtime.proximity import pairs_to_keep_apart
 from goalrl_envs.scene.settings import SceneError, SceneSettings
 
 _TRIES = 200
@@ -36,6 +37,13 @@ class ResetSampler:
         solver.ignore_overlaps(
             set(filter(scene.may_overlap_by_design, solver.overlaps(scene.start)))
         )
+        self._too_near = {
+            keypoint.name: pairs_to_keep_apart(
+                scene, scene.tree.subtree(scene.model.jnt_bodyid[keypoint.joints[0]]), tolerance / 2
+            )
+            for keypoint, tolerance in zip(scene.moved, tolerances, strict=True)
+        }
+        """Each moved body, with all that carries it, keeps clear of what is to be avoided."""
         self._resting = {
             keypoint.name for keypoint in scene.moved if self._rests(scene.start, keypoint)
         }
@@ -105,6 +113,7 @@ class ResetSampler:
                 or not self._is_inside(pose.point, "goal", keypoint, tolerance / 2)
                 or self._is_blocked(pose, keypoint)
                 or self._falls(pose.qpos, "goal", keypoint)
+                or self._is_near_avoided(pose.qpos, keypoint)
             ):
                 continue
             point = pose.point.clip(*self.box("goal", keypoint))
@@ -166,7 +175,13 @@ class ResetSampler:
         quaternion = self.upright[keypoint.name] if keypoint.kind != "driven" else None
         qpos, found, _ = self._solve(qpos, keypoint, point, quaternion)
         possible = self._is_inside(found, "start", keypoint, slack)
+        possible = possible and not self._is_near_avoided(qpos, keypoint)
         return qpos if possible and not self._falls(qpos, "start", keypoint) else None
+
+    def _is_near_avoided(self, qpos: Array, keypoint: Keypoint) -> bool:
+        """Return whether a pose has a moved body within half a tolerance of something avoided."""
+        pairs = self._too_near[keypoint.name]
+        return bool(self._settings.avoid and pairs.near(self._solver.forward(qpos)))
 
     def _obstacles(self, qpos: Array, keypoint: Keypoint) -> list[int]:
         """Return the bodies that the keypoint's body, or one that moves with it, penetrates."""
