@@ -164,7 +164,7 @@ def test_a_point_on_a_curve_gets_goals_on_it(tmp_path):
 @pytest.mark.parametrize(
     ("file", "given", "message"),
     [
-        (ARM, {}, r"set scene\.move .* 'flange'"),
+        (GANTRY, {}, r"set scene\.task .* scene\.move .* 'puck'"),
         (ARM, {"move": "flang"}, r"unknown body, site or geom 'flang'\. Near names: 'flange'"),
         (ARM, {"move": "base"}, "nothing can move 'base', since no joint carries it"),
         (ARM, {"move": "turret"}, "nothing can move 'turret': it lies on the axes"),

@@ -143,8 +143,9 @@ def test_a_tendon_gets_no_compensation_and_its_limit_is_exported(tmp_path):
 
 
 def test_a_disabled_motor_holds_nothing(tmp_path):
-    scene = lift(tmp_path, f'<{SERVO} group="2"/>', option='actuatorgroupdisable="2"')
-    assert upward_force(scene) == pytest.approx(0)
+    actuators = f'<{SERVO} group="2"/><motor joint="lift" ctrlrange="-8 8"/>'
+    scene = lift(tmp_path, actuators, option='actuatorgroupdisable="2"')
+    assert upward_force(scene) == pytest.approx(8)
 
 
 def test_compensation_in_the_file_stays_and_is_exported_as_such(tmp_path):

@@ -154,12 +154,18 @@ class SceneSettings(_FrozenSettings):
         gripper: A gripper's model, given as `file` is, to mount on the arm's bare flange. The names
             of its parts then begin with `gripper/`.
         sha256: The digest of both with their includes and assets. Another model is refused.
+        task: What the robot is to do. To "reach", it moves its tool. To "push", it moves the
+            model's object, or else a cube that is added. By default this follows from `move`.
         move: The body, site or geom whose position is the goal, or several, with a task for each.
+        move_offsets: The point whose position counts, by moved body and in its frame. It is set
+            to the middle of an object's geoms if those are away from its origin.
         tool: The end effector: the site, geom or body that does the work.
         tool_offset: The tool's point, in the tool's frame.
         objects: The free objects to add, by name.
         floor: Whether to add a floor.
         floor_height: The height of the added floor.
+        exclude: The pairs of bodies that do not collide. By default these are the robot's links
+            that overlap by design, which would jam a joint.
         gravity_compensation: Whether the motors hold up the links' weight, within their limits.
         goal_low: The lower corner of the box in which goals lie.
         goal_high: The upper corner of that box.
@@ -173,6 +179,8 @@ class SceneSettings(_FrozenSettings):
         control: Whether actions move the tool, through inverse kinematics, or the joints.
         control_period: The seconds that a step simulates, a multiple of the model's time step.
         actuators: The actuators that the policy drives. The others hold the start pose, or idle.
+        coupled_joints: The joints that inverse kinematics solves together, through their equality
+            constraints, tendons or other transmissions. An ordinary arm has none.
         control_ranges: The lowest and highest control by actuator, within the model's range.
         joint_steps: The most that a step changes a servo's target, for all or by actuator.
         tool_step: How far a full action moves the tool.
@@ -197,12 +205,15 @@ class SceneSettings(_FrozenSettings):
     file: str
     gripper: str | None = None
     sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
+    task: Literal["reach", "push"] | None = None
     move: str | Names | None = None
+    move_offsets: Mapping[str, Point] | None = None
     tool: str | None = None
     tool_offset: Point | None = None
     objects: Mapping[str, ObjectSettings] = Field(default_factory=dict)
     floor: bool | None = None
     floor_height: float | None = None
+    exclude: tuple[tuple[str, str], ...] | None = None
     gravity_compensation: bool = True
 
     goal_low: Corner | Mapping[str, Corner] | None = None
@@ -218,6 +229,7 @@ class SceneSettings(_FrozenSettings):
     control: Literal["tool", "joints"] | None = None
     control_period: Annotated[float, Field(gt=0, le=10)] | None = None
     actuators: Names | None = None
+    coupled_joints: tuple[str, ...] | None = None
     control_ranges: Mapping[str, Range] | None = None
     joint_steps: PositiveFloat | Mapping[str, PositiveFloat] | None = None
     tool_step: PositiveFloat | None = None

@@ -44,6 +44,7 @@ def migrate_config(config: StateDict) -> StateDict:
         _list_the_observed_entries(config["scene"])
         _switch_off_delay_and_noise(config["scene"])
     _switch_off_limits(config)
+    _keep_contacts_of_a_scene(config)
     return config
 
 
@@ -113,6 +114,12 @@ def _switch_off_limits(config: StateDict) -> None:
     if scene := config.get("scene"):
         limits = dict.fromkeys(("tool_speed", "joint_speed", "contact_force"), "off")
         scene.setdefault("limits", limits)
+
+
+def _keep_contacts_of_a_scene(config: StateDict) -> None:
+    """Keep a scene's physics, in which even links that overlap by design collided."""
+    if config.get("scene"):
+        config["scene"].setdefault("exclude", [])
 
 
 def _policy_weights(checkpoint: StateDict) -> Iterator[StateDict]:

@@ -10,9 +10,11 @@ import numpy as np
 
 from goalrl_envs.common import Array
 from goalrl_envs.scene.calibrate.robot_model import open_robot
+from goalrl_envs.scene.inspect.default_parts import default_parts
 from goalrl_envs.scene.inspect.gravity_compensation import Compensation, plan_compensation
 from goalrl_envs.scene.inspect.kinematic_tree import BALL, FREE, HINGE, SLIDE, KinematicTree
-from goalrl_envs.scene.inspect.part_lookup import check_tool, choose_tool, find_moved, find_place
+from goalrl_envs.scene.inspect.overlaps import overlapping_links
+from goalrl_envs.scene.inspect.part_lookup import find_moved, find_place
 from goalrl_envs.scene.inspect.scene_model import (
     BODY_SITE,
     GOAL_SITE,
@@ -23,10 +25,10 @@ from goalrl_envs.scene.inspect.scene_model import (
 from goalrl_envs.scene.load import model_files
 from goalrl_envs.scene.load.spec_loader import LoadedModel
 from goalrl_envs.scene.runtime.contact_sensors import add_motion_sensors
-from goalrl_envs.scene.settings import ObjectSettings, SceneError, SceneSettings
+from goalrl_envs.scene.settings import ObjectSettings, SceneError, SceneSettings, unknown_name_error
 
 _BUILT_FROM = {"sha256", "move", "tool", "objects", "floor", "floor_height", "gravity_compensation"}
-_BUILT_FROM |= {"avoid"}
+_BUILT_FROM |= {"task", "exclude", "avoid"}
 _ALL_BITS = 2**31 - 1
 _COLORS = ((0.9, 0.3, 0.2), (0.2, 0.6, 0.3), (0.2, 0.4, 0.9), (0.9, 0.7, 0.1))
 _CACHE_SIZE = 4
@@ -42,10 +44,7 @@ def assemble(settings: SceneSettings) -> tuple[Assembly, SceneSettings]:
     Meshes compile slowly, so the last few models are cached.
     """
     path = Path(settings.file)
-    added, is_new = list(settings.objects), settings.sha256 is None
-    settings = settings.filled(
-        move=tuple(added) if len(added) > 1 else next(iter(added), settings.tool)
-    )
+    is_new = settings.sha256 is None
     settings = settings.filled(sha256=(digest := model_files.digest(path, settings.gripper)))
     if digest != settings.sha256:
         raise SceneError(
@@ -56,7 +55,8 @@ def assemble(settings: SceneSettings) -> tuple[Assembly, SceneSettings]:
         with open_robot(settings, is_new=is_new) as (robot, plain):
             assembly = build(robot, plain, settings)
     floor = assembly.floor_height
-    chosen = settings.filled(tool=assembly.tool, floor=floor is not None, floor_height=floor)
+    chosen = settings.filled(**assembly.choices, floor=floor is not None, floor_height=floor)
+    chosen = chosen.model_copy(update={"objects": settings.objects or assembly.choices["objects"]})
     _cache.update({_cache_key(settings): assembly, _cache_key(chosen): assembly})
     while len(_cache) > _CACHE_SIZE:
         del _cache[next(iter(_cache))]
@@ -85,19 +85,21 @@ def build(robot: LoadedModel, plain: Any, settings: SceneSettings) -> Assembly:
     """Add the scene's parts to the robot's spec, whose model is `plain`, and compile it."""
     spec = robot.spec
     tree = KinematicTree(plain)
-    if settings.tool is not None:
-        # First, since it may stand in for what is moved, which is then not at fault.
-        check_tool(tree, settings.tool)
+    home = _home_pose(tree)
+    choices = default_parts(tree, home, settings)
+    choices["exclude"] = (
+        overlapping_links(tree, home) if settings.exclude is None else settings.exclude
+    )
+    settings, tool = settings.model_copy(update=choices), choices["tool"]
     places = find_moved(tree, settings)
-    tool = settings.tool or choose_tool(tree, places, settings)
     sites = {BODY_SITE.format(name): place for name, place in places.items()}
     sites[TOOL_SITE] = find_place(plain, "tool", tool, [])
-    home = _home_pose(tree)
     pose = {plain.joint(joint).name: home[tree.positions(joint)] for joint in range(plain.njnt)}
     floor = _floor_height(tree, home, settings)
 
     for name, (body, position, quaternion) in sites.items():
         _add_site(spec.body(plain.body(body).name), name, pos=position, quat=quaternion)
+    notes = (*robot.notes, *_exclude_contacts(spec, plain, choices["exclude"]))
     compensates = settings.gravity_compensation and not plain.body_gravcomp.any()
     compensation = plan_compensation(tree) if compensates else Compensation()
     for body in compensation.bodies:
@@ -127,7 +129,19 @@ def build(robot: LoadedModel, plain: Any, settings: SceneSettings) -> Assembly:
     home = model.qpos0.copy()
     for name, values in pose.items():
         home[(first := model.joint(name).qposadr[0]) : first + len(values)] = values
-    return Assembly(model, home, tool, floor, compensation, robot.joint_speeds, tuple(robot.notes))
+    return Assembly(model, home, choices, floor, compensation, robot.joint_speeds, notes)
+
+
+def _exclude_contacts(spec: Any, plain: Any, pairs: tuple[tuple[str, str], ...]) -> list[str]:
+    """Switch off the contacts between each pair of bodies, and return a note if there are any."""
+    bodies = [plain.body(body).name for body in range(plain.nbody)]
+    for first, second in pairs:
+        for name in {first, second}.difference(bodies):
+            raise unknown_name_error("exclude", "body", name, bodies)
+        spec.add_exclude(bodyname1=first, bodyname2=second)
+    listed = ", ".join(f"{first!r} and {second!r}" for first, second in pairs)
+    note = f"Overlapping links would jam, so these do not collide (scene.exclude): {listed}."
+    return [note] if pairs else []
 
 
 def _home_pose(tree: KinematicTree) -> Array:

@@ -12,10 +12,18 @@ from goalrl_envs.scene.calibrate.control import with_control
 from goalrl_envs.scene.calibrate.control_ranges import control_ranges
 from goalrl_envs.scene.calibrate.given_layout import repeats, with_less_given
 from goalrl_envs.scene.calibrate.layout import lay_out, with_layout
+from goalrl_envs.scene.calibrate.rounding import round_point
 from goalrl_envs.scene.calibrate.sensing import with_sensing
 from goalrl_envs.scene.inspect import dynamics
-from goalrl_envs.scene.inspect.end_effector import tip, with_closed_gripper
+from goalrl_envs.scene.inspect.actuator_choice import (
+    carrying_actuators,
+    check_actuators,
+    coupled_joints,
+    helping_actuators,
+)
+from goalrl_envs.scene.inspect.end_effector import tip, with_gripper
 from goalrl_envs.scene.inspect.inverse_kinematics import IKSolver
+from goalrl_envs.scene.inspect.object_shape import offset_to_center
 from goalrl_envs.scene.inspect.scene_model import Assembly, SceneModel
 from goalrl_envs.scene.settings import BY_BODY, SceneError, SceneSettings
 from goalrl_envs.scene.tasks.registry import make_tasks
@@ -37,8 +45,9 @@ def _with_layout_and_control(settings: SceneSettings) -> SceneSettings:
     assembly, named = assemble(settings)
     if _is_complete(named):
         return named
-    # These keep `move`, but not the other choices that assembly made for the given layout.
-    for fewer in with_less_given(settings.model_copy(update={"move": named.move})):
+    # These keep what is moved, but not the other choices that assembly made for the given layout.
+    kept = {key: getattr(named, key) for key in ("task", "move", "objects")}
+    for fewer in with_less_given(settings.model_copy(update=kept)):
         with suppress(SceneError):
             if repeats(named, found := _calibrate(*assemble(fewer))):
                 return found
@@ -49,6 +58,9 @@ def _calibrate(assembly: Assembly, settings: SceneSettings) -> SceneSettings:
     """Run every step of calibration, and check that an episode can be sampled."""
     given = {key for key, value in settings if value is not None}
     scene = SceneModel(assembly, settings)
+    check_actuators(scene, settings)
+    carrying = settings.actuators or carrying_actuators(scene)
+    settings = settings.filled(coupled_joints=coupled_joints(scene, carrying))
     settings = settings.model_copy(update={"control_ranges": control_ranges(scene, settings)})
     settings = settings.filled(
         armature=dynamics.stabilizing_armature(IKSolver(scene, 1), scene.start) or None
@@ -57,13 +69,16 @@ def _calibrate(assembly: Assembly, settings: SceneSettings) -> SceneSettings:
     solver = IKSolver(scene, _typical_length(scene))
     tasks = make_tasks(scene, settings)
     if settings.tool_offset is None:
-        scene.shift_tool(offset := _tool_offset(solver, tasks))
+        scene.shift(scene.tool, offset := _tool_offset(solver, settings, tasks))
         settings = settings.filled(tool_offset=tuple(offset.tolist()))
-    chosen = settings.actuators or _default_actuators(solver, settings, tasks)
+    if settings.move_offsets is None:
+        settings = _with_centered_objects(solver, settings)
+    grips = any(task.needs_gripper(solver, settings) for task in tasks)
+    chosen = settings.actuators or (helping_actuators(scene) if grips else carrying)
     layout = lay_out(solver, settings, tasks, chosen)
     # Where no arm can go around an object, as in a hand, any actuator may help to move it.
     if layout.tool_box is None and any(keypoint.kind == "object" for keypoint in scene.moved):
-        chosen = settings.actuators or scene.actuator_names
+        chosen = settings.actuators or helping_actuators(scene)
     settings = with_layout(scene, settings.filled(actuators=chosen), layout)
     settings = with_control(settings, layout)
     # Only here is it known which keys the user set, so that a refusal can name those.
@@ -94,21 +109,28 @@ def _typical_length(scene: SceneModel) -> float:
     return max(float(np.linalg.norm(np.ptp(points, axis=0))) / 6, 0.01)
 
 
-def _tool_offset(solver: IKSolver, tasks: list[Task]) -> Array:
-    """Return the offset to the tool's tip if a body does the pushing, and otherwise zero."""
+def _tool_offset(solver: IKSolver, settings: SceneSettings, tasks: list[Task]) -> Array:
+    """Return the offset to the tool's tip if it is a body that pushes or has a named task."""
     scene, name = solver.scene, solver.scene.tool.name
     kinds = (mujoco.mjtObj.mjOBJ_SITE, mujoco.mjtObj.mjOBJ_GEOM)
     is_body = all(mujoco.mj_name2id(scene.model, kind, name) < 0 for kind in kinds)
-    pushes = scene.tool.kind == "driven" and any(task.closes_gripper for task in tasks)
-    if not (is_body and pushes):
+    works = settings.task is not None or any(task.closes_gripper for task in tasks)
+    if not (is_body and works and scene.tool.kind == "driven"):
         return np.zeros(3)
-    return tip(solver, with_closed_gripper(solver, scene.start, ())).round(4) + 0.0
+    return tip(solver, with_gripper(solver, scene.start, opened=False)).round(4) + 0.0
 
 
-def _default_actuators(
-    solver: IKSolver, settings: SceneSettings, tasks: list[Task]
-) -> tuple[str, ...]:
-    """Return the actuators that the policy drives. The others hold the start pose."""
-    if any(task.needs_gripper(solver, settings) for task in tasks):
-        return solver.scene.actuator_names
-    return solver.scene.carrying_actuators()
+def _with_centered_objects(solver: IKSolver, settings: SceneSettings) -> SceneSettings:
+    """Move the keypoint of each moved body whose geoms are away from its origin to their middle."""
+    scene, offsets = solver.scene, {}
+    for keypoint in scene.moved:
+        if keypoint.kind != "object" or scene.model.body(keypoint.body).name != keypoint.name:
+            continue
+        if (offset := offset_to_center(solver, scene.start, keypoint)) is not None:
+            offsets[keypoint.name] = rounded = round_point(offset)
+            scene.shift(keypoint, np.array(rounded))
+            settings = settings.noted(
+                f"The position of {keypoint.name!r} is the middle of its geoms, which is at "
+                f"{list(rounded)} from its origin (scene.move_offsets)."
+            )
+    return settings.filled(move_offsets=offsets or None)

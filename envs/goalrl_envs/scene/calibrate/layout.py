@@ -6,15 +6,15 @@ import numpy as np
 
 from goalrl_envs.common import Array
 from goalrl_envs.scene.calibrate.rounding import round_point, round_value
-from goalrl_envs.scene.inspect.end_effector import with_closed_gripper
+from goalrl_envs.scene.inspect.end_effector import with_gripper
 from goalrl_envs.scene.inspect.inverse_kinematics import IKSolver
 from goalrl_envs.scene.inspect.scene_model import SceneModel
-from goalrl_envs.scene.inspect.workspace import Workspace
 from goalrl_envs.scene.settings import BY_BODY, SceneError, SceneSettings
 from goalrl_envs.scene.tasks.object_placement import place_beside_others
 from goalrl_envs.scene.tasks.task import Layout, Task
 
 _SETTLING_SECONDS = 1.0
+_POSES = 20
 
 
 def lay_out(
@@ -23,14 +23,13 @@ def lay_out(
     """Return the layout that the tasks choose in turn, for a policy that drives the `actuators`."""
     scene = solver.scene
     qpos, fixed = _settled(solver, scene.start), _pose_is_given(solver, settings)
-    if not fixed and any(task.closes_gripper for task in tasks):
-        qpos = with_closed_gripper(solver, qpos, actuators)
+    qpos = solver.feasible(qpos)
+    if not fixed and any(task.closes_gripper for task in tasks) and scene.gripper:
+        # An object would slip between open fingers, unless the policy can close them.
+        qpos = with_gripper(solver, qpos, not set(actuators).isdisjoint(scene.gripper.actuators))
     # Geoms that overlap in every pose were modeled so.
-    poses = (
-        Workspace(solver, scene.tool, qpos).all_poses[:20]
-        if scene.tool.kind == "driven"
-        else [qpos]
-    )
+    joints = scene.tool.joints if scene.tool.kind == "driven" else []
+    poses = scene.tree.random_poses(qpos, joints, _POSES, (solver.low, solver.high), solver.length)
     always = set.intersection(*map(solver.overlaps, [qpos, *poses]))
     solver.ignore_overlaps(set(filter(scene.may_overlap_by_design, always)))
     down = solver.downward(qpos, scene.tool) if fixed and settings.upright else None
@@ -54,10 +53,11 @@ def _settled(solver: IKSolver, start: Array) -> Array:
     """Return the pose after loose bodies have dropped onto what is below. An arm stays as it is."""
     tree, model, qpos = solver.scene.tree, solver.model, start.copy()
     added = [keypoint.body for keypoint in solver.scene.added]
+    tied = tree.tied_joints(set(tree.robot_joints)) - set(tree.robot_joints)
     loose = [
         joint
         for joint, body in enumerate(model.jnt_bodyid)
-        if body not in added and tree.kind(body) != "driven"
+        if body not in added and tree.kind(body) != "driven" and joint not in tied
     ]
     if not loose:
         return qpos

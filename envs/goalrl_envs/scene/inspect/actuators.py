@@ -7,13 +7,14 @@ import mujoco
 import numpy as np
 
 from goalrl_envs.common import Array
-from goalrl_envs.scene.inspect.kinematic_tree import BY_JOINT, HINGE, SLIDE
+from goalrl_envs.scene.inspect.kinematic_tree import BALL, BY_JOINT, HINGE, SLIDE, KinematicTree
 
 _PLAIN_DYNAMICS = (
     mujoco.mjtDyn.mjDYN_NONE.value,
     mujoco.mjtDyn.mjDYN_FILTER.value,
     mujoco.mjtDyn.mjDYN_FILTEREXACT.value,
 )
+_KINDS_BY_RANK = ("position", "velocity", "torque", "other")
 
 
 class Actuator(NamedTuple):
@@ -23,9 +24,9 @@ class Actuator(NamedTuple):
     name: str
     kind: Literal["position", "velocity", "torque", "other"]
     joint: int | None
-    """This is the hinge or slide that it drives, or None if it acts through a tendon or a site."""
+    """This is the hinge or slide that it drives, or None if it has any other transmission."""
     turns: bool
-    """This says whether that joint is a hinge."""
+    """This says whether it turns a hinge or a ball joint."""
     gear: float
     scale: float
     offset: float
@@ -79,7 +80,7 @@ def _read(model: Any, number: int) -> Actuator:
         view.name,
         kind,
         joint,
-        bool(scalar and model.jnt_type[joint] == HINGE),
+        bool(view.trntype[0] in BY_JOINT and model.jnt_type[view.trnid[0]] in (BALL, HINGE)),
         gear or 1.0,
         scale,
         offset + 0.0,
@@ -87,6 +88,43 @@ def _read(model: Any, number: int) -> Actuator:
         high,
         bool(integrates and kind == "velocity"),
     )
+
+
+def leading_actuators(tree: KinematicTree, actuators: list[Actuator]) -> list[Actuator]:
+    """Return those of the actuators that have to be driven, so that the others can idle.
+
+    Of several on one axis, position servos lead before velocity servos, and those before motors. A
+    velocity servo that idles is a damper. A motor on a tendon or a site idles if each of its joints
+    has an actuator of its own.
+    """
+    model = tree.model
+
+    def axis(actuator: Actuator) -> tuple[Any, ...]:
+        number = actuator.number
+        if actuator.joint is not None:
+            return (actuator.joint,)
+        gear = model.actuator_gear[number]
+        direction = np.abs(gear / (np.linalg.norm(gear) or 1)).round(6)
+        return model.actuator_trntype[number], *model.actuator_trnid[number], *direction
+
+    live = [actuator for actuator in actuators if tree.enabled[actuator.number]]
+    live = [actuator for actuator in live if not _only_brakes(model, actuator.number)]
+    by_rank = sorted(live, key=lambda actuator: _KINDS_BY_RANK.index(actuator.kind), reverse=True)
+    best = {axis(actuator): actuator.kind for actuator in by_rank}
+    direct = {actuator.joint for actuator in live if actuator.kind != "other"}
+
+    def is_spare(actuator: Actuator) -> bool:
+        joints = tree.joints_of_actuators[actuator.number]
+        pushes = actuator.joint is None and actuator.kind in ("torque", "other")
+        return actuator.kind != best[axis(actuator)] or bool(pushes and joints and joints <= direct)
+
+    return [actuator for actuator in live if not is_spare(actuator)]
+
+
+def _only_brakes(model: Any, number: int) -> bool:
+    """Return whether an actuator is a damper, which gives no force at rest."""
+    affine = model.actuator_gaintype[number] == mujoco.mjtGain.mjGAIN_AFFINE.value
+    return bool(affine and not model.actuator_gainprm[number, :2].any())
 
 
 def position_limits(model: Any, actuator: Actuator) -> tuple[float, float]:
@@ -139,6 +177,12 @@ def hold_pose(actuators: list[Actuator], model: Any, data: Any) -> None:
         position = data.actuator_length[actuator.number] / actuator.gear
         wanted = actuator.scale * position * (actuator.kind == "position") + actuator.offset
         data.ctrl[actuator.number] = min(max(wanted, actuator.low), actuator.high)
+        # Older releases of MuJoCo have no delayed actuators.
+        if hasattr(model, "actuator_history") and (
+            count := model.actuator_history[actuator.number, 0]
+        ):
+            past = np.full(count, data.ctrl[actuator.number])
+            mujoco.mj_initCtrlHistory(model, data, actuator.number, None, past)
         if (state := model.actuator_actadr[actuator.number]) >= 0:
             activation = (
                 actuator.scale * position if actuator.integrates else data.ctrl[actuator.number]

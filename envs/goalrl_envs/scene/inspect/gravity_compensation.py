@@ -31,11 +31,10 @@ def plan_compensation(tree: KinematicTree) -> Compensation:
     of its joints at once, so it cannot give each the force that its load needs.
     """
     model = tree.model
-    unsupported = tree.driven_joints - tree.direct_actuators.keys()
-    for actuator in read_actuators(model):
-        group = int(model.actuator_group[actuator.number])
-        disabled = group >= 0 and model.opt.disableactuator >> group & 1
-        if actuator.joint is None or actuator.kind == "other" or disabled:
+    live = [actuator for actuator in read_actuators(model) if tree.enabled[actuator.number]]
+    unsupported = tree.driven_joints - {actuator.joint for actuator in live}
+    for actuator in live:
+        if actuator.joint is None or actuator.kind == "other":
             unsupported |= tree.joints_of_actuators[actuator.number]
     loaded = _loaded_joints(tree)
     bodies, joints = [], set()
@@ -70,14 +69,15 @@ def _loaded_joints(tree: KinematicTree) -> set[int]:
 class MotorLimits:
     """This bounds the total force at each compensated joint by what its motors can give."""
 
-    def __init__(self, model: Any, original: Any, joints: tuple[int, ...]) -> None:
+    def __init__(self, tree: KinematicTree, original: Any, joints: tuple[int, ...]) -> None:
         """Read the motors' strength. `original` is the model before the settings changed it."""
-        self._model, self._original, self._joints = model, original, joints
+        self._model = model = tree.model
+        self._original, self._joints = original, joints
         # A narrower control range makes a servo slower or its travel shorter, but no weaker.
         self._motors = [
             (motor, standstill_forces(model if motor.kind == "torque" else original, motor))
             for motor in read_actuators(original)
-            if motor.joint in joints
+            if motor.joint in joints and tree.enabled[motor.number]
         ]
 
     def apply(self, gain: float = 1.0) -> None:

@@ -11,7 +11,8 @@ import numpy as np
 
 from goalrl_envs.common import Array
 from goalrl_envs.scene.inspect.actuators import hold_pose, position_limits
-from goalrl_envs.scene.inspect.kinematic_tree import FREE, HINGE, SLIDE
+from goalrl_envs.scene.inspect.kinematic_tree import FREE
+from goalrl_envs.scene.inspect.linkage import Linkage
 from goalrl_envs.scene.inspect.scene_model import Keypoint, SceneModel
 
 DOWN = np.array([0.0, 0, -1])
@@ -62,12 +63,22 @@ class IKSolver:
         return np.asarray(DOWN @ self.forward(qpos).site_xmat[keypoint.site].reshape(3, 3))
 
     def jacobian(self, qpos: Array, keypoint: Keypoint) -> Array:
-        """Return the Jacobian of a keypoint: three rows for position, and three for rotation."""
+        """Return the Jacobian of a keypoint: three rows for position, and three for rotation.
+
+        On a linkage, it has a column for each of the linkage's degrees of freedom.
+        """
         mujoco.mj_comPos(self.model, self.forward(qpos))
         mujoco.mj_jacSite(
             self.model, self.data, self._jacobian[:3], self._jacobian[3:], keypoint.site
         )
-        return self._jacobian[:, keypoint.dofs]
+        if (linkage := self._linkage_of(keypoint)) is None:
+            return self._jacobian[:, keypoint.dofs]
+        return np.asarray(self._jacobian[:, linkage.dofs] @ linkage.allowed_motion(qpos))
+
+    def feasible(self, qpos: Array) -> Array:
+        """Return the nearest pose that the arm's couplings and tendon limits allow."""
+        linkage = self.scene.linkage
+        return qpos if linkage is None else linkage.nearest(qpos)
 
     def solve(
         self,
@@ -86,7 +97,7 @@ class IKSolver:
         if self.model.jnt_type[keypoint.joints[0]] == FREE:
             first = self.model.jnt_qposadr[keypoint.joints[0]]
             qpos[first : first + 3] += point - self.point(qpos, keypoint)
-        last_error = np.inf
+        linkage, last_error = self._linkage_of(keypoint), np.inf
         for iteration in range(_MAX_ITERATIONS + 1):
             jacobian = self.jacobian(qpos, keypoint)
             found = self.data.site_xpos[keypoint.site].copy()
@@ -106,9 +117,9 @@ class IKSolver:
             ]
             rows = np.vstack([jacobian[:3], length * projection @ jacobian[3:]])
             change = damped_least_squares(rows, np.concatenate(wanted), _DAMPING * length)
-            velocity[keypoint.dofs] = clip_norm(change, max(_MAX_TURN, length))
+            velocity[(linkage or keypoint).dofs] = clip_norm(change, max(_MAX_TURN, length))
             mujoco.mj_integratePos(self.model, qpos, velocity, 1)
-            qpos = qpos.clip(self.low, self.high)
+            qpos = qpos.clip(self.low, self.high) if linkage is None else linkage.nearest(qpos)
         return Pose(qpos, found, float(np.linalg.norm(turn)))
 
     def overlaps(self, qpos: Array) -> set[tuple[int, int]]:
@@ -143,6 +154,11 @@ class IKSolver:
         """Run the scratch simulation for some seconds, and for at least one time step."""
         mujoco.mj_step(self.model, self.data, max(round(seconds / self.model.opt.timestep), 1))
         mujoco.mj_kinematics(self.model, self.data)
+
+    def _linkage_of(self, keypoint: Keypoint) -> Linkage | None:
+        """Return the linkage that carries a keypoint, if one does."""
+        linkage = self.scene.linkage
+        return linkage if linkage is not None and keypoint.joints[0] in linkage.joints else None
 
 
 def damped_least_squares(rows: Array, wanted: Array, damping: float) -> Array:
@@ -179,11 +195,10 @@ def _rotation_error(
 def _qpos_limits(scene: SceneModel) -> tuple[Array, Array]:
     """Return the limits of `qpos` that the joints' ranges and the servos' control ranges set."""
     model = scene.model
-    low, high = np.full(model.nq, -np.inf), np.full(model.nq, np.inf)
-    for joint in np.flatnonzero(model.jnt_limited & np.isin(model.jnt_type, (SLIDE, HINGE))):
-        low[model.jnt_qposadr[joint]], high[model.jnt_qposadr[joint]] = model.jnt_range[joint]
+    low, high = scene.tree.position_limits()
     for actuator in scene.actuators:
-        if actuator.joint is not None:
+        if actuator.joint is not None and scene.tree.enabled[actuator.number]:
             entry = model.jnt_qposadr[actuator.joint]
-            low[entry], high[entry] = position_limits(model, actuator)
+            lowest, highest = position_limits(model, actuator)
+            low[entry], high[entry] = max(low[entry], lowest), min(high[entry], highest)
     return low, high

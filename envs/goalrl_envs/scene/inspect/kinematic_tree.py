@@ -7,6 +7,7 @@ import mujoco
 import numpy as np
 
 from goalrl_envs.common import Array
+from goalrl_envs.scene.inspect.transmissions import find_couplings, joints_of_actuators, moved
 
 FREE, BALL, SLIDE, HINGE = range(4)
 Kind = Literal["fixed", "object", "driven", "roaming"]
@@ -42,7 +43,14 @@ class KinematicTree:
             self._lineages.append((*self._lineages[parent], body))
             joints = range(first, first + model.body_jntnum[body])
             self._chains.append((*self._chains[parent], *joints))
-        self.joints_of_actuators = _joints_of_actuators(model)
+        self.joints_of_actuators = joints_of_actuators(model)
+        self.couplings = find_couplings(model, self.chain)
+        off = [
+            group >= 0 and model.opt.disableactuator >> group & 1
+            for group in model.actuator_group.tolist()
+        ]
+        self.enabled = np.logical_not(off)
+        """This marks each actuator that `actuatorgroupdisable` has not switched off."""
         self.direct_actuators = {
             int(model.actuator_trnid[index, 0]): index
             for index in reversed(range(model.nu))
@@ -79,6 +87,15 @@ class KinematicTree:
     def subtree(self, body: int) -> list[int]:
         """Return a body and all of its descendants."""
         return [other for other in range(self.model.nbody) if body in self.ancestry(other)]
+
+    def joints_beyond(self, body: int) -> list[int]:
+        """Return the joints of a body and of all its descendants."""
+        return list(np.flatnonzero(np.isin(self.model.jnt_bodyid, self.subtree(body))).tolist())
+
+    def tied_joints(self, joints: set[int]) -> set[int]:
+        """Return the joints, and all that couplings tie to them, directly or through others."""
+        touched = [tied for _, _, tied in self.couplings if tied & joints and not tied <= joints]
+        return self.tied_joints(joints.union(*touched)) if touched else joints
 
     def kind(self, body: int) -> Kind:
         """Return how a body can be moved."""
@@ -117,22 +134,58 @@ class KinematicTree:
         first = self.model.jnt_qposadr[joint]
         return slice(first, first + _QPOS_SIZES[self.model.jnt_type[joint]])
 
-    def outline(self, data: Any, bodies: list[int]) -> Array:
-        """Return points that span the bodies' geoms, in the pose that `data` has.
+    def geoms(self, bodies: list[int]) -> list[int]:
+        """Return the bodies' geoms. Those that cannot collide count only if there are no others."""
+        geoms = np.isin(self.model.geom_bodyid, bodies)
+        geoms &= self.model.geom_type != mujoco.mjtGeom.mjGEOM_PLANE.value
+        solid = geoms & self.solid
+        return list(np.flatnonzero(solid if solid.any() else geoms).tolist())
 
-        Geoms that cannot collide count only if the bodies have no others.
-        """
-        model = self.model
-        geoms = np.isin(model.geom_bodyid, bodies) & (
-            model.geom_type != mujoco.mjtGeom.mjGEOM_PLANE.value
-        )
+    def outline(self, data: Any, bodies: list[int]) -> Array:
+        """Return points that span the bodies' geoms, in the pose that `data` has."""
         points = [
-            data.geom_xpos[geom] + _geom_outline(model, geom) @ data.geom_xmat[geom].reshape(3, 3).T
-            for geom in np.flatnonzero(
-                geoms & self.solid if (geoms & self.solid).any() else geoms
-            ).tolist()
+            data.geom_xpos[geom]
+            + _geom_outline(self.model, geom) @ data.geom_xmat[geom].reshape(3, 3).T
+            for geom in self.geoms(bodies)
         ]
         return np.concatenate(points or [data.xpos[bodies]])
+
+    def random_poses(
+        self,
+        qpos: Array,
+        joints: list[int],
+        count: int,
+        limits: tuple[Array, Array] | None = None,
+        stroke: float = 0.0,
+    ) -> Array:
+        """Return poses with these joints anywhere in their ranges, or in the `limits` of `qpos`.
+
+        A hinge moves by at most half a turn, and a slide without a range by at most `stroke`.
+        """
+        model, random = self.model, np.random.default_rng(0)
+        scalar = [joint for joint in joints if model.jnt_type[joint] in (SLIDE, HINGE)]
+        entries, (lowest, highest) = model.jnt_qposadr[scalar], limits or self.position_limits()
+        slides = np.where(np.isfinite(highest - lowest)[entries], np.inf, stroke)
+        spans = np.where(model.jnt_type[scalar] == HINGE, np.pi, slides)
+        low = np.maximum(lowest[entries], qpos[entries] - spans)
+        high = np.minimum(highest[entries], qpos[entries] + spans)
+        poses = np.tile(qpos, (count, 1))
+        poses[:, entries] = random.uniform(low, high, (count, len(entries)))
+        for ball in (joint for joint in joints if model.jnt_type[joint] == BALL):
+            widest = model.jnt_range[ball, 1] if model.jnt_limited[ball] else np.pi
+            poses[:, self.positions(ball)] = 1, 0, 0, 0
+            for pose, axis in zip(poses, random.normal(size=(count, 3)), strict=True):
+                turn = axis / np.linalg.norm(axis) * widest * random.random() ** (1 / 3)
+                pose[:] = moved(model, pose, self.dofs([ball]), turn)
+        return poses
+
+    def position_limits(self) -> tuple[Array, Array]:
+        """Return the limits of `qpos` that the ranges of hinges and slides set."""
+        model = self.model
+        low, high = np.full(model.nq, -np.inf), np.full(model.nq, np.inf)
+        joints = np.flatnonzero(model.jnt_limited & np.isin(model.jnt_type, (SLIDE, HINGE)))
+        low[model.jnt_qposadr[joints]], high[model.jnt_qposadr[joints]] = model.jnt_range[joints].T
+        return low, high
 
     def _root(self, body: int) -> int | None:
         """Return the first body with a joint on the way from the world to this one, or None."""
@@ -155,17 +208,3 @@ def _geom_outline(model: Any, geom: int) -> Array:
         rim = _SPHERE_POINTS[_SPHERE_POINTS[:, 2] == 0]
         return np.asarray(center + half * np.concatenate([rim + _UP, rim - _UP]))
     return np.asarray(center + half * _CORNERS)
-
-
-def _joints_of_actuators(model: Any) -> list[set[int]]:
-    """Return the joints that each actuator acts on, whatever its transmission."""
-    data = mujoco.MjData(model)
-    mujoco.mj_fwdPosition(model, data)
-    rows = (
-        slice(at, at + count)
-        for at, count in zip(data.moment_rowadr, data.moment_rownnz, strict=True)
-    )
-    return [
-        set(model.dof_jntid[data.moment_colind[row][data.actuator_moment[row] != 0]].tolist())
-        for row in rows
-    ]

@@ -11,6 +11,8 @@ from goalrl_envs.scene.inspect.workspace import directions
 
 HORIZONTAL = np.array([True, True, False])
 """This mask selects the horizontal axes."""
+# An origin that is more than this fraction of the width off center does not stand for the object.
+_OFF_CENTER = 0.25
 
 
 class Shape(NamedTuple):
@@ -29,6 +31,22 @@ class Shape(NamedTuple):
         return cls(
             float(np.ptp(points[:, :2], axis=0).max()), points[:, 2].min(), points[:, 2].max()
         )
+
+
+def offset_to_center(solver: IKSolver, qpos: Array, keypoint: Keypoint) -> Array | None:
+    """Return the way from a body's origin to the middle of its geoms, in the body's frame.
+
+    It is None if the origin is near the middle, or straight above or below it within the body.
+    """
+    tree, point = solver.scene.tree, solver.point(qpos, keypoint)
+    bodies = tree.subtree(keypoint.body)
+    fixed = [body for body in bodies if tree.chain(body) == tree.chain(keypoint.body)]
+    points = tree.outline(solver.data, fixed) - point
+    middle, extent = (points.min(axis=0) + points.max(axis=0)) / 2, np.ptp(points, axis=0)
+    allowed = _OFF_CENTER * extent + [0, 0, extent[2] / 2]
+    if not tree.geoms(fixed) or (np.abs(middle) <= allowed).all():
+        return None
+    return np.asarray(middle @ solver.data.site_xmat[keypoint.site].reshape(3, 3))
 
 
 def bodies_of(solver: IKSolver, keypoint: Keypoint) -> Array:

@@ -1,4 +1,4 @@
-"""This module finds the end effector and the moved bodies in a model, by name or by default."""
+"""This module finds the end effector and the moved bodies in a model, by their names."""
 
 from typing import Any, NamedTuple
 
@@ -6,10 +6,9 @@ import mujoco
 import numpy as np
 
 from goalrl_envs.common import Array
+from goalrl_envs.scene.inspect.arms import Arm, find_arms
 from goalrl_envs.scene.inspect.kinematic_tree import KinematicTree
 from goalrl_envs.scene.settings import SceneError, SceneSettings, list_names, unknown_name_error
-
-_MIN_ARM_JOINTS = 2
 
 
 class Place(NamedTuple):
@@ -48,7 +47,8 @@ def find_moved(tree: KinematicTree, settings: SceneSettings) -> dict[str, Place]
         names = [model.body(body).name for body in np.flatnonzero(~tree.static)]
         names += [model.site(site).name for site in np.flatnonzero(~tree.static[model.site_bodyid])]
         raise SceneError(
-            "set scene.move to the body or site whose position is the goal, such as one of: "
+            'set scene.task to "reach" or "push", or set scene.move to the body or site whose '
+            "position is the goal, such as one of: "
             f"{list_names(list(filter(None, reversed(names))))}."
         )
     if len(set(settings.moved)) < len(settings.moved):
@@ -71,22 +71,8 @@ def check_tool(tree: KinematicTree, tool: str) -> None:
         raise SceneError(f"scene.tool: no actuator moves {tool!r}. Name a part of the robot.")
 
 
-def choose_tool(tree: KinematicTree, places: dict[str, Place], settings: SceneSettings) -> str:
-    """Return the default end effector: a moved part of the robot, or else the end of the arm."""
-    model = tree.model
-    on_robot = [name for name, place in places.items() if tree.robot[place.body]]
-    if on_robot:
-        return on_robot[0]
-    roaming = [joint for joint in tree.robot_joints if tree.base_joints(model.jnt_bodyid[joint])]
-    # A vehicle pushes with its base, and an arm with the end of its longest actuated chain.
-    candidates = roaming[:1] or sorted(tree.direct_actuators or tree.robot_joints)
-    bodies = [int(model.jnt_bodyid[joint]) for joint in candidates]
-    if not bodies:
-        raise SceneError(f"the actuators of {settings.file} move no joint.")
-    end = max(bodies, key=lambda body: len(tree.chain(body)))
-    # Fingers branch off where the arm ends.
-    for other in bodies:
-        shared = [joint for joint in tree.chain(end) if joint in tree.chain(other)]
-        if other not in tree.ancestry(end) and len(shared) >= _MIN_ARM_JOINTS:
-            end = int(model.jnt_bodyid[shared[-1]])
-    return str(model.body(end).name)
+def arm_of(tree: KinematicTree, qpos: Array, body: int) -> Arm | None:
+    """Return the arm that a body is on, or that it carries, or None if there is no such arm."""
+    joint = tree.chain(body)[-1]
+    arms = find_arms(tree, qpos)
+    return next((arm for arm in arms if joint in arm.joints + tree.joints_beyond(arm.hand)), None)

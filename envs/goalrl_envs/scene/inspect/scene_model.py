@@ -2,15 +2,26 @@
 
 from collections.abc import Iterable, Mapping
 from copy import copy
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
 
 from goalrl_envs.common import Array
-from goalrl_envs.scene.inspect.actuators import Actuator, make_position_servo, read_actuators
+from goalrl_envs.scene.inspect.actuators import (
+    Actuator,
+    leading_actuators,
+    make_position_servo,
+    read_actuators,
+)
+from goalrl_envs.scene.inspect.arms import Arm
 from goalrl_envs.scene.inspect.gravity_compensation import Compensation, MotorLimits
+from goalrl_envs.scene.inspect.gripper import Gripper, find_gripper
 from goalrl_envs.scene.inspect.kinematic_tree import Kind, KinematicTree
+from goalrl_envs.scene.inspect.linkage import Linkage
+from goalrl_envs.scene.inspect.part_lookup import arm_of
+from goalrl_envs.scene.inspect.transmissions import measure
 from goalrl_envs.scene.settings import BY_BODY, SceneError, SceneSettings, unknown_name_error
 
 TOOL_SITE, BODY_SITE, GOAL_SITE = "goalrl/tool", "goalrl/body/{}", "goalrl/goal/{}"
@@ -26,7 +37,8 @@ class Assembly(NamedTuple):
     """Scenes share this `MjModel`, so copy it before changing it."""
     home: Array
     """This `qpos` has the robot as in the file's keyframe, and all else as the file places it."""
-    tool: str
+    choices: Mapping[str, Any]
+    """These are the settings that decide what is compiled, such as `tool`, with their defaults."""
     floor_height: float | None
     """This is the height of the added floor, or None if none was added."""
     compensation: Compensation
@@ -47,6 +59,8 @@ class Keypoint(NamedTuple):
     joints: list[int]
     """These are the joints that inverse kinematics sets, to put the keypoint somewhere."""
     dofs: Array
+    freedom: int
+    """This is the number of its degrees of freedom that equality constraints leave."""
 
 
 class SceneModel:
@@ -57,6 +71,7 @@ class SceneModel:
         moved: The keypoints whose positions are goals, in the order of `scene.move`.
         added: The objects that the scene added.
         keypoints: All of those by name.
+        linkage: The arm's coupled joints, or None if each joint has just an actuator of its own.
     """
 
     def __init__(self, assembly: Assembly, settings: SceneSettings) -> None:
@@ -74,7 +89,7 @@ class SceneModel:
             model.joint(name).armature = inertia
         if settings.armature:
             mujoco.mj_setConst(model, mujoco.MjData(model))
-        self.motor_limits = MotorLimits(model, assembly.model, assembly.compensation.joints)
+        self.motor_limits = MotorLimits(self.tree, assembly.model, assembly.compensation.joints)
         self.motor_limits.apply()
         self.motors = self.actuators
         """These are the actuators as the robot has them, before any gets a PD controller."""
@@ -84,10 +99,11 @@ class SceneModel:
             make_position_servo(model, motor, *gains)
         self.actuators = read_actuators(model)
 
+        self.linkage = self._linkage(settings)
         assert settings.tool is not None
         self.tool = self._keypoint(settings.tool, TOOL_SITE, settings)
         if settings.tool_offset is not None:
-            self.shift_tool(np.array(settings.tool_offset))
+            self.shift(self.tool, np.array(settings.tool_offset))
         self.moved = [
             self.tool
             if name == settings.tool
@@ -100,6 +116,8 @@ class SceneModel:
         self.keypoints = {
             keypoint.name: keypoint for keypoint in (*self.added, self.tool, *self.moved)
         }
+        for name, offset in (settings.move_offsets or {}).items():
+            self.shift(self.keypoints[name], np.array(offset))
         self.start = self._start_pose(assembly.home, settings)
         """This is all of `qpos` in the start pose."""
 
@@ -107,27 +125,41 @@ class SceneModel:
         """Return the actuator with this name."""
         return self.actuators[int(self.model.actuator(name).id)]
 
+    @cached_property
+    def working_arm(self) -> Arm | None:
+        """Return the arm that the tool is on, or None for a vehicle."""
+        return arm_of(self.tree, self.assembly.home, self.tool.body)
+
+    @cached_property
+    def gripper(self) -> Gripper | None:
+        """Return the gripper of the tool's arm, or None if that has none."""
+        arm = self.working_arm
+        return None if arm is None else find_gripper(self.tree, arm, self.assembly.home)
+
     def arm(self, chosen: Iterable[str]) -> list[Actuator]:
-        """Return those of the `chosen` actuators that each drive a joint which carries the tool."""
-        indices = map(self.tree.direct_actuators.get, self.tool.joints)
-        return [
-            self.actuators[index]
-            for index in indices
-            if index is not None and self.actuators[index].name in chosen
-        ]
+        """Return those of the `chosen` actuators that carry the tool, from the base outward."""
+        if self.linkage is not None:
+            return []
+        by_joint = {
+            actuator.joint: actuator for actuator in self.actuators[::-1] if actuator.name in chosen
+        }
+        return [by_joint[joint] for joint in self.tool.joints if joint in by_joint]
 
-    def carrying_actuators(self) -> tuple[str, ...]:
-        """Return the actuators that carry the tool or a moved body. A mobile robot needs all."""
-        keypoints = [self.tool, *self.moved]
-        if any(keypoint.kind == "roaming" for keypoint in keypoints):
-            return self.actuator_names
-        joints = {joint for keypoint in keypoints for joint in keypoint.joints}
-        driven = zip(self.actuator_names, self.tree.joints_of_actuators, strict=True)
-        return tuple(name for name, moved in driven if moved & joints) or self.actuator_names
+    def holds_tool(self, qpos: Array) -> bool:
+        """Return whether actuators and couplings hold the tool, so that it cannot swing."""
+        tree, linkage = self.tree, self.linkage
+        passive = set(tree.chain(self.tool.body)) - tree.driven_joints
+        if linkage is None:
+            return not passive
+        measure(self.model, data := mujoco.MjData(self.model), qpos)
+        jacobian = np.zeros((3, self.model.nv))
+        mujoco.mj_jacSite(self.model, data, jacobian, None, self.tool.site)
+        swing = np.abs(jacobian[:, linkage.dofs] @ linkage.loose_motion(qpos)).max()
+        return passive <= set(linkage.joints) and swing <= 1e-3 * np.abs(jacobian).max()
 
-    def shift_tool(self, offset: Array) -> None:
-        """Move the tool's point by an offset in the tool's frame."""
-        site, turned = self.model.site(self.tool.site), np.zeros(3)
+    def shift(self, keypoint: Keypoint, offset: Array) -> None:
+        """Move a keypoint on its body, by an offset in its own frame."""
+        site, turned = self.model.site(keypoint.site), np.zeros(3)
         mujoco.mju_rotVecQuat(turned, offset, site.quat)
         site.pos += turned
         site.sameframe = mujoco.mjtSameFrame.mjSAMEFRAME_NONE
@@ -153,9 +185,31 @@ class SceneModel:
         if settings.actuators is not None and tree.kind(body) == "driven":
             chosen = (self.actuator(actuator).number for actuator in settings.actuators)
             free = set().union(*(tree.joints_of_actuators[actuator] for actuator in chosen))
-            if not (joints := [joint for joint in joints if joint in free]):
-                raise SceneError(f"nothing can move {name!r}: none of scene.actuators carries it.")
-        return Keypoint(name, found.id, body, tree.kind(body), joints, tree.dofs(joints))
+            joints = [joint for joint in joints if joint in free]
+        linkage, freedom = self.linkage, len(tree.dofs(joints))
+        if linkage is not None and (linked := set(linkage.joints) & set(tree.chain(body))):
+            joints = sorted(linked)
+            allowed = linkage.allowed_motion(self.assembly.home)
+            freedom = np.linalg.matrix_rank(allowed[np.isin(linkage.dofs, tree.dofs(joints))], 1e-3)
+        if not joints:
+            raise SceneError(f"nothing can move {name!r}: none of scene.actuators carries it.")
+        kind = tree.kind(body)
+        return Keypoint(name, found.id, body, kind, joints, tree.dofs(joints), int(freedom))
+
+    def _linkage(self, settings: SceneSettings) -> Linkage | None:
+        """Return the linkage of the `coupled_joints`, with the chosen actuators that drive it."""
+        if not settings.coupled_joints:
+            return None
+        joints = sorted(self.model.joint(name).id for name in settings.coupled_joints)
+        if settings.actuators is None:
+            chosen = leading_actuators(self.tree, self.actuators)
+        else:
+            chosen = [
+                actuator for actuator in self.actuators if actuator.name in settings.actuators
+            ]
+        driven = self.tree.joints_of_actuators
+        acting = [actuator for actuator in chosen if not driven[actuator.number].isdisjoint(joints)]
+        return Linkage(self.tree, joints, acting)
 
     def _start_pose(self, home: Array, settings: SceneSettings) -> Array:
         """Return the home pose with the settings' joint positions and object positions."""
@@ -201,11 +255,13 @@ class SceneModel:
         kinds |= dict.fromkeys(BY_BODY, "moved body") | {
             "start_pose": "joint",
             "armature": "joint",
+            "coupled_joints": "joint",
+            "move_offsets": "moved body",
             "sensors": "sensor",
         }
         for key, kind in kinds.items():
             value = getattr(settings, key)
-            named = isinstance(value, Mapping) or key in ("actuators", "sensors")
+            named = isinstance(value, Mapping) or key in ("actuators", "coupled_joints", "sensors")
             for name in (value or ()) if named else ():
                 if name not in known[kind]:
                     raise unknown_name_error(key, kind, name, known[kind])

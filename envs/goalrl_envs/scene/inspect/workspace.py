@@ -1,6 +1,7 @@
 """A workspace is the set of points that a keypoint can reach. Boxes are fitted into it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from goalrl_envs.common import Array
 from goalrl_envs.scene.inspect.inverse_kinematics import IKSolver
-from goalrl_envs.scene.inspect.kinematic_tree import HINGE, SLIDE
+from goalrl_envs.scene.inspect.kinematic_tree import SLIDE
 from goalrl_envs.scene.inspect.scene_model import Keypoint
 from goalrl_envs.scene.settings import SceneError, SceneSettings
 
@@ -17,6 +18,13 @@ _RESTARTS = 12
 _UNLIMITED_SLIDE_IN_LENGTHS = 12
 _FLAT, _CRAMPED = 0.02, 0.02
 _MAX_SHIFTS = 4
+FOLDED = 0.3
+"""Within this fraction of its size from its base, an arm is folded up."""
+_SCAN_STEP = 0.04
+# A pose is relaxed in steps of this fraction of the way, while it keeps this far from its limits.
+_RELAXATIONS, _RELAXATION, _ROOMY = 6, 0.3, 0.3
+# An arm faces where its tool is, if that is this fraction of its size from its base.
+_LEANS = 0.15
 # The first is a fraction of the solver's length scale, and the second is in radians.
 _NEAR, _ALIGNED = 0.02, 0.1
 
@@ -78,21 +86,14 @@ class Workspace:
 
     def __init__(self, solver: IKSolver, keypoint: Keypoint, qpos: Array) -> None:
         self.solver, self.keypoint = solver, keypoint
-        model, random = solver.model, np.random.default_rng(0)
-        joints = [joint for joint in keypoint.joints if model.jnt_type[joint] in (SLIDE, HINGE)]
-        entries = model.jnt_qposadr[joints]
-        self.only_slides = bool((model.jnt_type[keypoint.joints] == SLIDE).all())
-        # A joint without a range gets a turn, or twice the size of the robot.
-        limited = np.isfinite(solver.low[entries]) & np.isfinite(solver.high[entries])
-        slides = np.where(limited, np.inf, _UNLIMITED_SLIDE_IN_LENGTHS * solver.length)
-        spans = np.where(model.jnt_type[joints] == HINGE, np.pi, slides)
-        low = np.maximum(solver.low[entries], qpos[entries] - spans)
-        high = np.minimum(solver.high[entries], qpos[entries] + spans)
-        poses = np.tile(qpos, (_SAMPLES, 1))
-        poses[:, entries] = random.uniform(low, high, (_SAMPLES, len(entries)))
+        tree, limits = solver.scene.tree, (solver.low, solver.high)
+        self.only_slides = bool((solver.model.jnt_type[keypoint.joints] == SLIDE).all())
+        stroke = _UNLIMITED_SLIDE_IN_LENGTHS * solver.length
+        poses = tree.random_poses(qpos, keypoint.joints, _SAMPLES, limits, stroke)
+        if keypoint.kind == "driven":
+            poses = np.array([solver.feasible(pose) for pose in poses])
         self.all_poses = poses
-        self._middle = qpos.copy()
-        self._middle[entries] = (low + high) / 2
+        self._middle = (poses.min(axis=0) + poses.max(axis=0)) / 2
         free = [pose for pose in poses if not solver.is_blocked(pose)]
         self.poses = np.array([qpos, *free])
         self.points = np.array([solver.point(pose, keypoint) for pose in self.poses])
@@ -120,27 +121,77 @@ class Workspace:
         for index in dict.fromkeys([0, *np.argsort(distances + strain)[:_RESTARTS].tolist()]):
             if (pose := self.reaches(self.poses[index], point, down)) is None:
                 continue
+            pose = self._relaxed(pose, point, down) if index else pose
             if self.limit_margin(pose) < _CRAMPED:
                 cramped.append(pose)
             else:
                 yield pose
         yield from cramped
 
+    def _relaxed(self, pose: Array, point: Array, down: Array | None) -> Array:
+        """Return a pose at the same point, with the arm's spare joints nearer to their middle."""
+        spare = self.keypoint.freedom > self.axes.sum() + 2 * (down is not None)
+        for _ in range(_RELAXATIONS * spare):
+            eased = self.reaches(pose + _RELAXATION * (self._middle - pose), point, down)
+            if eased is None or self.limit_margin(eased) < min(self.limit_margin(pose), _ROOMY):
+                break
+            pose = eased
+        return pose
+
+    def middle_of_reach(self, point: Array, down: Array | None) -> Array | None:
+        """Return the middle of the stretch that the keypoint reaches, on a level ray from the base.
+
+        The ray passes through the point. It is None if no pose is found there or nearer in.
+        """
+        foot = np.append(self.base[:2], point[2])
+        step = (point - foot) / np.linalg.norm(point - foot) * _SCAN_STEP * self.size
+        for start in (point, (2 * point + foot) / 3):
+            if (first := next(self.poses_at(start, down), None)) is not None:
+                break
+        else:
+            return None
+        ends = []
+        for way in (step, -step):
+            pose, end = first, start
+            while (end + way - foot) @ step >= FOLDED * self.size * np.linalg.norm(step) and (
+                further := self.reaches(pose, end + way, down)
+            ) is not None:
+                pose, end = further, end + way
+            ends.append(end)
+        return np.asarray(np.mean(ends, axis=0))
+
     def limit_margin(self, pose: Array) -> float:
         """Return the smallest distance of any of the keypoint's joints from a limit."""
         entries = self.solver.model.jnt_qposadr[self.keypoint.joints]
         return float(np.minimum(pose - self.solver.low, self.solver.high - pose)[entries].min())
 
+    def dexterity(self, pose: Array) -> float:
+        """Return a pose's manipulability, weighted by its distance from the joints' limits."""
+        jacobian = self.solver.jacobian(pose, self.keypoint)[:3]
+        singular_values = np.linalg.svd(jacobian, compute_uv=False)
+        return float(singular_values[: self.axes.sum()].min() * min(self.limit_margin(pose), 1))
+
     def most_dexterous(self, count: int) -> list[Array]:
-        """Return the poses with the best manipulability, weighted by the distance from limits."""
+        """Return the sampled poses with the best dexterity."""
+        return sorted(self.poses, key=self.dexterity, reverse=True)[:count]
 
-        def dexterity(pose: Array) -> float:
-            singular_values = np.linalg.svd(
-                self.solver.jacobian(pose, self.keypoint)[:3], compute_uv=False
-            )
-            return float(singular_values[: self.axes.sum()].min() * min(self.limit_margin(pose), 1))
+    @cached_property
+    def base(self) -> Array:
+        """Return the position of the keypoint's first joint."""
+        return np.array(self.solver.forward(self.poses[0]).xanchor[self.keypoint.joints[0]])
 
-        return sorted(self.poses, key=dexterity, reverse=True)[:count]
+    def points_in_front(self, fractions: Sequence[float]) -> Iterator[Array]:
+        """Yield x and y at these fractions of the reach, first where the arm faces."""
+        base = self.base[:2]
+        offset = self.points[0, :2] - base
+        angle = (
+            np.arctan2(offset[1], offset[0]) if np.linalg.norm(offset) > _LEANS * self.size else 0
+        )
+        reach = np.linalg.norm(self.points[:, :2] - base, axis=1).max()
+        ahead = round(angle / (np.pi / 2))
+        for quarter in (ahead, ahead + 1, ahead - 1, ahead + 2):
+            direction = np.array([np.cos(quarter * np.pi / 2), np.sin(quarter * np.pi / 2)])
+            yield from (base + fraction * reach * direction for fraction in fractions)
 
 
 def directions(axes: Array) -> list[Array]:

@@ -16,6 +16,8 @@ _MAX_LENGTHS = 2
 class Drive(Task):
     """Goals lie around the vehicle, as far away as it gets in a few seconds. It has no script."""
 
+    name = "reach"
+
     @staticmethod
     def applies(keypoint: Keypoint, settings: SceneSettings) -> bool:
         return keypoint.kind == "roaming"

@@ -8,6 +8,7 @@ import mujoco
 import numpy as np
 
 from goalrl_envs.common import Array
+from goalrl_envs.scene.inspect.end_effector import pointing
 from goalrl_envs.scene.inspect.inverse_kinematics import DOWN, IKSolver
 from goalrl_envs.scene.inspect.kinematic_tree import FREE
 from goalrl_envs.scene.inspect.object_shape import HORIZONTAL, Shape, bodies_of
@@ -74,10 +75,17 @@ class ObjectPlacement:
             elif not unplaced:
                 places = [present]
             else:
-                levels = self._points_in_front() if goal is None else [goal.center[:2]]
+                levels = self._points_in_front(height) if goal is None else [goal.center[:2]]
                 places = [np.array([*level, height]) for level in levels]
             chosen = unplaced and start is None
             yield from (place for place in places if not unplaced or self._is_free(place, chosen))
+
+    def needs_lifting(self) -> bool:
+        """Return whether the user's goals lie at several heights, or higher than the starts."""
+        place, tall = next(self.places(), None), self._shape.top - self._shape.bottom
+        if place is None or (goal := self.given_box("goal", place[2])) is None:
+            return False
+        return bool(2 * goal.half[2] > 1.25 * tall or goal.low[2] > place[2] + tall / 4)
 
     def pose_at(self, point: Array, qpos: Array | None = None) -> Array:
         """Return the pose, by default the initial one, with the object moved to a point."""
@@ -160,24 +168,23 @@ class ObjectPlacement:
         below = [top for top in tops if top <= tool] or sorted(tops)[:1]
         return sorted((top - self._shape.bottom for top in below), reverse=True)
 
-    def _points_in_front(self) -> Iterator[Array]:
+    def _points_in_front(self, height: float) -> Iterator[Array]:
         """Yield points of the horizontal plane, first those toward which the robot faces."""
         solver, arm = self._solver, self._arm
         tool, data = solver.scene.tool, solver.forward(self._qpos)
-        base = data.xanchor[tool.joints[0], :2].copy()
-        offset = data.site_xpos[tool.site, :2] - base
         if arm is None:
+            base = data.xanchor[tool.joints[0], :2].copy()
             robot = self._tree.outline(data, self._tree.robot_bodies)
             yield base + (robot[:, 0].max() - base[0] + 3 * self._shape.width) * np.array([1, 0])
             return
         if arm.only_slides:
             yield arm.bounds.center[:2]
-        angle = np.arctan2(offset[1], offset[0]) if np.linalg.norm(offset) > 0.05 * arm.size else 0
-        size = np.linalg.norm(arm.points[:, :2] - base, axis=1).max()
-        ahead = round(angle / (np.pi / 2))
-        for quarter in (ahead, ahead + 1, ahead - 1, ahead + 2):
-            direction = np.array([np.cos(quarter * np.pi / 2), np.sin(quarter * np.pi / 2)])
-            yield from (base + fraction * size * direction for fraction in _DISTANCES)
+        elif arm.axes.all() and self._settings.upright is not False:
+            # A short wrist can point down in only a part of the arm's reach.
+            ahead = np.append(next(arm.points_in_front(_DISTANCES)), height + self._shape.top)
+            if (middle := arm.middle_of_reach(ahead, pointing(solver, self._qpos))) is not None:
+                yield middle[:2]
+        yield from arm.points_in_front(_DISTANCES)
 
 
 def place_beside_others(layout: Layout, keypoint: Keypoint) -> None:

@@ -8,11 +8,12 @@ import numpy as np
 
 from goalrl_envs.common import Array
 from goalrl_envs.scene.inspect import dynamics
+from goalrl_envs.scene.inspect.actuator_choice import carrying_actuators, helping_actuators
 from goalrl_envs.scene.inspect.end_effector import hand, pointing
 from goalrl_envs.scene.inspect.inverse_kinematics import IKSolver
-from goalrl_envs.scene.inspect.object_shape import HORIZONTAL, Shape, clearance
+from goalrl_envs.scene.inspect.object_shape import HORIZONTAL, clearance
 from goalrl_envs.scene.inspect.scene_model import Keypoint, SceneModel
-from goalrl_envs.scene.inspect.workspace import Box, Workspace, directions, fit_box
+from goalrl_envs.scene.inspect.workspace import FOLDED, Box, Workspace, directions, fit_box
 from goalrl_envs.scene.runtime.controller import Controller
 from goalrl_envs.scene.settings import SceneError, SceneSettings
 from goalrl_envs.scene.tasks.object_placement import ObjectPlacement, place_beside_others
@@ -27,8 +28,6 @@ _ROOMY = 0.4
 _MIN_HALF_WIDTH = 0.1
 # The tool's lowest point is at this fraction of the object's height. Higher, it would tip it over.
 _PUSH_HEIGHT = 0.2
-# Within this fraction of its size from its base, an arm is folded up.
-_FOLDED = 0.3
 _POSES_TRIED = 2
 # The arm may reach this fraction of its size beyond the sampled workspace.
 _BEYOND_THE_SAMPLES = 0.1
@@ -42,6 +41,7 @@ _ALIGNED, _STILL_ALIGNED, _ARC = 0.3, 0.7, 0.7
 class Push(Task):
     """Goals lie around the object, on its surface, where the tool can get behind it."""
 
+    name = "push"
     closes_gripper = True
 
     @staticmethod
@@ -59,17 +59,13 @@ class Push(Task):
         layout.add(self.keypoint, region, tool_box)
 
     def needs_gripper(self, solver: IKSolver, settings: SceneSettings) -> bool:
-        """Return whether the user's goals lie at several heights, which needs a gripper."""
+        """Return whether the user's goals lie where the object has to be lifted."""
         scene, name = solver.scene, self.keypoint.name
-        if len(self.keypoint.dofs) <= 2:
+        if len(self.keypoint.dofs) <= 2 or np.size(settings.of("goal_low", name)) < 3:
             return False
-        box, shape = (
-            Box.given(settings, "goal", name, 0),
-            Shape.of(solver, scene.start, self.keypoint),
-        )
-        if box is None or 2 * box.half[2] <= 1.25 * (shape.top - shape.bottom):
+        if not ObjectPlacement(solver, None, self.keypoint, scene.start, settings).needs_lifting():
             return False
-        if scene.tool.kind == "driven" and scene.carrying_actuators() == scene.actuator_names:
+        if scene.tool.kind == "driven" and carrying_actuators(scene) == helping_actuators(scene):
             raise SceneError(
                 f"scene.goal_low and scene.goal_high lift {name!r}, and the robot has no "
                 "gripper. Leave out z."
@@ -225,7 +221,7 @@ class _PushPlanner(ObjectPlacement):
         def passes(point: Array, direction: Array) -> bool:
             behind = point + offset + room * direction / np.linalg.norm(direction)
             # Folded up near its base, an arm would be in the object's way.
-            if not arm.only_slides and np.linalg.norm((point - base)[:2]) < _FOLDED * arm.size:
+            if not arm.only_slides and np.linalg.norm((point - base)[:2]) < FOLDED * arm.size:
                 return False
             return self.can_lie_at(point, supported) and arm.reaches(pose, behind, down) is not None
 
@@ -246,6 +242,9 @@ class _PushPlanner(ObjectPlacement):
         both = region.start.joined(region.goal)
         margin = HORIZONTAL * room * _ROOM_TO_CIRCLE
         box = Box(both.low + offset - margin, both.high + offset + margin)
+        if goal.low[2] > place[2]:
+            # The object has to clear the edge of what it is set down on.
+            box.high[2] += self._shape.top - self._shape.bottom
         box = box.joined(Box.around(tool, 0))
         box = Box(*(np.where(arm.axes, end, tool) for end in box))
         return _PushLayout(self.pose_at(region.start.center, qpos), region, box, down)
@@ -303,7 +302,7 @@ class _PushPlanner(ObjectPlacement):
             )
             touched = self.is_touched(beside, solver.point(beside, self._keypoint))
         else:
-            entries = solver.model.jnt_qposadr[self._arm.keypoint.joints]
+            entries = np.r_[tuple(map(self._tree.positions, self._arm.keypoint.joints))]
             poses = np.tile(qpos, (len(self._arm.all_poses), 1))
             poses[:, entries] = self._arm.all_poses[:, entries]
             touched = any(solver.collides(pose, self._bodies, robot) for pose in poses)

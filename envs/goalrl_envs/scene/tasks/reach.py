@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from goalrl_envs.common import Array
+from goalrl_envs.scene.inspect.end_effector import pointing
 from goalrl_envs.scene.inspect.scene_model import Keypoint, SceneModel
 from goalrl_envs.scene.inspect.workspace import Box, Workspace, fit_box
 from goalrl_envs.scene.runtime.controller import Controller
@@ -16,10 +17,16 @@ _HALVES, _GANTRY_HALVES = (0.3, 0.25, 0.2, 0.15), (0.8, 0.6, 0.45, 0.3, 0.15)
 _LAST_HALVES = (0.1, 0.05)
 _OTHER_POSES = 4
 _TOO_WIDE = 2
+# An arm is ready to work at these fractions of its reach, ahead of its base and above it.
+_READY_DISTANCE, _READY_HEIGHT = 0.5, 0.25
+# The home pose is left if it has less than this fraction of the ready pose's dexterity.
+_POOR = 0.4
 
 
 class Reach(Task):
     """Goals lie in a box that the arm can reach throughout without a collision."""
+
+    name = "reach"
 
     @staticmethod
     def applies(keypoint: Keypoint, settings: SceneSettings) -> bool:
@@ -77,7 +84,7 @@ def _find_region(
             workspace.reaches(qpos, point, down) is not None for point in near.points()
         )
         start = near if varies else Box.around(near.center, 0)
-    return qpos, Region(start, goal, tolerance_for(start, goal, min(len(keypoint.dofs), 3)))
+    return qpos, Region(start, goal, tolerance_for(start, goal, min(keypoint.freedom, 3)))
 
 
 def _pose_in(workspace: Workspace, box: Box, key: str, down: Array | None) -> Array:
@@ -107,13 +114,17 @@ def _fit_goal_box(
     solver, keypoint, axes = workspace.solver, workspace.keypoint, workspace.axes
     others = [] if pose_is_fixed else workspace.most_dexterous(_OTHER_POSES)
     first = [home] if pose_is_fixed or not solver.is_blocked(home) else []
+    if not pose_is_fixed and (ready := _ready_pose(workspace)) is not None:
+        # A file's zero pose is often stretched out, or at a joint's limit.
+        is_poor = workspace.dexterity(home) < _POOR * workspace.dexterity(ready)
+        first, others = ([ready], others) if is_poor or not first else (first, [ready, *others])
     fractions = _GANTRY_HALVES if workspace.only_slides else _HALVES
     tries = [
         (first, fractions),
         *((others, [fraction]) for fraction in fractions),
         (first + others, _LAST_HALVES),
     ]
-    for poses, sizes in tries if len(keypoint.dofs) >= axes.sum() else ():
+    for poses, sizes in tries if keypoint.freedom >= axes.sum() else ():
         for pose in poses:
             if (
                 box := _box_around(workspace, pose, np.array(sizes) * workspace.size, down)
@@ -126,6 +137,25 @@ def _fit_goal_box(
     pose = (first + others)[0]
     flat = solver.point(pose, keypoint)
     return pose, Box(*(np.where(axes, end, flat) for end in workspace.bounds))
+
+
+def _ready_pose(workspace: Workspace) -> Array | None:
+    """Return a pose with the tool in front of the arm, at best pointing down, or None."""
+    solver = workspace.solver
+    if (
+        workspace.only_slides
+        or not workspace.axes.all()
+        or workspace.keypoint is not solver.scene.tool
+    ):
+        return None
+    height = workspace.base[2] + _READY_HEIGHT * (workspace.bounds.high[2] - workspace.base[2])
+    poses = (
+        pose
+        for level in workspace.points_in_front([_READY_DISTANCE])
+        for down in (pointing(solver, workspace.poses[0]), None)
+        for pose in workspace.poses_at(np.append(level, height), down)
+    )
+    return next(poses, None)
 
 
 def _box_around(workspace: Workspace, pose: Array, halves: Array, down: Array | None) -> Box | None:

@@ -69,7 +69,7 @@ class ResetSampler:
         }
         # A keypoint that moves on a curve or a surface gets the nearest point of that as its goal.
         self._is_constrained = {
-            keypoint.name: len(keypoint.dofs)
+            keypoint.name: keypoint.freedom
             < np.count_nonzero(np.ptp(self.box("goal", keypoint), axis=0))
             for keypoint in scene.moved
         }

@@ -68,19 +68,22 @@ class Layout:
     def tool_box(self) -> Box | None:
         """Return the box that the tool needs for all tasks, or None if IK cannot do them all."""
         scene, boxes = self.solver.scene, [box for box in self.tool_boxes if box is not None]
-        passive = set(scene.tree.chain(scene.tool.body)) - scene.tree.driven_joints
-        return None if passive or len(boxes) < len(self.tool_boxes) else reduce(Box.joined, boxes)
+        if len(boxes) < len(self.tool_boxes) or not scene.holds_tool(self.qpos):
+            return None
+        return reduce(Box.joined, boxes)
 
 
 class Task(ABC):
     """A task defines the starts, the goals and the scripted expert for one moved body.
 
     Attributes:
+        name: The value of `scene.task` that asks for this task.
         priority: Of the tasks that apply to a body, that with the highest priority is used.
         closes_gripper: Whether the robot starts with its gripper closed, and works with its tip.
         keypoint: The point whose position is the goal.
     """
 
+    name: ClassVar[str | None] = None
     priority: ClassVar[int] = 0
     closes_gripper: ClassVar[bool] = False
 
