@@ -1,5 +1,7 @@
 """Models with the traits of published ones."""
 
+from collections import defaultdict
+
 import gymnasium
 
 import goalrl_envs  # noqa: F401
@@ -56,3 +58,31 @@ def play(environment, act, seed, **options):
 
 def success(environment, act, episodes):
     return sum(play(environment, act, seed)[1]["is_success"] for seed in range(episodes)) / episodes
+
+
+SMALL_ARM = """<body name="base" pos="{position}"><geom type="cylinder" size=".06 .02" pos="0 0 .02"/>
+<body name="turret" pos="0 0 0.1">
+<joint name="pan" axis="0 0 1" range="-2.6 2.6"/><geom size="0.04"/>{on_turret}
+<body name="upper_arm" pos="0 0 0.08"><joint name="shoulder" {shoulder}/>{on_upper_arm}
+<geom type="capsule" fromto="0 0 0 0 0 0.3" size="0.02"/>
+<body name="forearm" pos="0 0 0.3" {forearm}><joint name="elbow" {elbow}/>{on_forearm}
+<geom type="capsule" fromto="0 0 0 0 0 0.28" size="0.018"/>
+<body name="hand" pos="0 0 0.28"><joint name="wrist" range="-2 2"/>
+<geom type="capsule" fromto="0 0 0 0 0 0.08" size="0.012"/>{on_hand}
+</body></body></body></body></body>"""
+SMALL_SERVOS = "".join(
+    f'<position name="{joint}" joint="{joint}" kp="200" kv="20"/>'
+    for joint in ("pan", "shoulder", "elbow", "wrist")
+)
+
+
+def small_arm(folder, actuators=SMALL_SERVOS, more="", beside="", **parts):
+    """Write an arm with four joints, to whose links and file the arguments add."""
+    parts = {"shoulder": 'range="-1.7 1.7"', "elbow": 'range="-2.5 2.5"'} | parts
+    arm = SMALL_ARM.format_map(defaultdict(str, {"position": "0 0 0"} | parts))
+    (file := folder / "small_arm.xml").write_text(
+        f"""<mujoco><compiler angle="radian"/><option integrator="implicitfast" timestep="0.004"/>
+        <default><joint axis="0 1 0" armature="0.02" damping="0.5"/></default>
+        <worldbody>{arm}{beside}</worldbody><actuator>{actuators}</actuator>{more}</mujoco>"""
+    )
+    return file

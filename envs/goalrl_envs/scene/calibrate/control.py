@@ -9,8 +9,11 @@ from goalrl_envs.common import Array
 from goalrl_envs.scene.calibrate.motion_limits import speed_ratio, with_limits, with_room_to_pass
 from goalrl_envs.scene.calibrate.rounding import round_point, round_value
 from goalrl_envs.scene.inspect import dynamics
+from goalrl_envs.scene.inspect.actuator_choice import held_motors
 from goalrl_envs.scene.inspect.actuators import Actuator, position_limits
+from goalrl_envs.scene.inspect.arm_coordinates import ArmCoordinates
 from goalrl_envs.scene.inspect.inverse_kinematics import IKSolver
+from goalrl_envs.scene.inspect.kinematic_tree import SLIDE
 from goalrl_envs.scene.inspect.scene_model import SceneModel
 from goalrl_envs.scene.runtime.controller import is_slowed
 from goalrl_envs.scene.runtime.target_limits import top_speeds
@@ -70,8 +73,11 @@ def _within_speed_limits(
     """Return the tool's step and the control period, changed so that a step keeps to the limits."""
     solver, scene = layout.solver, layout.solver.scene
     arm = scene.arm(settings.actuators or ())
-    columns = np.isin(scene.tool.dofs, scene.model.jnt_dofadr[[link.joint for link in arm]])
-    rows = solver.jacobian(layout.qpos, scene.tool)[:3, columns]
+    mujoco.mj_comPos(scene.model, data := solver.forward(layout.qpos))
+    mujoco.mj_jacSite(
+        scene.model, data, rows := np.zeros((3, scene.model.nv)), None, scene.tool.site
+    )
+    rows = ArmCoordinates(scene, arm).columns(rows, layout.qpos)
     # This is how fast the joints' limits let the tool go along the axis that is hardest for them.
     paces = np.abs(np.linalg.pinv(rows, rcond=0.1)).max(axis=1) / top_speeds(scene, settings, arm)
     fastest = settings.limits.of("tool_speed") * (settings.speed_fraction or 1)
@@ -106,6 +112,8 @@ def _with_steps(
         if (actuator.kind == "torque" and actuator.joint is not None)
         and ((actuator in arm and control == "tool") or is_slowed(scene, settings, actuator))
     ]
+    # A gripper or a second arm that the policy does not drive would otherwise go limp.
+    motors += held_motors(scene, settings.actuators)
     servos = {
         actuator.name: _pd_gains(solver, layout.qpos, actuator, step, period) for actuator in motors
     }
@@ -118,8 +126,10 @@ def _obstacle_to_tool_control(
     """Return why actions cannot move the tool through IK, or None if they can."""
     if scene.tool.kind == "roaming":
         return "the robot has no fixed base"
-    if not arm or any(actuator.kind == "other" for actuator in arm):
-        return "the tool's joints do not each have a position, velocity or torque actuator"
+    if not arm:
+        return "none of the policy's actuators carries the tool"
+    if forcing := [actuator.name for actuator in arm if not actuator.takes_targets]:
+        return f"the actuator {forcing[0]!r} is neither a servo nor a motor on a hinge or slide"
     if settings.orientation and any(keypoint is scene.tool for keypoint in scene.moved):
         return "that does not turn the tool, whose orientation is a goal"
     if layout.tool_box is None:
@@ -134,6 +144,13 @@ def _joint_step(
     low, high = position_limits(scene.model, actuator)
     if not in_arm and math.isfinite(high - low):
         return round_value((high - low) / _STEPS_TO_CLOSE_GRIPPER)
+    if actuator.joint is None and scene.linkage is not None and in_arm:
+        # It moves as far as it does when one of its joints takes a step.
+        linkage, model = scene.linkage, scene.model
+        rates = linkage.transmission(scene.start)[linkage.actuators.index(actuator)]
+        slides = model.jnt_type[model.dof_jntid[linkage.dofs]] == SLIDE
+        steps = np.abs(rates) * np.where(slides, step, _JOINT_STEP[control])
+        return round_value(min(float(steps.max()) or step, move))
     if actuator.turns:
         return round_value(min(_JOINT_STEP[control], move))
     return round_value(min(step * (2 if control == "tool" else 1), move))

@@ -43,9 +43,8 @@ def with_limits(settings: SceneSettings, layout: Layout, half: float) -> SceneSe
     """
     scene, given = layout.solver.scene, settings.limits
     arm = scene.arm(settings.actuators or ())
-    passive = set(scene.tree.chain(scene.tool.body)) - scene.tree.driven_joints
-    is_arm = scene.tool.kind == "driven" and bool(arm) and not passive
-    is_arm &= all(actuator.kind != "other" for actuator in arm)
+    is_arm = scene.tool.kind == "driven" and bool(arm) and scene.holds_tool(layout.qpos)
+    is_arm &= all(actuator.takes_targets for actuator in arm)
     speed = round_value(max(_TOOL_SPEED, half / _SECONDS_TO_GOAL))
     limits = Limits(
         tool_speed=given.tool_speed or (speed if is_arm else OFF),
@@ -113,9 +112,9 @@ def _joint_speeds(
         raise unknown_name_error("limits.joint_speed", "hinge or slide of the robot", name, names)
     speeds = {name: speed for name, speed in scene.assembly.joint_speeds.items() if name in driven}
     swing = float(np.clip(_SWING_SPEED / reach_of(layout.solver, layout.qpos), *_HINGE_SPEEDS))
-    for actuator in arm:
-        name = model.joint(actuator.joint).name
-        default = round_value(swing) if actuator.turns else slide_speed
+    moved = set().union(*(scene.tree.joints_of_actuators[actuator.number] for actuator in arm))
+    for name in (name for name, joint in names.items() if joint in moved):
+        default = round_value(swing) if model.jnt_type[names[name]] == HINGE else slide_speed
         speeds[name] = min(default, speeds.get(name, math.inf))
     return speeds | dict(given or {}) or OFF
 

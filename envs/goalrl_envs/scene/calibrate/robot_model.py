@@ -47,8 +47,10 @@ def open_robot(
                 f"{settings.file} has no actuators, and no arm on a fixed base to give servos to."
             )
         if model.nu != len(model.actuator_trntype):
+            name = robot.spec.actuators[model.actuator_ctrlnum.argmax()].name
             raise SceneError(
-                f"{settings.file} has an actuator with several inputs. A scene takes one each."
+                f"the actuator {name!r} of {settings.file} has several "
+                "inputs. A scene takes one each, so give each axis a position servo."
             )
         yield robot, model
 

@@ -36,6 +36,20 @@ def helping_actuators(scene: SceneModel) -> tuple[str, ...]:
     return _leading(scene, [actuator for actuator in scene.actuators if actuator not in idle])
 
 
+def held_motors(scene: SceneModel, chosen: tuple[str, ...]) -> list[Actuator]:
+    """Return the torque motors that have to hold a joint still, since the policy leaves it alone."""
+    tree = scene.tree
+    if scene.tool.kind != "driven":
+        return []
+    driven = (tree.joints_of_actuators[scene.actuator(name).number] for name in chosen)
+    moving = tree.tied_joints(set().union(*driven, tree.chain(scene.tool.body)))
+    return [
+        motor
+        for motor in leading_actuators(tree, scene.actuators)
+        if motor.kind == "torque" and motor.takes_targets and motor.joint not in moving
+    ]
+
+
 def coupled_joints(scene: SceneModel, chosen: tuple[str, ...]) -> tuple[str, ...] | None:
     """Return the joints of the arm's linkage, or None if each has just an actuator of its own."""
     if scene.tool.kind != "driven":

@@ -36,6 +36,12 @@ class Actuator(NamedTuple):
     integrates: bool
     """This says whether it integrates its control into an internal position target."""
 
+    @property
+    def takes_targets(self) -> bool:
+        """Return whether it can follow a position target: as a servo, or under a PD controller."""
+        is_motor = self.kind == "torque" and self.joint is not None
+        return is_motor or self.kind in ("position", "velocity")
+
 
 def read_actuators(model: Any) -> list[Actuator]:
     """Return a description of each of the model's actuators."""

@@ -134,6 +134,10 @@ class KinematicTree:
         first = self.model.jnt_qposadr[joint]
         return slice(first, first + _QPOS_SIZES[self.model.jnt_type[joint]])
 
+    def entries(self, joints: list[int]) -> Array:
+        """Return several joints' entries of `qpos`, as indices."""
+        return np.concatenate([np.arange(self.model.nq)[self.positions(joint)] for joint in joints])
+
     def geoms(self, bodies: list[int]) -> list[int]:
         """Return the bodies' geoms. Those that cannot collide count only if there are no others."""
         geoms = np.isin(self.model.geom_bodyid, bodies)

@@ -139,7 +139,7 @@ class SceneModel:
     def arm(self, chosen: Iterable[str]) -> list[Actuator]:
         """Return those of the `chosen` actuators that carry the tool, from the base outward."""
         if self.linkage is not None:
-            return []
+            return [actuator for actuator in self.linkage.actuators if actuator.name in chosen]
         by_joint = {
             actuator.joint: actuator for actuator in self.actuators[::-1] if actuator.name in chosen
         }

@@ -8,6 +8,7 @@ import numpy as np
 
 from goalrl_envs.common import Array
 from goalrl_envs.scene.inspect.actuators import Actuator, hold_pose, position_limits
+from goalrl_envs.scene.inspect.arm_coordinates import ArmCoordinates
 from goalrl_envs.scene.inspect.inverse_kinematics import clip_norm, damped_least_squares
 from goalrl_envs.scene.inspect.scene_model import SceneModel
 from goalrl_envs.scene.runtime.target_limits import TargetLimiter, top_speeds
@@ -71,6 +72,7 @@ class Controller:
         self.limited = np.array([servos.index(link) for link in carrying if link in servos], int)
         """These are the places, among the servos, of those that carry the tool."""
         self.limiter = _limiter(scene, settings, [servos[index] for index in self.limited])
+        self._coordinates = ArmCoordinates(scene, [servos[index] for index in self.limited])
         self.leads = LEAD * self.steps
         # A gripper's lead is what makes it squeeze, so only the arm's shrinks with its speed.
         self.leads[self.limited] = LEAD * np.minimum(self.steps, self.moves)[self.limited]
@@ -145,6 +147,8 @@ class Controller:
             changes[:count] = arm_change / max(*np.abs(arm_change / self.steps[:count]).tolist(), 1)
         changes[count:] = _clip(changes[count:], -self.moves[count:], self.moves[count:])
         moved = _clip(_move_targets(targets, changes, positions, self.leads), self.low, self.high)
+        if self._coordinates.linkage is not None and len(self.limited):
+            moved[self.limited] = self._coordinates.feasible(moved[self.limited], data.qpos)
         if (limiter := self.limiter) is not None:
             before = targets[arm := self.limited]
             moved[arm] = before + limiter.limited(before, moved[arm] - before, data.qpos)
@@ -174,9 +178,8 @@ class DiffIKController:
             raise SceneError(
                 "scene.tool_low must be below scene.tool_high on some axis, and above it on none."
             )
-        joints = [actuator.joint for actuator in arm]
-        self.positions, self.dofs = scene.model.jnt_qposadr[joints], scene.model.jnt_dofadr[joints]
-        self.posture = scene.start[self.positions]
+        self.coordinates = ArmCoordinates(scene, arm)
+        self.posture = self.coordinates.positions(scene.start)
         self.damping = _DAMPING * self.step
         self.tilt_weight = _TILT_WEIGHT * self.step * bool(settings.upright)
         self.point = self._scratch.site_xpos[self._site]
@@ -200,7 +203,7 @@ class DiffIKController:
 
     def set_targets(self, targets: Array) -> None:
         """Compute where these joint targets would put the end effector, and keep it in `point`."""
-        self._scratch.qpos[self.positions] = targets
+        self.coordinates.place(self._scratch.qpos, targets)
         mujoco.mj_kinematics(self._model, self._scratch)
 
     def joint_change(self, action: Array, data: Any, targets: Array) -> Array:
@@ -215,7 +218,7 @@ class DiffIKController:
         mujoco.mj_jacSite(
             self._model, self._scratch, self._jacobian[:3], self._jacobian[3:], self._site
         )
-        rows = self._jacobian[:5, self.dofs] * self._weights
+        rows = self.coordinates.columns(self._jacobian[:5], self._scratch.qpos) * self._weights
         x, y, _ = (self._frame @ self.down).tolist()
         self._wanted[:3] = point - self.point
         self._wanted[3:] = -y * self.tilt_weight, x * self.tilt_weight
@@ -229,7 +232,7 @@ def is_slowed(scene: SceneModel, settings: SceneSettings, actuator: Actuator) ->
     """Return whether a speed limit applies to an actuator: that of its joints, or of the tool."""
     joints, limits = scene.tree.joints_of_actuators[actuator.number], settings.limits
     speeds = [limits.of("joint_speed", scene.model.joint(joint).name) for joint in joints]
-    speeds += [limits.of("tool_speed")] * (actuator.joint in scene.tool.joints)
+    speeds += [limits.of("tool_speed")] * (actuator in scene.arm([actuator.name]))
     return any(map(math.isfinite, speeds))
 
 

@@ -51,6 +51,7 @@ def describe(
             for tendon in range(model.ntendon)
         },
         "gravity_compensation": _compensation(scene),
+        "coupled_joints": list(settings.coupled_joints or ()),
         "armature": dict(settings.armature or {}),
         "observation": list(map(observer.describe, observer.blocks)),
         "observation_names": observer.names,
@@ -87,8 +88,8 @@ def _tool(scene: SceneModel, settings: SceneSettings, controller: Controller) ->
         "low": diff_ik.low,
         "high": diff_ik.high,
         "down": diff_ik.down,
-        "qpos": diff_ik.positions,
-        "dofs": diff_ik.dofs,
+        "qpos": diff_ik.coordinates.entries,
+        "dofs": diff_ik.coordinates.dofs,
     }
     return (
         tool
@@ -108,8 +109,8 @@ def _limiter(controller: Controller) -> dict[str, Any] | None:
         return None
     return {
         "servos": controller.limited.tolist(),
-        "qpos": limiter.positions.tolist(),
-        "dofs": limiter.dofs.tolist(),
+        "qpos": limiter.coordinates.entries.tolist(),
+        "dofs": limiter.coordinates.dofs.tolist(),
         "tool_move": _json_range(limiter.tool_move)[0],
         "lowest": limiter.lowest,
         "lift_damping": limiter.lift_damping,

@@ -9,6 +9,7 @@ import numpy as np
 
 from goalrl_envs.common import Array
 from goalrl_envs.scene.inspect.actuators import Actuator
+from goalrl_envs.scene.inspect.arm_coordinates import ArmCoordinates
 from goalrl_envs.scene.inspect.inverse_kinematics import IKSolver, damped_least_squares
 from goalrl_envs.scene.inspect.scene_model import SceneModel
 from goalrl_envs.scene.runtime.proximity import box_corners, geom_bounds
@@ -50,8 +51,7 @@ class TargetLimiter:
     """This shortens a move of the arm's targets that is too fast, and lifts one that is too low.
 
     Attributes:
-        positions: The arm's entries of `qpos`.
-        dofs: The arm's entries of `qvel`.
+        coordinates: The conversion between the arm's targets and its poses.
         joint_moves: The most that each joint's target may move in a control period.
         tool_move: The most that the tool's target may move in a control period.
         lowest: The height that the gripper's outline stays above, or None if it has no such bound.
@@ -64,8 +64,7 @@ class TargetLimiter:
         assert settings.control_period is not None
         self._model = model = scene.model
         self._site = scene.tool.site
-        joints = [actuator.joint for actuator in arm]
-        self.positions, self.dofs = model.jnt_qposadr[joints], model.jnt_dofadr[joints]
+        self.coordinates = ArmCoordinates(scene, arm)
         self.joint_moves = top_speeds(scene, settings, arm) * settings.control_period
         speed = settings.limits.of("tool_speed") * (settings.speed_fraction or 1)
         self.tool_move = speed * settings.control_period
@@ -105,7 +104,7 @@ class TargetLimiter:
         self._pose(targets)
         mujoco.mj_comPos(model, scratch)
         mujoco.mj_jacSite(model, scratch, self._jacobian, None, self._site)
-        rows = self._jacobian[:, self.dofs]
+        rows = self._rows(scratch)
         changes = self._slowed(changes, rows)
         if self.lowest is None or not len(self.bodies):
             return changes
@@ -119,13 +118,17 @@ class TargetLimiter:
         mujoco.mj_comPos(model, scratch)
         mujoco.mj_jac(model, scratch, self._jacobian, None, point, body)
         wanted = np.array([0, 0, depth])
-        lift = damped_least_squares(self._jacobian[:, self.dofs], wanted, self.lift_damping)
+        lift = damped_least_squares(self._rows(scratch), wanted, self.lift_damping)
         return self._slowed(changes + lift, rows)
 
     def slowed(self, changes: Array, data: Any) -> Array:
         """Return a move of the joints from their pose in `data`, within the speed limits."""
         mujoco.mj_jacSite(self._model, data, self._jacobian, None, self._site)
-        return self._slowed(changes, self._jacobian[:, self.dofs])
+        return self._slowed(changes, self._rows(data))
+
+    def _rows(self, data: Any) -> Array:
+        """Return the last Jacobian, with a column for each of the arm's actuators."""
+        return self.coordinates.columns(self._jacobian, data.qpos)
 
     def _slowed(self, changes: Array, rows: Array) -> Array:
         """Scale all changes alike, which keeps the direction of the move, to within the limits."""
@@ -134,7 +137,7 @@ class TargetLimiter:
 
     def _pose(self, targets: Array) -> None:
         """Run forward kinematics with the arm's joints at these targets."""
-        self._scratch.qpos[self.positions] = targets
+        self.coordinates.place(self._scratch.qpos, targets)
         mujoco.mj_kinematics(self._model, self._scratch)
 
     def _heights(self) -> Array:

@@ -302,7 +302,7 @@ class _PushPlanner(ObjectPlacement):
             )
             touched = self.is_touched(beside, solver.point(beside, self._keypoint))
         else:
-            entries = np.r_[tuple(map(self._tree.positions, self._arm.keypoint.joints))]
+            entries = self._tree.entries(self._arm.keypoint.joints)
             poses = np.tile(qpos, (len(self._arm.all_poses), 1))
             poses[:, entries] = self._arm.all_poses[:, entries]
             touched = any(solver.collides(pose, self._bodies, robot) for pose in poses)
