@@ -111,8 +111,8 @@ def test_no_target_pulls_against_a_tendons_limit(tmp_path):
     scene = make(small_arm(tmp_path, **ARMS["a tendon's limit"]), task="reach").unwrapped
     scene.reset(seed=0)
     lengths = []
-    for _ in range(12):
-        scene.step(np.array([0.3, 0, -1]))
+    for _ in range(20):
+        scene.step(np.array([1, 0, -1]))
         lengths.append(scene.data.ctrl[1] + 0.5 * scene.data.ctrl[2])
     assert max(lengths) == pytest.approx(1.2, abs=1e-3)
 

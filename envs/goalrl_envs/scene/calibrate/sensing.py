@@ -57,7 +57,7 @@ def _default_amounts(scene: SceneModel, settings: SceneSettings) -> dict[str, fl
     # The tool passes close to the floor beside a low object, whatever the tolerance.
     shapes = [Shape.of(solver, scene.start, keypoint) for keypoint in objects]
     size = min([tolerance, *(shape.top - shape.bottom for shape in shapes)])
-    columns = np.isin(scene.tool.dofs, scene.model.jnt_dofadr[offset_joints(scene)])
+    columns = np.isin(solver.dofs(scene.tool), scene.model.jnt_dofadr[offset_joints(scene)])
     lever = float(np.linalg.norm(solver.jacobian(scene.start, scene.tool)[:3, columns]))
     has_only_servos = all(
         scene.actuator(name).kind == "position" for name in settings.actuators or ()

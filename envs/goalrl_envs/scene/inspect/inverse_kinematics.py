@@ -19,6 +19,8 @@ DOWN = np.array([0.0, 0, -1])
 # These are fractions of the solver's length scale.
 _MAX_MOVE, _DAMPING, _CONVERGED, _STALLED, _MIN_PENETRATION = 0.7, 0.05, 2e-4, 1e-4, 0.005
 _MAX_ITERATIONS = 40
+# After this many iterations, one that leaves this fraction of the error shows a point out of reach.
+_PATIENCE, _HEADWAY = 4, 0.97
 _MAX_TURN = 0.5
 
 
@@ -62,10 +64,14 @@ class IKSolver:
         """Return the direction, in the keypoint's frame, that points down in a pose."""
         return np.asarray(DOWN @ self.forward(qpos).site_xmat[keypoint.site].reshape(3, 3))
 
+    def dofs(self, keypoint: Keypoint) -> Array:
+        """Return the degrees of freedom that move a keypoint: its own, or all of its linkage's."""
+        return (self._linkage_of(keypoint) or keypoint).dofs
+
     def jacobian(self, qpos: Array, keypoint: Keypoint) -> Array:
         """Return the Jacobian of a keypoint: three rows for position, and three for rotation.
 
-        On a linkage, it has a column for each of the linkage's degrees of freedom.
+        It has a column for each of `dofs`.
         """
         mujoco.mj_comPos(self.model, self.forward(qpos))
         mujoco.mj_jacSite(
@@ -87,11 +93,12 @@ class IKSolver:
         point: Array,
         down: Array | None = None,
         quaternion: Array | None = None,
+        gives_up: bool = False,
     ) -> Pose:
         """Return the pose nearest to a target point that small moves from `qpos` lead to.
 
         The keypoint also turns to the `quaternion`, or so that the direction `down` in its frame
-        points down, if either is given.
+        points down, if either is given. A search that `gives_up` ends once it makes little headway.
         """
         qpos, velocity, length = qpos.copy(), np.zeros(self.model.nv), self.length
         if self.model.jnt_type[keypoint.joints[0]] == FREE:
@@ -107,6 +114,7 @@ class IKSolver:
             if (
                 error < _CONVERGED
                 or abs(last_error - error) < _STALLED
+                or (gives_up and iteration >= _PATIENCE and error > _HEADWAY * last_error)
                 or iteration == _MAX_ITERATIONS
             ):
                 break
@@ -117,7 +125,7 @@ class IKSolver:
             ]
             rows = np.vstack([jacobian[:3], length * projection @ jacobian[3:]])
             change = damped_least_squares(rows, np.concatenate(wanted), _DAMPING * length)
-            velocity[(linkage or keypoint).dofs] = clip_norm(change, max(_MAX_TURN, length))
+            velocity[self.dofs(keypoint)] = clip_norm(change, max(_MAX_TURN, length))
             mujoco.mj_integratePos(self.model, qpos, velocity, 1)
             qpos = qpos.clip(self.low, self.high) if linkage is None else linkage.nearest(qpos)
         return Pose(qpos, found, float(np.linalg.norm(turn)))

@@ -105,7 +105,7 @@ class Workspace:
     def reaches(self, qpos: Array, point: Array, down: Array | None) -> Array | None:
         """Return a collision-free pose at the point, if IK finds one from `qpos`, or else None."""
         point = np.where(self.axes, point, self.points[0])
-        pose = self.solver.solve(qpos, self.keypoint, point, down)
+        pose = self.solver.solve(qpos, self.keypoint, point, down, gives_up=True)
         near = np.linalg.norm(pose.point - point) <= _NEAR * self.solver.length
         good = near and pose.angle_error <= _ALIGNED and not self.solver.is_blocked(pose.qpos)
         return pose.qpos if good else None
@@ -209,7 +209,7 @@ def fit_box(
     box, and also gets the direction in which that lies from the box's center.
     """
     for half in halves:
-        middle = center
+        middle, fewest = center, np.inf
         for _ in range(_MAX_SHIFTS):
             failed = [
                 direction
@@ -219,7 +219,8 @@ def fit_box(
             if not failed:
                 return Box.around(middle, half * axes)
             shift = np.sum(failed, axis=0)
-            if not shift.any():
+            if not shift.any() or len(failed) > fewest:
                 break
+            fewest = len(failed)
             middle = middle - shift / np.abs(shift).max() * half / (_MAX_SHIFTS - 1)
     return None

@@ -14,6 +14,7 @@ from goalrl_envs.scene.tasks.task import START_FRACTION, Layout, Region, Script,
 
 # The goal box tries these fractions of the workspace, which is a shell, or a box for a gantry.
 _HALVES, _GANTRY_HALVES = (0.3, 0.25, 0.2, 0.15), (0.8, 0.6, 0.45, 0.3, 0.15)
+# Around a start pose that is given, it also tries these.
 _LAST_HALVES = (0.1, 0.05)
 _OTHER_POSES = 4
 _TOO_WIDE = 2
@@ -122,7 +123,7 @@ def _fit_goal_box(
     tries = [
         (first, fractions),
         *((others, [fraction]) for fraction in fractions),
-        (first + others, _LAST_HALVES),
+        (first if pose_is_fixed else [], _LAST_HALVES),
     ]
     for poses, sizes in tries if keypoint.freedom >= axes.sum() else ():
         for pose in poses:
@@ -133,6 +134,10 @@ def _fit_goal_box(
             # From the middle, no goal is far.
             middle = None if pose_is_fixed else workspace.reaches(pose, box.center, down)
             return pose if middle is None else middle, box
+    if not pose_is_fixed and keypoint.freedom >= axes.sum():
+        # No roomy box fits into a thin shell, so goals are drawn in the part of one that is in it.
+        pose = others[0]
+        return pose, Box.around(solver.point(pose, keypoint), _HALVES[-1] * workspace.size * axes)
     # It moves on a curve or a surface, and goals are drawn on that.
     pose = (first + others)[0]
     flat = solver.point(pose, keypoint)
