@@ -60,7 +60,8 @@ def success(environment, act, episodes):
     return sum(play(environment, act, seed)[1]["is_success"] for seed in range(episodes)) / episodes
 
 
-SMALL_ARM = """<body name="base" pos="{position}"><geom type="cylinder" size=".06 .02" pos="0 0 .02"/>
+SMALL_ARM = """<body name="base" pos="{position}">
+<geom type="cylinder" size=".06 .02" pos="0 0 .02"/>
 <body name="turret" pos="0 0 0.1">
 <joint name="pan" axis="0 0 1" range="-2.6 2.6"/><geom size="0.04"/>{on_turret}
 <body name="upper_arm" pos="0 0 0.08"><joint name="shoulder" {shoulder}/>{on_upper_arm}

@@ -159,7 +159,8 @@ def test_forces_on_tendons_are_the_policys_own_actions(tmp_path, pulling):
         ("", '<option><flag actuation="disable"/></option>', "switches off all actuators"),
         ('<general name="it" joint="elbow" gaintype="user"/>', "", "'it' means, since a callback"),
         (
-            '<plugin name="it" joint="elbow" plugin="mujoco.pid"><config key="kp" value="9"/></plugin>',
+            '<plugin name="it" joint="elbow" plugin="mujoco.pid">'
+            '<config key="kp" value="9"/></plugin>',
             '<extension><plugin plugin="mujoco.pid"/></extension>',
             "'it' means, since a plugin",
         ),

@@ -37,7 +37,7 @@ def helping_actuators(scene: SceneModel) -> tuple[str, ...]:
 
 
 def held_motors(scene: SceneModel, chosen: tuple[str, ...]) -> list[Actuator]:
-    """Return the torque motors that have to hold a joint still, since the policy leaves it alone."""
+    """Return the torque motors that have to hold still a joint that the policy leaves alone."""
     tree = scene.tree
     if scene.tool.kind != "driven":
         return []
