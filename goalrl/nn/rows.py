@@ -19,6 +19,11 @@ def like(rows: Any, constant: Tensor) -> Any:
     return constant if isinstance(rows, Tensor) else constant.numpy()
 
 
+def rows_of(table: Tensor, indices: Any) -> Any:
+    """Return the table's rows at `indices`, as a tensor if those are one and else as an array."""
+    return table[indices] if isinstance(indices, Tensor) else table.numpy().take(indices, axis=0)
+
+
 def joined(parts: Sequence[Any]) -> Any:
     """Concatenate the columns of `parts` into a new float32 batch."""
     if isinstance(parts[0], Tensor):

@@ -8,12 +8,15 @@ import pytest
 import torch
 from torch.distributions import Categorical, Normal, kl_divergence
 
+from goalrl.learners.base import Networks
 from goalrl.learners.on_policy.direct import DirectStep
-from goalrl.learners.on_policy.ppo import Samples
+from goalrl.learners.on_policy.ppo import PPO, PPOConfig, Samples
 from goalrl.learners.on_policy.returns import hindsight_weights
 from goalrl.nn.batch import TrajectoryBatch
+from goalrl.nn.native.kernels import choose_kernels
 from goalrl.nn.networks.mlp import MLP
 from goalrl.nn.policies.stochastic_actors import NormalActor, StochasticActor
+from goalrl.parallel.communicator import SingleProcess
 from helpers import make_trainer, on_policy_config
 from losses import ACTIONS, FEATURES, linear, make, softmax
 
@@ -128,19 +131,38 @@ def test_the_rate_and_the_clip_range_decay_over_the_budget():
     assert (learner.optimizer.rate, learner.clip_range) == pytest.approx((0.0025, 0.05))
 
 
-def test_the_written_out_step_is_autograds():
-    config = on_policy_config("ppo", "toys:Point-v0", {"learner.entropy_weight": 0.1})
-    components, plain = make_trainer(config).components, make_trainer(config).components.learner
-    direct, (step,) = components.learner, components.update.args
-    assert isinstance(step, DirectStep)
+@pytest.mark.parametrize(
+    ("choices", "has_masks"), [((), False), ((3,), False), ((3,), True), ((2, 4, 3), True)]
+)
+def test_the_written_out_step_is_autograds(choices, has_masks):
+    def learner():
+        def network(inputs, outputs):
+            return MLP([inputs, 32, outputs], choose_kernels("float32"))
+
+        torch.manual_seed(0)
+        networks = Networks(7, sum(choices) or 2, network, 7, choices)
+        return PPO(PPOConfig(entropy_weight=0.1), networks, SingleProcess(), torch.Generator())
+
+    direct, plain = learner(), learner()
+    step = DirectStep(direct)
     for rows in (64, 37, 64):
         features = torch.randn(rows, 7)
         samples = made_up_samples(plain, features)
+        if has_masks:
+            allowed = torch.rand(rows, sum(choices)) > 0.3
+            allowed.scatter_(1, plain.actor.heads.columns(samples.draws), True)
+            samples = samples._replace(allowed=allowed)
         figures = step(features, samples)
         for name, value in plain.step_by_autograd(features, samples).items():
             assert figures[name] == pytest.approx(float(value), abs=1e-4)
         # The moments are the gradients, which Adam's step itself would hide the size of.
         torch.testing.assert_close(direct.optimizer.means, plain.optimizer.means)
+
+
+@pytest.mark.parametrize("target", ["toys:Point-v0", "toys:Sliders-v0"])
+def test_training_takes_the_written_out_step(target):
+    (step,) = make_trainer(on_policy_config("ppo", target)).components.update.args
+    assert isinstance(step, DirectStep)
 
 
 def test_hindsight_weighs_a_step_by_the_ratios_up_to_it():

@@ -90,11 +90,12 @@ class _Direct(ABC, Generic[Kind]):
         targets = learner.target_critic.network.get_submodule("members").children()
         self._actor, critic = self._pass(learner.actor.network), self._pass(first)
         self._critics = [critic, *(self._pass(other, None, critic.inputs) for other in others)]
-        # A target network has no backward pass, so it can borrow a critic's activation buffer.
+        # Passes whose activations are not needed for long share one buffer, which stays cached.
         self._spare_memory = critic.hidden
-        self._target_critics = [
-            self._pass(target, self._spare_memory, critic.inputs) for target in targets
-        ]
+        self._trained_critics, self._target_critics = (
+            [self._pass(network, self._spare_memory, critic.inputs) for network in networks]
+            for networks in (learner.critic.members, targets)
+        )
         self._feature_size = self._actor.inputs.shape[1]
         self._features, self._actions = np.hsplit(critic.inputs, [self._feature_size])
 
@@ -109,7 +110,7 @@ class _Direct(ABC, Generic[Kind]):
             weights = np.float32(1) if batch.weights is None else batch.weights.numpy()
             errors = np.empty((len(self._critics), self._rows), np.float32)
             gradients, factors = [], weights * (2 / errors.size)
-            for critic, critic_errors in zip(self._critics, errors, strict=True):
+            for critic, critic_errors in zip(self._trained_critics, errors, strict=True):
                 np.subtract(critic()[:, 0], targets, out=critic_errors)
                 gradients.append(critic.parameter_gradient((critic_errors * factors)[:, None]))
             self._critic_optimizer.apply_gradients(gradients)
@@ -180,6 +181,7 @@ class _DirectSAC(_Direct[SAC]):
 
     def __init__(self, learner: SAC) -> None:
         super().__init__(learner)
+        self._next_actor = self._pass(learner.actor.network, self._spare_memory)
         self._log_temperature = learner.log_temperature.detach().numpy()
         self._temperature_gradient = torch.zeros(())
         self._surplus_entropy = self._temperature_gradient.numpy()
@@ -188,7 +190,7 @@ class _DirectSAC(_Direct[SAC]):
 
     def _targets(self, batch: Batch) -> Array:
         temperature = float(np.exp(self._log_temperature))
-        actions, log_density, _, _ = self._sample(batch.next_features.numpy())
+        actions, log_density, _, _ = self._sample(self._next_actor(batch.next_features.numpy()))
         headroom = temperature * self._learner.most_future_entropy
         targets = self._bootstrapped(batch, actions.T, headroom)
         targets -= batch.discounts.numpy() * temperature * log_density
@@ -196,7 +198,7 @@ class _DirectSAC(_Direct[SAC]):
 
     def _update_actor(self, features: Array) -> dict[str, Any]:
         temperature, rows = float(np.exp(self._log_temperature)), self._rows
-        actions, log_density, offsets, unclamped = self._sample(features)
+        actions, log_density, offsets, unclamped = self._sample(self._actor(features))
         self._actions[:] = actions.T
         value, action_gradients = self._actor_value()
         # The log density's slope along the unsquashed action is twice the squashed one.
@@ -225,9 +227,9 @@ class _DirectSAC(_Direct[SAC]):
         )
         return _mean(np.minimum(first, second)), (by_first + by_second)[:, self._feature_size :]
 
-    def _sample(self, features: Array) -> tuple[Array, Array, Array, Array]:
+    def _sample(self, actor_outputs: Array) -> tuple[Array, Array, Array, Array]:
         """Return actions, log densities, scaled noise, and where no deviation was clamped."""
-        outputs = self._actor(features).T.copy()
+        outputs = actor_outputs.T.copy()
         size = len(outputs) // 2
         log_deviations = _clip(outputs[size:], *LOG_STD_RANGE)
         self._noise.normal_(generator=self._learner.generator)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from goalrl.core.data import Array, Image, State
 from goalrl.core.protocols import Communicator
 from goalrl.nn.encoders.normalizer import Normalizer, find_glitches
-from goalrl.nn.rows import difference, joined, like, relative
+from goalrl.nn.rows import difference, joined, relative, rows_of
 
 # An entry that varies by less than this share of its size shows only float64's rounding.
 _RESOLUTION = 1e-12
@@ -72,8 +72,8 @@ class Encoder(nn.Module):
         """Return a row of float32 features for each state. In an export, the arrays are tensors."""
         numbers = self._vector_inputs(self.as_sensed(state))
         values = self.normalizer.forward(numbers) if self._normalizing else numbers
-        values *= like(values, self._mask_table)[tasks]
-        features = torch.as_tensor(joined([values, like(values, self._task_codes)[tasks]]))
+        values *= rows_of(self._mask_table, tasks)
+        features = torch.as_tensor(joined([values, rows_of(self._task_codes, tasks)]))
         if not self.images:
             return features
         return torch.cat([torch.as_tensor(self._pixels(state)).div_(255), features], dim=1)

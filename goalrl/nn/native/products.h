@@ -52,6 +52,19 @@ INLINE void pack_and_multiply(const Product *p, Left left, Vector *panel, long s
         multiply_panel(p, left, panel, steps, column, width, false, whole);
 }
 
+// Computes a float32 result with one column, such as a critic's values, by a dot product for each
+// row. A tile would use only one lane of its vectors.
+static void multiply_column(const Product *p) {
+    for (long row = 0; row < p->rows; row++) {
+        const float *line = p->left + row * p->depth;
+        Vector sums = {0};
+        for (long step = 0, left = p->depth; left > 0; step += LANES, left -= LANES)
+            sums = add_product(sums, load(line + step, left), load(p->right + step, left));
+        Vector sum = {total(sums) + (p->bias ? *p->bias : 0)};
+        store(p->result + row, activated(p, sum, row, 1), 1);
+    }
+}
+
 // Returns how many floats of scratch suffice for a left factor with these sides, in either order.
 INLINE long product_scratch(long side, long other) {
     long area = (padded(side) + BLOCK) * (padded(other) + BLOCK);
@@ -61,6 +74,7 @@ INLINE long product_scratch(long side, long other) {
 // Computes the product, with the sparse kernel where that is faster. `scratch` must be aligned like
 // a vector.
 static void multiply(Product p, float *scratch) {
+    if (p.columns == 1 && !p.left_transposed && !p.bfloat16) return multiply_column(&p);
     long steps = p.bfloat16 ? (p.depth + 1) / 2 : p.depth;
     uint32_t *marks = (uint32_t *)(scratch + padded(steps) * STRIP);
     Left left = pack_left(&p, steps, (float *)marks + marks_size(p.rows, steps));

@@ -26,7 +26,7 @@ class Heads:
         self.count = len(counts)
         self.max_entropy = sum(map(math.log, counts)) / self.count
         """This is the entropy of a uniform policy, averaged over the heads."""
-        self._counts = list(counts)
+        self.counts = list(counts)
         sizes, choices = torch.tensor(counts), torch.arange(max(counts))
         self._starts = sizes.cumsum(0) - sizes
         self._padding = choices >= sizes[:, None]
@@ -34,8 +34,8 @@ class Heads:
 
     def apart(self, table: Tensor) -> Tensor:
         """Return a table as [rows, heads, choices], with shorter heads padded by minus infinity."""
-        if len(set(self._counts)) == 1:
-            return table.reshape(table.shape[0], self.count, self._counts[0])
+        if len(set(self.counts)) == 1:
+            return table.reshape(table.shape[0], self.count, self.counts[0])
         columns, padding = self._columns.to(table.device), self._padding.to(table.device)
         return table[:, columns].masked_fill(padding, -math.inf)
 
@@ -87,7 +87,7 @@ class Heads:
 
     def centered(self, table: Tensor, around: Tensor) -> Tensor:
         """Return the table with each head's mean shifted to `around`, as in a dueling network."""
-        heads = table.split(self._counts, dim=1)
+        heads = table.split(self.counts, dim=1)
         return torch.cat([around + head - head.mean(dim=1, keepdim=True) for head in heads], dim=1)
 
     def log_softmax(self, logits: Tensor) -> Tensor:
