@@ -224,8 +224,11 @@ def _from_id(config: EnvConfig, training: bool) -> Environment:
     if training and has_fast_version(config):
         spec = replace(spec, entry_point=FAST_ENTRY_POINTS[str(spec.entry_point)])
     limit = config.max_episode_steps or spec.max_episode_steps or DEFAULT_STEP_LIMIT
+    # Only training may start a scene's episodes elsewhere.
+    explores = training and config.scene is not None and config.scene.exploring_starts
+    keywords = config.keywords | ({"training": True} if explores else {})
     with private_temp_folder(spec.entry_point):
-        return gymnasium.make(spec, limit, disable_env_checker=True, **config.keywords)
+        return gymnasium.make(spec, limit, disable_env_checker=True, **keywords)
 
 
 def _from_factory(config: EnvConfig, factory: Factory) -> Environment:

@@ -9,6 +9,7 @@ import pytest
 import goalrl
 from goalrl.cli.output import describe_details
 from goalrl.core.errors import InputError
+from goalrl.environments.make_env import make_gymnasium
 from goalrl_envs.scene.inspect.kinematic_tree import KinematicTree
 from goalrl_envs.scene.settings import SceneError
 from helpers import small_config
@@ -168,6 +169,24 @@ def test_starts_and_goals_keep_clear_of_what_is_avoided():
     for key in ("achieved_goal", "desired_goal"):
         # The wall is 0.01 thick, the cube 0.05 wide, and half the tolerance is 0.025.
         assert 0.055 <= min(abs(observation[key][1]) for observation in observations) < 0.07
+
+
+def test_only_training_starts_beside_and_behind_an_obstacle():
+    config = goalrl.load_config(EXAMPLES / "wall.toml").env
+
+    def starts(training):
+        environment, cubes = make_gymnasium(config, training=training), []
+        for seed in range(40):
+            cubes.append(environment.reset(seed=seed)[0]["achieved_goal"])
+            assert environment.step(np.zeros(2))[-1]["contact_force"] == 0
+        return np.transpose(cubes)
+
+    assert starts(training=False)[1].max() <= -0.11
+    x, y, z = starts(training=True)
+    assert 0.15 < (y > 0).mean() < 0.6
+    assert np.abs(x - 0.5).max() > 0.11
+    assert z == pytest.approx(0.025)
+    assert make(GANTRY, move="puck", avoid="table").unwrapped.settings.exploring_starts is None
 
 
 def test_an_object_may_lie_on_a_table_that_the_robot_avoids():

@@ -27,6 +27,7 @@ from goalrl_envs.scene.runtime.observation_entries import label_of
 from goalrl_envs.scene.runtime.observer import Observer
 from goalrl_envs.scene.runtime.physics import Physics
 from goalrl_envs.scene.settings import SceneError, SceneSettings
+from goalrl_envs.scene.tasks.exploring_starts import ExploringStarts
 from goalrl_envs.scene.tasks.registry import make_tasks
 from goalrl_envs.scene.tasks.reset_sampler import ResetSampler
 from goalrl_envs.scene.tasks.task import Script, sample_episode
@@ -46,6 +47,7 @@ class Scene(MujocoTaskEnv):
     Args:
         file: The path of the MJCF or URDF file, or `menagerie:NAME`.
         render_mode: None, or "rgb_array" for images.
+        training: Whether to use `exploring_starts`. An evaluation never does.
         **settings: The other keys of `SceneSettings`. Those that are left out are calibrated by
             trials in simulation.
 
@@ -66,7 +68,11 @@ class Scene(MujocoTaskEnv):
 
     @refusing_fatal_errors()
     def __init__(
-        self, file: str | os.PathLike[str], render_mode: str | None = None, **settings: Any
+        self,
+        file: str | os.PathLike[str],
+        render_mode: str | None = None,
+        training: bool = False,
+        **settings: Any,
     ) -> None:
         if isinstance(gripper := settings.get("gripper"), os.PathLike):
             settings["gripper"] = os.fspath(gripper)
@@ -91,6 +97,8 @@ class Scene(MujocoTaskEnv):
         self._monitor = MotionMonitor(scene, complete)
         self._randomizer = DomainRandomizer(scene, complete.randomize)
         self._sampler = ResetSampler(scene, complete)
+        explores = training and complete.exploring_starts
+        self._exploring_starts = ExploringStarts(scene, complete) if explores else None
         self._delay = ControlDelay(scene.model.opt.timestep)
         self._sensors = Sensors(scene, complete.randomize, self.data)
         self._observer = Observer(
@@ -288,6 +296,8 @@ class Scene(MujocoTaskEnv):
     def _reset_simulation(self, random: np.random.Generator) -> None:
         """Sample a start, goals and physics, and put the simulation in that state."""
         start, self.goal = sample_episode(self._tasks, self._sampler, random)
+        if self._exploring_starts and random.random() < (self.settings.exploring_starts or 0):
+            start = self._exploring_starts.sample(random, self._scene.keypoints[self.task])
         # This comes last, so that a seed has the same start and goals with any physics.
         self.physics = self._randomizer.randomize(random, self._options.get("physics", {}))
         mujoco.mj_resetData(self.model, self.data)

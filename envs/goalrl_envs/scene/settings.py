@@ -194,6 +194,8 @@ class SceneSettings(_FrozenSettings):
             servos that overshoot.
         avoid: The bodies or geoms that neither the robot nor an object may touch. A touch ends the
             episode as a failure.
+        exploring_starts: The fraction of training episodes that start anywhere between the starts
+            and the goals. By default it is 0.7 if something avoided stands there, and otherwise 0.
         observe: The named entries of the observation, in order, such as "tool.position". By default
             they describe the task, and under joint control the robot's joints too.
         sensors: The model's sensors that the entry "sensors" holds. By default there are none under
@@ -241,6 +243,7 @@ class SceneSettings(_FrozenSettings):
     limits: Limits = Limits()
     speed_fraction: Annotated[float, Field(gt=0, le=1)] | None = None
     avoid: tuple[str, ...] | None = None
+    exploring_starts: Annotated[float, Field(ge=0, le=1)] | None = None
     observe: Names | None = None
     sensors: tuple[str, ...] | None = None
     randomize: Randomization = Randomization()

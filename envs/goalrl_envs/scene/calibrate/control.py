@@ -16,6 +16,7 @@ from goalrl_envs.scene.inspect.inverse_kinematics import IKSolver
 from goalrl_envs.scene.inspect.kinematic_tree import SLIDE
 from goalrl_envs.scene.inspect.scene_model import SceneModel
 from goalrl_envs.scene.runtime.controller import is_slowed
+from goalrl_envs.scene.runtime.proximity import obstacles
 from goalrl_envs.scene.runtime.target_limits import top_speeds
 from goalrl_envs.scene.settings import SceneError, SceneSettings
 from goalrl_envs.scene.tasks.task import Layout
@@ -26,6 +27,7 @@ _STEPS_PER_TRIP = 6
 # These are radians. Under tool control the step is only a limit, for poses near a singularity.
 _JOINT_STEP = {"joints": 0.1, "tool": 0.3}
 _STEPS_TO_CLOSE_GRIPPER = 4
+_EXPLORING_STARTS = 0.7
 # To fit a speed limit, the period grows up to this many seconds. Then the step shrinks, to half.
 _LONG_PERIOD, _SHORTEST_STEP = 0.2, 0.5
 # Targets move at the first of these fractions of the speed limits at which the robot keeps to them.
@@ -46,8 +48,10 @@ def with_control(settings: SceneSettings, layout: Layout) -> SceneSettings:
     )
     step = settings.tool_step or round_value(_STEP_FRACTION * half)
     settings = with_limits(settings.filled(control=control), layout, half)
+    in_the_way = obstacles(SceneModel(scene.assembly, settings), settings) if settings.avoid else []
+    settings = settings.filled(exploring_starts=_EXPLORING_STARTS if in_the_way else None)
     if control == "tool" and box is not None:
-        box = with_room_to_pass(box, settings, layout) if settings.avoid else box
+        box = with_room_to_pass(box, in_the_way, settings, layout)
         settings = settings.filled(
             tool_low=round_point(box.low),
             tool_high=round_point(box.high),

@@ -16,7 +16,7 @@ from goalrl_envs.scene.inspect.workspace import Box
 from goalrl_envs.scene.runtime.controller import Controller
 from goalrl_envs.scene.runtime.motion_monitor import MotionMonitor
 from goalrl_envs.scene.runtime.physics import Physics
-from goalrl_envs.scene.runtime.proximity import box_corners, obstacles
+from goalrl_envs.scene.runtime.proximity import box_corners
 from goalrl_envs.scene.runtime.target_limits import reach_of
 from goalrl_envs.scene.settings import OFF, Limits, SceneSettings, unknown_name_error
 from goalrl_envs.scene.tasks.task import Layout
@@ -54,8 +54,10 @@ def with_limits(settings: SceneSettings, layout: Layout, half: float) -> SceneSe
     return settings.model_copy(update={"limits": limits})
 
 
-def with_room_to_pass(box: Box, settings: SceneSettings, layout: Layout) -> Box:
-    """Return the tool's box, widened to let it and an object around avoided geoms that are in it.
+def with_room_to_pass(
+    box: Box, obstacles: list[Box], settings: SceneSettings, layout: Layout
+) -> Box:
+    """Return the tool's box, widened to let it and an object pass around the obstacles.
 
     It is not widened for one that is as long as the arm, since no way leads around that.
     """
@@ -64,7 +66,7 @@ def with_room_to_pass(box: Box, settings: SceneSettings, layout: Layout) -> Box:
     # The tool may go up to pass, but not down.
     above = np.less(round_point(box.low), round_point(box.high))
     below = above & HORIZONTAL
-    for low, high in obstacles(SceneModel(layout.solver.scene.assembly, settings), settings):
+    for low, high in obstacles:
         if (high - low).max() < reach:
             ends = np.where(below, low - room, box.low), np.where(above, high + room, box.high)
             box = box.joined(Box(*ends))
