@@ -4,7 +4,6 @@ With small networks, autograd takes about as long as the networks do. The learne
 stay the definition: they serve every other option, and tests compare these with them.
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import reduce
@@ -23,12 +22,10 @@ from goalrl.nn.batch import Batch
 from goalrl.nn.native.passes import DirectPass
 from goalrl.nn.networks.mlp import MLP
 from goalrl.nn.policies.actors import LOG_STD_RANGE
+from goalrl.nn.policies.stochastic_actors import LOG_ROOT_TWO_PI
 
 Update = Callable[[Batch], Mapping[str, Any]]
 Kind = TypeVar("Kind", bound=ActorCritic[Any])
-
-# These are the constant terms of a squashed Gaussian's negative log density, for each entry.
-_LOG_DENSITY_OFFSET = 2 * math.log(2) + 0.5 * math.log(2 * math.pi)
 
 # The keys that these updates are known to honor, with any value.
 _COVERED = frozenset(
@@ -236,12 +233,12 @@ class _DirectSAC(_Direct[SAC]):
         noise = self._noise_by_entry.copy()
         offsets = np.exp(log_deviations) * noise
         raw = outputs[:size] + offsets
-        # -log(1 - tanh(x)^2) = 2 (|x| + log(1 + exp(-2 |x|)) - log 2), finite where tanh saturates.
-        magnitudes = np.abs(raw)
-        squashing = magnitudes + np.log1p(np.exp(-2 * magnitudes))
+        actions = np.tanh(raw)
+        # -log(1 - tanh(x)^2) = 2 (|x| - log(1 + |tanh(x)|)), which is finite where tanh saturates.
+        squashing = np.abs(raw) - np.log1p(np.abs(actions))
         terms = 2 * squashing - log_deviations - 0.5 * noise * noise
-        log_density = np.add.reduce(terms) - size * _LOG_DENSITY_OFFSET
-        return np.tanh(raw), log_density, offsets, log_deviations == outputs[size:]
+        log_density = np.add.reduce(terms) - size * LOG_ROOT_TWO_PI
+        return actions, log_density, offsets, log_deviations == outputs[size:]
 
 
 def _clip(values: Array, low: float, high: float) -> Array:

@@ -90,19 +90,21 @@ def find_glitches(values: Array) -> Array:
     marks = np.zeros(values.shape, bool)
     most = int(_MOST_GLITCH_SHARE * len(values))
     columns = np.array(values.T, np.float64, order="C")
-    rising, quartiles = np.sort(columns), np.array([0.25, 0.75]) * (len(values) - 1)
+    rising = np.sort(columns)
+    # These are the quartiles as np.quantile interpolates them, which would sort again.
+    below, shares = np.divmod(np.array([1, 3]) * (len(values) - 1), 4)
+    above = rising[:, below + (shares > 0)]
+    quartile_ranges = np.diff(above + (rising[:, below] - above) * (1 - shares / 4))
     for signed, ordered in ((columns, rising), (-columns, -rising[:, ::-1])):
         tails = ordered[:, -most - 1 :] - ordered[:, most, None]
-        # Few columns reach far enough to have room for a wide gap.
-        for index in np.flatnonzero(tails[:, -1] > _GLITCH_RANGES * tails[:, 0]):
-            tail = np.unique(tails[index])
-            wide = np.diff(tail) > _GLITCH_RANGES * tail[:-1]
-            # An object that mostly rests has outliers of all sizes, and those are what matters.
-            low, high = np.interp(quartiles, np.arange(len(values)), rising[index])
-            spread = tail[:-1] < _MOST_QUARTILE_RANGES * (high - low)
+        wide = np.diff(tails) > _GLITCH_RANGES * tails[:, :-1]
+        # An object that mostly rests has outliers of all sizes, and those are what matters.
+        gaps = wide & (tails[:, :-1] < _MOST_QUARTILE_RANGES * quartile_ranges)
+        for index in np.flatnonzero(gaps.any(axis=1)):
+            tail, firsts = np.unique(tails[index], return_index=True)
             alike = (tail[-1] < _BURST_FACTOR * tail[1:]) | (
-                np.arange(len(wide), 0, -1) <= _MOST_SINGLE_GLITCHES
+                np.arange(len(tail) - 1, 0, -1) <= _MOST_SINGLE_GLITCHES
             )
-            if (edges := np.flatnonzero(wide & spread & alike)).size:
+            if (edges := np.flatnonzero(gaps[index, firsts[1:] - 1] & alike)).size:
                 marks[:, index] |= signed[index] - ordered[index, most] > tail[edges[0]]
     return marks

@@ -52,12 +52,15 @@ void forward(const Shape *shape, long rows, const float *parameters, const float
 }
 
 static void sum_rows(const float *matrix, long rows, long columns, float *sums) {
-    for (long row = 0; row < rows; row++)
-        for (long column = 0; column < columns; column += LANES) {
-            long count = columns - column;
-            Vector sum = load(sums + column, row ? count : 0);
-            store(sums + column, sum + load(matrix + row * columns + column, count), count);
-        }
+    for (long column = 0; column < columns; column += STRIP) {
+        long count = columns - column;
+        Vector strip[STRIP_VECTORS] = {0};
+        for (long row = 0; row < rows; row++)
+            UNROLLED for (int v = 0; v < STRIP_VECTORS; v++)
+                strip[v] += load(matrix + row * columns + column + v * LANES, count - v * LANES);
+        UNROLLED for (int v = 0; v < STRIP_VECTORS; v++)
+            store(sums + column + v * LANES, strip[v], count - v * LANES);
+    }
 }
 
 // Backpropagates `gradient`. Pass null for `parameter_gradient` or `input_gradient` to skip it.
