@@ -1,9 +1,8 @@
 """Speed benchmarks. Run them on an idle machine; each writes results/speed-NAME.json.
 
 python experiments/speed.py updates | replay | stepper | profile | audit | discovery
-python experiments/speed.py reach | heads | two-ranks
+python experiments/speed.py reach | heads | families
 python experiments/speed.py ppo | actors | sequence-memory | teams | search | plugins
-mpirun -n 2 python experiments/speed.py ranks
 """
 
 import argparse
@@ -15,20 +14,20 @@ from importlib import metadata
 from itertools import product
 from statistics import median
 
-import numpy as np
 import torch
 
 import goalrl
 from crowds import crowd_configs
 from discovering import discovery
+from families import families
 from goalrl.nn.native.kernels import choose_kernels
-from goalrl.parallel.communicator import SingleProcess, connect
+from goalrl.parallel.communicator import SingleProcess
 from goalrl.training.factories.trainer_factory import build_trainer
 from heads import heads
 from profiling import audit, profile, stepper
-from races import reach, two_ranks
+from races import reach
 from rates import actors, ppo, sequence_memory
-from result_files import RESULTS, resident_bytes
+from result_files import RESULTS, current_commit, resident_bytes
 from searching import searching
 
 LARGE = {"learner.hidden_sizes": [256] * 3, "learner.batch_size": 256, "learner.target_interval": 1}
@@ -160,67 +159,32 @@ def plugins():
     }
 
 
-class Lockstep:
-    """Waits for the other ranks as often as training does, but sends no gradients."""
-
-    def __init__(self, world):
-        self.rank, self.size, self.gather = world.rank, world.size, world.gather
-        self._world = world
-
-    def average(self, _values):
-        self._world.average(np.zeros(1))
-
-
-def ranks():
-    """fetch-push on the ranks together, against the same processes each on its own."""
-    world, config = connect(), goalrl.load_config("fetch-push")
-    trainers = {
-        "together": warmed_up(config, world),
-        "lockstep only": warmed_up(config, Lockstep(world)),
-        "apart": warmed_up(config),
-    }
-    rounds = 5 * config.train.cycle_length
-    rates = {name: [] for name in trainers}
-    for _ in range(ROUNDS):
-        for name, trainer in trainers.items():
-            world.gather(None)
-            duration = sum(seconds(trainer.step) for _ in range(rounds))
-            rates[name].append(sum(world.gather(rounds * config.train.environments / duration)))
-    weights = trainers["together"].components.learner.state_dict().values()
-    copies = world.gather(b"".join(tensor.numpy().tobytes() for tensor in weights))
-    return {
-        "ranks": world.size,
-        "steps_per_second": {name: round(median(values)) for name, values in rates.items()},
-        "identical_weights": len(set(copies)) == 1,
-    }
-
-
 def main():
-    named = (updates, reach, replay, ranks, stepper, profile, audit, discovery, heads, ppo, actors)
+    named = (updates, reach, replay, stepper, profile, audit, discovery, heads, ppo, actors)
     benchmarks = {
         benchmark.__name__.replace("_", "-"): benchmark
-        for benchmark in (*named, two_ranks, sequence_memory, teams, plugins)
+        for benchmark in (*named, families, sequence_memory, teams, plugins)
     }
     benchmarks["search"] = searching
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=benchmarks)
-    name, rank = parser.parse_args().name, connect().rank
+    name = parser.parse_args().name
     cores = sorted(os.sched_getaffinity(0))
     if name != "actors":
-        os.sched_setaffinity(0, {cores[rank % len(cores)]})
+        os.sched_setaffinity(0, {cores[0]})
     torch.set_num_threads(1)
     figures = benchmarks[name]()
     peers = ["stable-baselines3", "sbx-rl", "jax"] if "peers" in sys.modules else []
     peers += ["mctx", "jax"] * ("mctx" in sys.modules)
     packages = ["torch", "mujoco", *peers]
     figures |= {
+        "commit": current_commit(),
         "cpu": torch.cpu.get_capabilities()["cpu_name"],
         "products": choose_kernels("auto").name,
         "versions": {package: metadata.version(package) for package in packages},
     }
-    if rank == 0:
-        print(text := json.dumps(figures, indent=1))
-        (RESULTS / f"speed-{name}.json").write_text(text + "\n")
+    print(text := json.dumps(figures, indent=1))
+    (RESULTS / f"speed-{name}.json").write_text(text + "\n")
 
 
 if __name__ == "__main__":
