@@ -76,7 +76,8 @@ class TrainConfig(Settings):
         policy_averaging: The policy that acts, is evaluated and is saved is a running mean of the
             actor's weights over about this many updates. Early in a run it spans at most a
             twentieth of the updates so far.
-        device: Where the updates run: "cpu", "cuda" or "cuda:N".
+        device: Where the updates run: "cpu", "cuda" or "cuda:N". With "cuda", the ranks on a
+            machine take its GPUs in turn.
         cores: The most CPU cores that a rank may use. By default it uses those that it is given:
             its share of what the machine, the scheduler and any container allow. The number never
             changes a result.
