@@ -4,10 +4,10 @@ import numpy as np
 
 from goalrl_envs.common import Array
 from goalrl_envs.scene.inspect.inverse_kinematics import DOWN, IKSolver
-from goalrl_envs.scene.inspect.kinematic_tree import HINGE
+from goalrl_envs.scene.inspect.kinematic_tree import BALL, HINGE
 
 _TIP_FRACTION = 0.03
-# The middle of a hand that rolls is within this fraction of its size from the axis.
+# The middle of a hand that lies on an axis is within this fraction of its size from it.
 _ON_AXIS = 0.3
 
 
@@ -20,7 +20,7 @@ def hand(solver: IKSolver) -> list[int]:
 def pointing(solver: IKSolver, qpos: Array) -> Array:
     """Return the direction in which the tool points, in the tool's frame.
 
-    That is along its last joint if the hand rolls about that, and otherwise the axis of the tool's
+    That is along its last joint if the hand lies on that axis, and otherwise the axis of the tool's
     body that leads best from that joint to its bulk.
     """
     scene, data = solver.scene, solver.forward(qpos)
@@ -28,8 +28,13 @@ def pointing(solver: IKSolver, qpos: Array) -> Array:
     points = (scene.tree.outline(data, hand(solver)) - data.xanchor[joints[-1]]) @ frame
     middle, size = (points.min(axis=0) + points.max(axis=0)) / 2, np.ptp(points, axis=0).max()
     axis = data.xaxis[joints[-1]] @ frame
-    turns = scene.model.jnt_type[joints[-1]] == HINGE and len(joints) > 2
-    if turns and np.linalg.norm(np.cross(middle, axis)) <= _ON_AXIS * size:
+    kinds = scene.model.jnt_type[joints]
+    if (
+        len(joints) > 2
+        and HINGE in kinds
+        and kinds[-1] != BALL
+        and np.linalg.norm(np.cross(middle, axis)) <= _ON_AXIS * size
+    ):
         # A flange's bulk may lie behind its joint, so the link before it shows the way.
         link = scene.tree.outline(data, [scene.model.jnt_bodyid[joints[-2]]])
         link = (link - data.xanchor[joints[-1]]) @ frame
