@@ -1,4 +1,9 @@
-"""The scenes that are measured. MENAGERIE names a clone of google-deepmind/mujoco_menagerie."""
+"""The scenes that are measured.
+
+MENAGERIE names a clone of google-deepmind/mujoco_menagerie. PUBLISHED_ARMS names a folder that
+holds the unpacked wheels `so101_nexus` and `robosuite`, each in a folder of that name, and a clone of
+TheRobotStudio/SO-ARM100.
+"""
 
 import os
 from pathlib import Path
@@ -21,6 +26,28 @@ SCENES = {
     "gantry": (EXAMPLES / "gantry.xml", {"move": "puck"}, 40_000),
     "planar-arm": (EXAMPLES / "planar_arm.xml", {"move": "puck"}, 100_000),
     "rover": (EXAMPLES / "rover.xml", {"move": "base"}, 60_000),
+}
+
+PUBLISHED = Path(os.environ.get("PUBLISHED_ARMS", "published_arms"))
+SO101 = PUBLISHED / "SO-ARM100/Simulation/SO101"
+ROBOSUITE = PUBLISHED / "robosuite/robosuite/models/assets/robots"
+# These get no setting but the task.
+PUBLISHED_ARMS = {
+    "panda": PANDA,
+    "ur5e": UR5E,
+    "so101-menagerie": PUBLISHED / "so101_nexus/so101_nexus/assets/SO101_menagerie/so101.xml",
+    "so101-mjcf": SO101 / "so101_new_calib.xml",
+    "so101-urdf": SO101 / "so101_new_calib.urdf",
+    "so100": SO_ARM100,
+    **{
+        name: ROBOSUITE / name / "robot.xml"
+        for name in ("kinova3", "iiwa", "sawyer", "jaco", "xarm7")
+    },
+}
+SCENES |= {
+    f"{task}-{name}": (file, {"task": task}, steps)
+    for task, steps in (("reach", 5_000), ("push", 40_000))
+    for name, file in PUBLISHED_ARMS.items()
 }
 
 

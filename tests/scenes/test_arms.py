@@ -29,7 +29,8 @@ SLIDE = 'type="slide" range="0 0.03"'
 
 def finger(name, joint=SLIDE, inside=PAD):
     turned = 'euler="0 0 3.14159"' * (name == "right")
-    return f'<body name="{name}" pos="0 0 0.095" {turned}><joint name="{name}" {joint}/>{inside}</body>'
+    body = f'<body name="{name}" pos="0 0 0.095" {turned}>'
+    return f'{body}<joint name="{name}" {joint}/>{inside}</body>'
 
 
 def four_bar(side):
@@ -149,6 +150,28 @@ def test_a_last_joint_that_shuts_on_nothing_is_part_of_the_arm(tmp_path, joint, 
     found = make(file, task="reach").unwrapped.settings
     assert (found.tool, found.actuators) == ("end", (*ARM_ACTUATORS, "end"))
     assert found.tool_offset == pytest.approx(tip, abs=1e-3)
+
+
+def test_a_wrist_inside_the_bounds_of_a_bent_forearm_is_no_jaw(tmp_path):
+    # The mesh's bounding box holds the last link, but its surface stays away from that.
+    bent = '<asset><mesh name="bent" vertex="0 0 0  0 0.02 0  0.1 0 0  -0.1 0.01 0.2"/></asset>'
+    end = '<geom type="mesh" mesh="bent"/>' + finger("left", 'range="-2 2"')
+    file = small_arm(tmp_path, SMALL_SERVOS + GRIP, bent, on_hand=end)
+    assert inspected(file, task="reach").tool.name == "left"
+
+
+def test_a_flange_without_geoms_points_on_from_the_link_before_it(tmp_path):
+    flange = """<body name="flange" pos="0 0 0.01"><joint name="roll" axis="0 0 1"/>
+        <inertial pos="0 0 0" mass="0.01" diaginertia="1e-5 1e-5 1e-5"/></body>"""
+    file = small_arm(tmp_path, SMALL_SERVOS + '<position joint="roll" kp="20"/>', on_hand=flange)
+    found = make(file, task="reach").unwrapped.settings
+    assert (found.tool, found.tool_offset) == ("flange", pytest.approx((0, 0, 0.08), abs=2e-3))
+
+
+def test_a_tool_that_collides_with_nothing_is_refused_for_pushing(tmp_path):
+    file = changed(small_arm(tmp_path), tmp_path, '"0.012"', '"0.012" contype="0" conaffinity="0"')
+    with pytest.raises(SceneError, match="the tool 'hand' has no geom that collides"):
+        make(file, task="push")
 
 
 def test_a_camera_on_its_own_joint_does_not_end_the_arm(tmp_path):

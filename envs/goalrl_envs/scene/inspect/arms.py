@@ -11,7 +11,7 @@ import mujoco
 import numpy as np
 
 from goalrl_envs.common import Array
-from goalrl_envs.scene.inspect.kinematic_tree import HINGE, SLIDE, KinematicTree
+from goalrl_envs.scene.inspect.kinematic_tree import HINGE, SLIDE, KinematicTree, geom_outline
 from goalrl_envs.scene.inspect.transmissions import measure
 
 _MAX_FINGER_JOINTS, _MIN_FINGERS_OF_A_HAND = 5, 3
@@ -20,7 +20,7 @@ _ALIKE = 0.4
 # These are fractions of a jaw's length: the gap when it is shut and when it is open, how far its
 # tip is beyond its hinge as seen from the wrist, and how far its middle is from its axis.
 _SHUT, _OPEN, _OUTWARD, _LEVER = 0.2, 0.4, 0.3, 0.25
-_JAW_POSES = 25
+_JAW_POSES, _PARALLEL = 25, 0.2
 _UNLIMITED_STROKE = 0.5
 
 
@@ -128,6 +128,9 @@ class _ArmSearch:
         if len(carrying) < 2 or self._depth(link, jaw) > 2 or model.body_jntnum[jaw] > 1:
             return False
         axis, anchor = data.xaxis[joint], data.xanchor[joint]
+        # A jaw's knuckles bend in one plane, and a wrist's joints do not.
+        if np.abs(np.cross(data.xaxis[tree.joints_beyond(jaw)], axis)).max() > _PARALLEL:
+            return False
         wrist, turns = data.xanchor[carrying[-1]], model.jnt_type[joint] == HINGE
         if not turns and (model.jnt_type[joint] != SLIDE or self._extends_reach(link, axis)):
             return False
@@ -188,10 +191,15 @@ def _turned(vector: Array, axis: Array, angles: Array) -> Array:
 
 
 def _distances(tree: KinematicTree, data: Any, bodies: list[int], points: Array) -> Array:
-    """Return each point's distance from the nearest bounding box of the bodies' geoms."""
-    distances = np.full(len(points), np.inf)
+    """Return each point's distance from the bodies: from a mesh's vertices, or a bounding box."""
+    model, distances = tree.model, np.full(len(points), np.inf)
     for geom in tree.geoms(bodies):
-        center, half = tree.model.geom_aabb[geom].reshape(2, 3)
-        local = (points - data.geom_xpos[geom]) @ data.geom_xmat[geom].reshape(3, 3) - center
-        distances = np.minimum(distances, np.linalg.norm(local - local.clip(-half, half), axis=1))
+        center, half = model.geom_aabb[geom].reshape(2, 3)
+        local = (points - data.geom_xpos[geom]) @ data.geom_xmat[geom].reshape(3, 3)
+        if model.geom_type[geom] == mujoco.mjtGeom.mjGEOM_MESH.value:
+            vertices = geom_outline(model, geom)
+            gaps = [np.linalg.norm(vertices - point, axis=1).min() for point in local]
+        else:
+            gaps = np.linalg.norm(local - local.clip(center - half, center + half), axis=1)
+        distances = np.minimum(distances, gaps)
     return distances

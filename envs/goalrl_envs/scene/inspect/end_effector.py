@@ -12,9 +12,10 @@ _ON_AXIS = 0.3
 
 
 def hand(solver: IKSolver) -> list[int]:
-    """Return the bodies that the arm's last joint carries."""
-    scene = solver.scene
-    return scene.tree.subtree(scene.model.jnt_bodyid[scene.tool.joints[-1]])
+    """Return the bodies that the arm's last joint carries, or the last joint that has geoms."""
+    tree, joints = solver.scene.tree, solver.scene.tool.joints
+    hands = [tree.subtree(solver.model.jnt_bodyid[joint]) for joint in reversed(joints)]
+    return next(filter(tree.geoms, hands), hands[0])
 
 
 def pointing(solver: IKSolver, qpos: Array) -> Array:
@@ -38,7 +39,10 @@ def pointing(solver: IKSolver, qpos: Array) -> Array:
         # A flange's bulk may lie behind its joint, so the link before it shows the way.
         link = scene.tree.outline(data, [scene.model.jnt_bodyid[joints[-2]]])
         link = (link - data.xanchor[joints[-1]]) @ frame
-        offset = middle - (link.min(axis=0) + link.max(axis=0)) / 2
+        behind = (link.min(axis=0) + link.max(axis=0)) / 2
+        if scene.model.jnt_bodyid[joints[-2]] in hand(solver):
+            behind = (data.xanchor[joints[-2]] - data.xanchor[joints[-1]]) @ frame
+        offset = middle - behind
     else:
         offset = middle if np.linalg.norm(middle) >= 0.05 * size else DOWN @ frame
         axis = np.eye(3)[np.abs(offset).argmax()]
@@ -49,9 +53,9 @@ def pointing(solver: IKSolver, qpos: Array) -> Array:
 def tip(solver: IKSolver, qpos: Array) -> Array:
     """Return the point at which the tool's body ends, in the tool's frame."""
     scene, direction = solver.scene, pointing(solver, qpos)
-    points = _in_tool_frame(
-        solver, scene.tree.outline(solver.data, scene.tree.subtree(scene.tool.body))
-    )
+    bodies = scene.tree.subtree(scene.tool.body)
+    bodies = bodies if scene.tree.geoms(bodies) else hand(solver)
+    points = _in_tool_frame(solver, scene.tree.outline(solver.data, bodies))
     heights = points @ direction
     end = points[heights >= heights.max() - _TIP_FRACTION * np.ptp(heights)]
     return np.asarray((end.min(axis=0) + end.max(axis=0)) / 2)

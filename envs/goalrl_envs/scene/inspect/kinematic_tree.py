@@ -149,7 +149,7 @@ class KinematicTree:
         """Return points that span the bodies' geoms, in the pose that `data` has."""
         points = [
             data.geom_xpos[geom]
-            + _geom_outline(self.model, geom) @ data.geom_xmat[geom].reshape(3, 3).T
+            + geom_outline(self.model, geom) @ data.geom_xmat[geom].reshape(3, 3).T
             for geom in self.geoms(bodies)
         ]
         return np.concatenate(points or [data.xpos[bodies]])
@@ -196,7 +196,7 @@ class KinematicTree:
         return next((other for other in self.ancestry(body) if self.model.body_jntnum[other]), None)
 
 
-def _geom_outline(model: Any, geom: int) -> Array:
+def geom_outline(model: Any, geom: int) -> Array:
     """Return points that span a geom, in the geom's frame."""
     if model.geom_type[geom] == mujoco.mjtGeom.mjGEOM_MESH.value:
         mesh = model.geom_dataid[geom]

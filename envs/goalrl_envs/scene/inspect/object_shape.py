@@ -55,17 +55,18 @@ def bodies_of(solver: IKSolver, keypoint: Keypoint) -> Array:
     return np.isin(np.arange(solver.model.nbody), bodies)
 
 
-def clearance(solver: IKSolver, keypoint: Keypoint, pose: Array, at_tool: Array) -> float:
-    """Return how far from `at_tool` an object must be, to be clear of the robot on most sides."""
+def clearance(
+    solver: IKSolver, keypoint: Keypoint, pose: Array, at_tool: Array, share: float = 0.75
+) -> float:
+    """Return how far from `at_tool` an object must be, to clear the robot on a `share` of sides."""
     width, bodies = Shape.of(solver, pose, keypoint).width, bodies_of(solver, keypoint)
     units = [direction / np.linalg.norm(direction) for direction in directions(HORIZONTAL)]
     for distance in width * np.arange(0.5, 8, 0.25) if len(keypoint.dofs) > 1 else ():
         poses = (
             solver.solve(pose, keypoint, at_tool + distance * direction).qpos for direction in units
         )
-        if (
-            sum(solver.collides(qpos, bodies, solver.scene.tree.robot) for qpos in poses)
-            <= len(units) // 4
-        ):
+        if sum(solver.collides(qpos, bodies, solver.scene.tree.robot) for qpos in poses) <= (
+            1 - share
+        ) * len(units):
             return float(distance)
     return width

@@ -18,7 +18,7 @@ _RESTARTS = 12
 _UNLIMITED_SLIDE_IN_LENGTHS = 12
 _FLAT, _CRAMPED = 0.02, 0.02
 _MAX_SHIFTS = 4
-FOLDED = 0.3
+FOLDED = 0.22
 """Within this fraction of its size from its base, an arm is folded up."""
 _SCAN_STEP = 0.04
 # A pose is relaxed in steps of this fraction of the way, while it keeps this far from its limits.
@@ -117,7 +117,7 @@ class Workspace:
         """
         cramped = []
         distances = np.linalg.norm(self.points - point, axis=1) / self.size
-        strain = np.abs(self.poses - self._middle).mean(axis=1)
+        strain = self.strain(self.poses)
         for index in dict.fromkeys([0, *np.argsort(distances + strain)[:_RESTARTS].tolist()]):
             if (pose := self.reaches(self.poses[index], point, down)) is None:
                 continue
@@ -159,6 +159,11 @@ class Workspace:
                 pose, end = further, end + way
             ends.append(end)
         return np.asarray(np.mean(ends, axis=0))
+
+    def strain(self, poses: Array) -> Array:
+        """Return for each pose the mean distance of the joints from the middle of their ranges."""
+        entries = self.solver.scene.tree.entries(self.keypoint.joints)
+        return np.asarray(np.abs(poses - self._middle)[..., entries].mean(axis=-1))
 
     def limit_margin(self, pose: Array) -> float:
         """Return the smallest distance of any of the keypoint's joints from a limit."""

@@ -22,13 +22,15 @@ from goalrl_envs.scene.tasks.task import Layout, Region, Script, Task
 # Goals lie up to three tolerances from the middle, and a tolerance is at most the object's width.
 _TOLERANCES_PER_HALF_WIDTH = 3
 # The search tries these fractions of the widest goal box. Below `_ROOMY`, a box counts as cramped.
-_SHRINKING = (1, 0.8, 0.6, 0.45, 0.3, 0.2, 0.1)
+_SHRINKING = (1, 0.85, 0.7, 0.58, 0.45, 0.3, 0.2, 0.1)
 _ROOMY = 0.4
 # Goals reach at least this fraction of the arm's size, however small the object.
 _MIN_HALF_WIDTH = 0.1
 # The tool's lowest point is at this fraction of the object's height. Higher, it would tip it over.
 _PUSH_HEIGHT = 0.2
 _POSES_TRIED = 2
+# A pose is twisted if its joints are on average this much farther from their middle than need be.
+_TWISTED = 0.25
 # The arm may reach this fraction of its size beyond the sampled workspace.
 _BEYOND_THE_SAMPLES = 0.1
 # The tool's box extends this many clearances beyond the object's, so that the tool can circle it.
@@ -87,7 +89,9 @@ class Push(Task):
             return None
         solver = IKSolver(scene, 4 * diff_ik.step)
         tool, body = (solver.point(scene.start, point) for point in (scene.tool, self.keypoint))
-        radius = clearance(solver, self.keypoint, scene.start, np.where(HORIZONTAL, tool, body))
+        radius = clearance(
+            solver, self.keypoint, scene.start, np.where(HORIZONTAL, tool, body), share=1
+        )
         tolerance = settings.of("tolerance", self.keypoint.name)
 
         def act(goal: Array) -> Array:
@@ -153,10 +157,21 @@ class _PushPlanner(ObjectPlacement):
                 for place in places
                 for candidate in self._pushing_poses(place, held, pose_is_fixed)
             ]
-            # A somewhat smaller region is better than a tool that tilts as it goes.
+            # A somewhat smaller region is better than a tool that tilts, or an arm that is twisted.
+            strains = [float(arm.strain(pose)) for _, pose, _ in candidates]
+            upright = [
+                strain
+                for strain, (*_, held) in zip(strains, candidates, strict=True)
+                if held is not None
+            ]
+            easy = min(upright or strains, default=0) + _TWISTED
             tries = sorted(
                 product(_SHRINKING, candidates),
-                key=lambda pair: (pair[0] < _ROOMY, pair[1][2] is None),
+                key=lambda pair: (
+                    pair[0] < _ROOMY,
+                    pair[1][2] is None,
+                    arm.strain(pair[1][1]) > easy,
+                ),
             )
             for fraction, (place, pose, held) in tries:
                 if found := self._try_layout(place, pose, held, fraction * widest, pose_is_fixed):
@@ -307,6 +322,11 @@ class _PushPlanner(ObjectPlacement):
             poses[:, entries] = self._arm.all_poses[:, entries]
             touched = any(solver.collides(pose, self._bodies, robot) for pose in poses)
             widest = self._shape.width / 2
+        if self._arm is not None and not self._tree.solid[self._tree.geoms(hand(solver))].any():
+            raise SceneError(
+                f"nothing can move {name!r}: the tool {solver.scene.tool.name!r} has no geom that "
+                "collides. Give it one in the model's file."
+            )
         if not touched:
             raise SceneError(
                 f"nothing can move {name!r}: the robot never touches it at "

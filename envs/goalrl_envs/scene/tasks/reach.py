@@ -118,10 +118,11 @@ def _fit_goal_box(
     if not pose_is_fixed and (ready := _ready_pose(workspace)) is not None:
         # A file's zero pose is often stretched out, or at a joint's limit.
         is_poor = workspace.dexterity(home) < _POOR * workspace.dexterity(ready)
-        first, others = ([ready], others) if is_poor or not first else (first, [ready, *others])
+        first = [ready] if is_poor else [*first, ready]
     fractions = _GANTRY_HALVES if workspace.only_slides else _HALVES
     tries = [
-        (first, fractions),
+        (first, fractions[:2]),
+        (first, fractions[2:]),
         *((others, [fraction]) for fraction in fractions),
         (first if pose_is_fixed else [], _LAST_HALVES),
     ]
