@@ -274,3 +274,12 @@ def test_a_config_switches_off_one_limit_or_all_and_records_the_others():
     assert recorded["joint_speed"] == dict.fromkeys(
         ("pan", "shoulder", "elbow", "pitch", "roll"), 1
     )
+
+
+def test_a_link_that_sits_flush_on_its_base_does_not_collide_with_it(tmp_path):
+    capsule = '<geom fromto="0 0 0.05 0 0 0.15" size="0.045"'
+    flush = changed(
+        ARM, tmp_path, capsule, '<geom type="cylinder" fromto="0 0 1e-6 0 0 0.1" size="0.04"'
+    )
+    assert make(flush, **REACH).unwrapped.settings.exclude == (("base", "turret"),)
+    assert not make(ARM, **REACH).unwrapped.settings.exclude

@@ -5,6 +5,7 @@ also collides a mesh as its convex hull, which may reach into a neighbor that th
 """
 
 from collections import Counter
+from itertools import product
 from typing import Any
 
 import mujoco
@@ -17,6 +18,7 @@ _POSES = 40
 # These are fractions of the poses.
 _ALWAYS, _MOSTLY = 0.9, 0.5
 _MAX_JOINTS_BETWEEN_NEIGHBORS = 2
+_FLUSH_METERS = 1e-5
 
 
 def overlapping_links(tree: KinematicTree, home: Array) -> tuple[tuple[str, str], ...]:
@@ -25,6 +27,7 @@ def overlapping_links(tree: KinematicTree, home: Array) -> tuple[tuple[str, str]
     driven = [joint for joint in tree.robot_joints if not tree.base_joints(model.jnt_bodyid[joint])]
     poses = tree.random_poses(home, driven, _POSES)
     at_rest = _touching(tree, data, home)
+    at_rest |= _flush_with_the_base(tree, data)
     counts = Counter(pair for pose in poses for pair in _touching(tree, data, pose))
     pairs = [
         pair
@@ -48,6 +51,23 @@ def _touching(tree: KinematicTree, data: Any, qpos: Array) -> set[tuple[int, int
         if min(pair) >= 0 and frozenset(pair) not in asked
     )
     return {(min(pair), max(pair)) for pair in bodies}
+
+
+def _flush_with_the_base(tree: KinematicTree, data: Any) -> set[tuple[int, int]]:
+    """Return the pairs of a fixed base and a first link that sits on it without any gap.
+
+    Rounding gives those a contact now and then, with hundreds of newtons.
+    """
+    model, owners = tree.model, tree.model.geom_bodyid
+    solid = np.flatnonzero(tree.solid).tolist()
+    bases = [geom for geom in solid if tree.static[owners[geom]]]
+    links = [geom for geom in solid if len(tree.chain(owners[geom])) == 1]
+    return {
+        (int(min(owners[[base, link]])), int(max(owners[[base, link]])))
+        for base, link in product(bases, links)
+        if model.body_rootid[owners[base]] == model.body_rootid[owners[link]]
+        and mujoco.mj_geomDistance(model, data, base, link, _FLUSH_METERS, None) < _FLUSH_METERS
+    }
 
 
 def _is_by_design(tree: KinematicTree, pair: tuple[int, int], at_rest: bool, share: float) -> bool:
