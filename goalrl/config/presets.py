@@ -375,6 +375,7 @@ class Measurements(NamedTuple):
         has_object: Whether an end effector moves an object, and the learner suits those presets.
         coasts: Whether that object slides on after it is struck.
         mirrorable: Whether the replay buffer could mirror the run's transitions.
+        self_contained: Whether the environment is a simulator that can be copied freely.
     """
 
     step_limit: int
@@ -383,6 +384,7 @@ class Measurements(NamedTuple):
     has_object: bool = False
     coasts: bool = False
     mirrorable: bool = False
+    self_contained: bool = False
 
 
 _MEASURED_HORIZON: Preset[Measurements] = Preset(
@@ -424,6 +426,14 @@ DISCOVERY_PRESETS: tuple[Preset[Measurements], ...] = (
         lambda found: found.has_object and not found.coasts,
         {"learner.batch_size": 128, "learner.target_interval": 3, "train.updates_per_step": 1.0},
         "Contacts are rare. Twice the updates on half the batch get more from them at little cost.",
+    ),
+    Preset(
+        "simulated object",
+        "to the same runs, if the environment is a [self-contained simulator](cores.md)",
+        lambda found: found.has_object and not found.coasts and found.self_contained,
+        {"train.environments": 8},
+        "Acting and sampling cost less for each step in larger batches. Such a task takes too many "
+        "steps for the longer wait for its episodes to matter.",
     ),
     Preset(
         "coasting object",

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from goalrl.core.data import Array
 
 
@@ -18,6 +20,16 @@ class Mirror(NamedTuple):
         columns = slice(start, start + values.shape[1])
         mirrored: Array = values * self.signs[columns] + self.shifts[columns]
         return mirrored
+
+    def reflect(self, values: Array, start: int) -> None:
+        """Do the same as `of` in place, and touch only the columns that change."""
+        entries = slice(start, start + values.shape[1])
+        signs, shifts = self.signs[entries].tolist(), self.shifts[entries].tolist()
+        for index, (sign, shift) in enumerate(zip(signs, shifts, strict=True)):
+            if sign < 0:
+                np.subtract(np.float64(shift), values[:, index], out=values[:, index])
+            elif shift:
+                values[:, index] += np.float64(shift)
 
     def then(self, other: "Mirror") -> "Mirror":
         """Return the composition that applies this mirror first and `other` second."""

@@ -16,7 +16,10 @@ def _norms(vectors: Array) -> Array:
 def euclidean(first: Array, second: Array) -> Array:
     """Return the Euclidean distance between each pair of rows."""
     # Subtract as floats, because goals may be booleans or unsigned integers.
-    return _norms(np.subtract(first, second, dtype=np.float64))
+    offsets = np.subtract(first.T, second.T, dtype=np.float64, order="C")
+    # Transposed, NumPy's loops run over the many goals, and not over the few entries of each.
+    distances: Array = np.sqrt(np.add.reduce(offsets * offsets))
+    return distances
 
 
 def angle(first: Array, second: Array) -> Array:

@@ -11,7 +11,7 @@ from goalrl.core.state import StateDict
 from goalrl.goals.audit import RewardAudit, reward_samples
 from goalrl.goals.endings import EndingRules
 from goalrl.goals.environment_goal import EnvironmentGoal
-from goalrl.goals.tasks import TaskSet, rows_by_task
+from goalrl.goals.tasks import TaskSet, rows_at, rows_by_task
 
 _USUAL_REWARDS = (0.02, 20)
 
@@ -94,14 +94,13 @@ class TaskSpec:
         """Return the reward, success and termination of each step that arrives at `achieved`."""
         reward, success = np.zeros(len(tasks)), np.zeros(len(tasks), bool)
         for task, rows in rows_by_task(tasks):
+            goals = rows_at(achieved, rows), rows_at(desired, rows)
             if self._tasks.configs[task].parts is not None:
-                met = self._tasks.within(task, achieved[rows], desired[rows])
+                met = self._tasks.within(task, *goals)
                 reward[rows], success[rows] = met - 1.0, met
             elif self._environment_goal is not None:
                 task_info = {key: values[rows] for key, values in info.items()}
-                reward[rows], success[rows] = self._environment_goal.evaluate(
-                    achieved[rows], desired[rows], task_info
-                )
+                reward[rows], success[rows] = self._environment_goal.evaluate(*goals, task_info)
         ends = self.native & self._endings.ends_on_success
         return GoalOutcome(reward, success, success & ends[tasks])
 

@@ -17,9 +17,20 @@ from goalrl.goals.distances import DISTANCES
 
 def rows_by_task(tasks: Array) -> Iterator[tuple[int, Array | slice]]:
     """Yield each task in a batch with its rows, as a slice if it has all, to avoid a copy."""
-    present = np.flatnonzero(np.bincount(tasks))
+    present = np.bincount(tasks).nonzero()[0].tolist()
     for task in present:
-        yield int(task), slice(None) if len(present) == 1 else np.flatnonzero(tasks == task)
+        yield task, slice(None) if len(present) == 1 else (tasks == task).nonzero()[0]
+
+
+def rows_at(values: Array, rows: Array | slice) -> Array:
+    """Return `values[rows]`. For indices, `take` needs half the time."""
+    return values[rows] if isinstance(rows, slice) else values.take(rows, axis=0)
+
+
+def _columns(entries: Sequence[int]) -> Array | slice:
+    """Return an index for some entries, as a slice if they are consecutive, to avoid a copy."""
+    whole = range(entries[0], entries[-1] + 1)
+    return slice(whole.start, whole.stop) if list(whole) == list(entries) else np.array(entries)
 
 
 class MappedPart(NamedTuple):
@@ -72,6 +83,10 @@ class TaskSet:
                 if sensed_goal:
                     sources = sources[0] + [sensed_goal[index] for index in sources[1]], []
                 self.mapped.append(MappedPart(*sources, *affine))
+        self._part_columns = {
+            name: _columns(entries) for name, entries in self._part_entries.items()
+        }
+        self._observed_columns = np.array(self.observed, int)
         self.entries = [
             self.entries_of(task.parts) if task.parts else list(range(environment_goal_size))
             for task in self.configs
@@ -83,6 +98,10 @@ class TaskSet:
             if task.toward is not None
         }
         """This maps each task that follows other parts to those parts' indices."""
+        self._toward_columns = {
+            task: (_columns(self.entries[task]), _columns(sources))
+            for task, sources in self.toward.items()
+        }
         self.goal_sources = np.tile(np.arange(self.goal_size), (len(tasks), 1))
         """Each row indexes a task's goal in the desired goal followed by the achieved goal."""
         for index, followed in self.toward.items():
@@ -118,7 +137,7 @@ class TaskSet:
 
     def observe(self, observations: Array, achieved: Array) -> Array:
         """Return the achieved goal's entries beyond the environment's, for a state or a batch."""
-        values = observations[..., self.observed]
+        values = observations.take(self._observed_columns, axis=-1)
         for part in self.mapped:
             sources = [observations[..., part.observation], achieved[..., part.goal]]
             mapped = np.concatenate(sources, axis=-1) @ part.weights + part.offset
@@ -128,9 +147,17 @@ class TaskSet:
     def task_goals(self, achieved: Array, desired: Array, tasks: Array) -> Array:
         """Return a copy of `desired`, with the current target for each task that follows a part."""
         goals = desired.copy()
-        for task, sources in self.toward.items():
-            rows = np.flatnonzero(tasks == task)[:, None]
-            goals[rows, self.entries[task]] = achieved[rows, sources]
+        for task in self.toward:
+            if len(rows := (tasks == task).nonzero()[0]):
+                goals[rows] = self.goals_of(task, rows_at(achieved, rows), rows_at(desired, rows))
+        return goals
+
+    def goals_of(self, task: int, achieved: Array, desired: Array) -> Array:
+        """Return what `task_goals` does, for rows that all have the same task."""
+        goals = desired.copy()
+        if task in self.toward:
+            entries, sources = self._toward_columns[task]
+            goals[:, entries] = achieved[:, sources]
         return goals
 
     def within(
@@ -150,7 +177,7 @@ class TaskSet:
         tolerance = config.tolerance if tolerance is None else tolerance
         met = np.ones(len(achieved), bool)
         for name in config.parts or ():
-            part, entries = self.parts[name], self._part_entries[name]
+            part, entries = self.parts[name], self._part_columns[name]
             distance = DISTANCES[part.distance](achieved[:, entries], desired[:, entries])
             met &= distance <= slack * (part.tolerance if tolerance is None else tolerance)
         return met

@@ -49,7 +49,7 @@ def clipped(values: Any, limit: float) -> Any:
     """Clip the values to [-limit, limit] in place, and return them."""
     if isinstance(values, Tensor):
         return values.clamp_(-limit, limit)
-    return np.minimum(np.maximum(values, -limit, out=values), limit, out=values)
+    return values.clip(-limit, limit, out=values)
 
 
 def picked(parts: Sequence[Any], columns: Array, choices: Any) -> Any:

@@ -134,7 +134,9 @@ class EpisodeStore:
 
     def read(self, column: str, steps: Array) -> Array:
         """Return a copy of one column's rows. A behavior's extra NAME is in `extras/NAME`."""
-        values = self._columns[column].take(steps % self.capacity, axis=0)
+        # Dividing takes longer than reading a narrow column, and "wrap" is slow only after laps.
+        rows = steps if self.end <= self.capacity else steps % self.capacity
+        values = self._columns[column].take(rows, axis=0, mode="wrap")
         return to_pixels(values) if values.dtype == object else values
 
     def kind(self, column: str) -> np.dtype[Any]:

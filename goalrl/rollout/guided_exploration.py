@@ -62,6 +62,7 @@ class GuidedBehavior(BehaviorWrapper):
         self._clock = clock
         self._idle_until = idle_until
         self._needed = bool(relay.guides) or tasks.practiced.sum() > 1
+        self._plan_keys = list(self._unplanned())
 
     def initial_memory(self) -> Columns:
         """Add an empty plan to the inner behavior's memory, if any task can help another."""
@@ -72,8 +73,8 @@ class GuidedBehavior(BehaviorWrapper):
         if not self._needed:
             return self.inner.act(policy_input, memory)
         state, tasks, info = policy_input
-        plan = {name: memory[name].copy() for name in self._unplanned()}
-        for row in np.flatnonzero(~plan["planned"]):
+        plan = {name: memory[name].copy() for name in self._plan_keys}
+        for row in (~plan["planned"]).nonzero()[0]:
             self._plan(plan, int(row), int(tasks[row]), state.achieved[row])
         self._leave_met_stones(plan, state)
         pursued = np.where(plan["on_stone"], plan["stone"], tasks)
@@ -102,7 +103,7 @@ class GuidedBehavior(BehaviorWrapper):
 
     def _leave_met_stones(self, plan: Columns, state: State) -> None:
         """Mark in `plan` the episodes that have just met their stepping stone."""
-        for row in np.flatnonzero(plan["on_stone"]):
+        for row in plan["on_stone"].nonzero()[0]:
             stone, achieved = plan["stone"][row, None], state.achieved[row, None]
             goals = self._tasks.task_goals(achieved, state.desired[row, None], stone)
             plan["on_stone"][row] = not self._tasks.within(stone[0], achieved, goals)[0]

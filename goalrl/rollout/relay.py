@@ -107,7 +107,7 @@ class Relay(CheckpointedAttributes):
 
     def has_arrived(self, guide: int, achieved: Array, desired: Array, slack: float = 1) -> Array:
         """Return which rows are within `slack` times the guide's hand-over distance of its goal."""
-        goals = self._tasks.task_goals(achieved, desired, np.full(len(achieved), guide))
+        goals = self._tasks.goals_of(guide, achieved, desired)
         hand_over = self._tasks.configs[guide].hand_over
         return self._tasks.within(guide, achieved, goals, hand_over, slack)
 

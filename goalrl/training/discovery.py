@@ -35,6 +35,7 @@ from goalrl.discovery.effector_detection import SHORT_EPISODE_STEPS, Detection, 
 from goalrl.discovery.motion import Motion, RandomEpisode
 from goalrl.discovery.published_effectors import PublishedEffector
 from goalrl.environments.problem import EnvironmentProblem
+from goalrl.environments.vector.repeatability import is_self_contained
 from goalrl.learners.registry import find_learner
 from goalrl.parallel.communicator import sharing_input_errors
 from goalrl.rollout.random_rollout import RandomRollout
@@ -43,6 +44,8 @@ from goalrl.training.diagnosis import describe_horizon
 MOST_STEPS = 8000
 # Detection takes time in proportion to the steps, so it waits for a tenth more each time.
 _GROWTH = 1.1
+# It pauses after about so many steps at most, however many environments training is to have.
+_STEPS_AT_ONCE = 40
 
 
 class Discovery(NamedTuple):
@@ -86,11 +89,13 @@ def discover(
     local_steps = train.round_steps(communicator.size)
     round_steps, rounds = local_steps * communicator.size, 0
     affordable = math.ceil(train.budget / round_steps)
+    at_once = min(train.cycle_length, math.ceil(_STEPS_AT_ONCE / round_steps))
     complete, failure = most == 0, None
     # Detection takes a while, for which a robot can wait only between episodes.
     paced = config.env.control_period is not None
     while not complete and rounds < affordable and not any(communicator.gather(stopped())):
-        count = affordable - rounds if paced else min(train.cycle_length, affordable - rounds)
+        wanted = min(at_once, math.ceil(most / round_steps) - rounds)
+        count = affordable - rounds if paced else min(wanted, affordable - rounds)
         try:
             with sharing_input_errors(communicator):
                 rollout.walk(count * local_steps, stopped, to_rest=paced)
@@ -103,7 +108,7 @@ def discover(
             rounds, failure = rollout.steps, error
             break
         rounds = rollout.steps if paced else rounds + count
-        whole = rounds < affordable if paced else count == train.cycle_length
+        whole = rounds < affordable if paced else count == wanted
         if whole and not any(communicator.gather(stopped())):
             complete = rounds * round_steps >= most
             complete |= searching and search.is_sure(rollout.episodes, rounds, last=complete)
@@ -111,6 +116,12 @@ def discover(
     if searching and complete:
         steps = rounds * round_steps
         config = search.apply_to(config, steps)
+        # The findings may have changed the number of environments, and so the steps of a round.
+        ranks = communicator.size
+        new_local_steps = share_of_rank(config, ranks, problem.horizon).train.round_steps(ranks)
+        rounds = math.ceil(steps / ranks / new_local_steps)
+        rollout.walk(rounds * new_local_steps - steps // ranks, lambda: False)
+        episodes = rollout.episodes
         problem = problem.with_declared(config.parts, config.tasks)
         episodes = [episode and _with_observed(episode, problem) for episode in episodes]
         if targets and has_only_images:
@@ -232,6 +243,7 @@ def _measurements(
         has_object,
         coasts=has_object and any(coasting),
         mirrorable=has_object and mirror_obstacle(config, problem.env_spec) is None,
+        self_contained=is_self_contained(problem),
     )
 
 

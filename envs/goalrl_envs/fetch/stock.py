@@ -38,6 +38,16 @@ class _FastFetch(BatchStepper, MujocoFetchEnv):  # type: ignore[misc]
         success = np.float32(distance < self.distance_threshold)
         return observation, reward, False, False, {"is_success": success}
 
+    def compute_reward(self, achieved_goal: Array, goal: Array, info: Any) -> Any:
+        """Return the stock reward. A batch is summed by axis, since NumPy is slow on short rows."""
+        if achieved_goal.ndim != 2 or achieved_goal.shape != goal.shape:
+            return super().compute_reward(achieved_goal, goal, info)
+        offsets = np.subtract(achieved_goal.T, goal.T, order="C")
+        distances = np.sqrt(np.add.reduce(offsets * offsets))
+        if self.reward_type == "sparse":
+            return -(distances > self.distance_threshold).astype(np.float32)
+        return -distances
+
     def _initialize_simulation(self) -> None:
         """Build the stock simulation, and look up the arm and the object once."""
         super()._initialize_simulation()

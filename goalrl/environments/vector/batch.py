@@ -13,6 +13,9 @@ from goalrl.environments.goal_environment import Step
 from goalrl.goals.environment_spec import EnvironmentSpec
 from goalrl.goals.task_spec import TaskSpec
 
+Scalars = Array | Sequence[float]
+"""A few plain numbers are cheaper than an array to gather, and to send to another process."""
+
 
 class BatchStep(NamedTuple):
     """The result of stepping a batch, with a row for each environment that completed its step.
@@ -25,11 +28,11 @@ class BatchStep(NamedTuple):
     states: State
     """In `states.allowed`, a row of zeros stands for a state that has no action mask."""
     goals: Array
-    rewards: Array
-    extra_rewards: Array
-    successes: Array
-    terminated: Array
-    truncated: Array
+    rewards: Scalars
+    extra_rewards: Scalars
+    successes: Scalars
+    terminated: Scalars
+    truncated: Scalars
     infos: Sequence[dict[str, Any]]
     unstable: Sequence[int] = ()
     """These environments' simulators went unstable. They have no row, and need a reset."""
@@ -49,11 +52,11 @@ class BatchStep(NamedTuple):
             return cls._make(
                 [(), State(nothing, nothing, nothing), *[nothing] * 6, (), unstable, error]
             )
-        states, *columns, infos = zip(*steps.values(), strict=True)
+        states, goals, *scalars, infos = zip(*steps.values(), strict=True)
         stacked = stack_states(states)
         if stacked.allowed is not None:
             stacked = stacked._replace(allowed=stack_masks([state.allowed for state in states]))
-        return cls._make([list(steps), stacked, *map(np.array, columns), infos, unstable, error])
+        return cls._make([list(steps), stacked, np.array(goals), *scalars, infos, unstable, error])
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -79,11 +82,11 @@ class BatchStep(NamedTuple):
             self.indices[row]: Step(
                 state,
                 self.goals[row],
-                self.rewards.item(row),
-                self.extra_rewards.item(row),
-                self.successes.item(row),
-                self.terminated.item(row),
-                self.truncated.item(row),
+                float(self.rewards[row]),
+                float(self.extra_rewards[row]),
+                float(self.successes[row]),
+                bool(self.terminated[row]),
+                bool(self.truncated[row]),
                 self.infos[row],
             )
             for row, state in enumerate(self.states.unstack())

@@ -86,6 +86,9 @@ class ParallelBatch(ABC):
 
     def step(self, indices: Sequence[int], actions: Array) -> BatchStep:
         """Start the workers' steps, do the other work and any steps here, and join the results."""
+        if not self._workers:
+            self._do_other_work(workers_are_busy=False)
+            return self._step_here(indices, actions)
         rows_by_worker: dict[Worker | None, list[int]] = {}
         for row, index in enumerate(indices):
             rows_by_worker.setdefault(self._places[index].worker, []).append(row)
@@ -196,14 +199,14 @@ class BalancedBatch(ParallelBatch):
         self._local.close()
 
     def _do_other_work(self, workers_are_busy: bool) -> None:
-        began = time.thread_time()
+        began = time.perf_counter()
         super()._do_other_work(workers_are_busy)
-        self._other_seconds += _SMOOTHING * (time.thread_time() - began - self._other_seconds)
+        self._other_seconds += _SMOOTHING * (time.perf_counter() - began - self._other_seconds)
 
     def _step_here(self, indices: Sequence[int], actions: Array) -> BatchStep:
-        began = time.thread_time()
+        began = time.perf_counter()
         stepped = super()._step_here(indices, actions)
-        self._timed_seconds += time.thread_time() - began
+        self._timed_seconds += time.perf_counter() - began
         self._timed_steps += len(indices)
         if self._may_start and self._workers_would_pay():
             self._start_workers()
@@ -226,7 +229,8 @@ class BalancedBatch(ParallelBatch):
         """Start as few workers as give each the smallest possible number of environments."""
         self._may_start, self._slots = False, math.ceil(len(self) / (self._plan.cores - 1))
         for _ in range(math.ceil(len(self) / self._slots)):
-            self._starting.append(Worker(self._local.recipe(self._slots), self.env_spec, None))
+            recipe = self._local.recipe(self._slots)
+            self._starting.append(Worker(recipe, self.env_spec, None, has_core=True))
             self._starting[-1].request("trial_digest")
 
     def _passes_trial(self, worker: Worker, index: int) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import select
 import signal
 import subprocess
 import sys
@@ -27,6 +28,7 @@ from goalrl.goals.environment_spec import EnvironmentSpec
 # A child that took itself for a rank would try to join the job.
 _LAUNCHER_PREFIXES = ("PMI_", "PMIX_", "OMPI_", "MV2_", "PALS_", "SLURM_STEP_NUM_TASKS")
 _CLOSING_SECONDS = 5
+_WAKEFUL_SECONDS = 0.01
 
 
 class Worker:
@@ -40,6 +42,7 @@ class Worker:
         make: Callable[[], EnvironmentBatch],
         env_spec: EnvironmentSpec,
         info_keys: Sequence[str] | None,
+        has_core: bool = False,
     ) -> None:
         """Start the process, without waiting for it.
 
@@ -47,6 +50,7 @@ class Worker:
             make: The function that makes the batch. It is pickled.
             env_spec: The spaces and tasks that its environments have.
             info_keys: The entries of `info` to send back, or None for all.
+            has_core: Whether the worker and this process each have a core to themselves.
         """
         self.env_spec = env_spec
         try:
@@ -57,6 +61,7 @@ class Worker:
                 "Let it open its files and connections itself."
             ) from error
         self._connection, far_end = Pipe()
+        self._receive = _receiver(self._connection, has_core)
         variables = {
             name: value
             for name, value in os.environ.items()
@@ -72,7 +77,7 @@ class Worker:
                 env=variables,
                 start_new_session=True,
             )
-        self._send(recipe, info_keys)
+        self._send(recipe, info_keys, has_core)
 
     def request(self, method: str, *arguments: Any) -> None:
         """Ask for a call of one of `_Server`'s methods, without waiting for its result."""
@@ -86,7 +91,7 @@ class Worker:
     def answer(self) -> Any:
         """Wait for the result of the last request, and return it or raise its exception."""
         try:
-            answer = pickle.loads(self._connection.recv_bytes())
+            answer = self._receive()
         except (EOFError, OSError):
             code = self._process.wait()
             cause = f"exit code {code}" if code >= 0 else signal.Signals(-code).name
@@ -165,7 +170,7 @@ def serve() -> None:
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, args=[os.getppid()], daemon=True).start()
     with Connection(int(sys.argv[1])) as connection, suppress(EOFError, ConnectionError):
-        recipe, info_keys = pickle.loads(connection.recv_bytes())
+        recipe, info_keys, has_core = pickle.loads(connection.recv_bytes())
         try:
             # The parent has made the same environment, and shown its warnings.
             with warnings.catch_warnings(action="ignore"):
@@ -174,14 +179,32 @@ def serve() -> None:
             connection.recv_bytes()
             return connection.send_bytes(pickle.dumps(_sendable(error, "__init__")))
         with closing(batch):
-            server = _Server(batch, info_keys)
+            server, receive = _Server(batch, info_keys), _receiver(connection, has_core)
             while True:
-                method, *arguments = pickle.loads(connection.recv_bytes())
+                method, *arguments = receive()
                 try:
                     answer = getattr(server, method)(*arguments)
                 except Exception as error:
                     answer = _sendable(error, method)
                 connection.send_bytes(pickle.dumps(answer))
+
+
+def _receiver(connection: Connection, has_core: bool) -> Callable[[], Any]:
+    """Return a function that waits for the connection's next message, and returns it.
+
+    A process that has its own core stays awake for a while. Waking it would take a tenth of a step,
+    and the scheduler might move it to the sender's core.
+    """
+    poller = select.poll()
+    poller.register(connection, select.POLLIN)
+
+    def receive() -> Any:
+        deadline = time.monotonic() + _WAKEFUL_SECONDS
+        while has_core and not poller.poll(0) and time.monotonic() < deadline:
+            os.sched_yield()
+        return pickle.loads(connection.recv_bytes())
+
+    return receive
 
 
 def _end_with_parent(parent: int) -> None:

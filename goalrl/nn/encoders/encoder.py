@@ -118,7 +118,7 @@ class Encoder(nn.Module):
             ):
                 middle = np.median(values, axis=0).astype(np.float64)
                 origin.copy_(torch.from_numpy(communicator.gather(middle)[0]))
-        numbers, weights = self._vector_inputs(state), self._masks[tasks]
+        numbers, weights = self._vector_inputs(state), self._masks.take(tasks, axis=0)
         if self.normalizer.surprised_by(numbers, weights):
             weights = weights * ~self._glitches(state)
         origins = torch.cat([self.observation_origin, self.goal_origin, self.goal_origin])

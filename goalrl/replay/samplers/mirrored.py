@@ -75,8 +75,7 @@ class MirroringSampler(TransitionSampler):
         # The rows are in random order, so each minibatch gets its share of every image.
         for index, image in enumerate(images):
             for values, start in columns:
-                share = values[index :: len(images) + 1]
-                share[:] = image.of(share, start)
+                image.reflect(values[index :: len(images) + 1], start)
         return rows
 
     def _renew_mirrors(self) -> None:
