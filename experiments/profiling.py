@@ -19,22 +19,17 @@ from goalrl.environments.config import EnvConfig
 from goalrl.environments.make_env import make_gymnasium
 from goalrl.goals.environment_goal import EnvironmentGoal
 from goalrl.goals.task_spec import TaskSpec
+from goalrl.learners.continuous.direct import _Direct
 from goalrl.nn.native.kernels import choose_kernels
-from goalrl.nn.native.passes import Passes
 from goalrl.nn.networks import mlp
 from goalrl.replay.samplers.transitions import TransitionSampler
-from goalrl.rollout.collector import Collector
+from goalrl.runs.run import Run
 from goalrl.training.components import Components
 from goalrl.training.trainer import AgentTrainer
 from result_files import read_runs
 
 COPIES = 8
 EPISODE_STEPS = 50
-PROFILED = {
-    "defaults": {},
-    "larger batches": {"learner.batch_size": 256, "train.environments": 8}
-    | {"train.updates_per_step": 0.5, "learner.target_interval": 4},
-}
 WHOLE_STATE = mujoco.mjtState.mjSTATE_INTEGRATION
 
 
@@ -169,19 +164,13 @@ def audit():
 
 
 def profile():
-    """Where the seconds of whole fetch-pick-and-place runs go, evaluations aside."""
-    return {name: profile_of(settings) for name, settings in PROFILED.items()}
-
-
-def profile_of(settings):
-    config, rates = goalrl.load_config("fetch-pick-and-place", settings), []
+    """Where the seconds of a whole fetch-pick-and-place run on one core go, evaluations aside."""
+    config, rates = goalrl.load_config("fetch-pick-and-place", {"eval.episodes": 1}), []
     parts = {
-        "training": (AgentTrainer, "step"),
+        "training": (Run, "_timed"),
         "physics": (mujoco, "mj_step"),
-        "collecting": (Collector, "collect"),
         "sampling": (TransitionSampler, "batches"),
-        "kernels": (Passes, "call"),
-        "learning": (AgentTrainer, "learn"),
+        "updating": (_Direct, "__call__"),
     }
 
     def watch(progress):
@@ -198,5 +187,5 @@ def profile_of(settings):
         "seconds": {name: round(value, 1) for name, value in sorted(seconds.items())},
         "train_seconds": round(result.train_seconds, 1),
         "gigaflops": round(median(rates) / 1e9),
-        "floor_seconds": round(seconds["training/collecting/physics"] + arithmetic, 1),
+        "floor_seconds": round(seconds["training/physics"] + arithmetic, 1),
     }

@@ -1,6 +1,8 @@
 """The commands `goalrl eval` and `goalrl export` work on a trained policy."""
 
+import gc
 import json
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,6 +13,10 @@ import goalrl
 from goalrl.cli import options
 from goalrl.cli.output import describe_details, describe_evaluated_environment, describe_report
 from goalrl.core.stdout_redirect import output_to_stderr, print_last
+from goalrl.environments.vector.worker_process import standing_by
+from goalrl.parallel.cores import available_cores
+
+_MOST_WORKERS_AHEAD = 5
 
 
 def evaluate(
@@ -81,9 +87,6 @@ def evaluate(
     trust_code: options.TrustCode = False,
 ) -> None:
     """Measure a trained policy's success, without exploration noise."""
-    from goalrl.environments.wrappers.shared_environment import sharing_single_instances
-    from goalrl.runs.formats.policy_file import read_policy
-
     overrides = options.parse_settings(settings)
     chosen: dict[str, Any] = {
         "episodes": episodes,
@@ -92,7 +95,17 @@ def evaluate(
         "goals": goals,
         "overrides": overrides,
     }
-    with output_to_stderr(), sharing_single_instances():
+    # Workers take as long to start as torch takes to load, so the two happen at the same time.
+    workers = 0 if video or live else min(available_cores() - 1, _MOST_WORKERS_AHEAD)
+    with ExitStack() as stack:
+        stack.enter_context(standing_by(workers))
+        from goalrl.environments.wrappers.shared_environment import sharing_single_instances
+        from goalrl.runs.formats.policy_file import read_policy
+
+        # Otherwise Python searches all of torch's objects for garbage as it exits.
+        gc.freeze()
+        stack.enter_context(output_to_stderr())
+        stack.enter_context(sharing_single_instances())
         policy = read_policy(run, best, trust_code, env, simulations)
         evaluation = partial(goalrl.evaluate, policy, env, **chosen)
         report = evaluation(

@@ -39,7 +39,7 @@ from goalrl.environments.wrappers.shared_environment import Interlock, borrow
 from goalrl.environments.wrappers.stability import InstabilityDetector
 from goalrl.environments.wrappers.user_wrappers import check_wrappers, layers_of, wrap
 from goalrl.spaces.limits import check_action_size, check_observation_size
-from goalrl_envs import FAST_ENTRY_POINTS
+from goalrl_envs import FAST_ENTRY_POINTS, SCENE_ID
 from goalrl_envs.adapters import private_temp_folder, wrap_in_adapter
 
 # Hindsight experience replay (HER) needs finished episodes, so this is the default time limit.
@@ -72,6 +72,9 @@ def find_spec(identifier: str) -> EnvSpec:
     module, _, name = identifier.rpartition(":")
     if module:
         import_module_of(identifier)
+    if name == SCENE_ID:
+        # Loading the other packages' ids would take a tenth of a second.
+        return gymnasium.registry[name]
     known = registered_ids()
     if name.startswith("dm_control/"):
         require_extra("dm-control", "DeepMind Control")

@@ -34,6 +34,8 @@ from goalrl.rollout.policy import Policy
 
 # This is enough to spread the cost of a policy call, and few enough for heavy simulators.
 _MOST_ENVIRONMENTS = 5
+# Simulators that workers may step get a number that two and three cores share evenly.
+_MOST_SIMULATORS = 6
 _SCENE_KEYS = ("motion", "broken_limits")
 _MOST_REDRAWS = 20
 
@@ -68,8 +70,9 @@ class Evaluator:
         self._perturbations = perturbations
         self.problem = EnvironmentProblem(config, evaluation_environment(policy, config))
         self._policy = with_sensed_goal(policy, self.problem.env_spec)
-        copyable = (several and not config.one_instance) or is_self_contained(self.problem)
-        self._most_environments = _MOST_ENVIRONMENTS if copyable else 1
+        self._most_environments = _MOST_ENVIRONMENTS if several and not config.one_instance else 1
+        if is_self_contained(self.problem):
+            self._most_environments = _MOST_SIMULATORS
         self._plan = CorePlan(cores)
         info_keys = [*policy.behavior.info_keys, *_SCENE_KEYS, INTERRUPTED]
         self._environments = make_batch(self.problem, info_keys, training=False, plan=self._plan)

@@ -25,18 +25,19 @@ class Overlap:
     Attributes:
         acting: The policy that collects. Where collecting needs the latest weights, it is the
             trained policy itself.
+        rounds: The number of rounds over which updates are spread. With 0 they are made at once.
     """
 
     def __init__(
         self, policy: Policy, acting: Policy, rounds: int = 0, fixed_order: bool = False
     ) -> None:
-        """Prepare to spread updates over so many `rounds`. With 0 they are made at once.
+        """Prepare to spread updates over so many `rounds`.
 
         With `fixed_order`, each update has its round even while there is no worker to wait for.
         """
         self.acting = acting
         self._policy = policy
-        self._rounds = rounds
+        self.rounds = rounds
         self._fixed_order = fixed_order
         self._has_weights = False
         self._updates: Updates = iter(())
@@ -49,8 +50,8 @@ class Overlap:
 
     def begin(self, updates: Updates) -> None:
         """Take on a cycle's updates. Those of the last cycle must be finished."""
-        self._updates, self._rounds_left = updates, self._rounds
-        if not self._rounds:
+        self._updates, self._rounds_left = updates, self.rounds
+        if not self.rounds:
             self.finish()
 
     def advance(self, workers_are_busy: bool) -> None:
@@ -64,7 +65,7 @@ class Overlap:
         self._rounds_left -= 1
         if rounds_left == 1:
             self.finish()
-        elif rounds_left == self._rounds:
+        elif rounds_left == self.rounds:
             self._updates_left = next(self._updates, 0)
         elif workers_are_busy or self._fixed_order:
             # Rounding down leaves the last update, which changes the policy, to the last round.

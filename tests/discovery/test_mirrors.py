@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 import goalrl
 from goalrl.core.data import Ending
+from goalrl.core.mirror import Mirror
 from goalrl_envs.common import goal_space, unbounded
 from helpers import (
     FETCH_RELAY,
@@ -234,3 +235,12 @@ def test_fetch_push_is_mirrored_from_left_to_right_but_never_upside_down(seed):
     gripper_signs = [mirror.signs[:3].tolist() for mirror in sampler.mirrors]
     assert [1, -1, 1] in gripper_signs
     assert [1, 1, -1] not in gripper_signs
+
+
+def test_reflecting_in_place_gives_the_mirror_image():
+    mirror = Mirror(np.array([1.0, -1, 1, -1, 1]), np.array([0, 0.3, 0, 0, 0.7]))
+    rows = np.random.default_rng(0).normal(size=(6, 4)).astype(np.float32)
+    expected = rows.copy()
+    expected[::2] = mirror.of(rows[::2], 1)
+    mirror.reflect(rows[::2], 1)
+    np.testing.assert_array_equal(rows, expected)

@@ -167,3 +167,15 @@ def test_the_reacher_starts_straight_with_a_goal_in_reach(links):
     assert np.linalg.norm(goals, axis=1).max() <= 0.2 + 1e-9
     fixed = PlanarReacher(links, goal=[0.1, 0.1]).reset(seed=3)[0]["desired_goal"]
     assert fixed.tolist() == [0.1, 0.1]
+
+
+@pytest.mark.parametrize("name", ["Reach", "ReachDense"])
+def test_the_fast_stepper_gives_a_batch_exactly_the_stock_rewards(name):
+    config = EnvConfig(id=f"Fetch{name}-v4")
+    achieved, desired = np.random.default_rng(0).normal(0, 0.03, (2, 100, 3))
+    stock, fast = (
+        make_gymnasium(config, training=training).unwrapped.compute_reward(achieved, desired, {})
+        for training in (False, True)
+    )
+    assert len(set(stock)) > 1
+    np.testing.assert_array_equal(fast, stock, strict=True)

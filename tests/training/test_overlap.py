@@ -4,17 +4,19 @@ import os
 import signal
 import threading
 from copy import deepcopy
+from unittest.mock import patch
 
 import gymnasium
 import pytest
 from gymnasium_robotics.envs.fetch.fetch_env import MujocoFetchEnv
 
 import goalrl
-from goalrl.environments.vector import parallel_batch
+from goalrl.environments.vector import parallel_batch, worker_process
 from goalrl.environments.vector.repeatability import is_self_contained
 from goalrl.environments.vector.worker import Worker
 from goalrl.runs.formats.checkpoint import Checkpoint
 from goalrl.runs.start import resources
+from goalrl.training.discovery import _Search
 from goalrl.training.factories.trainer_factory import open_problem
 from goalrl.training.overlap import Overlap
 from helpers import (
@@ -26,9 +28,10 @@ from helpers import (
     same_weights,
     small_config,
 )
-from resuming import stored_state
+from resuming import read_state, stored_state
 from toys import Point
 
+IS_SURE = _Search.is_sure
 BRIEF = {"env.max_episode_steps": 13, "eval.episodes": 0, "train.updates_per_step": 0.6}
 CUBE = {"scene.move": "cube", "scene.tool": "palm", "relay.discovery_steps": 0}
 CUBE |= {"scene.objects.cube": {"shape": "box", "size": 0.025}}
@@ -86,8 +89,8 @@ def test_the_number_of_cores_changes_no_result(tmp_path, workers, name):
         assert not workers
         config = SETUPS[name]({"train.cores": cores})
         goalrl.train(config, tmp_path / str(cores), callbacks=[diary])
-    # Training has two, and so has any evaluation.
-    assert len(set(workers)) == (4 if config.eval.episodes else 2)
+    # Training has at most two, so any more are those of evaluation.
+    assert len(set(workers)) > (2 if config.eval.episodes else 0)
     assert stored_state(tmp_path / "3") == stored_state(tmp_path / "1")
     assert returns(tmp_path / "3") == returns(tmp_path / "1")
     assert diaries[3].entries == diaries[1].entries
@@ -224,3 +227,44 @@ def test_the_first_round_samples_and_the_last_changes_the_policy(busy, fixed_ord
         rounds.append("")
         overlap.advance(busy)
     assert rounds == expected
+
+
+@pytest.mark.slow
+def test_eval_uses_a_worker_that_stood_by_and_reports_the_same(
+    tmp_path, workers, goalrl_command, monkeypatch
+):
+    config = small_config("Hopper-v5", BRIEF, {"train.cores": 1, "train.steps": 160})
+    goalrl.train(config, tmp_path / "run")
+    started, start, printed = [], worker_process.start_process, []
+    monkeypatch.setattr(
+        worker_process, "start_process", lambda **how: started.append(start(**how)) or started[-1]
+    )
+    for ahead, cores in ((1, 1), (3, 2)):
+        monkeypatch.setattr("goalrl.cli.evaluate.available_cores", lambda ahead=ahead: ahead)
+        monkeypatch.setattr("goalrl.evaluation.evaluate.available_cores", lambda cores=cores: cores)
+        printed.append(goalrl_command("eval", tmp_path / "run", "--episodes=20", "--json")[:2])
+    assert printed[1] == printed[0]
+    assert {worker._process for worker in workers} == {started[-1].process}
+    assert [item.process.poll() is not None for item in started] == [True, True]
+
+
+@pytest.mark.slow
+def test_a_run_that_gets_more_environments_after_discovery_counts_its_steps_and_repeats(tmp_path):
+    # Discovery then ends on a number of steps that eight environments cannot take together.
+    settings = {"train.cycle_length": 1, "train.steps": 1200, "eval.episodes": 0, "train.cores": 1}
+    settings |= {"train.updates_per_step": 0.1, "replay.mirror_steps": 0}
+    first = small_config("FetchPush-v4", settings)
+    with (
+        patch("goalrl.training.discovery.MOST_STEPS", 1100),
+        patch(
+            "goalrl.training.discovery._Search.is_sure",
+            lambda search, episodes, rounds, last: last and IS_SURE(search, episodes, rounds, last),
+        ),
+    ):
+        goalrl.train(first, tmp_path / "first")
+    stored = goalrl.load_config(tmp_path / "first/config.toml")
+    assert (first.train.environments, stored.train.environments) == (4, 8)
+    assert stored.relay.discovery_steps == 1100
+    assert read_state(tmp_path / "first")["trainer"]["clock"]["env_steps"] == 1200
+    goalrl.train(stored, tmp_path / "again")
+    assert stored_state(tmp_path / "again") == stored_state(tmp_path / "first")

@@ -191,7 +191,7 @@ def _make_copy(
 ) -> GoalEnvironment:
     """Make another environment from a config, with the same declared parts and tasks."""
     # A subprocess has not run the script that may have registered the id.
-    if registered is not None and ":" not in config.id:
+    if registered is not None and ":" not in config.id and registered.id not in gymnasium.registry:
         registered_ids()
         gymnasium.registry.setdefault(registered.id, registered)
     return GoalEnvironment(make_gymnasium(config, training=training, another=True), parts, tasks)

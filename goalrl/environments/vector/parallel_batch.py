@@ -35,13 +35,13 @@ class CorePlan:
     Attributes:
         cores: The most cores to use, this process's included.
         steps: About how many steps the batch is to take, over all of its environments.
-        meanwhile: The other work, which is called once in every step of the batch. It is told
+        meanwhile: Any other work, which is called once in every step of the batch. It is told
             whether any workers are busy with that step.
     """
 
     cores: int = 1
     steps: int = 0
-    meanwhile: Callable[[bool], None] = lambda workers_are_busy: None
+    meanwhile: Callable[[bool], None] | None = None
 
 
 class Place(NamedTuple):
@@ -118,7 +118,8 @@ class ParallelBatch(ABC):
 
     def _do_other_work(self, workers_are_busy: bool) -> None:
         """Do this step's share of the plan's other work."""
-        self._plan.meanwhile(workers_are_busy)
+        if self._plan.meanwhile is not None:
+            self._plan.meanwhile(workers_are_busy)
 
     def _step_here(self, indices: Sequence[int], actions: Array) -> BatchStep:
         """Step the environments of this process, whose slots are their indices."""
@@ -227,10 +228,12 @@ class BalancedBatch(ParallelBatch):
 
     def _start_workers(self) -> None:
         """Start as few workers as give each the smallest possible number of environments."""
-        self._may_start, self._slots = False, math.ceil(len(self) / (self._plan.cores - 1))
-        for _ in range(math.ceil(len(self) / self._slots)):
+        # Without other work, this process always takes its share of the environments.
+        helps = self._plan.meanwhile is None
+        self._may_start, self._slots = False, math.ceil(len(self) / (self._plan.cores - 1 + helps))
+        for _ in range(math.ceil(len(self) / self._slots) - helps):
             recipe = self._local.recipe(self._slots)
-            self._starting.append(Worker(recipe, self.env_spec, None, has_core=True))
+            self._starting.append(Worker(recipe, self.env_spec, None, self_contained=True))
             self._starting[-1].request("trial_digest")
 
     def _passes_trial(self, worker: Worker, index: int) -> bool:

@@ -1,5 +1,6 @@
 """A worker is a subprocess that holds some copies of an environment, and steps them on request."""
 
+import math
 import os
 import pickle
 import select
@@ -12,7 +13,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
-from multiprocessing.connection import Connection, Pipe
+from multiprocessing.connection import Connection
 from typing import Any
 
 import cloudpickle
@@ -23,12 +24,11 @@ from goalrl.core.signals import STOP_SIGNALS
 from goalrl.core.user_code.error_origin import note_environment_error
 from goalrl.environments.vector.batch import BatchStep, EnvironmentBatch
 from goalrl.environments.vector.repeatability import trial_digest
+from goalrl.environments.vector.worker_process import simulating_process, start_process
 from goalrl.goals.environment_spec import EnvironmentSpec
 
-# A child that took itself for a rank would try to join the job.
-_LAUNCHER_PREFIXES = ("PMI_", "PMIX_", "OMPI_", "MV2_", "PALS_", "SLURM_STEP_NUM_TASKS")
 _CLOSING_SECONDS = 5
-_WAKEFUL_SECONDS = 0.01
+_WAKEFUL_SECONDS, _DISPLACED_SECONDS, _BACK_OFF_SECONDS = 0.02, 0.001, 0.1
 
 
 class Worker:
@@ -42,7 +42,7 @@ class Worker:
         make: Callable[[], EnvironmentBatch],
         env_spec: EnvironmentSpec,
         info_keys: Sequence[str] | None,
-        has_core: bool = False,
+        self_contained: bool = False,
     ) -> None:
         """Start the process, without waiting for it.
 
@@ -50,7 +50,8 @@ class Worker:
             make: The function that makes the batch. It is pickled.
             env_spec: The spaces and tasks that its environments have.
             info_keys: The entries of `info` to send back, or None for all.
-            has_core: Whether the worker and this process each have a core to themselves.
+            self_contained: Whether the environments are self-contained simulators. Their worker
+                has a core to itself.
         """
         self.env_spec = env_spec
         try:
@@ -60,24 +61,11 @@ class Worker:
                 f"env.subprocesses cannot send the factory to another process: {error}. "
                 "Let it open its files and connections itself."
             ) from error
-        self._connection, far_end = Pipe()
-        self._receive = _receiver(self._connection, has_core)
-        variables = {
-            name: value
-            for name, value in os.environ.items()
-            if not name.startswith(_LAUNCHER_PREFIXES)
-        }
-        # MPI forbids a fork, and multiprocessing's spawn would rerun the user's script.
-        code = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve()"
-        with far_end:
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", code, str(far_end.fileno()), *sys.path],
-                pass_fds=[far_end.fileno()],
-                stdin=subprocess.DEVNULL,
-                env=variables,
-                start_new_session=True,
-            )
-        self._send(recipe, info_keys, has_core)
+        self._process, self._connection = (
+            simulating_process() if self_contained else start_process(simulates=False)
+        )
+        self._receive = _Receiver(self._connection, self_contained)
+        self._send(recipe, info_keys, self_contained)
 
     def request(self, method: str, *arguments: Any) -> None:
         """Ask for a call of one of `_Server`'s methods, without waiting for its result."""
@@ -170,7 +158,7 @@ def serve() -> None:
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, args=[os.getppid()], daemon=True).start()
     with Connection(int(sys.argv[1])) as connection, suppress(EOFError, ConnectionError):
-        recipe, info_keys, has_core = pickle.loads(connection.recv_bytes())
+        recipe, info_keys, wakeful = pickle.loads(connection.recv_bytes())
         try:
             # The parent has made the same environment, and shown its warnings.
             with warnings.catch_warnings(action="ignore"):
@@ -179,7 +167,7 @@ def serve() -> None:
             connection.recv_bytes()
             return connection.send_bytes(pickle.dumps(_sendable(error, "__init__")))
         with closing(batch):
-            server, receive = _Server(batch, info_keys), _receiver(connection, has_core)
+            server, receive = _Server(batch, info_keys), _Receiver(connection, wakeful)
             while True:
                 method, *arguments = receive()
                 try:
@@ -189,22 +177,28 @@ def serve() -> None:
                 connection.send_bytes(pickle.dumps(answer))
 
 
-def _receiver(connection: Connection, has_core: bool) -> Callable[[], Any]:
-    """Return a function that waits for the connection's next message, and returns it.
+class _Receiver:
+    """Waits for a connection's messages, and with `wakeful` stays awake for a while as it does.
 
-    A process that has its own core stays awake for a while. Waking it would take a tenth of a step,
-    and the scheduler might move it to the sender's core.
+    Waking a process takes a tenth of a step, and the scheduler may move it to the sender's core.
     """
-    poller = select.poll()
-    poller.register(connection, select.POLLIN)
 
-    def receive() -> Any:
-        deadline = time.monotonic() + _WAKEFUL_SECONDS
-        while has_core and not poller.poll(0) and time.monotonic() < deadline:
+    def __init__(self, connection: Connection, wakeful: bool) -> None:
+        self._connection = connection
+        self._poller = select.poll()
+        self._poller.register(connection, select.POLLIN)
+        self._sleeps_until = 0.0 if wakeful else math.inf
+
+    def __call__(self) -> Any:
+        """Return the next message."""
+        now = began = time.monotonic()
+        while self._sleeps_until < now < began + _WAKEFUL_SECONDS and not self._poller.poll(0):
             os.sched_yield()
-        return pickle.loads(connection.recv_bytes())
-
-    return receive
+            before, now = now, time.monotonic()
+            # Another program wants this core. A sleeper gets it back sooner than one that yields.
+            if now - before > _DISPLACED_SECONDS:
+                self._sleeps_until = now + _BACK_OFF_SECONDS
+        return pickle.loads(self._connection.recv_bytes())
 
 
 def _end_with_parent(parent: int) -> None:

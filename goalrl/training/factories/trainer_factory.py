@@ -138,7 +138,7 @@ def build_trainer(
             # A callback that prepares episodes needs their environments in this process.
             usable = 1 if hooks is not None and hooks.prepare_episodes else cores
             steps = (config.budget - (since or 0)) // communicator.size
-            plan = CorePlan(usable, steps, overlap.advance)
+            plan = CorePlan(usable, steps, overlap.advance if overlap.rounds else None)
             source = build_source(config, problem, acting, actor_noise, streams, player, plan)
     train, round_steps = config.train, config.train.round_steps(communicator.size)
     setup = SamplerSetup(
