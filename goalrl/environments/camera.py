@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from copy import copy
 from ctypes.util import find_library
 from importlib import import_module
@@ -15,6 +15,7 @@ from PIL import Image
 
 from goalrl.core.data import Array
 from goalrl.core.errors import InputError
+from goalrl.environments.draft_quality import draft_quality
 
 
 def _has_no_display() -> bool:
@@ -36,10 +37,13 @@ def select_headless_opengl() -> None:
 class Camera:
     """A camera renders frames from an environment that was made with render_mode="rgb_array".
 
-    Close the camera after the environment.
+    With `draft`, a MuJoCo model is drawn more cheaply if the CPU has to render it. Close the camera
+    after the environment.
     """
 
-    def __init__(self, environment: gymnasium.Env[Any, Any], width: int | None) -> None:
+    def __init__(
+        self, environment: gymnasium.Env[Any, Any], width: int | None, *, draft: bool = False
+    ) -> None:
         self._environment = environment
         # MaMuJoCo's agents share one underlying Gymnasium environment.
         self._simulator = getattr(environment.unwrapped, "single_agent_env", environment).unwrapped
@@ -51,17 +55,20 @@ class Camera:
             # would outlive `close`. A failed import matters only once MuJoCo renders.
             with suppress(Exception):
                 import_module(f"mujoco.{os.environ['MUJOCO_GL']}")
+        self._draft = draft and os.environ.get("MUJOCO_GL") == "osmesa"
+        self._has_rendered = False
 
     def frame(self) -> Array:
         """Return the current RGB frame, resized to the camera's width if it has one."""
         try:
-            with _preserving_simulation(self._simulator):
+            with _preserving_simulation(self._simulator), self._quality():
                 frame = np.asarray(self._environment.render())
         except Exception as error:  # Each OpenGL backend fails in its own way.
             raise InputError(
                 f"cannot render: {error}. Without a display, MuJoCo needs OSMesa (Debian's "
                 "libosmesa6) or EGL."
             ) from error
+        self._has_rendered = True
         if frame.ndim != 3:
             raise InputError("the environment renders no 'rgb_array' images.")
         if self._width is None:
@@ -74,6 +81,13 @@ class Camera:
         # Gymnasium's renderer prints a traceback if it lives until the interpreter shuts down.
         if hasattr(self._simulator, "mujoco_renderer"):
             self._simulator.mujoco_renderer = None
+
+    def _quality(self) -> AbstractContextManager[None]:
+        """Return the context in which the next frame is drawn."""
+        model = getattr(self._simulator, "model", None)
+        if self._draft and hasattr(model, "light_castshadow"):
+            return draft_quality(model, first_frame=not self._has_rendered)
+        return nullcontext()
 
 
 @contextmanager

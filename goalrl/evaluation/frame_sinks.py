@@ -25,6 +25,7 @@ def video_writer(path: Path, frame_rate: float) -> Iterator[Callable[[Array], No
         "fps": frame_rate,
         "macro_block_size": 2,
         "ffmpeg_log_level": "error",
+        "output_params": ["-preset", "veryfast"],
     }
     if path.suffix == ".gif":
         options = {"duration": max(1000 / frame_rate, _SHORTEST_GIF_MILLISECONDS), "loop": 0}
