@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from goalrl.core.data import Array
+from goalrl.datasets.blocks import in_blocks
 from goalrl.datasets.demonstration import Demonstration, action_fields
 from goalrl.environments.config import EnvConfig
 
@@ -19,11 +20,18 @@ Ranges = dict[str, tuple[Array, Array]]
 def action_ranges(episodes: Iterable[Demonstration]) -> Ranges:
     """Return the range of each entry of the actions, over all of the `episodes`."""
     ranges: Ranges = {}
-    for episode in episodes:
-        for name, actions in episode.actions.items():
+    for block in in_blocks(episodes):
+        for name in block[0].actions:
+            actions = np.concatenate([episode.actions[name] for episode in block])
             low, high = ranges.get(name, (actions[0], actions[0]))
             ranges[name] = np.minimum(low, actions.min(0)), np.maximum(high, actions.max(0))
     return ranges
+
+
+def ranges_of(space: spaces.Space[Any]) -> Ranges:
+    """Return the bounds of each box in an action space."""
+    parts = action_fields(space).items()
+    return {name: (box.low, box.high) for name, box in parts if isinstance(box, spaces.Box)}
 
 
 def with_logged_bounds(config: EnvConfig, space: spaces.Space[Any], ranges: Ranges) -> EnvConfig:

@@ -146,7 +146,7 @@ def field_far_out_of_bounds(demonstration: Demonstration, wanted: Spaces) -> str
     Far means by more than the width of the bounds, since environments often exceed them a little.
     """
     for name, space in fields(wanted.observations).items():
-        if isinstance(space, spaces.Box):
+        if isinstance(space, spaces.Box) and (space.bounded_below & space.bounded_above).any():
             outside = _outside_box(demonstration.observations[name], space, slack=1)
             if (outside.mean(axis=0) > 0.5).any():
                 return name

@@ -1,5 +1,7 @@
 """Conversion of logged demonstrations to the episodes that the replay buffer stores."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 from gymnasium import spaces
 
@@ -9,11 +11,12 @@ from goalrl.core.data import (
     Episode,
     Experience,
     GoalOutcome,
+    Info,
     State,
     ending_of,
     row_of,
-    stack_states,
 )
+from goalrl.datasets.blocks import in_blocks, joined
 from goalrl.datasets.demonstration import Demonstration, action_fields, fields
 from goalrl.datasets.masks import logged_masks
 from goalrl.datasets.problem import DatasetProblem
@@ -54,84 +57,110 @@ class DemonstrationConverter:
         ]
         self._environment_task = environment_tasks[0] if environment_tasks else None
         self._always_extra = isinstance(problem, EnvironmentProblem) and has_extra_reward(problem)
+        # Only an environment with one kind of goal leaves no doubt what a demonstration pursued.
+        with_goals = np.flatnonzero(~self._spec.follows_a_part).tolist()
+        self._unnamed_task: int = (
+            with_goals[0] if len(with_goals) == 1 else next(iter(environment_tasks), NO_TASK)
+        )
 
-    def experience(self, demonstration: Demonstration, for_any_task: bool) -> Experience:
-        """Return a demonstration as experience, with a mask of the tasks that it may train.
+    def experiences(
+        self, demonstrations: Iterable[Demonstration], for_any_task: bool
+    ) -> Iterator[Experience]:
+        """Yield each demonstration as experience, with a mask of the tasks that it may train.
 
         Unless `for_any_task` is set, that excludes the tasks that share some goal entries with the
         recorded task but not all, since its goal would mean something else to them.
         """
-        tasks, allowed = self._env_spec.tasks, None
-        if demonstration.task in tasks.names and not for_any_task:
-            mask = tasks.masks[tasks.names.index(demonstration.task)]
-            allowed = (tasks.masks == mask).all(axis=1) | ~(tasks.masks & mask).any(axis=1)
-        return Experience(self.convert(demonstration), allowed, demonstrated=True)
+        tasks = self._env_spec.tasks
+        allowed = {
+            name: (tasks.masks == mask).all(axis=1) | ~(tasks.masks & mask).any(axis=1)
+            for name, mask in zip(tasks.names, tasks.masks, strict=True)
+            if not for_any_task
+        }
+        for block in in_blocks(demonstrations):
+            for logged, episode in zip(block, self._convert_block(block), strict=True):
+                marks = None if logged.task is None else allowed.get(logged.task)
+                yield Experience(episode, marks, demonstrated=True)
 
     def convert(self, demonstration: Demonstration) -> Episode:
         """Return a demonstration as an episode, with its goal rewards recomputed."""
-        steps, tasks = len(demonstration), self._env_spec.tasks
-        states = self._states(demonstration)
+        return next(self._convert_block([demonstration]))
+
+    def _convert_block(self, block: list[Demonstration]) -> Iterator[Episode]:
+        """Yield an episode for each demonstration of a block, as views of the block's arrays."""
+        whole, actions = joined(block, self._spec.info_keys), self._env_spec.actions
+        states = self._states(whole)
         observations, achieved, desired = states[:3]
+        sizes = np.array([len(demonstration) + 1 for demonstration in block])
         # The dataset has no goals for parts of the observation, so use their final values.
-        observed = self._env_spec.environment_goal_size
-        desired[:, observed:] = achieved[-1, observed:]
-        info = {key: demonstration.step_info(key).astype(float) for key in self._spec.info_keys}
+        observed, ends = self._env_spec.environment_goal_size, sizes.cumsum() - 1
+        desired[:, observed:] = achieved[ends, observed:].repeat(sizes, axis=0)
+        info = {key: whole.step_info(key).astype(float) for key in self._spec.info_keys}
+        outcome = self._outcome(achieved, desired, whole.rewards, info)
+        taken = actions.from_columns([whole.actions[name] for name in action_fields(actions.space)])
+        successes, images = whole.successes, states.packed_images()
+        for demonstration, end in zip(block, ends.tolist(), strict=True):
+            steps = slice(end - len(demonstration), end)
+            rows, logged = slice(steps.start, end + 1), demonstration.rewards
+            rewards, extra_rewards = outcome.reward[steps], np.zeros(len(demonstration))
+            terms = None
+            if self._trusts_rewards(logged, rewards, outcome.success[steps]):
+                extra_rewards = logged - rewards
+                terms = np.column_stack([rewards, successes[steps] == 1])
+            terminated, last = demonstration.terminated, end - 1
+            goal_met = terminated and self._ends_well(
+                achieved[end], desired[last], row_of(info, last)
+            )
+            yield Episode(
+                task=self._intended_task(demonstration),
+                observations=observations[rows],
+                achieved=achieved[rows],
+                desired=desired[steps],
+                actions=taken[steps],
+                rewards=rewards + extra_rewards,
+                extra_rewards=extra_rewards,
+                successes=successes[steps],
+                info={key: values[steps] for key, values in info.items()},
+                terminated=terminated,
+                ending=ending_of(terminated, successes[last], self._has_goals, goal_met),
+                images=None if images is None else images[rows],
+                goal_terms=terms,
+                allowed=logged_masks(demonstration, taken[steps], self._env_spec),
+            )
+
+    def _outcome(
+        self, achieved: Array, desired: Array, logged: Array | None, info: Info
+    ) -> GoalOutcome:
+        """Score each step, after putting into `desired` the goal that its logged reward was for."""
         task = (
-            int(tasks.practiced.argmax())
+            int(self._env_spec.tasks.practiced.argmax())
             if self._environment_task is None
             else self._environment_task
         )
-        rows, logged, successes = (
-            np.full(steps, task),
-            demonstration.rewards,
-            demonstration.successes,
-        )
-        outcome = self._spec.evaluate(achieved[1:], desired[:-1], rows, info)
-        if logged is not None and self._environment_task is not None:
-            # Some environments move the goal before they compute the reward, and some after.
-            later = self._spec.evaluate(achieved[1:], desired[1:], rows, info).reward
-            moved = np.abs(logged - later) < np.abs(logged - outcome.reward)
-            desired[:-1][moved] = desired[1:][moved]
-            outcome = self._spec.evaluate(achieved[1:], desired[:-1], rows, info)
-        extra_rewards, terms = np.zeros(steps), None
-        if self._trusts_rewards(logged, outcome):
-            extra_rewards = logged - outcome.reward
-            terms = np.column_stack([outcome.reward, successes == 1])
-        met = met_tasks(self._spec, achieved[-1], desired[-2], row_of(info, -1)) & tasks.practiced
+        tasks = np.full(len(achieved) - 1, task)
+        outcome = self._spec.evaluate(achieved[1:], desired[:-1], tasks, info)
+        if logged is None or self._environment_task is None:
+            return outcome
+        # Some environments move the goal before they compute the reward, and some after.
+        later = self._spec.evaluate(achieved[1:], desired[1:], tasks, info).reward
+        moved = np.abs(logged - later) < np.abs(logged - outcome.reward)
+        desired[:-1][moved] = desired[1:][moved]
+        return self._spec.evaluate(achieved[1:], desired[:-1], tasks, info)
+
+    def _ends_well(self, achieved: Array, desired: Array, info: Info) -> bool:
+        """Return whether a final state meets a practiced task's goal, or may do so."""
+        met = met_tasks(self._spec, achieved, desired, info) & self._env_spec.tasks.practiced
         # A dense reward cannot identify a crash, so an unexplained end is not penalized as one.
-        goal_met = met.any() or self._spec.dense
-        actions = self._env_spec.actions
-        names = action_fields(actions.space)
-        taken = actions.from_columns([demonstration.actions[name] for name in names])
-        return Episode(
-            task=self._intended_task(demonstration),
-            observations=observations,
-            achieved=achieved,
-            desired=desired[:-1],
-            actions=taken,
-            rewards=outcome.reward + extra_rewards,
-            extra_rewards=extra_rewards,
-            successes=successes,
-            info=info,
-            terminated=demonstration.terminated,
-            ending=ending_of(demonstration.terminated, successes[-1], self._has_goals, goal_met),
-            images=states.packed_images(),
-            goal_terms=terms,
-            allowed=logged_masks(demonstration, taken, self._env_spec),
-        )
+        return bool(met.any() or self._spec.dense)
 
     def _intended_task(self, demonstration: Demonstration) -> int:
         """Return the index of the task that a demonstration pursued, or `NO_TASK` if unknown."""
         tasks = self._env_spec.tasks
         if demonstration.task in tasks.names:
             return tasks.names.index(demonstration.task)
-        # Only an environment with one kind of goal leaves no doubt.
-        with_goals = np.flatnonzero(~self._spec.follows_a_part)
-        if len(with_goals) == 1:
-            return int(with_goals[0])
-        return NO_TASK if self._environment_task is None else self._environment_task
+        return self._unnamed_task
 
-    def _trusts_rewards(self, logged: Array | None, outcome: GoalOutcome) -> bool:
+    def _trusts_rewards(self, logged: Array | None, rewards: Array, met: Array) -> bool:
         """Return whether the logged rewards are on this environment's scale.
 
         The dataset may come from a dense-reward variant of the environment, or from a robot with
@@ -141,18 +170,17 @@ class DemonstrationConverter:
         """
         if logged is None or self._environment_task is None:
             return False
-        agreeing = np.abs(logged - outcome.reward)[~outcome.success] < _PRECISION
+        agreeing = np.abs(logged - rewards)[~met] < _PRECISION
         return self._always_extra or bool(agreeing.any())
 
     def _states(self, demonstration: Demonstration) -> State:
         """Return a demonstration's observations as flat states, stacked along the first axis."""
-        space, rows = self._env_spec.observation_space, len(demonstration) + 1
+        space = self._env_spec.observation_space
         columns = [
             _cast_to_space(leaf, demonstration.observations[name])
             for name, leaf in fields(space).items()
         ]
-        steps = (nested(space, (values[row] for values in columns)) for row in range(rows))
-        return stack_states(map(self._env_spec.read, steps))
+        return self._env_spec.read_rows(nested(space, iter(columns)), len(demonstration) + 1)
 
 
 def _cast_to_space(space: spaces.Space[object], values: Array) -> Array:

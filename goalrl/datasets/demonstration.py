@@ -95,11 +95,11 @@ class Demonstration:
         flags = next((self.infos[key] for key in SUCCESS_KEYS if key in self.infos), np.zeros(0))
         return flags.dtype.kind in "biuf" and np.flatnonzero(flags).tolist() == [flags.size - 1]
 
-    def without_outcomes(self) -> "Demonstration":
+    def without_outcomes(self, **changes: Any) -> "Demonstration":
         """Return the episode without rewards or infos, except masks, and list those as unused."""
         unused = [*self.unused_beside(()), *[REWARDS] * (self.rewards is not None)]
         masks = {key: values for key, values in self.infos.items() if is_mask_key(key)}
-        return replace(self, rewards=None, infos=masks, unused=unused)
+        return replace(self, rewards=None, infos=masks, unused=unused, **changes)
 
     def unused_beside(self, info_keys: Collection[str]) -> list[str]:
         """Return the unused columns, if the only infos read are action masks and `info_keys`."""

@@ -7,6 +7,7 @@ moved.
 """
 
 from collections.abc import Iterable, Iterator
+from functools import reduce
 from statistics import median
 from typing import NamedTuple
 
@@ -27,6 +28,8 @@ _RATE_CORRELATION = 0.7
 _NEAR_A_START = 1.3
 _GLITCH_ROWS, _FROZEN_ROWS, _EDGE_ROWS = 50, 10, 5
 _MIN_JUMPS = 3
+# Sums and squares of larger numbers could overflow in float32.
+_LARGEST_SINGLE = 1e15
 
 
 class _Jump(NamedTuple):
@@ -41,10 +44,10 @@ class _Jump(NamedTuple):
 
 
 def refuse_hidden_resets(
-    episodes: Iterable[Demonstration], dataset: Dataset
+    episodes: Iterable[Demonstration], dataset: Dataset, trusted: bool = False
 ) -> Iterator[Demonstration]:
-    """Yield a dataset's episodes, and then raise `InputError` if some contain a reset."""
-    if dataset.recorded_by_goalrl:
+    """Yield a dataset's episodes, and then refuse any resets in them, unless it is `trusted`."""
+    if trusted or dataset.recorded_by_goalrl:
         yield from episodes
         return
     survey, block, numbers = _JumpSurvey(), list[Demonstration](), 0
@@ -137,13 +140,17 @@ class _Trajectories:
         """Analyze `episodes`. `first` is the dataset's first, which surely begins with a reset."""
         fields = episodes[0].observations
         names = [(name, entry) for name in fields for entry in range(fields[name].shape[1])]
-        rows = np.concatenate(
-            [np.hstack(list(episode.observations.values())) for episode in episodes], dtype=float
+        # Each entry's values are adjacent in memory, since most of the work runs along time.
+        entries = np.concatenate(
+            [np.concatenate([part.observations[name] for part in episodes]).T for name in fields]
         )
+        entries = np.ascontiguousarray(entries, np.result_type(np.float32, entries))
+        if np.abs(entries).max(initial=0) > _LARGEST_SINGLE:
+            entries = entries.astype(float)
         # The achieved goal is often a copy of other entries, and must not count twice.
-        _, distinct = np.unique(rows.sum(axis=0), return_index=True)
-        kept = np.sort(distinct[np.ptp(rows, axis=0)[distinct] > 0])[:_MAX_ENTRIES]
-        self._names, self._rows = [names[entry] for entry in kept], rows[:, kept]
+        _, distinct = np.unique(entries.sum(axis=1, dtype=float), return_index=True)
+        kept = np.sort(distinct[np.ptp(entries, axis=1)[distinct] > 0])[:_MAX_ENTRIES]
+        self._names, self._rows = [names[entry] for entry in kept], entries[kept].T
         self._start = np.hstack([values[0] for values in first.observations.values()])[kept]
         self._episodes = episodes
         lengths = [len(episode) + 1 for episode in episodes]
@@ -151,10 +158,11 @@ class _Trajectories:
         self._episode_of = np.repeat(np.arange(len(episodes)), lengths)
         self._within = np.diff(self._episode_of) == 0
         self._steps = self._unwrapped_steps()
-        sizes = np.abs(self._steps)
+        self._sizes = sizes = np.abs(self._steps)
         self._largest = _largest_sustained_step(sizes, self._within)
         # A step may be as large as the one before or after it, which covers one faulty reading.
         self._allowed = np.maximum(self._largest, _larger_neighbor(sizes))
+        self._too_large = sizes > _JUMP * self._allowed
         self._positions = self._drifting() & ~self._velocities() & (self._largest > 0)
 
     def jumps_between_episodes(self) -> Array:
@@ -165,8 +173,9 @@ class _Trajectories:
 
     def jumps(self) -> Iterator[_Jump]:
         """Yield the steps within episodes that look like resets."""
-        sizes = np.abs(self._steps)
-        jumping = (sizes > _JUMP * self._allowed) & self._positions & self._within[:, None]
+        sizes, jumping = self._sizes, self._too_large & self._positions & self._within[:, None]
+        if not jumping.any():
+            return
         # A reset moves several things at once. One entry alone is a counter, or a sensor's range.
         several = (sizes > self._largest).sum(axis=1) >= min(2, len(self._names))
         if not (candidates := np.flatnonzero(jumping.any(axis=1) & several)).size:
@@ -196,30 +205,31 @@ class _Trajectories:
         change sign.
         """
         steps, ranges = np.diff(self._rows, axis=0), np.ptp(self._rows, axis=0)
-        largest = _largest_sustained_step(np.abs(steps), self._within)
-        wraps = np.abs(steps) > np.maximum(ranges - largest, ranges / 2)
-        steps = np.where(wraps, steps - np.sign(steps) * ranges, steps)
-        sums = self._rows[1:] + self._rows[:-1]
-        flips = (np.abs(sums) <= largest) & (np.abs(steps) > _JUMP * largest)
-        return np.where(flips, sums, steps)
+        largest = _largest_sustained_step(sizes := np.abs(steps), self._within)
+        steps -= np.copysign(ranges, steps) * (sizes > np.maximum(ranges - largest, ranges / 2))
+        if (large := np.abs(steps) > _JUMP * largest).any():
+            sums = self._rows[1:] + self._rows[:-1]
+            np.copyto(steps, sums, where=large & (np.abs(sums) <= largest))
+        return steps
 
     def _drifting(self) -> Array:
         """Return a mask of the entries whose steps add up over time, as those of noise do not."""
         # Leave out the jumps, which would make a noisy force or a flag seem to drift too.
-        steps = np.where(np.abs(self._steps) > _JUMP * self._allowed, 0, self._steps)
-        steps = steps[self._within]
-        path = steps.cumsum(axis=0)
-        further = np.abs(path[_LAG:] - path[:-_LAG]).mean(axis=0)
+        steps = _marked_rows(self._steps * ~self._too_large, self._within)
+        path = reduce(np.add, (steps[1 + lag :][: len(steps) - _LAG] for lag in range(_LAG)))
+        further = np.abs(path).mean(axis=0)
         drifting: Array = further > _DRIFT * np.abs(steps).mean(axis=0)
         return drifting
 
     def _velocities(self) -> Array:
         """Return a mask of the entries that are velocities of others, which jump at contacts."""
-        steps = self._steps.clip(-self._largest, self._largest)[self._within]
-        values = self._rows[1:][self._within]
+        steps = np.minimum(np.maximum(self._steps, -self._largest), self._largest)
+        values, steps = (_marked_rows(side, self._within) for side in (self._rows[1:], steps))
+        for side in (values, steps):
+            side -= side.mean(axis=0)
+        lengths = [np.sqrt(np.einsum("ij,ij->j", side, side)) for side in (values, steps)]
         with np.errstate(all="ignore"):
-            values, steps = ((side - side.mean(0)) / side.std(0) for side in (values, steps))
-        correlations = np.nan_to_num(values.T @ steps / len(steps))
+            correlations = np.nan_to_num(values.T @ steps / np.outer(*lengths), posinf=0)
         np.fill_diagonal(correlations, 0)
         velocities: Array = (correlations > _RATE_CORRELATION).any(axis=1)
         return velocities
@@ -276,12 +286,23 @@ class _Trajectories:
 
 def _larger_neighbor(sizes: Array) -> Array:
     """Return for each step the size of the larger of the steps before and after it."""
-    padded = np.pad(sizes, ((1, 1), (0, 0)))
-    larger: Array = np.maximum(padded[:-2], padded[2:])
+    larger = np.zeros_like(sizes)
+    np.maximum(sizes[:-2], sizes[2:], out=larger[1:-1])
+    larger[[0, -1]] = sizes[[1, -2]]
     return larger
+
+
+def _marked_rows(values: Array, marks: Array) -> Array:
+    """Return a copy of the marked rows, in which each entry's values are adjacent in memory."""
+    return values.T.compress(marks, axis=1).T
 
 
 def _largest_sustained_step(sizes: Array, within: Array) -> Array:
     """Return about the largest step of each entry, ignoring isolated ones such as a reset's."""
     sizes = sizes * within[:, None]
-    return np.quantile(np.minimum(sizes, _larger_neighbor(sizes))[within], 0.98, axis=0)
+    sustained = _marked_rows(np.minimum(sizes, _larger_neighbor(sizes)), within)
+    # This is the quantile that `np.quantile` gives, which takes several times as long.
+    below, weight = divmod(0.98 * (len(sustained) - 1), 1)
+    sustained.partition(rank := int(below), axis=0)
+    largest: Array = (1 - weight) * sustained[rank] + weight * sustained[rank + 1 :].min(axis=0)
+    return largest

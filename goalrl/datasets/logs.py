@@ -69,6 +69,12 @@ class ColumnSelection:
         needed += [NEXT + name for name in needed if NEXT + name in names]
         needed += [*self._outcomes.values(), *(name for name in names if name.startswith(INFOS))]
         self.needed = list(dict.fromkeys(needed))
+        self._taken = {piece.name for piece in self._slices} | set(self._outcomes.values())
+        self._continued = [name for name in self.needed if NEXT + name in self.needed]
+        self._infos = {name.removeprefix(INFOS): name for name in names if name.startswith(INFOS)}
+        self._joined = [
+            piece for slices in self._observed.values() if len(slices) > 1 for piece in slices
+        ]
 
     def unused(self, log_columns: Collection[str], episode: Mapping[str, Array]) -> list[str]:
         """Return the columns, and the slices of columns, that the selection does not use."""
@@ -84,35 +90,35 @@ class ColumnSelection:
         return unused
 
     def demonstration(
-        self, episode: str, columns: Mapping[str, Array], unused: Sequence[str]
+        self, index: int, labels: Sequence[str], columns: Mapping[str, Array], unused: Sequence[str]
     ) -> Demonstration:
-        """Build a demonstration from one episode's `columns`. Errors call it `episode`."""
+        """Build a demonstration from the `columns` of the episode with this index."""
         outcomes = {role: columns[name] for role, name in self._outcomes.items()}
         for role in (TERMINATIONS, TRUNCATIONS):
             if role in outcomes and outcomes[role][:-1].any():
                 raise InputError(
-                    f"{episode}: {self._outcomes[role]!r} is true before its last step. End the "
-                    "episode there or, if that column marks no end, take it out of the log."
+                    f"{episode_name(index, labels)}: {self._outcomes[role]!r} is true before its "
+                    "last step. End the episode there or, if that column marks no end, take it "
+                    "out of the log."
                 )
         states = dict(columns)
-        for name, after in ((name, columns.get(NEXT + name)) for name in columns):
-            if after is not None and after.shape == columns[name].shape:
+        for name in self._continued:
+            if (after := columns[NEXT + name]).shape == columns[name].shape:
                 states[name] = np.concatenate([columns[name], after[-1:]])
         # Check the slices before joining them, so that an error can name the user's column.
-        for slices in self._observed.values():
-            for piece in slices if len(slices) > 1 else ():
-                if fault := number_fault(piece.name, join_slices([piece], states)):
-                    raise InputError(f"{episode}: {fault}")
+        for piece in self._joined:
+            if fault := number_fault(piece.name, join_slices([piece], states)):
+                raise InputError(f"{episode_name(index, labels)}: {fault}")
         rewards = outcomes.get(REWARDS)
-        taken = {piece.name for piece in self._slices} | set(self._outcomes.values())
         return Demonstration(
             {field: join_slices(slices, states) for field, slices in self._observed.items()},
             {field: join_slices(slices, columns) for field, slices in self._actions.items()},
             rewards[:, 0] if rewards is not None and rewards.shape[1:] == (1,) else rewards,
             TERMINATIONS in outcomes and bool(outcomes[TERMINATIONS][-1:].any()),
-            {name.removeprefix(INFOS): columns[name] for name in columns if name.startswith(INFOS)},
+            {key: columns[name] for key, name in self._infos.items()},
+            number=index,
             unused=unused,
-            taken=taken,
+            taken=self._taken,
         )
 
 
@@ -126,7 +132,7 @@ def as_dataset(log: Log, request: FieldRequest) -> Dataset:
             if unused is None:
                 left = selection.unused(log.columns, columns)
                 unused = [name for name in left if name not in log.delimiters]
-            yield selection.demonstration(episode_name(index, log.labels), columns, unused)
+            yield selection.demonstration(index, log.labels, columns, unused)
 
     rows = log.steps + log.episode_count
     return Dataset(None, episodes, rows, None, log.labels, log.columns, log.repairs)

@@ -25,6 +25,7 @@ from goalrl.datasets.field_selection import (
     parse_known_slices,
     remaining_entries,
 )
+from goalrl.datasets.hidden_resets import refuse_hidden_resets
 from goalrl.datasets.reader import checked_episodes, open_dataset
 from goalrl.environments.config import EnvConfig
 from goalrl.environments.goal_environment import DEFAULT_TASK
@@ -74,6 +75,14 @@ class DatasetProblem:
         """Do nothing, since there is no environment to close."""
 
 
+def checks_whole_dataset(limits: EnvConfig) -> bool:
+    """Return whether `infer_environment_spec` leaves nothing in the dataset to be checked.
+
+    It has to read every action to find bounds, and none can then lie outside of those.
+    """
+    return not limits.exists and limits.action_low is None and limits.action_high is None
+
+
 def infer_environment_spec(
     demos: DemosConfig,
     order_stated: bool,
@@ -89,7 +98,10 @@ def infer_environment_spec(
     with open_dataset(name, FieldRequest((OBSERVATION, *GOAL_KEYS), demos.fields)) as dataset:
         first = next(checked_episodes(dataset))
         is_bounded = limits.action_low is not None and limits.action_high is not None
-        ranges = action_ranges([first] if is_bounded else checked_episodes(dataset))
+        episodes = iter([first]) if is_bounded else checked_episodes(dataset)
+        if checks_whole_dataset(limits):
+            episodes = refuse_hidden_resets(episodes, dataset, demos.allow_mismatch)
+        ranges = action_ranges(episodes)
         stored = dataset.spaces
         if stored is None or not has_goal_keys(stored.observations):
             stored = Spaces(_observation_space(first), _infer_action_space(ranges, limits, first))

@@ -6,7 +6,6 @@ practiced task is one that gets training episodes.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from inspect import signature
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -68,8 +67,8 @@ def open_dataset_for(
             # The problem took its spaces from the dataset, apart from the action bounds.
             dataset = dataset._replace(spaces=None)
             # Without an environment, nothing tells what its rewards and endings were for.
-            episodes = (episode.without_outcomes() for episode in checked_episodes(dataset, wanted))
-            yield dataset, (replace(episode, terminated=False) for episode in episodes)
+            episodes = checked_episodes(dataset, wanted)
+            yield dataset, (episode.without_outcomes(terminated=False) for episode in episodes)
 
 
 def _without_redundant_observation(sources: Sources, observed: list[str]) -> Sources:

@@ -14,6 +14,7 @@ import numpy as np
 
 from goalrl.core.errors import InputError, prefixing_errors
 from goalrl.core.extras import require_extra
+from goalrl.datasets.blocks import in_blocks, joined
 from goalrl.datasets.checks import bounds_fault, consistency_fault, shape_change_fault, spaces_fault
 from goalrl.datasets.column_names import TERMINATIONS
 from goalrl.datasets.demonstration import (
@@ -91,7 +92,7 @@ def _with_chosen_fields(dataset: Dataset, request: FieldRequest) -> Dataset:
         columns |= {INFOS + name: values for name, values in episode.infos.items()}
         selection = ColumnSelection(columns, episode.observations, request)
         unused = selection.unused(columns, columns)
-        demonstration = selection.demonstration(f"episode {index}", columns, unused)
+        demonstration = selection.demonstration(index, (), columns, unused)
         return replace(demonstration, task=episode.task)
 
     return dataset._replace(spaces=None, episodes=lambda: map(chosen, count(), dataset.episodes()))
@@ -105,26 +106,37 @@ def checked_episodes(dataset: Dataset, wanted: Spaces | None = None) -> Iterator
     known_origin = dataset.origin is not None
     if wanted and dataset.spaces and (fault := spaces_fault(dataset.spaces, wanted, known_origin)):
         raise InputError(fault)
-    wanted, first, skipped = wanted or dataset.spaces, None, 0
-    for index, logged in enumerate(dataset.episodes()):
-        demonstration = logged.with_final_observation()
-        if len(logged) == 1 and not len(demonstration):
-            skipped += 1
-            continue
-        if wanted and GOAL_KEYS[1] in fields(wanted.observations):
-            demonstration = _with_desired_goal(demonstration)
-        first = demonstration if first is None else first
-        fault = consistency_fault(demonstration) or (
-            bounds_fault(demonstration, wanted)
-            if wanted
-            else shape_change_fault(demonstration, first)
+    wanted, first = wanted or dataset.spaces, None
+
+    def fault_of(episode: Demonstration) -> str | None:
+        assert first is not None
+        return consistency_fault(episode) or (
+            bounds_fault(episode, wanted) if wanted else shape_change_fault(episode, first)
         )
-        if fault:
-            raise InputError(f"{episode_name(index, dataset.labels)}: {fault}")
-        yield replace(demonstration, number=index)
+
+    for block in in_blocks(_completed_episodes(dataset, wanted)):
+        first = block[0] if first is None else first
+        # The first episode stands for the form of all. Only a fault is traced to its episode.
+        if fault_of(block[0]) or (len(block) > 1 and fault_of(joined(block))):
+            faulty = next(filter(fault_of, block))
+            raise InputError(f"{episode_name(faulty.number, dataset.labels)}: {fault_of(faulty)}")
+        yield from block
     if first is None:
         raise InputError("it has no episodes with an observation after an action.")
-    if skipped:
+
+
+def _completed_episodes(dataset: Dataset, wanted: Spaces | None) -> Iterator[Demonstration]:
+    """Yield each episode with its number, a final observation and any goal that `wanted` needs."""
+    needs_goal = wanted and GOAL_KEYS[1] in fields(wanted.observations)
+    skipped = index = 0
+    for index, logged in enumerate(dataset.episodes()):
+        episode = logged.with_final_observation()
+        if not len(episode) and len(logged) == 1:
+            skipped += 1
+            continue
+        episode = _with_desired_goal(episode) if needs_goal else episode
+        yield episode if episode.number == index else replace(episode, number=index)
+    if 0 < skipped <= index:
         warnings.warn(
             f"{skipped} episodes are left out: they have one step, and no observation after it.",
             stacklevel=1,

@@ -42,9 +42,7 @@ def summarize_dataset(name: str, demos: DemosConfig = _DEFAULTS) -> Summary:
     unused: dict[str, None] = {}
     with open_dataset(name, FieldRequest(None, demos.fields)) as dataset:
         episodes = checked_episodes(dataset)
-        for episode in (
-            episodes if demos.allow_mismatch else refuse_hidden_resets(episodes, dataset)
-        ):
+        for episode in refuse_hidden_resets(episodes, dataset, demos.allow_mismatch):
             lengths.append(len(episode))
             logged = episode.untrimmed or episode
             successes.append(logged.successes[-1])

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from gymnasium import spaces
 
-from goalrl.core.data import Image, State
+from goalrl.core.data import Array, Columns, Image, State
 from goalrl.core.errors import InputError
 from goalrl.core.observation_layout import Entry, Field, ObservationLayout
 from goalrl.goals.declarations import PartConfig, TaskConfig
@@ -115,17 +115,28 @@ class EnvironmentSpec:
         """
         flat, images = self.flattener.numbers(observation), self.flattener.read_images(observation)
         if self.goal_layout is None:
-            if not self.tasks.goal_size:
-                return State(flat, flat[:0], flat[:0], images, None, self.layout)
-            observed = self.tasks.observe(flat, flat[:0])
-            return State(flat, observed, observed.copy(), images, None, self.layout)
+            return self._state(flat, flat[:0], flat[:0], images)
         for key in GOAL_KEYS if self.goal_image is not None else ():
             as_image(observation[key], self.goal_layout.space)
         achieved = self.goal_layout.flat(observation[GOAL_KEYS[0]])
         desired = self.goal_layout.flat(observation[GOAL_KEYS[1]])
+        return self._state(flat, achieved, desired, images)
+
+    def read_rows(self, observations: Any, rows: int) -> State:
+        """Return what `read` would for each row of observations whose arrays fit their spaces."""
+        flat, images = self.flattener.read_rows(observations, rows)
+        achieved = desired = flat[:, :0]
+        if (layout := self.goal_layout) is not None:
+            achieved, desired = (layout.flat_rows(observations[key], rows) for key in GOAL_KEYS)
+        return self._state(flat, achieved, desired, images)
+
+    def _state(self, flat: Array, achieved: Array, desired: Array, images: Columns | None) -> State:
+        """Return a state or a batch, with the goal entries that tasks take from the observation."""
         if self.tasks.goal_size > self.environment_goal_size:
             observed = self.tasks.observe(flat, achieved)
-            achieved, desired = (np.concatenate([goal, observed]) for goal in (achieved, desired))
+            achieved, desired = (
+                np.concatenate([goal, observed], axis=-1) for goal in (achieved, desired)
+            )
         return State(flat, achieved, desired, images, None, self.layout)
 
     def order_fault(self, logged: LoggedFields, states: Sequence[State]) -> str | None:

@@ -66,6 +66,11 @@ class GoalLayout:
         parts = [np.ravel(leaf_at(path, goal)) for path in self._shapes]
         return np.concatenate(parts).astype(self.dtype)
 
+    def flat_rows(self, goals: Any, rows: int) -> Array:
+        """Return a batch of goals as new flat rows."""
+        parts = [leaf_at(path, goals).reshape(rows, -1) for path in self._shapes]
+        return np.concatenate(parts, axis=1).astype(self.dtype, copy=False)
+
     def as_given(self, flat: Array) -> Any:
         """Return a flat goal, or a batch of them, in the environment's structure and dtypes."""
         # Most goals are one array, and this runs on every step.

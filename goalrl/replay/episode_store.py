@@ -265,14 +265,15 @@ class EpisodeStore:
 
     def _write(self, steps: Array, columns: Columns, info: Info) -> None:
         """Write the rows of these step numbers, and allocate any column that is new."""
+        places = steps % self.capacity
         if "allowed" in self._columns and "allowed" not in columns:
             # These rows may still hold the masks of the episode that they replace.
-            self._columns["allowed"][steps % self.capacity] = False
+            self._columns["allowed"][places] = False
         for stored, added in ((self._columns, columns), (self._info, info)):
             for name, values in added.items():
                 if name not in stored:
                     stored[name] = _padded(values[:0], self.capacity)
-                stored[name][steps[: len(values)] % self.capacity] = values
+                stored[name][places[: len(values)]] = values
 
 
 def expand_ranges(starts: Array, lengths: Array) -> tuple[Array, Array]:

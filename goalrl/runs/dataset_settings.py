@@ -2,11 +2,11 @@
 
 from goalrl.config.schema import Config
 from goalrl.config.value_sources import DATASET, attribute_changes
-from goalrl.datasets.action_range import action_ranges, with_logged_bounds
+from goalrl.datasets.action_range import action_ranges, ranges_of, with_logged_bounds
 from goalrl.datasets.demonstration import OBSERVATION
 from goalrl.datasets.field_selection import Sources
 from goalrl.datasets.hidden_resets import refuse_hidden_resets
-from goalrl.datasets.problem import with_default_observation
+from goalrl.datasets.problem import checks_whole_dataset, with_default_observation
 from goalrl.datasets.provenance import open_dataset_for
 from goalrl.training.datasets import AnyProblem
 
@@ -37,8 +37,11 @@ def with_checked_dataset(config: Config, problem: AnyProblem) -> Config:
     if config.demos.dataset is None:
         return config
     with open_dataset_for(config.demos, problem) as (dataset, episodes):
-        trusted = config.demos.allow_mismatch
-        ranges = action_ranges(episodes if trusted else refuse_hidden_resets(episodes, dataset))
+        if checks_whole_dataset(config.env):
+            ranges = ranges_of(problem.env_spec.actions.space)
+        else:
+            trusted = config.demos.allow_mismatch
+            ranges = action_ranges(refuse_hidden_resets(episodes, dataset, trusted))
     # A trained policy's outputs are scaled to the bounds that it learned with, so those stay.
     if not config.offline or (config.init.run is not None and config.env.exists):
         return config

@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from goalrl.core.data import Array
 from goalrl.core.observation_layout import Entry
+from goalrl.spaces.actions import Choices
 from goalrl.spaces.images import as_image, image_of
 from goalrl.spaces.nested import Keys, leaf_at, leaves, name_of
 
@@ -62,10 +63,44 @@ class Flattener:
             for key, path, leaf in self._images
         }
 
+    def read_rows(self, observations: Any, rows: int) -> tuple[Array, dict[str, Array] | None]:
+        """Return the vectors and images of observations whose arrays have a row for each."""
+        pieces = [np.zeros((rows, 0))]
+        for path, leaf, image in self.leaves:
+            values = leaf_at(path, observations)
+            if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+                pieces.append(Choices(leaf).to_vectors(values) > 0)
+            elif image is None:
+                pieces.append(values.reshape(rows, -1))
+        images = {key: leaf_at(path, observations) for key, path, _ in self._images}
+        return np.concatenate(pieces, axis=1, dtype=self.dtype), images or None
+
 
 def key_of(path: Keys) -> str:
     """Return the key of a nested observation's leaf, such as "arm/joints"."""
     return "/".join(map(str, path)) or "observation"
+
+
+class ValueCheck:
+    """Gives `value_fault` for one space, at little cost where all is well."""
+
+    def __init__(self, space: spaces.Space[Any]) -> None:
+        self._space = space
+        vectors = {path: leaf for path, leaf in leaves(space) if image_of(leaf) is None}
+        self._paths = list(vectors)
+        self._has_choices = any(
+            isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete) for leaf in vectors.values()
+        )
+
+    def fault(self, observation: Any) -> str | None:
+        """Describe a value that flattening would silently turn into another, or return None."""
+        try:
+            parts = [leaf_at(path, observation) for path in self._paths]
+            largest = np.maximum.reduce(np.abs(np.concatenate(parts, axis=None, dtype=np.float64)))
+        except (TypeError, ValueError):
+            largest = math.nan
+        is_fine = largest <= LARGEST and not self._has_choices
+        return None if is_fine else value_fault(self._space, observation)
 
 
 def value_fault(space: spaces.Space[Any], observation: Any) -> str | None:

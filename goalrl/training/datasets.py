@@ -64,11 +64,11 @@ def add_dataset(
 
     unused: dict[str, None] = {}
 
-    def converted(episodes: Iterator[Demonstration]) -> Iterator[Experience]:
+    def noted(episodes: Iterator[Demonstration]) -> Iterator[Demonstration]:
+        read = [*problem.spec.info_keys, *SUCCESS_KEYS]
         for episode in episodes:
-            read = [*problem.spec.info_keys, *SUCCESS_KEYS]
             unused.update(dict.fromkeys(episode.unused_beside(read)))
-            yield converter.experience(episode, demos.allow_mismatch)
+            yield episode
 
     def kept(experiences: Iterator[Experience]) -> Iterator[Experience]:
         steps = 0
@@ -88,7 +88,8 @@ def add_dataset(
                 yield experience
 
     with open_dataset_for(demos, problem) as (dataset, episodes):
-        stores.add_dataset(kept(converted(episodes)), dataset.rows)
+        experiences = converter.experiences(noted(episodes), demos.allow_mismatch)
+        stores.add_dataset(kept(experiences), dataset.rows)
         if compares and isinstance(problem, EnvironmentProblem):
             check_same_order(demos, problem, compared)
             check_same_dynamics(problem, compared)

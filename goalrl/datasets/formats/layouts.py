@@ -3,8 +3,11 @@
 The `sources` say which of a dataset's columns make up each field, such as the observation.
 """
 
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -37,6 +40,7 @@ from goalrl.datasets.formats.episode_ends import find_ends, refuse_motion_after_
 from goalrl.datasets.logs import Log
 from goalrl.goals.layout import GOAL_KEYS
 
+_READ_NUMBERS = 2**14
 _STANDARD_FIELDS = ("observations", *GOAL_KEYS)
 Opener = Callable[[], AbstractContextManager[Columns]]
 
@@ -202,9 +206,7 @@ def _split_concatenated(
             "the episodes along the first axis."
         )
     sizes = lengths + (rows == states)
-    return (
-        columns[name][end - size : end] for size, end in zip(sizes, sizes.cumsum(), strict=True)
-    )
+    return _read_ahead(columns[name], sizes)
 
 
 def _split_stacked(
@@ -217,7 +219,20 @@ def _split_stacked(
         raise InputError(
             f"{name!r} has the shape {shape}, beside {actions[0]} episodes of {actions[1]} actions."
         )
-    return (
-        columns[name][index : index + 1][0, : length + (extra or 0)]
-        for index, length in enumerate(lengths)
-    )
+    padded = _read_ahead(columns[name], np.ones(len(lengths), int))
+    sizes = (lengths + (extra or 0)).tolist()
+    return (rows[0, :size] for rows, size in zip(padded, sizes, strict=True))
+
+
+def _read_ahead(column: Any, sizes: Array) -> Iterator[Array]:
+    """Yield consecutive runs of a stored column's rows, of these sizes, from few large reads."""
+    ahead = _READ_NUMBERS // max(math.prod(column.shape[1:]), 1)
+    ends = sizes.cumsum()
+    first, last, rows = 0, -1, np.zeros(0)
+    for start, end in pairwise([0, *ends.tolist()]):
+        if end > last:
+            # A read stops where a run does, since going back in a compressed file is slow.
+            first = start
+            last = int(ends[ends.searchsorted(max(start + ahead, end), "right") - 1])
+            rows = column[first:last]
+        yield rows[start - first : end - first]

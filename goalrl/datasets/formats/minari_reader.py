@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -63,10 +64,14 @@ def open_minari(folder: Path) -> Dataset:
         raise InputError(f"it stores no {missing[0]}. Save it again with a current Minari.")
 
     def episodes() -> Iterator[Demonstration]:
+        # Each call opens the file anew, so one is made for all episodes.
+        stored, described = (
+            chain.from_iterable(map(read, [range(count)]))
+            for read in (storage.get_episodes, storage.get_episode_metadata)
+        )
         for index in range(count):
             try:
-                (episode,) = storage.get_episodes([index])
-                (episode_metadata,) = storage.get_episode_metadata([index])
+                episode, episode_metadata = next(stored), next(described)
                 task = (episode_metadata.get("options") or {}).get(
                     "task", env_spec and env_spec["kwargs"].get("task")
                 )
