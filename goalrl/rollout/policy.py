@@ -5,6 +5,7 @@ A behavior is an object that chooses actions for a batch of episodes, with or wi
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,10 @@ from goalrl.environments.config import EnvConfig
 from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.goals.environment_spec import EnvironmentSpec
 from goalrl.nn.policies.behavior import ActorBehavior
+from goalrl.rollout.direct_policy import DirectPolicy
 from goalrl.rollout.episode_context import EpisodeContext, act_on_contexts
 from goalrl.rollout.masks import MaskRecord, missing_mask
-from goalrl.spaces.flattener import are_usable, value_fault
+from goalrl.spaces.flattener import ValueCheck, are_usable
 
 
 class Policy:
@@ -59,6 +61,8 @@ class Policy:
         """This is false for a stored policy whose environment the user has not vouched for."""
         self.versions: dict[str, str] = {}
         """These are the versions of the packages that a stored policy was trained with."""
+        self._task_indices: dict[str | None, int] = {}
+        self._values = ValueCheck(env_spec.observation_space)
         self.reset()
         self._remembers = behavior.history > 1 or bool(behavior.initial_memory())
         # Only the very first observation is known to begin an episode without a call of `reset`.
@@ -114,12 +118,11 @@ class Policy:
             InputError: The observation, task or goal is invalid, a required action mask is missing,
                 the weights are damaged, or a policy that remembers was not reset.
         """
-        if task is None and len(self.tasks) > 1:
-            raise InputError(
-                f"this policy has several tasks. Name one of: {', '.join(self.tasks)}."
-            )
-        index = self.env_spec.tasks.index(self.tasks[0] if task is None else task)
-        state = self._read(observation)._replace(allowed=self._allowed(observation, info))
+        if (index := self._task_indices.get(task)) is None:
+            index = self._task_indices[task] = self._index_of(task)
+        state = self._read(observation)
+        if (allowed := self._allowed(observation, info)) is not None:
+            state = state._replace(allowed=allowed)
         entries = self.env_spec.tasks.entries[index]
         if goal is not None:
             state.desired[entries] = _checked_goal(goal, len(entries))
@@ -128,9 +131,12 @@ class Policy:
         if self._remembers:
             given_goal = state.desired[: self.env_spec.environment_goal_size]
             self._check_same_episode(given_goal if goal is None else None)
-        self._context.observe(state, index, info or {})
-        (action,) = act_on_contexts(self.behavior.act, [self._context]).actions
-        if not np.isfinite(action).all():
+        if allowed is None and self._direct is not None:
+            action = self._direct.act(state, index)
+        else:
+            self._context.observe(state, index, info or {})
+            (action,) = act_on_contexts(self.behavior.act, [self._context]).actions
+        if not math.isfinite(sum(action.ravel().tolist())):
             raise InputError("the policy's action is not finite, since its weights are damaged.")
         return self.env_spec.actions.to_environment(action, state.allowed)
 
@@ -151,6 +157,23 @@ class Policy:
             for buffer, present in zip(self.acting.buffers(), acting.buffers(), strict=True):
                 buffer.copy_(present)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Return the attributes for a copy, without the views of this policy's weights."""
+        return {name: value for name, value in vars(self).items() if name != "_direct"}
+
+    @cached_property
+    def _direct(self) -> DirectPolicy | None:
+        """Return the fast way to one action, if the behavior has one."""
+        return DirectPolicy.of(self.behavior, self.env_spec)
+
+    def _index_of(self, task: str | None) -> int:
+        """Return the index of the named task, or for None that of the policy's only one."""
+        if task is None and len(self.tasks) > 1:
+            raise InputError(
+                f"this policy has several tasks. Name one of: {', '.join(self.tasks)}."
+            )
+        return self.env_spec.tasks.index(self.tasks[0] if task is None else task)
+
     def _check_same_episode(self, goal: Array | None) -> None:
         """Raise InputError if the step count or a changed `goal` shows that `reset` was missed."""
         cure = "this policy remembers its episode, so call policy.reset() as each one starts."
@@ -165,7 +188,8 @@ class Policy:
     def _allowed(self, observation: Any, info: Mapping[str, Any] | None) -> Array | None:
         """Return the action mask of this call, and refuse one that should have had a mask."""
         allowed = self.env_spec.masks.read(observation, checked_info(info))
-        if allowed is None and self.masks.required and (info is None or not self.masks.optional):
+        may_need_one = allowed is None and self.env_spec.masks.choices
+        if may_need_one and self.masks.required and (info is None or not self.masks.optional):
             raise missing_mask()
         return allowed
 
@@ -173,10 +197,10 @@ class Policy:
         """Return an observation as a `State`, and refuse one that does not fit the space."""
         env_spec = self.env_spec
         try:
-            if fault := value_fault(env_spec.observation_space, observation):
+            if fault := self._values.fault(observation):
                 raise InputError(f"the policy cannot act: {fault}.")
             state = env_spec.read(observation)
-            sizes = tuple(map(len, state[:3]))
+            sizes: tuple[int, ...] = len(state.observation), len(state.achieved), len(state.desired)
         except InputError:
             raise
         except (KeyError, IndexError, TypeError, ValueError):
@@ -188,7 +212,7 @@ class Policy:
 
 def checked_info(info: object) -> Mapping[Any, Any]:
     """Return the `info` that a caller has passed, or an empty one for None."""
-    if not isinstance(info, Mapping | None):
+    if info is not None and not isinstance(info, Mapping):
         raise InputError(f"info is the dictionary of the last reset or step, not {info!r}.")
     return info or {}
 

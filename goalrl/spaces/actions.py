@@ -33,11 +33,12 @@ class BoxScale:
         self.whole = np.dtype(space.dtype).kind != "f"
         self.low, self.high = space.low.astype(np.float64), space.high.astype(np.float64)
         self.width = self.high - self.low + self.whole
+        self._half_width = self.width / 2
 
     def from_vector(self, vector: Array) -> Any:
         """Return the Box's value for a vector in [-1, 1], or its values for rows of vectors."""
         shaped = vector.reshape(vector.shape[:-1] + self.low.shape)
-        scaled = self.low + (shaped.astype(np.float64) + 1) / 2 * self.width
+        scaled = self.low + np.add(shaped, 1.0, dtype=np.float64) * self._half_width
         scaled = np.floor(scaled) if self.whole else scaled
         # This runs on every step, and avoids the Python overhead of `np.clip`.
         return np.asarray(np.minimum(np.maximum(scaled, self.low), self.high), self.space.dtype)
@@ -121,6 +122,8 @@ class ActionScale:
         if self.discrete:
             pairs, row = zip(self._choices, self.slices, strict=True), np.ravel(action)
             return nested(self.space, (part.from_indices(row[span]) for part, span in pairs))
+        if self.paths == [()]:
+            return self.parts[0].from_vector(action)
         values = zip(self.parts, self.slices, strict=True)
         return nested(self.space, (part.from_vector(action[span]) for part, span in values))
 

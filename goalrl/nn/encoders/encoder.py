@@ -52,26 +52,28 @@ class Encoder(nn.Module):
         self.observation_size = observation_size
         self.images = [*images, *([] if goal_image is None else [goal_image] * 2)]
         self._goal_is_image = goal_image is not None
-        self._normalizing = normalizing
+        self.normalizing = normalizing
         self.sees_achieved = sees_achieved
         self.sensed_goal = list(sensed_goal)
         self.observed_images = list(images)
         masks = masks[:, :0] if self._goal_is_image else masks
-        self._masks = np.hstack(
+        self.input_masks = np.hstack(
             [np.ones((len(masks), observation_size)), masks, masks * sees_achieved]
         )
         self._goal_is_vector = masks.shape[1] > 0
-        self._mask_table = torch.from_numpy(self._masks).float()
+        self._mask_table = torch.from_numpy(self.input_masks).float()
         self._task_codes = torch.eye(len(masks))
         for name, size in (("observation", observation_size), ("goal", masks.shape[1])):
             self.register_buffer(f"{name}_origin", torch.zeros(size, dtype=torch.float64))
-        self.normalizer = Normalizer(self._masks.shape[1])
-        self.size = sum(image.size for image in self.images) + self._masks.shape[1] + len(masks)
+        self.normalizer = Normalizer(self.input_masks.shape[1])
+        self.size = (
+            sum(image.size for image in self.images) + self.input_masks.shape[1] + len(masks)
+        )
 
     def forward(self, state: State, tasks: Array) -> Tensor:
         """Return a row of float32 features for each state. In an export, the arrays are tensors."""
         numbers = self._vector_inputs(self.as_sensed(state))
-        values = self.normalizer.forward(numbers) if self._normalizing else numbers
+        values = self.normalizer.forward(numbers) if self.normalizing else numbers
         values *= rows_of(self._mask_table, tasks)
         features = torch.as_tensor(joined([values, rows_of(self._task_codes, tasks)]))
         if not self.images:
@@ -99,7 +101,7 @@ class Encoder(nn.Module):
         The state's are the observation and the achieved goal. Both parts end in the one-hot task.
         """
         sizes = [self.observation_size, *[len(self.goal_origin)] * 2]
-        observed, goals, gaps, tasks = features.split([*sizes, len(self._masks)], dim=1)
+        observed, goals, gaps, tasks = features.split([*sizes, len(self.input_masks)], dim=1)
         _, goal_scale, gap_scale = self.normalizer.scale.to(features).split(sizes)
         achieved = goals - gaps * torch.where(gap_scale > 0, goal_scale / gap_scale, 0)
         states = [observed, achieved * self.sees_achieved, tasks]
@@ -118,7 +120,7 @@ class Encoder(nn.Module):
             ):
                 middle = np.median(values, axis=0).astype(np.float64)
                 origin.copy_(torch.from_numpy(communicator.gather(middle)[0]))
-        numbers, weights = self._vector_inputs(state), self._masks.take(tasks, axis=0)
+        numbers, weights = self._vector_inputs(state), self.input_masks.take(tasks, axis=0)
         if self.normalizer.surprised_by(numbers, weights):
             weights = weights * ~self._glitches(state)
         origins = torch.cat([self.observation_origin, self.goal_origin, self.goal_origin])

@@ -59,10 +59,10 @@ class PlanningEncoder(Encoder):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         size, goal = self.observation_size, len(self.goal_origin)
-        masks = self._masks[:, size : size + goal].copy()
+        masks = self.input_masks[:, size : size + goal].copy()
         counted = masks.any(axis=0)
-        self._masks[:, size:] = np.concatenate([counted * self.sees_achieved, counted])
-        self._mask_table = torch.from_numpy(self._masks).float()
+        self.input_masks[:, size:] = np.concatenate([counted * self.sees_achieved, counted])
+        self._mask_table = torch.from_numpy(self.input_masks).float()
         goal_image = self.images[-1] if self._goal_is_image else None
         self.layout = FeatureLayout(
             self.images[: len(self.images) - bool(goal_image)], goal_image, size, masks
