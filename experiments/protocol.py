@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import goalrl
-from goalrl.config.draft import read_env_config
+from goalrl.config.targets import read_env_config
 from goalrl.core.random_streams import Stream
 from goalrl.datasets.summary import summarize_dataset
 from goalrl.evaluation.evaluator import Evaluator, evaluation_seeds

@@ -49,14 +49,17 @@ def record(
     trust_code: options.TrustCode = False,
 ) -> None:
     """Record an expert's episodes as a Minari dataset."""
-    from goalrl.config.draft import read_env_config
+    from goalrl.config.targets import read_env_config
     from goalrl.environments.trust import check_stored_environment
     from goalrl.imitation.recorder import Recorder, RecordingPlan
-    from goalrl.runs.formats.policy_file import read_policy
 
     if connect().size > 1:
         raise InputError("recording runs in a single process. Run it without mpirun.")
-    policy = None if expert == "scripted" else read_policy(expert, best, trust_code, env)
+    policy = None
+    if expert != "scripted":
+        from goalrl.runs.formats.policy_file import read_policy
+
+        policy = read_policy(expert, best, trust_code, env)
     overrides = options.parse_settings(settings)
     config = read_env_config(env, overrides, policy.env_config if policy else None)
     if policy is not None:
@@ -91,7 +94,7 @@ def show(
     ] = None,
 ) -> None:
     """Check a dataset, and print its counts, success, returns and columns."""
-    from goalrl.config.draft import read_demos_config
+    from goalrl.config.demos_table import read_demos_config
     from goalrl.datasets.summary import summarize_dataset
 
     demos = read_demos_config(options.parse_settings(settings))

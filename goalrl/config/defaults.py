@@ -19,8 +19,9 @@ from goalrl.config.presets import (
 from goalrl.config.relabel_shares import merge_over_defaults
 from goalrl.config.run_facts import RunFacts
 from goalrl.config.schema import Config, provisional_defaults
+from goalrl.config.tables import Table, merge, nested
 from goalrl.config.teams import with_agents
-from goalrl.config.validation import Table, merge, nested, validate, validate_whole
+from goalrl.config.validation import validate, validate_whole
 from goalrl.config.value_sources import ValueSource, ValueSources, attribute, attribute_changes
 from goalrl.core.protocols import Problem
 from goalrl.goals.environment_spec import EnvironmentSpec

@@ -9,7 +9,7 @@ import tomli_w
 from goalrl.config.preset import apply_presets
 from goalrl.config.presets import SCHEDULE_PRESETS
 from goalrl.config.schema import Config
-from goalrl.config.validation import Table, merge, nested
+from goalrl.config.tables import Table, merge, nested
 from goalrl.config.value_sources import PLAIN_DEFAULT
 from goalrl.storage.toml_tables import dotted
 

@@ -7,7 +7,7 @@ from copy import deepcopy
 from functools import reduce
 
 from goalrl.config.recipes import recipe_files
-from goalrl.config.validation import Table, merge, nested
+from goalrl.config.tables import Table, merge, nested
 from goalrl.environments.config import NO_ENVIRONMENT, EnvConfig
 from goalrl.storage.toml_tables import dotted, read_toml
 

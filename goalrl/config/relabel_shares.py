@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from goalrl.config.validation import Table, merge
+from goalrl.config.tables import Table, merge
 from goalrl.replay.buffers import DemosConfig
 from goalrl.replay.relabeler import RelabelConfig
 

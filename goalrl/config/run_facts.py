@@ -12,8 +12,8 @@ from goalrl.config.draft import Draft
 from goalrl.config.limits import row_bytes
 from goalrl.config.presets import ENOUGH_DEMONSTRATIONS, default_learner
 from goalrl.config.schema import Config
+from goalrl.config.tables import Table, merge
 from goalrl.config.teams import agent_tables
-from goalrl.config.validation import Table, merge
 from goalrl.core.errors import InputError
 from goalrl.core.protocols import Problem
 from goalrl.environments.make_env import find_spec

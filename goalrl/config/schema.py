@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from functools import cache, reduce
 from operator import getitem, or_
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple
 
 import tomli_w
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, PrivateAttr, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, PrivateAttr
 
+from goalrl.config.environment_tables import EnvironmentTables
 from goalrl.config.preset import apply_presets
 from goalrl.config.presets import (
     ALWAYS_MEASURED_KEYS,
@@ -21,12 +22,11 @@ from goalrl.config.presets import (
     SCHEDULE_PRESETS,
 )
 from goalrl.config.value_sources import ValueSources
-from goalrl.core.errors import InputError
 from goalrl.core.settings import Keywords, Settings, Share
 from goalrl.core.user_code.imports import module_of
 from goalrl.curriculum.base import CurriculumConfig
 from goalrl.environments.config import LIMITS, NO_ENVIRONMENT, EnvConfig, Source
-from goalrl.environments.scenes import RandomizationConfig, SceneConfig
+from goalrl.environments.scenes import RandomizationConfig
 from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.imitation.feedback import FeedbackConfig
 from goalrl.imitation.tutor import TutorConfig
@@ -40,7 +40,6 @@ from goalrl.rollout.exploration import ExplorationConfig
 from goalrl.rollout.goal_choice import GoalChoiceConfig
 from goalrl.rollout.relay import RelayConfig
 from goalrl.storage.toml_tables import dotted
-from goalrl_envs import SCENE_ID
 
 MOST_EPISODES = 1_000_000
 _MEASURED_TABLES = {key.partition(".")[0] for key in MEASURED_KEYS}
@@ -187,7 +186,7 @@ class _Provenance:
     sources: ValueSources = field(default_factory=dict, compare=False)
 
 
-class Config(Settings):
+class Config(EnvironmentTables):
     """All hyperparameters and settings of one run, as a frozen object with one attribute per table.
 
     Make one with `load_config`, which also fills in the defaults that suit the environment. Every
@@ -217,8 +216,6 @@ class Config(Settings):
         eval: The evaluations during training.
     """
 
-    env: EnvConfig
-    scene: SceneConfig | None = None
     parts: dict[str, PartConfig] = Field(default_factory=dict)
     tasks: dict[str, TaskConfig] = Field(default_factory=dict)
     learner: AnyLearnerConfig = DDPGConfig()
@@ -240,22 +237,6 @@ class Config(Settings):
     eval: EvalConfig = EvalConfig()
 
     _provenance: _Provenance = PrivateAttr(default_factory=_Provenance)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _add_scene_id(cls, table: Any) -> Any:
-        """Give a table that has a scene the scene's environment id, unless it names one."""
-        if isinstance(table, dict) and "scene" in table and isinstance(table.get("env", {}), dict):
-            return table | {"env": {"id": SCENE_ID} | table.get("env", {})}
-        return table
-
-    @model_validator(mode="after")
-    def _attach_scene(self) -> Self:
-        """Attach the scene to `env`, and refuse one beside another environment's id."""
-        if self.scene is not None and self.env.id != SCENE_ID:
-            raise InputError(f"a scene is an environment, so it cannot go with {self.env.id}.")
-        self.__dict__["env"] = self.env.with_scene(self.scene)
-        return self
 
     @property
     def value_sources(self) -> ValueSources:

@@ -1,7 +1,7 @@
 """The `agents` table, in which each agent's learner follows the team's unless it states a key."""
 
 from goalrl.config.schema import Config
-from goalrl.config.validation import Table
+from goalrl.config.tables import Table
 from goalrl.core.errors import InputError
 from goalrl.learners.families.team import SHARED_KEYS
 from goalrl.learners.registry import TEAM_LEARNERS, find_learner

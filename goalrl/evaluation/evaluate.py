@@ -10,8 +10,8 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from goalrl.config.draft import changed_env_config, named_environment
 from goalrl.config.schema import MOST_EPISODES
+from goalrl.config.targets import changed_env_config, named_environment
 from goalrl.core.errors import InputError, prefixing_errors
 from goalrl.core.extras import require_extra
 from goalrl.core.figures import FIGURE_SUFFIXES
@@ -142,7 +142,7 @@ def evaluate(
             )
         seeds, goal_of = _plan_episodes(evaluator, seed, episodes, chosen)
         if options.wanted:
-            camera = Camera(environment.gymnasium, frame_width)
+            camera = Camera(environment.gymnasium, frame_width, draft=True)
             cameras.callback(camera.close)
             evaluator.recorder = stack.enter_context(recording(evaluator.problem, camera, options))
         report = evaluator.run(tasks, seeds)

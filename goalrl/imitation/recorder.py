@@ -3,12 +3,14 @@
 Unstable means that the physics simulation diverged, which ends the episode.
 """
 
+from __future__ import annotations
+
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import cycle, islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium
 import numpy as np
@@ -25,10 +27,11 @@ from goalrl.environments.make_env import make_gymnasium
 from goalrl.environments.wrappers.stability import InstabilityCounter, UnstableError
 from goalrl.imitation.expert_rollout import Act, demonstrate, with_noise
 from goalrl.imitation.tutor import find_expert
-from goalrl.rollout.compatibility import check_same_spaces
-from goalrl.rollout.policy import Policy
 from goalrl.spaces.actions import ActionScale
 from goalrl.spaces.masks import MaskReader
+
+if TYPE_CHECKING:
+    from goalrl.rollout.policy import Policy
 
 # After this many failures in a row, waiting for a success is no use.
 _MAX_FAILURES = 100
@@ -65,6 +68,9 @@ class Recorder:
         actions.check_noise(plan.noise)
         self._policy = policy
         if policy is not None:
+            # This import is late, so that a scripted expert is recorded without torch.
+            from goalrl.rollout.compatibility import check_same_spaces
+
             check_same_spaces(policy, environment, config.id)
         policies = _scripted_policies(environment) if policy is None else _trained_policies(policy)
         masks = MaskReader(environment.action_space, environment.observation_space)

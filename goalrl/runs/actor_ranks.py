@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from goalrl.config.schema import Config
-from goalrl.config.validation import Table, validate_whole
+from goalrl.config.tables import Table
+from goalrl.config.validation import validate_whole
 from goalrl.core.errors import InputError, Stopped
 from goalrl.core.protocols import Communicator, Link
 from goalrl.core.state import StateDict

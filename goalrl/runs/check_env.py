@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing
 from typing import Any
 
-from goalrl.config.draft import changed_env_config, read_env_config
+from goalrl.config.targets import changed_env_config, read_env_config
 from goalrl.core.errors import InputError
 from goalrl.environments.checks.finding import Finding
 from goalrl.environments.checks.suite import run_all_checks

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from goalrl.config.schema import Config
-from goalrl.config.validation import Table
+from goalrl.config.tables import Table
 from goalrl.core.errors import InputError
 from goalrl.core.state import StateDict
 from goalrl.environments.config import NO_ENVIRONMENT

@@ -6,7 +6,8 @@ A family builds the policy, collector and sampler for one kind of learner, such 
 from pathlib import Path
 
 from goalrl.config.draft import Draft
-from goalrl.config.validation import Table, merge, validate
+from goalrl.config.tables import Table, merge
+from goalrl.config.validation import validate
 from goalrl.core.errors import InputError
 from goalrl.environments.trust import check_stored_environment
 from goalrl.learners.families.base import Family

@@ -16,7 +16,7 @@ from goalrl.config.draft import Draft, read_draft
 from goalrl.config.limits import check_memory, estimate_memory
 from goalrl.config.rank_share import share_of_rank
 from goalrl.config.schema import Config
-from goalrl.config.validation import merge
+from goalrl.config.tables import merge
 from goalrl.config.value_sources import ENVIRONMENT
 from goalrl.core.user_code.error_origin import attributing_user_errors
 from goalrl.curriculum.registry import make_curriculum

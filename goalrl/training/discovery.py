@@ -16,7 +16,7 @@ from goalrl.config.defaults import with_measured_defaults
 from goalrl.config.presets import Measurements
 from goalrl.config.rank_share import share_of_rank
 from goalrl.config.schema import Config
-from goalrl.config.validation import Table, merge
+from goalrl.config.tables import Table, merge
 from goalrl.config.value_sources import ENVIRONMENT
 from goalrl.core.data import Episode
 from goalrl.core.protocols import Communicator

@@ -7,7 +7,7 @@ import pytest
 
 import goalrl
 from goalrl.config.recipes import recipe_files
-from helpers import GOALRL, ROOT, SMALL, run, set_flags
+from helpers import GOALRL, ROOT, SMALL, TESTS, run, set_flags
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"], ["recipes"]])
@@ -15,6 +15,23 @@ def test_help_and_recipes_answer_without_torch(arguments):
     done = run(GOALRL, *arguments, PYTHONPROFILEIMPORTTIME="1")
     assert done.returncode == 0
     assert "goalrl.cli.train" in done.stderr
+    assert " torch" not in done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "command",
+    [
+        "check-env toys:Point-v0 --steps 50",
+        "demos record goalrl/Playroom-v0 --expert scripted --episodes 1 --out shown",
+        f"demos show {TESTS / 'fixtures' / 'collected-v0'}",
+        f"compare {TESTS / 'fixtures' / 'runs-7' / 'ddpg-discovered'}",
+        f"plot {TESTS / 'fixtures' / 'runs-7' / 'ddpg-discovered'} --out curve.png",
+    ],
+)
+def test_a_command_that_runs_no_network_does_without_torch(command, tmp_path):
+    done = run(GOALRL, *command.split(), cwd=tmp_path, PYTHONPROFILEIMPORTTIME="1")
+    assert done.returncode == 0, done.stderr[-500:]
     assert " torch" not in done.stderr
 
 

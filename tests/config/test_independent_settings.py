@@ -11,7 +11,8 @@ from demos import performed, point_expert, saved
 from goalrl.config.defaults import with_measured_defaults
 from goalrl.config.explanation import explain_config
 from goalrl.config.presets import Measurements
-from goalrl.config.validation import nested, validate
+from goalrl.config.tables import nested
+from goalrl.config.validation import validate
 from goalrl.storage.toml_tables import dotted
 from helpers import ROOT, small_config
 

@@ -7,7 +7,7 @@ import pytest
 
 import goalrl
 from demos import performed, point_expert, saved
-from goalrl.config.draft import read_env_config
+from goalrl.config.targets import read_env_config
 from goalrl.environments.config import EnvConfig
 from goalrl.environments.make_env import make_gymnasium
 from goalrl.imitation.expert_rollout import demonstrate

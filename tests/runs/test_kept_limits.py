@@ -4,7 +4,7 @@ import gymnasium
 import pytest
 
 import goalrl
-from goalrl.config.draft import changed_env_config, read_env_config
+from goalrl.config.targets import changed_env_config, read_env_config
 from helpers import ROOT, SMALL, set_flags, small_config
 from limited_robots import Gentle, Noting, largest_command
 

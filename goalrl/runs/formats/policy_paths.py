@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from goalrl.config.validation import Table
+from goalrl.config.tables import Table
 from goalrl.core.errors import InputError
 from goalrl.runs.formats.description import holds_run, read_config_table
 from goalrl.storage.paths import redact_path

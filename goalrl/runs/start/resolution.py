@@ -5,9 +5,10 @@ from typing import Any
 
 import gymnasium
 
-from goalrl.config.draft import named_environment
 from goalrl.config.schema import Config
-from goalrl.config.validation import learner_modules, merge, validate_whole
+from goalrl.config.tables import merge
+from goalrl.config.targets import named_environment
+from goalrl.config.validation import learner_modules, validate_whole
 from goalrl.core.errors import InputError
 from goalrl.core.user_code.imports import refuse_untrusted
 from goalrl.environments.config import Source

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from goalrl.config.schema import Config
-from goalrl.config.validation import Table, validate_whole
+from goalrl.config.tables import Table
+from goalrl.config.validation import validate_whole
 from goalrl.core.errors import InputError
 from goalrl.datasets.reader import dataset_digest, locate
 from goalrl.evaluation.thresholds import StoppingRule
