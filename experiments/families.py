@@ -13,7 +13,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import goalrl
-from goalrl.config.draft import read_env_config
+from goalrl.config.targets import read_env_config
 from goalrl.imitation.recorder import Recorder, RecordingPlan
 from goalrl.parallel.communicator import SingleProcess
 from goalrl.training.factories.trainer_factory import build_trainer

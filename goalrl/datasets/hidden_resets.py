@@ -204,7 +204,8 @@ class _Trajectories:
         An angle or a phase wraps from one end of its range to the other, and a quaternion may
         change sign.
         """
-        steps, ranges = np.diff(self._rows, axis=0), np.ptp(self._rows, axis=0)
+        steps: Array = np.diff(self._rows, axis=0)
+        ranges = np.ptp(self._rows, axis=0)
         largest = _largest_sustained_step(sizes := np.abs(steps), self._within)
         steps -= np.copysign(ranges, steps) * (sizes > np.maximum(ranges - largest, ranges / 2))
         if (large := np.abs(steps) > _JUMP * largest).any():

@@ -41,7 +41,7 @@ class DirectPolicy:
         self._values, self._task_code = np.split(self._network.inputs[0], [len(self._shift)])
         edges = env_spec.observation_size + np.array([0, tasks.goal_size])
         self._parts = np.split(self._values, edges)
-        self._limits = np.float32([[-CLIP], [CLIP]]).repeat(len(self._values), axis=1)
+        self._limits = [np.full_like(self._values, limit) for limit in (-CLIP, CLIP)]
         self._features = torch.from_numpy(self._network.inputs)
         # The copy of the actor reads the outputs that the direct pass has left here.
         outputs, self._head = torch.from_numpy(self._network()), copy(behavior.actor)
@@ -60,8 +60,9 @@ class DirectPolicy:
             and isinstance(behavior.actor, _ACTORS)
             and type(behavior.actor).__module__.startswith("goalrl.")
         )
-        fits = plain and type(network) is MLP and acting_kernels() is not None
-        return cls(behavior, network, env_spec) if fits else None
+        if plain and type(network) is MLP and acting_kernels() is not None:
+            return cls(behavior, network, env_spec)
+        return None
 
     def act(self, state: State, task: int) -> Array:
         """Return the noise-free action for a state without an action mask."""
