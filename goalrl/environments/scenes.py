@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from goalrl.core.errors import InputError
 from goalrl.core.settings import Settings
@@ -50,6 +50,16 @@ class SceneConfig(Settings, SceneSettings):
     objects: Mapping[str, ObjectConfig] = Field(default_factory=dict)
     limits: LimitsConfig = LimitsConfig()
     randomize: RandomizationConfig = RandomizationConfig()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_lifted_limits(cls, table: Any) -> Any:
+        """Refuse other words for "off", since "none" would quietly give a limit its default."""
+        limits = table.get("limits") if isinstance(table, dict) else None
+        values = limits.values() if isinstance(limits, dict) else [limits]
+        if any(value is False or value == "none" for value in values):
+            raise ValueError('to lift one of the limits, or all, set it to "off"')
+        return table
 
     @property
     def stored_name(self) -> str:

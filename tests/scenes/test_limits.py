@@ -163,7 +163,7 @@ def test_a_zone_that_is_only_drawn_is_avoided_too(tmp_path):
 
 
 def test_starts_and_goals_keep_clear_of_what_is_avoided():
-    wide = {"start_high": (0.53, 0.02), "goal_low": (0.45, -0.02), "start_low": (0.47, -0.2)}
+    wide = {"start_low": (0.47, -0.12), "start_high": (0.53, 0.12), "goal_low": (0.45, -0.02)}
     environment = make(EXAMPLES / "wall.xml", **WALL | wide)
     observations = [environment.reset(seed=seed)[0] for seed in range(40)]
     for key in ("achieved_goal", "desired_goal"):
@@ -209,9 +209,10 @@ def test_a_wrong_name_is_refused(given, message):
         make(EXAMPLES / "wall.xml", **WALL | given)
 
 
-@pytest.mark.parametrize("value", [0, -1, False, "fast", math.inf])
+@pytest.mark.parametrize("value", [0, -1, "fast", math.inf, False, "none"])
 def test_a_limit_is_a_positive_number_or_off(value):
-    with pytest.raises(InputError, match="tool_speed"):
+    hint = 'set it to "off"' if value is False or value == "none" else "tool_speed"
+    with pytest.raises(InputError, match=hint):
         goalrl.load_config(ARM, {"scene.move": "flange", "scene.limits.tool_speed": value})
 
 

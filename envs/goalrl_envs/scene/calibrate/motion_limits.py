@@ -18,7 +18,7 @@ from goalrl_envs.scene.runtime.motion_monitor import MotionMonitor
 from goalrl_envs.scene.runtime.physics import Physics
 from goalrl_envs.scene.runtime.proximity import box_corners
 from goalrl_envs.scene.runtime.target_limits import reach_of
-from goalrl_envs.scene.settings import OFF, Limits, SceneSettings, unknown_name_error
+from goalrl_envs.scene.settings import OFF, Limits, SceneSettings
 from goalrl_envs.scene.tasks.task import Layout
 
 # ISO 10218-1 allows an industrial arm this many meters a second while a person teaches it.
@@ -110,8 +110,6 @@ def _joint_speeds(
     driven = [name for name, joint in names.items() if joint in scene.tree.driven_joints]
     if not isinstance(given, Mapping | None):
         return given if given == OFF else dict.fromkeys(driven, given)
-    for name in (given or {}).keys() - names.keys():
-        raise unknown_name_error("limits.joint_speed", "hinge or slide of the robot", name, names)
     speeds = {name: speed for name, speed in scene.assembly.joint_speeds.items() if name in driven}
     swing = float(np.clip(_SWING_SPEED / reach_of(layout.solver, layout.qpos), *_HINGE_SPEEDS))
     moved = set().union(*(scene.tree.joints_of_actuators[actuator.number] for actuator in arm))

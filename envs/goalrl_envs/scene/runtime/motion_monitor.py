@@ -1,6 +1,7 @@
 """The motion monitor measures a robot's speeds and contact forces, and checks their limits."""
 
 import math
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, get_args
 
@@ -14,7 +15,7 @@ from goalrl_envs.scene.inspect.scene_model import SceneModel
 from goalrl_envs.scene.runtime.contact_sensors import Contact
 from goalrl_envs.scene.runtime.physics import Physics
 from goalrl_envs.scene.runtime.proximity import GeomPairs, links_that_never_collide
-from goalrl_envs.scene.settings import SceneError, SceneSettings
+from goalrl_envs.scene.settings import SceneError, SceneSettings, unknown_name_error
 
 SPEED_TOLERANCE = 1.1
 """A speed breaks its limit when it is more than this many times as high."""
@@ -40,6 +41,10 @@ class MotionMonitor:
         self.joints = [model.joint(joint).name for joint in joints]
         self._dofs, self._tool = model.jnt_dofadr[joints], scene.tool.name
         limits = settings.limits
+        for name in limits.joint_speed if isinstance(limits.joint_speed, Mapping) else ():
+            if name not in self.joints:
+                kind = "hinge or slide of the robot"
+                raise unknown_name_error("limits.joint_speed", kind, name, self.joints)
         self.speed_limits = np.array(
             [*(limits.of("joint_speed", name) for name in self.joints), limits.of("tool_speed")]
         )

@@ -71,7 +71,8 @@ class ObjectPlacement:
         for height in self._resting_heights() if unplaced else [present[2]]:
             start, goal = (self.given_box(key, height) for key in ("start", "goal"))
             if start is not None:
-                places = [start.center]
+                # What is to be avoided may stand in the middle of the box.
+                places = [start.center, *start.points()] if settings.avoid else [start.center]
             elif not unplaced:
                 places = [present]
             else:
@@ -140,14 +141,16 @@ class ObjectPlacement:
     def _is_free(self, place: Array, needs_room: bool) -> bool:
         """Return whether the object can rest at a place, and optionally has room around it."""
         others = ~(self._bodies | self._tree.robot | self._tree.static) & needs_room
-        around = (
+        around = [
             place + self._shape.width * direction
             for direction in (np.zeros(3), *directions(HORIZONTAL))
-        )
+        ]
         crowded = any(
             self._solver.collides(self.pose_at(point), self._bodies, others) for point in around
         )
-        return self.can_lie_at(place, True) and not crowded
+        # That keeps it from the top of a wall, and from right beside one.
+        points = around if self._settings.avoid else [place]
+        return all(self.can_lie_at(point, True) for point in points) and not crowded
 
     def _is_supported(self, point: Array) -> bool:
         """Return whether the object would rest with its center over the surface, not an edge."""

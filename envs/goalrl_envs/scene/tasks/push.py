@@ -262,7 +262,7 @@ class _PushPlanner(ObjectPlacement):
             box.high[2] += self._shape.top - self._shape.bottom
         box = box.joined(Box.around(tool, 0))
         box = Box(*(np.where(arm.axes, end, tool) for end in box))
-        return _PushLayout(self.pose_at(region.start.center, qpos), region, box, down)
+        return _PushLayout(self.pose_at(place, qpos), region, box, down)
 
     def _pose_beside(
         self, start: Box, pose: Array, offset: Array, down: Array | None
