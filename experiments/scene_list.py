@@ -1,8 +1,8 @@
 """The scenes that are measured.
 
 MENAGERIE names a clone of google-deepmind/mujoco_menagerie. PUBLISHED_ARMS names a folder that
-holds the unpacked wheels `so101_nexus` and `robosuite`, each in a folder of that name, and a clone of
-TheRobotStudio/SO-ARM100.
+holds the unpacked wheels `so101_nexus` and `robosuite`, each in a folder of that name, and a
+clone of TheRobotStudio/SO-ARM100.
 """
 
 import os

@@ -1,5 +1,6 @@
-"""What scenes promise beside learning: python experiments/scenes.py floors|cost|randomized|exported
+"""What scenes promise beside learning: python experiments/scenes.py WHAT NAME
 
+WHAT is floors, defaults, cost, randomized or exported.
 Each run adds its line to results/scene-WHAT.jsonl.
 """
 
@@ -33,7 +34,8 @@ def success(environment, act, episodes):
     for seed in range(episodes):
         (observation, _), ended = environment.reset(seed=seed), False
         while not ended:
-            observation, _, _, ended, info = environment.step(act(observation))
+            observation, _, crashed, truncated, info = environment.step(act(observation))
+            ended = crashed or truncated
         met += info["is_success"]
     return met / episodes
 
@@ -47,6 +49,26 @@ def floors(name, _):
         "random": success(environment, lambda _: environment.action_space.sample(), 100),
         "scripted": expert and success(environment, expert.act, 100),
         "tolerance": environment.unwrapped.settings.tolerance,
+    }
+
+
+def defaults(name, _):
+    """A quick check of a calibrated scene: its CPU time, and the script against doing nothing."""
+    started = time.process_time()
+    environment = make(name)
+    seconds, scene, actions = (
+        time.process_time() - started,
+        environment.unwrapped,
+        environment.action_space,
+    )
+    actions.seed(0)
+    return {
+        "cpu_seconds": round(seconds, 1),
+        "tool": scene.settings.tool,
+        "tolerance": scene.settings.tolerance,
+        "scripted": success(environment, scene.scripted_expert().act, 20),
+        "random": success(environment, lambda _: actions.sample(), 40),
+        "idle": success(environment, lambda _: np.zeros(actions.shape), 10),
     }
 
 
@@ -109,7 +131,7 @@ def exported(name, seed):
 
 
 if __name__ == "__main__":
-    measures = {one.__name__: one for one in (floors, cost, randomized, exported)}
+    measures = {one.__name__: one for one in (floors, defaults, cost, randomized, exported)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=measures)
     parser.add_argument("names", nargs="+", choices=SCENES)
