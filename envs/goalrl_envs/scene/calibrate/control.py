@@ -117,7 +117,7 @@ def _with_steps(
         and ((actuator in arm and control == "tool") or is_slowed(scene, settings, actuator))
     ]
     # A gripper or a second arm that the policy does not drive would otherwise go limp.
-    motors += held_motors(scene, settings.actuators)
+    motors += held_motors(scene, settings.actuators or ())
     servos = {
         actuator.name: _pd_gains(solver, layout.qpos, actuator, step, period) for actuator in motors
     }

@@ -138,7 +138,7 @@ class _ArmSearch:
         across = np.cross(points - (anchor if turns else wrist), axis)
         tip = points[(radii := np.linalg.norm(across, axis=1)).argmax()]
         ends = model.jnt_range[joint] if model.jnt_limited[joint] else (-np.pi, np.pi)
-        moves = np.linspace(*ends, _JAW_POSES) - self._qpos[model.jnt_qposadr[joint]]
+        moves = np.linspace(ends[0], ends[1], _JAW_POSES) - self._qpos[model.jnt_qposadr[joint]]
         if turns:
             length = radii.max()
             middle = np.linalg.norm(across.min(axis=0) + across.max(axis=0)) / 2
@@ -157,7 +157,7 @@ class _ArmSearch:
         jacobian = np.zeros((3, self._model.nv))
         mujoco.mj_jacBodyCom(self._model, self._data, jacobian, None, link)
         few = len(self._tree.chain(link)) <= 3
-        return few and np.linalg.norm(jacobian @ np.linalg.pinv(jacobian) @ direction) < 0.5
+        return bool(few and np.linalg.norm(jacobian @ np.linalg.pinv(jacobian) @ direction) < 0.5)
 
     def _links_on(self, parent: int) -> list[int]:
         """Return the first body of each link that is jointed to a parent link, or to the world."""

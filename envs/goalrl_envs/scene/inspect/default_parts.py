@@ -59,7 +59,7 @@ def _loose_bodies(tree: KinematicTree) -> list[str]:
     model, tied = tree.model, tree.tied_joints(set(tree.robot_joints))
     return [
         model.body(body).name
-        for body in np.flatnonzero(~tree.robot & (model.body_jntnum > 0))
+        for body in np.flatnonzero(~tree.robot & (model.body_jntnum > 0)).tolist()
         if tree.static[model.body_parentid[body]] and tied.isdisjoint(tree.joints_beyond(body))
     ]
 

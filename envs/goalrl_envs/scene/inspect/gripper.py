@@ -152,7 +152,8 @@ class _GripperTrial:
         path = np.linspace(opened, shut, _CLOSING_POSES)
         nearest = int(np.argmin([self.gaps(pose).sum() for pose in path]))
         by_design = self._overlaps(opened)
-        return next(pose for pose in path[nearest::-1] if self._overlaps(pose) <= by_design)
+        clear = (pose for pose in path[nearest::-1] if self._overlaps(pose) <= by_design)
+        return np.asarray(next(clear))
 
     def gaps(self, qpos: Array) -> Array:
         """Return the distance between each two fingertips."""

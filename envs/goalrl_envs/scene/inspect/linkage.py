@@ -77,7 +77,7 @@ class Linkage:
         """Return how far each actuator moves, for a unit of each degree of freedom."""
         # MuJoCo's moment arms are not the derivative of a ball joint's or a site's rotation.
         after = [self.positions(moved(self._model, qpos, dof, _DIFFERENCE)) for dof in self.dofs]
-        return np.transpose(after - self.positions(qpos)) / _DIFFERENCE
+        return np.asarray(np.transpose(after - self.positions(qpos)) / _DIFFERENCE)
 
     def allowed_motion(self, qpos: Array) -> Array:
         """Return the projection onto the motions that the equality constraints allow."""
