@@ -149,8 +149,8 @@ def progress_display(*, show_return: bool = False) -> Iterator[Callable[[Progres
             headline = _headline(progress.report, show_return)
         description = headline
         # Cloning is evaluated before the first step, when there is no pace yet.
-        if done > first:
-            seconds = (time.monotonic() - start) * max(total - done, 0) / (done - first)
+        if first < done < total:
+            seconds = (time.monotonic() - start) * (total - done) / (done - first)
             description += f"  {timedelta(seconds=round(seconds))} left"
         bar.update(bar.task_ids[0], completed=done, description=description)
         if bar.disable and progress.report is not None:

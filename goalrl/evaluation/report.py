@@ -288,6 +288,7 @@ def describe_environment(table: Mapping[str, Any]) -> str:
         for wrapper in table.get("wrappers", ())
     ]
     words += [f"giving {table['made']}"] if "made" in table else []
-    words += [f"with {key}={rounded(table[key])}" for key in LIMITS if key in table]
+    if limits := [f"{key}={rounded(table[key])}" for key in LIMITS if key in table]:
+        words.append(f"with {' and '.join(limits)}")
     limit = table.get("max_episode_steps")
     return " ".join(words) + (f", at most {limit} steps" if limit else "")

@@ -57,7 +57,8 @@ def test_progress_is_plain_lines_on_stderr_and_the_result_goes_to_stdout(goalrl_
     (folder,) = (tmp_path / "runs").iterdir()
     assert code == 0
     assert [line.split()[0] for line in err.splitlines()] == ["200/400", "400/400"]
-    assert all("success" in line and line.endswith("left") for line in err.splitlines())
+    assert all("success" in line for line in err.splitlines())
+    assert [line.endswith("left") for line in err.splitlines()] == [True, False]
     assert "success rate" in out
     assert folder.name in out
 

@@ -236,6 +236,12 @@ def test_a_faulty_episode_is_named_in_every_format(tmp_path, episodes, write, fa
         summarize_dataset(str(dataset))
 
 
+def test_a_csv_log_is_refused_with_the_way_to_convert_it(tmp_path):
+    (log := tmp_path / "log.csv").write_text("x,action\n0.1,0.2\n")
+    with pytest.raises(goalrl.InputError, match=r"such as CSV, save its columns with numpy\.savez"):
+        summarize_dataset(str(log))
+
+
 @pytest.mark.parametrize("write", [one_file_each, robomimic, d4rl, lerobot])
 def test_a_cut_off_file_is_refused_in_every_format(tmp_path, episodes, write):
     dataset, _ = write(tmp_path, episodes)

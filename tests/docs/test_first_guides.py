@@ -6,36 +6,11 @@ import pytest
 from PIL import Image
 
 from helpers import GOALRL, ROOT, metric_rows, run, run_python
-from manual import FILES, page_commands, page_text, write_files
+from manual import FILES, page_commands, page_text
 
 pytestmark = pytest.mark.slow
 
 SHORT_TRAINING = ["--steps=800", "--set=eval.episodes=1", "--set=env.max_episode_steps=10"]
-
-
-@pytest.fixture
-def follow(goalrl_command, tmp_path):
-    """Gives a function that runs a page's commands, and returns what each printed on stdout.
-
-    Its `smaller` maps a command, or a command and its target, to the flags that shrink it.
-    """
-    write_files(tmp_path)
-
-    def run_page(name, smaller):
-        printed = {}
-        for words in page_commands(name):
-            start = " ".join(words[:2])
-            # A process keeps its first way of rendering, and other tests choose others.
-            if "--video" in words:
-                done = run(GOALRL, *words, "--episodes=1", "--video-episodes=1", cwd=tmp_path)
-                assert (done.returncode, done.stderr) == (0, "")
-                continue
-            flags = smaller.get(start, smaller.get(words[0], []))
-            code, printed[start], errors = goalrl_command(*words, *flags)
-            assert code == 0, errors
-        return printed
-
-    return run_page
 
 
 def test_the_tutorial_ends_in_a_figure_and_a_policy_that_needs_no_torch(follow, tmp_path):

@@ -10,25 +10,6 @@ from resuming import read_state, stored_state
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture
-def follow(goalrl_command, tmp_path):
-    """Gives a function that runs a page's commands, and returns what each printed on stdout.
-
-    Its `smaller` maps a command's last word, which names its output, to flags that shrink it.
-    """
-    write_files(tmp_path)
-
-    def run_page(name, smaller):
-        printed = []
-        for words in page_commands(name):
-            code, out, errors = goalrl_command(*words, *smaller.get(words[-1], []))
-            assert code == 0, errors
-            printed.append(out)
-        return printed
-
-    return run_page
-
-
 # The expert meets its lowered threshold before its first update.
 @pytest.mark.filterwarnings("ignore:the run made no update")
 def test_the_imitation_guide_records_trains_and_plots(follow, tmp_path):
@@ -39,11 +20,12 @@ def test_the_imitation_guide_records_trains_and_plots(follow, tmp_path):
         "runs/expert": ["--until-return=-5000", "--set=eval.interval=40", "--set=eval.episodes=1"],
         "demos/pendulum": ["--episodes=2"],
     }
-    recorded, shown, *_, recorded_expert = follow("guides/imitation", smaller)
+    printed = follow("guides/imitation", smaller)
+    recorded = printed["demos record FetchPickAndPlace-v4"]
     page = page_text("guides/imitation")
     assert recorded.replace(str(tmp_path), "/home/you") in page
-    assert shown in page
-    assert recorded_expert.startswith("recorded 2 episodes in 2 attempts")
+    assert printed["demos show demos/pick"] in page
+    assert printed["demos record Pendulum-v1"].startswith("recorded 2 episodes in 2 attempts")
     cloned, *_, practiced = metric_rows(tmp_path / "runs/imitated")
     assert (cloned["env_steps"], practiced["env_steps"]) == (0, 240)
     assert practiced["updates"] > cloned["updates"]
@@ -55,19 +37,23 @@ def test_the_recorded_data_guide_learns_to_reach_from_random_motion(follow, tmp_
     assert done.returncode == 0, done.stderr
     smaller = {
         "runs/offline": ["--updates=500"],
-        "FetchReach-v4": ["--episodes=10"],
+        "eval": ["--episodes=10"],
         "runs/watched": ["--updates=20", "--set=eval.episodes=1"],
         "runs/online": ["--steps=240", "--set=eval.episodes=10"],
     }
-    shown, _, evaluated, *_ = follow("guides/recorded-data", smaller)
+    printed = follow("guides/recorded-data", smaller)
     page = page_text("guides/recorded-data")
-    assert shown in page
-    score, environment = evaluated.splitlines()
+    assert printed["demos show log.npz"] in page
+    score, environment = printed["eval runs/offline"].splitlines()
     assert float(score.split()[2]) >= 0.8
     assert environment in page
     assert metric_rows(tmp_path / "runs/online")[0]["eval/success_rate"] >= 0.8
     assert goalrl.load_config(tmp_path / "runs/online/config.toml").demos.share == 0.5
     assert (tmp_path / "offline.png").exists()
+    done = run_python(FILES["use_offline.py"], cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    # The goal is straight above the end effector.
+    assert float(done.stdout.strip("[]\n").split()[2]) > 0.3
 
 
 def test_two_short_ideas_go_through_a_sweep_to_a_figure_and_a_table(tmp_path):

@@ -151,4 +151,7 @@ def _open_npz(path: Path) -> Iterator[Columns]:
                 for name, member in members.items()
             }
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError) as error:
-        raise InputError(f"it is cut off, or is not an .npz file: {error}.") from error
+        raise InputError(
+            f"it is cut off, or is not an .npz file: {error}. To use a log in another format, "
+            "such as CSV, save its columns with numpy.savez."
+        ) from error
