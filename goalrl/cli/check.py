@@ -25,7 +25,7 @@ def check_env(
 
 
 def doctor() -> None:
-    """Report versions, the CPU path, MPI, rendering and known bad combinations."""
+    """Check the installation: package versions and conflicts, CPU kernels, MPI and rendering."""
     from goalrl.doctor import check_installation
 
     _print_findings(check_installation())

@@ -112,7 +112,7 @@ PRESETS: tuple[Preset[RunFacts], ...] = (
             ),
             "learner.discount": Computed(
                 "0.99 without goals. With goals it is set for a horizon of a third of the step "
-                "limit, within 0.9 and 0.99",
+                "limit, between 0.9 and 0.99",
                 lambda run: _discount(run.step_limit) if run.has_goals else 0.99,
             ),
             "replay.capacity": Computed(
@@ -129,7 +129,7 @@ PRESETS: tuple[Preset[RunFacts], ...] = (
         lambda run: not run.has_threshold,
         {
             "eval.episodes": Computed(
-                "as many as fit in 2,500 steps over all evaluated tasks, within 10 and 50",
+                "as many as fit in 2,500 steps over all evaluated tasks, between 10 and 50",
                 lambda run: _clip(2500 // (run.evaluated_tasks * run.step_limit), 10, 50),
             )
         },
@@ -145,14 +145,16 @@ PRESETS: tuple[Preset[RunFacts], ...] = (
         "learner",
         "to every run",
         lambda run: True,
-        Computed("the learner's `defaults`", lambda run: run.learner.defaults),
+        Computed(
+            "[the learner's defaults](#each-learners-defaults)", lambda run: run.learner.defaults
+        ),
     ),
     TEAM_WITH_GOALS,
     Preset(
         "agents' learners",
         "to a team without goals",
         lambda run: run.is_team and not run.has_goals,
-        Computed("the `defaults` of each agent's learner", lambda run: run.agent_defaults),
+        Computed("the defaults of each agent's learner", lambda run: run.agent_defaults),
         "If one agent needs noise to explore, all agents get it.",
     ),
     Preset(
@@ -161,7 +163,7 @@ PRESETS: tuple[Preset[RunFacts], ...] = (
         lambda run: run.is_team and not run.has_goals,
         {
             "learner.discount": Computed(
-                "set for a horizon of a third of the step limit, within 0.95 and 0.99",
+                "set for a horizon of a third of the step limit, between 0.95 and 0.99",
                 lambda run: round(_clip(1 - 3 / run.step_limit, 0.95, 0.99), 3),
             ),
             "replay.absorbing_endings": False,
@@ -194,9 +196,9 @@ PRESETS: tuple[Preset[RunFacts], ...] = (
     ),
     Preset(
         "tuned expert",
-        "to `goalrl expert`, if the learner has been tuned for that, as `sac` has",
+        "to `goalrl expert`, if the learner has separate defaults as an expert, as `sac` does",
         lambda run: run.expert_defaults,
-        Computed("those with which the learner trains steadily", lambda run: run.expert_defaults),
+        Computed("[those defaults](#each-learners-defaults)", lambda run: run.expert_defaults),
     ),
     Preset(
         "tuned expert's evaluations",
@@ -301,7 +303,7 @@ PRESETS: tuple[Preset[RunFacts], ...] = (
         lambda run: run.offline and run.has_goals,
         {
             "learner.discount": Computed(
-                "set for a horizon of two thirds of the step limit, within 0.9 and 0.99",
+                "set for a horizon of two thirds of the step limit, between 0.9 and 0.99",
                 lambda run: _discount(2 * run.step_limit),
             )
         },
@@ -336,7 +338,7 @@ PRESETS: tuple[Preset[RunFacts], ...] = (
         lambda run: run.needs_stitching,
         {
             "learner.discount": Computed(
-                "set for a horizon of a third of the step limit, within 0.9 and 0.998",
+                "set for a horizon of a third of the step limit, between 0.9 and 0.998",
                 lambda run: _discount(run.step_limit, most=0.998),
             ),
             "learner.weight_decay": 0.0,
@@ -344,7 +346,7 @@ PRESETS: tuple[Preset[RunFacts], ...] = (
             "learner.target_rate": 0.1,
             "replay.keep_met": 0.5,
             "replay.n_step": Computed(
-                "a thirtieth of the step limit, within 1 and 50",
+                "a thirtieth of the step limit, between 1 and 50",
                 lambda run: _clip(round(run.step_limit / 30), 1, 50),
             ),
             "demos.relabel.future": 0.5,
@@ -394,7 +396,7 @@ _MEASURED_HORIZON: Preset[Measurements] = Preset(
     {
         "learner.discount": Computed(
             "set for a horizon of 1.2 crossings or, if less, a third of the step limit, "
-            "within 0.9 and 0.99",
+            "between 0.9 and 0.99",
             lambda found: _discount(found.step_limit, found.crossing_steps),
         ),
         "exploration.max_episode_steps": Computed(
@@ -414,8 +416,7 @@ _DENSE_REWARD: Preset[Measurements] = Preset(
 )
 
 _TO_SUITABLE_LEARNERS = (
-    "to a learner for continuous actions that has [`gives_errors`](extending.md#a-learner), as "
-    "DDPG and SAC do"
+    "to a learner for continuous actions that supports prioritized replay, as DDPG and SAC do"
 )
 DISCOVERY_PRESETS: tuple[Preset[Measurements], ...] = (
     _MEASURED_HORIZON,
@@ -425,7 +426,8 @@ DISCOVERY_PRESETS: tuple[Preset[Measurements], ...] = (
         f"{_TO_SUITABLE_LEARNERS}, where an end effector moves an object that does not coast",
         lambda found: found.has_object and not found.coasts,
         {"learner.batch_size": 128, "learner.target_interval": 3, "train.updates_per_step": 1.0},
-        "Contacts are rare. Twice the updates on half the batch get more from them at little cost.",
+        "Contacts are rare. Twice as many updates, on batches of half the size, get more from "
+        "them at little cost.",
     ),
     Preset(
         "simulated object",

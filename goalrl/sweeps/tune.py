@@ -38,6 +38,7 @@ class Tuning:
         config: The path of the TOML file with the best config.
         confirmation: The folder of the held-out seeds' runs.
         trials: All trials, each with its `number`, `settings`, `state`, `scores` and `error`.
+            The last of a trial's intermediate `scores` is its final score.
     """
 
     variant: str | None

@@ -72,6 +72,8 @@ def load_policy(
 ) -> Policy:
     """Load a trained policy from a run's folder or from a policy file.
 
+    This imports neither MuJoCo nor MPI.
+
     Args:
         run: A run's folder, or the path of a policy file.
         best: Whether to load the policy with the best evaluation in place of the latest. This needs
