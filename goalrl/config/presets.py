@@ -229,6 +229,14 @@ PRESETS: tuple[Preset[RunFacts], ...] = (
             )
         },
     ),
+    Preset(
+        "scene",
+        "to a [scene](scenes.md)",
+        lambda run: run.given.scene is not None,
+        {"learner.common_goal_scale": True},
+        "An object's height on a table hardly varies. Scaled up like x and y, it would tell the "
+        "critic which goals came from hindsight, and little would carry over to the real ones.",
+    ),
     ONE_INSTANCE,
     Preset(
         "control period",

@@ -35,12 +35,9 @@ _MAX_ENTRIES = 500
 
 def find_axes(tasks: TaskSet) -> Array:
     """Return the goal's indices for the parts that are positions, with shape (axes, positions)."""
-    parts = [name for name, part in tasks.parts.items() if part.distance == "euclidean"]
-    positions = {tuple(tasks.entries_of([name])) for name in parts}
-    if any(task.parts is None for task in tasks.configs):
-        positions.add(tuple(range(tasks.environment_goal_size)))
+    positions = tasks.positions
     size = max((len(position) for position in positions if len(position) <= MAX_AXES), default=0)
-    return np.array(sorted(position for position in positions if len(position) == size), int).T
+    return np.array([position for position in positions if len(position) == size], int).T
 
 
 def find_mirrors(

@@ -129,6 +129,15 @@ class TaskSet:
         """Return the names of the tasks that get training episodes."""
         return [self.names[task] for task in np.flatnonzero(self.practiced)]
 
+    @property
+    def positions(self) -> list[tuple[int, ...]]:
+        """Return the goal vector's indices for each Euclidean part, and any goal without parts."""
+        parts = [name for name, part in self.parts.items() if part.distance == "euclidean"]
+        positions = {tuple(self.entries_of([name])) for name in parts}
+        if self.environment_goal_size and any(task.parts is None for task in self.configs):
+            positions.add(tuple(range(self.environment_goal_size)))
+        return sorted(positions)
+
     def index(self, name: str) -> int:
         """Return the index of a named task, or raise `InputError` if there is none."""
         if name not in self.names:

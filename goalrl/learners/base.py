@@ -54,6 +54,8 @@ class LearnerConfig(OptimizerConfig):
             layers. `"auto"` uses bfloat16 where the CPU has instructions for it, and otherwise
             float32.
         sees_achieved_goal: Whether the networks see the achieved goal. HER uses it either way.
+        common_goal_scale: Whether the coordinates of a position in the goal are normalized by one
+            scale, which is that of the coordinate that varies most. Otherwise each has its own.
         memory: `"lstm"` gives the learner a recurrent network, for partially observable
             environments. `ddpg`, `td3`, `d4pg`, `sac`, `mpo`, `dqn`, `a2c` and `ppo` support it.
         memory_size: The number of units of the LSTM. Each takes 8 bytes for every step in the
@@ -79,6 +81,7 @@ class LearnerConfig(OptimizerConfig):
     tuned: bool = True
     precision: Precision = "auto"
     sees_achieved_goal: bool = True
+    common_goal_scale: bool = False
     memory: Literal["none", "lstm"] = "none"
     memory_size: Annotated[int, Field(gt=0, le=4096)] = 64
     sequence_length: Annotated[int, Field(gt=0, le=10_000)] = 40

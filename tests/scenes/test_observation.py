@@ -82,6 +82,7 @@ def test_a_driven_gripper_is_observed():
 def test_a_migrated_scene_observes_all_joints_and_each_pose():
     given = {"move": "base", "tool": "base", "objects": CUBE}
     tables = {"env": {"id": "goalrl/Scene-v0"}, "scene": given, "train": {}, "demos": {}}
+    tables["learner"] = {}
     scene = make(ROVER, **migrate_config(tables)["scene"]).unwrapped
     scene.reset(seed=0)
     observation, data = scene.step(np.array([1, 0.5]))[0]["observation"], scene.data
@@ -156,3 +157,12 @@ def test_under_a_wrapper_that_moves_the_entries_the_relay_is_discovered(tmp_path
     config = goalrl.load_config(lambda: Shifted(make(GANTRY, move="puck")), settings)
     with pytest.warns(UserWarning, match="random steps that look for an end effector"):
         goalrl.train(config, tmp_path)
+
+
+@pytest.mark.parametrize("common", [True, False])
+def test_an_objects_height_in_the_goal_is_scaled_like_its_x_and_y(tmp_path, common):
+    given = {} if common else {"learner.common_goal_scale": False}
+    policy = goalrl.train(goalrl.load_config(GANTRY, BRIEF | given), tmp_path).policy
+    # The gap between the desired and the achieved goal is last, and begins with the puck's.
+    x, y, z = policy.encoder.normalizer.scale[-policy.env_spec.tasks.goal_size :][:3].tolist()
+    assert x == y == z > 0 if common else z > 5 * max(x, y)

@@ -34,6 +34,7 @@ _COVERED = frozenset(
         *("learning_rate", "gradient_clip", "weight_decay", "batch_size", "discount"),
         *("schedule", "schedule_updates", "schedule_end", "schedule_warmup"),
         *("target_rate", "target_interval", "imitation_weight", "action_l2", "temperature"),
+        "common_goal_scale",
         *("sees_achieved_goal", "memory_size", "sequence_length", "burn_in", "stored_state"),
         *("critics", "target_critics", "actor_interval"),
     }

@@ -35,7 +35,7 @@ Update = Callable[[Any], Mapping[str, Any]]
 
 _NETWORK_KEYS = (
     *("hidden_sizes", "layer_norm", "discount"),
-    *("sees_achieved_goal", "memory", "memory_size"),
+    *("sees_achieved_goal", "common_goal_scale", "memory", "memory_size"),
 )
 
 
@@ -83,6 +83,7 @@ class Family(ABC):
             self.config.learner.sees_achieved_goal,
             self.learner_type.needs.normalized_features,
             self.encoder_type,
+            self.config.learner.common_goal_scale,
         )
 
     def make_networks(self, encoder: Encoder, kernels: Kernels | None, device: str) -> Networks:

@@ -28,6 +28,7 @@ def build_encoder(
     sees_achieved: bool,
     normalizing: bool = True,
     kind: type[Encoder] = Encoder,
+    common_goal_scale: bool = False,
 ) -> Encoder:
     """Return an encoder of the `kind` for these spaces, and so many stacked observations."""
     return kind(
@@ -38,6 +39,7 @@ def build_encoder(
         normalizing,
         sees_achieved and env_spec.sensed_goal != [],
         env_spec.sensed_goal or (),
+        env_spec.tasks.positions if common_goal_scale and env_spec.goal_image is None else (),
     )
 
 

@@ -27,7 +27,10 @@ from goalrl.rollout.policy import Policy
 from goalrl.rollout.relay import RelayConfig
 from goalrl.rollout.team_policy import TeamPolicy
 
-SHARED_KEYS = ("batch_size", "discount", "sign_batches", "sees_achieved_goal", "memory")
+SHARED_KEYS = (
+    *("batch_size", "discount", "sign_batches"),
+    *("sees_achieved_goal", "common_goal_scale", "memory"),
+)
 """These `learner` keys shape the batches, so they have one value for all agents."""
 
 

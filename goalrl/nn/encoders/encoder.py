@@ -33,6 +33,8 @@ class Encoder(nn.Module):
 
     Where the achieved goal is privileged, the observation's entries at `sensed_goal` stand in for
     it, so that no feature depends on the true one.
+
+    Each of the `positions` lists entries of the goal that are normalized by one common scale.
     """
 
     observation_origin: Tensor
@@ -47,6 +49,7 @@ class Encoder(nn.Module):
         normalizing: bool = True,
         sees_achieved: bool = True,
         sensed_goal: Sequence[int] = (),
+        positions: Sequence[Sequence[int]] = (),
     ) -> None:
         super().__init__()
         self.observation_size = observation_size
@@ -65,7 +68,9 @@ class Encoder(nn.Module):
         self._task_codes = torch.eye(len(masks))
         for name, size in (("observation", observation_size), ("goal", masks.shape[1])):
             self.register_buffer(f"{name}_origin", torch.zeros(size, dtype=torch.float64))
-        self.normalizer = Normalizer(self.input_masks.shape[1])
+        starts = observation_size, observation_size + masks.shape[1]
+        groups = [np.add(position, start) for position in positions for start in starts]
+        self.normalizer = Normalizer(self.input_masks.shape[1], groups)
         self.size = (
             sum(image.size for image in self.images) + self.input_masks.shape[1] + len(masks)
         )

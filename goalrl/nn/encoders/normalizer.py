@@ -1,5 +1,6 @@
 """Normalization of the networks' inputs by their running mean and standard deviation."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,8 @@ class Normalizer(nn.Module):
 
     Each column has its count, so that it counts only the rows in which it is unmasked. No constant
     here has a unit. A column that has never varied tells nothing, and gives 0.
+
+    The columns in each of the `groups` are all scaled as the one that varies most.
     """
 
     count: Tensor
@@ -35,8 +38,9 @@ class Normalizer(nn.Module):
     shift: Tensor
     scale: Tensor
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, groups: Sequence[Array] = ()) -> None:
         super().__init__()
+        self._groups = groups
         for name in ("count", "mean", "squares"):
             self.register_buffer(name, torch.zeros(size, dtype=torch.float64))
         self.register_buffer("shift", torch.zeros(size))
@@ -80,6 +84,8 @@ class Normalizer(nn.Module):
         squares += square_sum - offset_sum**2 / divisor
         deviation = np.sqrt(np.maximum(squares / divisor, 0))
         varies = deviation > resolution + _FLOAT32.eps * np.abs(mean) + _FLOAT32.smallest_normal
+        for group in self._groups:
+            deviation[group] = deviation[group].max()
         scale = np.divide(1, deviation, out=(count == 0).astype(float), where=varies & (count > 0))
         self.shift.copy_(self.mean)
         self.scale.copy_(torch.from_numpy(scale))

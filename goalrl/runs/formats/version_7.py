@@ -43,6 +43,7 @@ def migrate_config(config: StateDict) -> StateDict:
     if "scene" in config:
         _list_the_observed_entries(config["scene"])
         _switch_off_delay_and_noise(config["scene"])
+        config["learner"].setdefault("common_goal_scale", False)
     _switch_off_limits(config)
     _keep_contacts_of_a_scene(config)
     return config
