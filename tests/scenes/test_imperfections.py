@@ -26,7 +26,7 @@ def test_the_defaults_follow_the_period_and_the_tolerance():
     assert usual.ranges.keys() == {"delay", "position_noise", "joint_offset"}
     assert (usual.delay, usual.position_noise) == ((0, 0.1), (0, 0.005))
     fine = make(ARM, **PUSH, tolerance=0.01, control_period=0.04).unwrapped.settings.randomize
-    assert (fine.delay, fine.position_noise) == ((0, 0.04), (0, 0.002))
+    assert (fine.delay, fine.position_noise) == ((0, 0.08), (0, 0.0033))
     assert 0 < fine.joint_offset[1] < usual.joint_offset[1]
     # It has neither an object nor a hinge.
     assert make(GANTRY, move="carriage").unwrapped.settings.randomize.ranges.keys() == {"delay"}

@@ -76,10 +76,10 @@ class Randomization(_FrozenSettings):
         damping: The factors on the damping of every joint, tendon and actuator.
         gain: The factors on every actuator's gain and bias, except for muscles.
         delay: The seconds by which commands reach the motors late. By default it is up to 0.1,
-            and at most a control period, or 0.3 of one if a command is a speed or a torque.
+            and at most two control periods, or 0.3 of one if a command is a speed or a torque.
         position_noise: The standard deviation of the noise on each coordinate of an object's
             observed position, in meters. Each episode adds a bias of up to that size. By default
-            it is up to a fifth of the tolerance, and at most 0.005.
+            it is up to a third of the tolerance, and at most 0.005.
         joint_offset: The most by which the zero of each of the arm's hinges is off, in radians. By
             default it is up to 0.005, or less where that would move the tool by more than about a
             tenth of the tolerance.

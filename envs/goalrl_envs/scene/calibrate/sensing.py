@@ -20,10 +20,12 @@ from goalrl_envs.scene.settings import UNITS, SceneSettings
 
 # These seconds, meters and radians are typical of a webcam's tracker and a calibrated arm.
 _DELAY, _NOISE, _OFFSET = 0.1, 0.005, 0.005
+# The policy observes its last two actions, so it knows all that are still on their way.
+_PERIODS = 2
 # A speed or a torque is corrected once a period, and swings ever wider if it comes a period late.
 _PERIODS_IN_A_LOOP = 0.3
 # A finer task needs finer sensors. These are the shares of its tolerance that their errors get.
-_NOISE_SHARE, _OFFSET_SHARE = 0.2, 0.1
+_NOISE_SHARE, _OFFSET_SHARE = 1 / 3, 0.1
 _OBJECT = mujoco.mjtObj
 _BODY_FIELDS = {
     _OBJECT.mjOBJ_JOINT.value: "jnt_bodyid",
@@ -62,7 +64,7 @@ def _default_amounts(scene: SceneModel, settings: SceneSettings) -> dict[str, fl
     has_only_servos = all(
         scene.actuator(name).kind == "position" for name in settings.actuators or ()
     )
-    periods = 1 if has_only_servos else _PERIODS_IN_A_LOOP
+    periods = _PERIODS if has_only_servos else _PERIODS_IN_A_LOOP
     return {
         "delay": min(periods * settings.control_period, _DELAY),
         "position_noise": min(_NOISE_SHARE * tolerance, _NOISE) if noisy_sites(scene) else 0.0,
