@@ -1,6 +1,6 @@
 """What scenes promise beside learning: python experiments/scenes.py WHAT NAME
 
-WHAT is floors, defaults, cost, randomized or exported.
+WHAT is floors, defaults, cost, randomized, imperfect or exported.
 Each run adds its line to results/scene-WHAT.jsonl.
 """
 
@@ -8,6 +8,7 @@ import argparse
 import importlib.util
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 from statistics import median
 
@@ -16,6 +17,9 @@ import mujoco
 import numpy as np
 
 import goalrl
+from goalrl.config.draft import changed_env_config
+from goalrl.core.random_streams import Stream
+from goalrl.evaluation.evaluator import Evaluator, evaluation_seeds
 from goalrl_envs import SCENE_ID
 from result_files import RESULTS, add_run
 from scene_list import EXAMPLES, SCENES, scene_settings
@@ -116,6 +120,21 @@ def randomized(name, seed):
     return figures
 
 
+def imperfect(name, seed):
+    """Train with the defaults, and score with those and with one fixed delay and noise."""
+    steps, fixed = SCENES[name][2], {"delay": 0.067, "position_noise": 0.005}
+    with tempfile.TemporaryDirectory() as folder:
+        policy = trained(name, seed, steps, folder)
+        figures = {"steps": steps, "ranges": policy.env_config.scene.randomize.ranges}
+        figures |= {"tolerance": policy.env_config.scene.tolerance, "fixed": fixed}
+        seeds = evaluation_seeds(seed, Stream.FINAL_EPISODES, EPISODES)
+        for kind, amounts in (("defaults", {}), ("fixed", fixed)):
+            config = changed_env_config(policy.env_config, {"scene.randomize": amounts})
+            with closing(Evaluator(policy, config)) as evaluator:
+                figures[f"success_{kind}"] = evaluator.run(policy.tasks, seeds).success_rate
+    return figures
+
+
 def exported(name, seed):
     """`eval` against examples/drive.py, which draws episodes of its own."""
     spec = importlib.util.spec_from_file_location("drive", EXAMPLES / "drive.py")
@@ -131,7 +150,9 @@ def exported(name, seed):
 
 
 if __name__ == "__main__":
-    measures = {one.__name__: one for one in (floors, defaults, cost, randomized, exported)}
+    measures = {
+        one.__name__: one for one in (floors, defaults, cost, randomized, imperfect, exported)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=measures)
     parser.add_argument("names", nargs="+", choices=SCENES)
