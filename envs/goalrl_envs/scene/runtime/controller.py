@@ -263,7 +263,8 @@ def _ramp(substeps: int, timestep: float) -> Array:
     """
     window = min(math.ceil(_SMOOTHING / timestep), substeps)
     times = (np.arange(1, substeps + 1)[:, None] - np.arange(window)) / substeps
-    return np.stack([times.clip(0, 1), 1 - np.abs(times), (-times).clip(0, 1)], axis=2).mean(axis=1)
+    weights = [times.clip(0, 1), 1 - np.abs(times), (-times).clip(0, 1)]
+    return np.asarray(np.stack(weights, axis=2).mean(axis=1))
 
 
 def _substeps(period: float, timestep: float) -> int:

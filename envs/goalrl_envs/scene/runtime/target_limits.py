@@ -37,7 +37,7 @@ def top_speeds(scene: SceneModel, settings: SceneSettings, actuators: list[Actua
         moments = data.actuator_moment[first : first + data.moment_rownnz[actuator.number]]
         if lever := np.abs(moments).sum() / abs(actuator.gear):
             speeds[index] = min(limits, default=math.inf) * lever
-    return speeds * (settings.speed_fraction or 1)
+    return np.asarray(speeds * (settings.speed_fraction or 1))
 
 
 def reach_of(solver: IKSolver, qpos: Array) -> float:
