@@ -4,6 +4,7 @@ Unstable means that the physics simulation diverged, which ends the episode.
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -63,11 +64,15 @@ class BatchStep(NamedTuple):
         """Return the steps of batches with different environments as one, with the first error."""
         if len(parts) == 1:
             return parts[0]
-        return cls.stack(
-            {index: step for part in parts for index, step in part.unstack().items()},
-            [index for part in parts for index in part.unstable],
-            next((part.error for part in parts if part.error is not None), None),
-        )
+        unstable = [index for part in parts for index in part.unstable]
+        error = next((part.error for part in parts if part.error is not None), None)
+        if any(not part.indices or part.states.allowed is not None for part in parts):
+            steps = {index: step for part in parts for index, step in part.unstack().items()}
+            return cls.stack(steps, unstable, error)
+        indices, states, goals, *others, _, _ = zip(*parts, strict=True)
+        arrays = State.combine(np.concatenate, states), np.concatenate(goals)
+        joined_indices, *joined = (list(chain(*column)) for column in (indices, *others))
+        return cls._make([joined_indices, *arrays, *joined, unstable, error])
 
     def renumbered(self, new_indices: Mapping[int, int]) -> Self:
         """Return the same steps, with each environment's index replaced by its new one."""

@@ -29,7 +29,10 @@ def make_batch(
     local = kind(problem, training=training)
     if problem.config.subprocesses:
         return SubprocessBatch(local, plan or CorePlan(), info_keys)
-    return BalancedBatch(local, plan) if plan and can_use_workers(problem) else local
+    if plan is None or not can_use_workers(problem):
+        return local
+    # A report must not depend on where its episodes ran, whatever it reads of `info`.
+    return BalancedBatch(local, plan, info_keys if training else None)
 
 
 def can_use_workers(problem: EnvironmentProblem) -> bool:

@@ -54,7 +54,11 @@ class Place(NamedTuple):
 class ParallelBatch(ABC):
     """An `EnvironmentBatch` that steps each environment in its place. A subclass chooses those."""
 
-    def __init__(self, local: SequentialBatch, plan: CorePlan) -> None:
+    def __init__(
+        self, local: SequentialBatch, plan: CorePlan, info_keys: Sequence[str] | None
+    ) -> None:
+        """Set the batch up. Workers send the `info_keys` and the reward's, or all for None."""
+        self._info_keys = None if info_keys is None else [*local.spec.info_keys, *info_keys]
         self.env_spec = local.env_spec
         self._local = local
         self._plan = plan
@@ -133,10 +137,6 @@ class SubprocessBatch(ParallelBatch):
     this process and is never stepped here: it only computes the rewards of relabeled goals.
     """
 
-    def __init__(self, local: SequentialBatch, plan: CorePlan, info_keys: Sequence[str]) -> None:
-        super().__init__(local, plan)
-        self._info_keys = [*local.spec.info_keys, *info_keys]
-
     def grow(self, count: int) -> None:
         while len(self) < count:
             self._workers.append(self._new_worker())
@@ -163,8 +163,10 @@ class BalancedBatch(ParallelBatch):
     its seed and actions, so neither the timing nor the place changes it.
     """
 
-    def __init__(self, local: SequentialBatch, plan: CorePlan) -> None:
-        super().__init__(local, plan)
+    def __init__(
+        self, local: SequentialBatch, plan: CorePlan, info_keys: Sequence[str] | None
+    ) -> None:
+        super().__init__(local, plan, info_keys)
         self._places = [Place(None, index) for index in range(len(local))]
         self._may_start = plan.cores > 1
         self._starting: list[Worker] = []
@@ -233,7 +235,9 @@ class BalancedBatch(ParallelBatch):
         self._may_start, self._slots = False, math.ceil(len(self) / (self._plan.cores - 1 + helps))
         for _ in range(math.ceil(len(self) / self._slots) - helps):
             recipe = self._local.recipe(self._slots)
-            self._starting.append(Worker(recipe, self.env_spec, None, self_contained=True))
+            self._starting.append(
+                Worker(recipe, self.env_spec, self._info_keys, self_contained=True)
+            )
             self._starting[-1].request("trial_digest")
 
     def _passes_trial(self, worker: Worker, index: int) -> bool:

@@ -7,7 +7,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, pairwise
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -20,6 +19,7 @@ from goalrl.core.state import CheckpointedAttributes
 from goalrl.nn.batch import Batch
 from goalrl.nn.encoders.encoder import Encoder
 from goalrl.replay.buffers import ImitationRows, ReplayBuffers
+from goalrl.replay.samplers.encoded_batches import EncodedBatches
 
 _NORMALIZER_ROWS = 1024
 # Larger samples spread the Python overhead of a call, but beyond these sizes they spill the cache.
@@ -112,7 +112,7 @@ class ReplaySampler(CheckpointedAttributes, ABC, Generic[BatchType]):
         return count
 
     @abstractmethod
-    def batches(self, most: int) -> list[BatchType]:
+    def batches(self, most: int) -> Sequence[BatchType]:
         """Return at least one batch, and at most `most`."""
 
     def report_errors(self, errors: list[Tensor]) -> None:
@@ -128,7 +128,7 @@ class ReplaySampler(CheckpointedAttributes, ABC, Generic[BatchType]):
         """Sample `count` transitions of the agent's experience from the replay buffer."""
         return self._replay.sample(count, self._task_probabilities())
 
-    def _with_importance_weights(self, batches: list[Batch]) -> list[Batch]:
+    def _with_importance_weights(self, batches: Sequence[Batch]) -> Sequence[Batch]:
         """Return the batches with importance weights, if replay is prioritized.
 
         Each batch's first rows are from the last sample. Any further rows get the weight 1.
@@ -152,7 +152,7 @@ class ReplaySampler(CheckpointedAttributes, ABC, Generic[BatchType]):
 
     def _assemble_batches(
         self, count: int, replayed: list[Transitions], draws: list[ImitationRows]
-    ) -> list[Batch]:
+    ) -> Sequence[Batch]:
         """Return `count` minibatches, each with its share of the replayed and imitated rows."""
         sampled = merge([*replayed, *(draw.transitions for draw in draws)], count)
         batches = self._to_batches(sampled, [self._size] * count)
@@ -164,26 +164,16 @@ class ReplaySampler(CheckpointedAttributes, ABC, Generic[BatchType]):
         tasks = sampled.tasks[:_NORMALIZER_ROWS]
         self.setup.encoder.update(first_rows, tasks, self.setup.communicator)
 
-    def _to_batches(self, sampled: Transitions, sizes: list[int]) -> list[Batch]:
-        """Update the normalizer, encode the transitions, and split them into minibatches."""
-        encoder, communicator = self.setup.encoder, self.setup.communicator
+    def _to_batches(self, sampled: Transitions, sizes: list[int]) -> Sequence[Batch]:
+        """Update the normalizer, and return the transitions as encoded minibatches."""
         self._update_normalizer(sampled)
-        columns = (
-            encoder(sampled.state, sampled.tasks),
-            torch.from_numpy(sampled.actions),
-            torch.from_numpy(sampled.rewards),
-            torch.from_numpy(sampled.discounts),
-            encoder(sampled.next_state, sampled.tasks),
-        )
-        pieces = (column.to(self._device).split(sizes) for column in columns)
         # A categorical critic's support follows the range, so the ranks must agree on it.
-        span = widest_range(communicator.gather(sampled.value_range))
-        return [
-            Batch._make((*batch, span, None, None, (sampled, slice(*rows))))
-            for rows, *batch in zip(pairwise(accumulate(sizes, initial=0)), *pieces, strict=True)
-        ]
+        span = widest_range(self.setup.communicator.gather(sampled.value_range))
+        return EncodedBatches(sampled, sizes, span, self.setup.encoder, self._device)
 
-    def _with_imitated(self, batches: list[Batch], draws: list[ImitationRows]) -> list[Batch]:
+    def _with_imitated(
+        self, batches: Sequence[Batch], draws: list[ImitationRows]
+    ) -> Sequence[Batch]:
         """Return the batches with their last rows marked as those to imitate."""
         count, parts = len(batches), [draw.transitions for draw in draws]
         sizes = [len(part.tasks) // count for part in parts]
@@ -208,7 +198,7 @@ class ReplaySampler(CheckpointedAttributes, ABC, Generic[BatchType]):
 class TransitionSampler(ReplaySampler[Batch]):
     """This sampler gives minibatches of single transitions."""
 
-    def batches(self, most: int) -> list[Batch]:
+    def batches(self, most: int) -> Sequence[Batch]:
         """Return minibatches with the agent's experience first, and then the rows to imitate."""
         count, stores, setup = min(most, self._max_batches), self._stores, self.setup
         draws = stores.rows_to_imitate(count, self._size, setup.task_shares, setup.discrete)
@@ -222,7 +212,7 @@ class TransitionSampler(ReplaySampler[Batch]):
 class DemonstrationSampler(TransitionSampler):
     """This sampler gives minibatches of unfiltered demonstrations only, for behavior cloning."""
 
-    def batches(self, most: int) -> list[Batch]:
+    def batches(self, most: int) -> Sequence[Batch]:
         count, buffer = min(most, self._max_batches), self._stores.demonstrations
         rows = buffer.sample(count * self._size, self.setup.task_shares(buffer.has_samples))
         return self._assemble_batches(count, [], [ImitationRows(rows, filtered=False)])
