@@ -48,15 +48,24 @@ MANY_RUNS, LARGE_STEPS = 200, 1_000_000
 # These scripts print one figure in seconds, and run under either installation's Python.
 SCRIPTS = {
     "frame": """
-import time, goalrl
+import os, goalrl
 def seconds(steps):
-    began = time.process_time()
+    began = sum(os.times()[:4])
     limit = {"env.max_episode_steps": steps}
     goalrl.evaluate(policy, episodes=1, overrides=limit, video="out/panda.mp4")
-    return time.process_time() - began
+    return sum(os.times()[:4]) - began
 policy = goalrl.load_policy("panda")
 short = seconds(1) and seconds(1)
 print((seconds(21) - short) / 20)
+""",
+    "dataset": """
+import time, goalrl
+from goalrl.parallel.communicator import SingleProcess
+from goalrl.training.factories.trainer_factory import build_trainer
+load_config, began = goalrl.load_config, time.process_time()
+config = load_config(None, {"demos.dataset": "large.npz", "train.offline": True})
+build_trainer(config, SingleProcess())
+print(time.process_time() - began)
 """,
     "policy-call": """
 import time, timeit, goalrl

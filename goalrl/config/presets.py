@@ -237,6 +237,12 @@ PRESETS: tuple[Preset[RunFacts], ...] = (
         "An object's height on a table hardly varies. Scaled up like x and y, it would tell the "
         "critic which goals came from hindsight, and little would carry over to the real ones.",
     ),
+    Preset(
+        "vector environment",
+        "to a Gymnasium vector environment",
+        lambda run: run.sub_environments,
+        {"train.environments": Computed("its `num_envs`", lambda run: run.sub_environments)},
+    ),
     ONE_INSTANCE,
     Preset(
         "control period",

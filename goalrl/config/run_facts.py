@@ -49,6 +49,7 @@ class RunFacts:
         self.given: Config = draft.config
         self.expert: bool = expert
         self.step_limit: int = problem.horizon
+        self.sub_environments: int | None = problem.published("goalrl_num_envs")
         self.is_team: bool = env_spec.team is not None
         self.discrete: bool = env_spec.actions.discrete
         self.has_goals: bool = env_spec.tasks.goal_size > 0

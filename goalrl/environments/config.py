@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, cast
 
 import gymnasium
+from gymnasium.vector import VectorEnv, VectorWrapper
 from pydantic import Field, PrivateAttr, model_validator
 
 from goalrl.core.errors import InputError
@@ -22,6 +23,7 @@ from goalrl.environments.scenes import (
     store_model,
 )
 from goalrl.environments.teams import as_team
+from goalrl.environments.vector.autoreset import Vector
 from goalrl_envs import SCENE_ID
 from goalrl_envs.common import UnlistedWrapper
 
@@ -29,10 +31,13 @@ NO_ENVIRONMENT = "none"
 """A run that has only a dataset uses this as its environment's id."""
 LIMITS = ("control_period", "action_low", "action_high")
 Environment = gymnasium.Env[Any, Any]
-Factory = Callable[..., Environment]
+Factory = Callable[..., Environment | Vector]
 
-Source = str | Factory | Environment
-"""An environment is given as an id, as a function that makes environments, or as an instance."""
+Source = str | Factory | Environment | Vector
+"""An environment is given as an id, as a function that makes environments, or as an instance.
+
+It may be a Gymnasium vector environment.
+"""
 
 
 class WrapperConfig(Settings):
@@ -53,7 +58,8 @@ class EnvConfig(Settings):
     Attributes:
         id: A Gymnasium id, `module:Id` for one that a module registers, or `pettingzoo:MODULE` for
             a team of agents.
-        kwargs: The keyword arguments of the environment.
+        kwargs: The keyword arguments of the environment. If its id has a `vector_entry_point`,
+            `num_envs` chooses that vector environment, and says how many sub-environments it has.
         wrappers: The wrappers to put around it, innermost first.
         max_episode_steps: The step limit of an episode. By default it is the environment's.
         fast_stepper: Whether to train on goalrl's faster implementation of a stock environment,
@@ -222,12 +228,12 @@ class EnvConfig(Settings):
             config = self.model_copy(update={"id": source, "factory": False})
             config._factory = None
             return config
-        given = is_env_instance(source)
+        given = is_env_instance(source) or isinstance(source, VectorEnv)
         config = self.model_copy(
             update={
                 "id": label(source),
                 "factory": True,
-                "one_instance": self.one_instance or given,
+                "one_instance": self.one_instance or is_env_instance(source),
             }
         )
         config._factory = (
@@ -244,12 +250,12 @@ def is_env_instance(source: Any) -> bool:
 
 def label(source: Any) -> str:
     """Return the name that stands for a factory or an environment object in a config."""
-    if is_env_instance(source):
+    if is_env_instance(source) or isinstance(source, VectorEnv):
         return type(getattr(source, "unwrapped", source)).__name__
     if not callable(source):
         raise InputError(
-            "goalrl takes an id, a function that makes an environment, or one gymnasium.Env, not "
-            f"an object of type {type(source).__name__}."
+            "goalrl takes an id, a function that makes an environment, a gymnasium.Env or a "
+            f"VectorEnv, not an object of type {type(source).__name__}."
         )
     return str(getattr(source, "__name__", type(source).__name__))
 
@@ -261,18 +267,26 @@ class BorrowedEnvironment(UnlistedWrapper):
         """Do nothing, since the user who made the environment closes it."""
 
 
+class BorrowedVector(VectorWrapper):
+    """This does for a vector environment what `BorrowedEnvironment` does for a single one."""
+
+    def close(self, **_: Any) -> None:
+        """Do nothing, since the user who made the environment closes it."""
+
+
 def _factory_for_instance(source: Any, global_state: bool) -> Factory:
     """Return a factory that hands out the user's environment object instead of making a new one."""
     environment = as_team(source, label(source), global_state)
 
-    def borrowed_environment(render_mode: str | None = None, **others: Any) -> Environment:
+    def borrowed_environment(render_mode: str | None = None, **others: Any) -> Any:
         if others or render_mode not in (None, environment.render_mode):
             wanted = others or {"render_mode": render_mode}
             cure = " To leave those out, set env.kwargs = {}." * bool(others)
             raise InputError(
                 f"{label(source)} is already made, so it cannot be given {wanted}.{cure}"
             )
-        return BorrowedEnvironment(environment)
+        is_vector = isinstance(environment, VectorEnv)
+        return (BorrowedVector if is_vector else BorrowedEnvironment)(environment)
 
     # This lets a run record the version of the package that the environment comes from.
     borrowed_environment.__module__ = type(source.unwrapped).__module__

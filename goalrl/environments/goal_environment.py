@@ -117,9 +117,13 @@ class GoalEnvironment:
 
         `scaled` is the same action in the environment's units, if the caller has it already.
         """
+        return self.read_step(self.gymnasium.step(self.action_to_send(action, scaled)))
+
+    def action_to_send(self, action: Array, scaled: Any = None) -> Any:
+        """Return the action that `step` would give the environment."""
         if scaled is None or self._allowed is not None:
-            scaled = self.env_spec.actions.to_environment(action, self._allowed)
-        return self.read_step(self.gymnasium.step(scaled))
+            return self.env_spec.actions.to_environment(action, self._allowed)
+        return scaled
 
     @staticmethod
     def compute_goal_rewards(

@@ -11,6 +11,7 @@ from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, parse_env_id
+from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import TimeLimit
 
 from goalrl.core.errors import InputError
@@ -26,6 +27,9 @@ from goalrl.environments.camera import select_headless_opengl
 from goalrl.environments.config import BorrowedEnvironment, EnvConfig, Environment, Factory
 from goalrl.environments.scenes import refusing_bad_scenes
 from goalrl.environments.teams import TeamEnv, as_team, find_parallel_env
+from goalrl.environments.vector.autoreset import Vector
+from goalrl.environments.vector.slot_environment import SlotEnvironment
+from goalrl.environments.vector.slots import Slots
 from goalrl.environments.wrappers.action_bounds import bounded_actions
 from goalrl.environments.wrappers.api_guard import (
     OLD_GYM_HINT,
@@ -44,6 +48,7 @@ from goalrl_envs.adapters import private_temp_folder, wrap_in_adapter
 
 # Hindsight experience replay (HER) needs finished episodes, so this is the default time limit.
 DEFAULT_STEP_LIMIT = 1000
+_DEFAULT_NUM_ENVS = 16
 # The ids of these packages work without `module:`, if the packages are installed.
 _OTHER_SUITES = ("panda_gym",)
 _ONE_INSTANCE_HINT = (
@@ -104,7 +109,9 @@ def defining_modules(config: EnvConfig) -> list[str]:
     """
     if not config.exists or config.id.startswith(TEAM_PREFIX):
         return []
-    source: Any = config.given_factory() if config.factory else find_spec(config.id).entry_point
+    spec = None if config.factory else find_spec(config.id)
+    source: Any = config.given_factory() if spec is None else spec.entry_point
+    source = spec.vector_entry_point if spec and _is_vector_id(config, spec) else source
     if isinstance(source, str):
         return [module_of(source)]
     # A partial's module is that of its function.
@@ -147,6 +154,8 @@ def _make_wrapped(config: EnvConfig, training: bool, another: bool) -> Environme
                 "env.wrappers are Gymnasium's, for one agent. Wrap a team in a parallel_env of "
                 "your own module."
             )
+        if isinstance(slot := environment.unwrapped, SlotEnvironment):
+            _check_vector_settings(config)
         for wrapper in config.wrappers:
             environment = wrap(environment, wrapper)
         # The sizes are checked after wrapping, since a wrapper may scale images down.
@@ -156,12 +165,42 @@ def _make_wrapped(config: EnvConfig, training: bool, another: bool) -> Environme
         check_wrappers(environment, may_hide_goals=not config.check)
         for layer in (layers := layers_of(environment)):
             check_signatures(layer)
-        environment = InstabilityDetector(environment)
+        environment = _watched(environment)
         environment.action_space = bounded_actions(layers, config)
+        if isinstance(slot, SlotEnvironment):
+            slot.slots.action_space = environment.action_space
         close_on_error.pop_all()
     period = config.control_period
     environment = Interlock(environment) if config.one_instance else environment
     return environment if period is None else ControlRate(environment, period)
+
+
+def make_slot(slots: Slots, index: int, step_limit: int) -> Environment:
+    """Return a further sub-environment of a vector environment, wrapped as its first one is."""
+    environment = _watched(TimeLimit(SlotEnvironment(slots, index), step_limit))
+    environment.action_space = slots.action_space
+    return ApiGuard(environment, borrowed=True)
+
+
+def _watched(environment: Environment) -> Environment:
+    """Return the environment with a watch on its simulation, unless that is not its own."""
+    slot = environment.unwrapped
+    is_shared = isinstance(slot, SlotEnvironment) and not slot.slots.are_local
+    return environment if is_shared else InstabilityDetector(environment)
+
+
+def _check_vector_settings(config: EnvConfig) -> None:
+    """Refuse the settings that apply to single environments only."""
+    cures = {
+        "wrappers": "Wrap it, or its sub-environments, in a function that makes it.",
+        "subprocesses": "Use an AsyncVectorEnv.",
+        "control_period": "Give a real robot as one gymnasium.Env.",
+    }
+    for key, cure in cures.items():
+        if getattr(config, key):
+            raise InputError(
+                f"{config.id} is a vector environment, so it takes no env.{key}. {cure}"
+            )
 
 
 def _construct(config: EnvConfig, training: bool, another: bool) -> Environment:
@@ -221,9 +260,30 @@ def has_fast_version(config: EnvConfig) -> bool:
     return spec.entry_point in FAST_ENTRY_POINTS and not spec.additional_wrappers
 
 
+def _is_vector_id(config: EnvConfig, spec: EnvSpec) -> bool:
+    """Return whether an id stands for its vector environment, and not for a single one."""
+    return bool(spec.vector_entry_point) and (not spec.entry_point or "num_envs" in config.kwargs)
+
+
+def _first_slot(config: EnvConfig, vector: Vector) -> Environment:
+    """Return the first sub-environment of a vector environment, with a time limit."""
+    with contextlib.ExitStack() as close_on_error:
+        close_on_error.callback(vector.close)
+        slot = SlotEnvironment(Slots(vector), 0)
+        environment = slot.with_time_limit(config.max_episode_steps, DEFAULT_STEP_LIMIT)
+        close_on_error.pop_all()
+    return environment
+
+
 def _from_id(config: EnvConfig, training: bool) -> Environment:
     """Make a registered environment, with a time limit."""
     spec = find_spec(config.id)
+    if _is_vector_id(config, spec):
+        # Gymnasium passes a registered limit on, and only then is the constructor known to take it.
+        limit = spec.max_episode_steps and (config.max_episode_steps or spec.max_episode_steps)
+        keywords = {"num_envs": _DEFAULT_NUM_ENVS} | spec.kwargs | config.kwargs
+        spec = replace(spec, max_episode_steps=limit, kwargs=keywords)
+        return _first_slot(config, gymnasium.make_vec(spec))
     if training and has_fast_version(config):
         spec = replace(spec, entry_point=FAST_ENTRY_POINTS[str(spec.entry_point)])
     limit = config.max_episode_steps or spec.max_episode_steps or DEFAULT_STEP_LIMIT
@@ -237,10 +297,12 @@ def _from_id(config: EnvConfig, training: bool) -> Environment:
 def _from_factory(config: EnvConfig, factory: Factory) -> Environment:
     """Call a factory, and make sure that its environment has the config's time limit."""
     environment = as_team(factory(**config.kwargs), config.id, config.global_state)
+    if isinstance(environment, VectorEnv):
+        return _first_slot(config, environment)
     if not isinstance(environment, gymnasium.Env):
         raise InputError(
-            f"{config.id} must return one gymnasium.Env, not {type(environment).__name__}. goalrl "
-            f"steps several itself, so leave out any vector environment. {OLD_GYM_HINT}"
+            f"{config.id} must return a gymnasium.Env or a gymnasium.vector.VectorEnv, not "
+            f"{type(environment).__name__}. {OLD_GYM_HINT}"
         )
     if not any(isinstance(layer, TimeLimit) for layer in layers_of(environment)):
         env_limit = getattr(environment.unwrapped, "_max_episode_steps", None)

@@ -7,9 +7,10 @@ from typing import Any
 from gymnasium import wrappers
 
 from goalrl.core.data import TEAM
-from goalrl.environments.config import EnvConfig
+from goalrl.environments.config import BorrowedVector, EnvConfig
 from goalrl.environments.goal_environment import GoalEnvironment
 from goalrl.environments.trial import TrialStep
+from goalrl.environments.vector.slot_environment import SlotEnvironment
 from goalrl.environments.wrappers.user_wrappers import layers_of
 from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.goals.environment_goal import EnvironmentGoal
@@ -22,6 +23,8 @@ _PASSIVE = (
     wrappers.OrderEnforcing,
     wrappers.PassiveEnvChecker,
     UnlistedWrapper,
+    SlotEnvironment,
+    BorrowedVector,
 )
 
 

@@ -73,6 +73,9 @@ class Evaluator:
         self._most_environments = _MOST_ENVIRONMENTS if several and not config.one_instance else 1
         if is_self_contained(self.problem):
             self._most_environments = _MOST_SIMULATORS
+        elif not (config.one_instance or "render_mode" in config.kwargs):
+            sub_environments = self.problem.published("goalrl_num_envs")
+            self._most_environments = sub_environments or self._most_environments
         self._plan = CorePlan(cores)
         info_keys = [*policy.behavior.info_keys, *_SCENE_KEYS, INTERRUPTED]
         self._environments = make_batch(self.problem, info_keys, training=False, plan=self._plan)
@@ -160,6 +163,9 @@ class Evaluator:
                         attempts.append(attempt)
                     del running[ongoing]
                     idle.append(ongoing.index)
+            # The actions of an episode that has yet to begin must not be delayed into it.
+            for ongoing in [ongoing for ongoing in running if not len(ongoing)]:
+                running[ongoing] = Perturber(self._perturbations, self._policy, ongoing.seed)
         return attempts
 
     def _redraw(self, seed: int) -> int:

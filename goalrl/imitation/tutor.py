@@ -53,6 +53,8 @@ class TutorConfig(Settings):
 
 def find_expert(environment: gymnasium.Env[Any, Any]) -> Expert:
     """Return an environment's scripted expert, or raise `InputError` if it has none."""
+    if environment.has_wrapper_attr("goalrl_num_envs"):
+        raise InputError("a scripted expert needs a single environment, not a vector environment.")
     if (expert := scripted_expert(environment)) is None:
         raise InputError(
             "this environment has no scripted expert. These environments have one: "

@@ -27,6 +27,7 @@ from goalrl.core.random_streams import Stream, episode_seed
 from goalrl.core.state import StateDict
 from goalrl.curriculum.base import Curriculum
 from goalrl.environments.vector.batch import EnvironmentBatch
+from goalrl.environments.vector.slot_batch import SlotBatch
 from goalrl.environments.wrappers.stability import InstabilityCounter
 from goalrl.rollout.episode import OngoingEpisode, step_episodes
 from goalrl.rollout.episode_context import EpisodeContext, act_on_contexts
@@ -53,6 +54,8 @@ class Round(NamedTuple):
     pieces: list[Episode]
     """These pieces of long episodes are only for the audit of their rewards."""
     ended: list[EndedEpisode]
+    interrupted: list[Episode]
+    """These are the steps of episodes from which an evaluation took their environment."""
 
 
 class CollectorParts(NamedTuple):
@@ -89,6 +92,7 @@ class Collector:
         """
         self._parts = parts
         self._environments = parts.environments
+        self._shared = parts.environments if isinstance(parts.environments, SlotBatch) else None
         self._spec = parts.environments.spec
         self._stability = InstabilityCounter()
         self.round_steps = len(parts.environments)
@@ -96,7 +100,7 @@ class Collector:
         """These episodes took a step in the last round."""
         self._evaluating = np.zeros(self.round_steps, bool)
         self._takes_turns = takes_turns
-        self._round = Round([], [])
+        self._round = Round([], [], [])
         self._episodes: list[OngoingEpisode | None] = [None] * self.round_steps
         hooks = parts.hooks
         self._preparing = hooks if hooks is not None and hooks.prepare_episodes else None
@@ -116,7 +120,7 @@ class Collector:
 
     def pause(self) -> tuple[list[Experience], int]:
         """Return the episodes that ended in a round which an environment's failure cut short."""
-        cut_short, self._round = self._round, Round([], [])
+        cut_short, self._round = self._round, Round([], [], [])
         return list(self._experience_of(cut_short)), 0
 
     def state_dict(self) -> StateDict:
@@ -189,6 +193,10 @@ class Collector:
 
     def _step(self) -> Round:
         """Act and step once in all environments, then reset those whose episode has ended."""
+        if self._shared is not None and self._shared.was_interrupted:
+            pieces = (self._steps_so_far(ongoing) for ongoing in self._episodes if ongoing)
+            self._round.interrupted.extend(filter(None, pieces))
+            self._episodes = [None] * self.round_steps
         episodes = self._start_missing_episodes()
         actions, _, extras = act_on_contexts(self._act, [episode.context for episode in episodes])
         rows = [row_of(extras, row) for row in range(len(episodes))] if extras else None
@@ -207,13 +215,14 @@ class Collector:
                 self._round.pieces.append(ongoing.finish(_AUDITED_AT_ONCE))
         if self._round.ended and not self._takes_turns:
             self._start_missing_episodes()
-        finished, self._round = self._round, Round([], [])
+        finished, self._round = self._round, Round([], [], [])
         return finished
 
     def _experience_of(self, finished: Round) -> Iterator[Experience]:
         """Audit a round's rewards, and yield each ended episode with its score."""
         for piece in finished.pieces:
             self._spec.audit(piece)
+        yield from map(Experience, finished.interrupted)
         for ended in finished.ended:
             ongoing, episode, evaluating = ended
             if episode is None:
@@ -239,6 +248,10 @@ class Collector:
     def _steps_of(self, ended: EndedEpisode) -> Episode | None:
         """Return the steps of an ended episode that are to be stored, which here are all."""
         return ended.episode
+
+    def _steps_so_far(self, ongoing: OngoingEpisode) -> Episode | None:
+        """Return the steps to store of an episode that was interrupted after the last round."""
+        return ongoing.finish()
 
     def _act(self, policy_input: PolicyInput, memory: Columns) -> PolicyOutput:
         """Return the exploring behavior's output, with noise-free rows for self-evaluations."""

@@ -46,15 +46,20 @@ class OngoingEpisode:
         self._env_spec = environments.env_spec
         self._spec = environments.spec
         self._sense = sense
-        state, self.info = environments.reset(index, seed, task, options)
-        context.observe(sense(state), task, self.info)
-        self._states = [state]
+        self._first_memory = dict(context.memory)
+        self.begin(*environments.reset(index, seed, task, options))
         self._actions: list[Array] = []
         self._extras: list[Columns] = []
         self._steps: list[Step] = []
 
     def __len__(self) -> int:
         return len(self._steps)
+
+    def begin(self, state: State, info: dict[str, Any]) -> None:
+        """Take the episode's first state, in place of any stand-in for it."""
+        self.info, self._states = info, [state]
+        self.context.restart(self._first_memory)
+        self.context.observe(self._sense(state), self.task, info)
 
     def state_dict(self) -> StateDict:
         """Return what it takes to replay the episode, since a simulator cannot be stored."""
@@ -161,6 +166,8 @@ def step_episodes(
         elif episode.index in batch.unstable:
             episode.unstable = True
             yield episode
+        elif (start := batch.starts.get(episode.index)) is not None:
+            episode.begin(*start)
     if batch.error is not None:
         raise batch.error
 

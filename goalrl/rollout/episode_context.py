@@ -23,6 +23,10 @@ class EpisodeContext:
         self._earlier: list[State] = []
         self.info: Info = {}
 
+    def restart(self, memory: Columns) -> None:
+        """Forget all that was observed, and go back to this memory."""
+        self.memory, self._earlier = dict(memory), []
+
     def observe(self, state: State, task: int, info: Mapping[str, Any]) -> None:
         """Take the state and the `info` that a reset or a step has just returned."""
         self.state, self.task = state, task

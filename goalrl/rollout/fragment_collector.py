@@ -42,9 +42,16 @@ class FragmentCollector(Collector):
         """Return only the steps of an ended episode that belong to this cycle."""
         return self._fragment(ended.ongoing)
 
-    def _fragment(self, ongoing: OngoingEpisode) -> Episode:
-        """Return this cycle's steps of an episode, after any older ones that are their history."""
-        cycle, earlier_rounds = divmod(self._clock.rounds, self._cycle_length)
+    def _steps_so_far(self, ongoing: OngoingEpisode) -> Episode | None:
+        """Return this cycle's steps of an interrupted episode, or None if it has none yet."""
+        return self._fragment(ongoing, 1) if self._clock.rounds % self._cycle_length else None
+
+    def _fragment(self, ongoing: OngoingEpisode, rounds_ago: int = 0) -> Episode:
+        """Return this cycle's steps of an episode, after any older ones that are their history.
+
+        Its last step was in this round, or else `rounds_ago`.
+        """
+        cycle, earlier_rounds = divmod(self._clock.rounds - rounds_ago, self._cycle_length)
         steps = ongoing.finish(earlier_rounds + self._parts.exploring.history)
         cycles = np.where(np.arange(-len(steps), 0) < -earlier_rounds - 1, -1, cycle)
         # Replay cannot tell from a fragment's length that it ended only at the step limit.

@@ -27,7 +27,7 @@ from goalrl.storage.paths import user_path
 
 
 def train(
-    config: Config | gymnasium.Env[Any, Any],
+    config: Config | gymnasium.Env[Any, Any] | gymnasium.vector.VectorEnv[Any, Any, Any],
     out: str | os.PathLike[str] | None = None,
     *,
     resume: bool = False,
@@ -39,8 +39,8 @@ def train(
     Under mpirun, every rank must call this function.
 
     Args:
-        config: The run's settings, from `load_config`. An environment stands for `load_config` of
-            that environment.
+        config: The run's settings, from `load_config`. An environment, which may be a vector
+            environment, stands for `load_config` of that environment.
         out: The run's folder. It may hold other files, but no other run. The default is a new
             folder below `runs/`.
         resume: Whether to continue from the checkpoint in `out`, if there is one. The config must

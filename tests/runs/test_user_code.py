@@ -82,8 +82,8 @@ def test_a_run_from_a_factory_needs_it_again(goalrl_command, tmp_path):
 
 
 def test_a_factory_must_make_a_new_plain_environment_each_time(tmp_path):
-    with pytest.raises(goalrl.InputError, match="leave out any vector environment"):
-        goalrl.load_config(lambda: gymnasium.make_vec("Pendulum-v1"))
+    with pytest.raises(goalrl.InputError, match="VectorEnv, not list"):
+        goalrl.load_config(lambda: [gymnasium.make("Pendulum-v1")])
     only = Point()
     with pytest.raises(goalrl.InputError, match="not an object of type int"):
         goalrl.load_config(7)

@@ -42,6 +42,11 @@ class BatchStep(NamedTuple):
 
     It is returned and not raised, so that the steps of the others are not lost.
     """
+    starts: Mapping[int, tuple[State, dict[str, Any]]] = {}
+    """These environments could not be reset at once, and have only now given their first state.
+
+    Until then they have no row, and what their reset returned was a stand-in.
+    """
 
     @classmethod
     def stack(
@@ -51,13 +56,15 @@ class BatchStep(NamedTuple):
         if not steps:
             nothing = np.zeros((0, 0))
             return cls._make(
-                [(), State(nothing, nothing, nothing), *[nothing] * 6, (), unstable, error]
+                [(), State(nothing, nothing, nothing), *[nothing] * 6, (), unstable, error, {}]
             )
         states, goals, *scalars, infos = zip(*steps.values(), strict=True)
         stacked = stack_states(states)
         if stacked.allowed is not None:
             stacked = stacked._replace(allowed=stack_masks([state.allowed for state in states]))
-        return cls._make([list(steps), stacked, np.array(goals), *scalars, infos, unstable, error])
+        return cls._make(
+            [list(steps), stacked, np.array(goals), *scalars, infos, unstable, error, {}]
+        )
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -69,10 +76,10 @@ class BatchStep(NamedTuple):
         if any(not part.indices or part.states.allowed is not None for part in parts):
             steps = {index: step for part in parts for index, step in part.unstack().items()}
             return cls.stack(steps, unstable, error)
-        indices, states, goals, *others, _, _ = zip(*parts, strict=True)
+        indices, states, goals, *others, _, _, _ = zip(*parts, strict=True)
         arrays = State.combine(np.concatenate, states), np.concatenate(goals)
         joined_indices, *joined = (list(chain(*column)) for column in (indices, *others))
-        return cls._make([joined_indices, *arrays, *joined, unstable, error])
+        return cls._make([joined_indices, *arrays, *joined, unstable, error, {}])
 
     def renumbered(self, new_indices: Mapping[int, int]) -> Self:
         """Return the same steps, with each environment's index replaced by its new one."""

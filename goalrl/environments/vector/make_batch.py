@@ -8,6 +8,8 @@ from goalrl.environments.vector.batch import EnvironmentBatch
 from goalrl.environments.vector.environment_list import FusedBatch, SequentialBatch
 from goalrl.environments.vector.parallel_batch import BalancedBatch, CorePlan, SubprocessBatch
 from goalrl.environments.vector.repeatability import is_self_contained
+from goalrl.environments.vector.slot_batch import SlotBatch
+from goalrl.environments.vector.slot_environment import SlotEnvironment
 
 
 def make_batch(
@@ -25,6 +27,9 @@ def make_batch(
         training: Whether the environments are for training. Evaluation uses the stock ones.
         plan: How the batch may use the cores. It is heeded only if `can_use_workers` is true.
     """
+    simulator = problem.environment.gymnasium.unwrapped
+    if isinstance(simulator, SlotEnvironment) and not problem.config.one_instance:
+        return SlotBatch(problem, simulator.slots)
     kind = FusedBatch if training and has_fast_version(problem.config) else SequentialBatch
     local = kind(problem, training=training)
     if problem.config.subprocesses:

@@ -41,7 +41,7 @@ class ApiGuard(UnlistedWrapper):
         try:
             started = self.env.reset(seed=seed, options=options)
         except (Exception, SystemExit) as error:
-            _reraise(error, "reset")
+            reraise(error, "reset")
         if not (isinstance(started, tuple) and len(started) == 2):
             raise EnvironmentApiError(f"reset() must return (observation, info). {OLD_GYM_HINT}")
         _check_info("reset", started[1])
@@ -55,7 +55,7 @@ class ApiGuard(UnlistedWrapper):
         try:
             result = self.env.step(action)
         except (Exception, SystemExit) as error:
-            _reraise(error, "step")
+            reraise(error, "step")
         if not (isinstance(result, tuple | list) and len(result) == 5):
             raise EnvironmentApiError(_STEP_RESULT_MESSAGE)
         observation, reward, terminated, truncated, info = result
@@ -136,7 +136,7 @@ def _check_info(method: str, info: Any) -> None:
         raise EnvironmentApiError(f"{method}()'s info is {info!r}. Make it a dictionary.")
 
 
-def _reraise(error: Exception | SystemExit, method: str) -> NoReturn:
+def reraise(error: Exception | SystemExit, method: str) -> NoReturn:
     """Re-raise an exception from the environment's `method`, as goalrl's if the cause is known."""
     if isinstance(error, SystemExit):
         raise EnvironmentApiError(

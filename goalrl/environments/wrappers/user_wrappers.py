@@ -7,6 +7,7 @@ import gymnasium
 from goalrl.core.errors import InputError
 from goalrl.core.user_code.imports import import_named
 from goalrl.environments.config import Environment, WrapperConfig
+from goalrl.environments.vector.slot_environment import SlotEnvironment
 from goalrl.goals.layout import has_goal_keys
 from goalrl.spaces.masks import observed_masks
 
@@ -45,6 +46,8 @@ _TO_KEEP_GOALS = {
 
 def layers_of(environment: Environment) -> list[Environment]:
     """Return an environment's wrappers, outermost first, followed by the environment itself."""
+    if isinstance(environment, SlotEnvironment):
+        return [environment, *environment.layers]
     inner = layers_of(environment.env) if isinstance(environment, gymnasium.Wrapper) else []
     return [environment, *inner]
 

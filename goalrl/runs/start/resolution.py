@@ -11,15 +11,16 @@ from goalrl.config.targets import named_environment
 from goalrl.config.validation import learner_modules, validate_whole
 from goalrl.core.errors import InputError
 from goalrl.core.user_code.imports import refuse_untrusted
-from goalrl.environments.config import Source
+from goalrl.environments.config import Environment, Source
 from goalrl.environments.trust import check_stored_environment
+from goalrl.environments.vector.autoreset import Vector
 from goalrl.runs.formats.description import holds_run, read_config_table
 from goalrl.runs.load_config import load_config
 
 
-def resolve_config(config: Config | gymnasium.Env[Any, Any]) -> Config:
+def resolve_config(config: Config | Environment | Vector) -> Config:
     """Return the config that `train` was given, or the default one for an environment."""
-    if isinstance(config, gymnasium.Env):
+    if isinstance(config, gymnasium.Env | gymnasium.vector.VectorEnv):
         return load_config(config)
     if not isinstance(config, Config):
         raise InputError(f"train takes a config: goalrl.train(goalrl.load_config({config!r})).")
