@@ -68,9 +68,9 @@ build_trainer(config, SingleProcess())
 print(time.process_time() - began)
 """,
     "policy-call": """
-import time, timeit, goalrl
+import time, timeit, goalrl, numpy as np
 policy = goalrl.load_policy("fetch")
-observation = policy.env_spec.observation_space.sample()
+observation = {"observation": np.ones(10), "achieved_goal": np.ones(3), "desired_goal": np.ones(3)}
 print(timeit.timeit(lambda: policy(observation), timer=time.process_time, number=3000) / 3000)
 """,
     "onnxruntime-call": """
