@@ -50,10 +50,10 @@ def seconds(work, *arguments):
     return time.perf_counter() - start
 
 
-def milliseconds_each(contenders):
+def milliseconds_each(contenders, count=ROUNDS):
     """Contenders take turns, so that a slow spell of the machine hits all alike."""
     rounds = [
-        {name: seconds(work, BURST) for name, work in contenders.items()} for _ in range(ROUNDS + 1)
+        {name: seconds(work, BURST) for name, work in contenders.items()} for _ in range(count + 1)
     ]
     # The first round warms caches and lets JAX compile.
     return {
@@ -79,16 +79,19 @@ def updates():
     times = {}
     for width, normalized in product((256, 128), (False, True)):
         kind = {"learner.layer_norm": normalized}
+        # The slow contenders run only with the default networks.
+        with_slow = width == 128 and not normalized
         contenders = {
             f"goalrl {learner.upper()}, {path}": warmed_up(
                 config_of(learner, width, kind | own)
             ).learn
             for learner in ("ddpg", "sac")
             for path, own in paths.items()
+            if with_slow or path != "plain autograd"
         }
-        for name in ["SBX SAC"] if normalized else PEERS:
+        for name in PEERS if with_slow else ["SBX SAC"]:
             contenders[name] = peer_updates(name, config_of("sac", width, kind))
-        times[f"3x{width}{', LayerNorm' * normalized}"] = milliseconds_each(contenders)
+        times[f"3x{width}{', LayerNorm' * normalized}"] = milliseconds_each(contenders, 7)
     return {"milliseconds": times}
 
 
