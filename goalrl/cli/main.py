@@ -1,6 +1,5 @@
 """The `goalrl` command's entry point. Commands import what they need late, so help is instant."""
 
-import atexit
 import gc
 import io
 import shlex
@@ -66,8 +65,6 @@ def main() -> None:
     """Run the command line, and turn goalrl's errors into a message and an exit code."""
     # At the default threshold, garbage collection takes a quarter of the time of importing torch.
     gc.set_threshold(100_000)
-    # Python would otherwise search all of torch's objects for garbage, several times, as it exits.
-    atexit.register(gc.freeze)
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     # Configs and JSON are UTF-8, whatever the locale says.
     for stream in (sys.stdout, sys.stderr):
