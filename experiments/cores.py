@@ -1,8 +1,10 @@
 """This checkout on one core and on two, beside an earlier one. Run it on an idle machine.
 
-python experiments/cores.py pick-and-place|arm-cube|eval --baseline FOLDER [--seeds N ...]
+python experiments/cores.py NAME --baseline FOLDER [--seeds N ...] [--part steps|pace]
 
-FOLDER is the other checkout, with its `.venv`. Each seed adds a line to results/cores-NAME.jsonl.
+NAME is pick-and-place, arm-cube or eval. FOLDER is the other checkout, with its `.venv`. Each seed
+adds a line to results/cores-NAME.jsonl. The time to 90% can also be measured in two parts: the
+steps to 90%, which need no idle machine, and the pace of the first 10,000 steps.
 """
 
 import argparse
@@ -25,7 +27,7 @@ TARGETS = {
     "arm-cube": (str(ROOT / "examples/arm.xml"), CUBE),
 }
 BYTECODE = Path(tempfile.gettempdir(), "goalrl-bytecode")
-EVALUATED_STEPS, EVALUATIONS = 10_000, 3
+SHORT_STEPS, EVALUATIONS = 10_000, 3
 
 
 def time_to_90(target, settings, seed):
@@ -84,7 +86,7 @@ def same_scene(table):
     return {f"scene.{key}": value for key, value in scene.items() if key not in ("file", "sha256")}
 
 
-def race(name, seed, baseline, cores):
+def race(name, part, seed, baseline, cores):
     """Time both checkouts at once on a core each, and then this one on both."""
     target, settings = TARGETS[name]
     new_settings = settings
@@ -92,18 +94,21 @@ def race(name, seed, baseline, cores):
         new_settings = same_scene(call(baseline, cores, config_table, target, settings)())
     # The seeds take turns at which core each checkout gets.
     first, second = cores[::-1] if seed % 2 else cores
-    old = call(baseline, [first], time_to_90, target, settings, seed)
-    new = call(sys.executable, [second], time_to_90, target, new_settings, seed)
+    function, *limit = (time_to_step, SHORT_STEPS) if part == "pace" else (time_to_90,)
+    old = call(baseline, [first], function, target, settings, seed, *limit)
+    new = call(sys.executable, [second], function, target, new_settings, seed, *limit)
     figures = {"baseline": old(), "one_core": new()}
-    steps = figures["one_core"]["steps_to_90"]
+    if part == "steps":
+        return {key: run | {"seconds_to_90": None} for key, run in figures.items()}
+    steps = SHORT_STEPS if part else figures["one_core"]["steps_to_90"]
     both = steps and call(sys.executable, cores, time_to_step, target, new_settings, seed, steps)()
-    return figures | {"two_cores": {"seconds_to_90": both}}
+    return figures | {"two_cores": both if part else {"seconds_to_90": both}}
 
 
 def evaluation(seed, baseline, cores):
     """Time the whole command on 100 episodes of a run that the earlier release has trained."""
     target, settings = TARGETS["arm-cube"]
-    settings = settings | {"train.seed": seed, "train.steps": EVALUATED_STEPS, "eval.episodes": 1}
+    settings = settings | {"train.seed": seed, "train.steps": SHORT_STEPS, "eval.episodes": 1}
     contenders = {
         "baseline": (baseline, cores),
         "one_core": (sys.executable, cores[:1]),
@@ -131,17 +136,19 @@ def main():
     parser.add_argument("name", choices=[*TARGETS, "eval"])
     parser.add_argument("--baseline", type=Path, required=True)
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
+    parser.add_argument("--part", choices=["steps", "pace"])
     options = parser.parse_args()
     folder = options.baseline.absolute()
     command = ["git", "-C", folder, "rev-parse", "--short", "HEAD"]
     commit = subprocess.check_output(command, text=True).strip()
     # `python -m` would import whichever checkout it is started in.
     os.chdir(tempfile.gettempdir())
+    name, part = options.name, options.part
     for seed in options.seeds:
         setup = seed, folder / ".venv/bin/python", sorted(os.sched_getaffinity(0))[:2]
-        figures = evaluation(*setup) if options.name == "eval" else race(options.name, *setup)
+        figures = evaluation(*setup) if name == "eval" else race(name, part, *setup)
         row = {"seed": seed, **figures, "baseline_commit": commit}
-        add_run(RESULTS / f"cores-{options.name}.jsonl", row, ["seed"])
+        add_run(RESULTS / f"{'-'.join(filter(None, ('cores', name, part)))}.jsonl", row, ["seed"])
 
 
 if __name__ == "__main__":
