@@ -61,7 +61,10 @@ print((seconds(21) - short) / 20)
     "dataset": """
 import time, goalrl
 from goalrl.parallel.communicator import SingleProcess
-from goalrl.training.factories.trainer_factory import build_trainer
+try:
+    from goalrl.training.factories.trainer_factory import build_trainer
+except ImportError:  # This is its place in release 0.2.0.
+    from goalrl.training.building import build_trainer
 load_config, began = goalrl.load_config, time.process_time()
 config = load_config(None, {"demos.dataset": "large.npz", "train.offline": True})
 build_trainer(config, SingleProcess())
