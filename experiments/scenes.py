@@ -17,7 +17,7 @@ import mujoco
 import numpy as np
 
 import goalrl
-from goalrl.config.draft import changed_env_config
+from goalrl.config.targets import changed_env_config
 from goalrl.core.random_streams import Stream
 from goalrl.evaluation.evaluator import Evaluator, evaluation_seeds
 from goalrl_envs import SCENE_ID
