@@ -73,7 +73,7 @@ def arithmetic(config):
     update = updating(config.model_copy(update={"learner": plain}))
     # The fused LSTM and the compiled search would hide their products.
     with (
-        patch.object(torch.backends.mkldnn, "enabled", False),
+        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
         patch("goalrl.learners.muzero.model.has_direct_path", return_value=False),
         FlopCounterMode(display=False) as counter,
     ):

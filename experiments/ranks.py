@@ -4,7 +4,7 @@ python experiments/ranks.py learning --ranks 1 2 4    steps and seconds to 90%, 
 python experiments/ranks.py large                     two ranks' speed where the update dominates
 python experiments/ranks.py shares                    a rank's work, for the model of many ranks
 
-Each rank is pinned to one core. With more ranks than cores, only their steps are recorded.
+Each rank is pinned to one core. With --busy, or more ranks than cores, only the steps are recorded.
 """
 
 import argparse
@@ -32,9 +32,8 @@ MODELLED_RANKS = (1, 2, 4, 8, 16, 64)
 NETWORKS = {"100 Gbit/s, 2 µs": (2e-6, 12.5e9), "10 Gbit/s, 30 µs": (30e-6, 1.25e9)}
 
 
-def learning(seed):
-    world = connect()
-    crowded = world.size > len(CORES)
+def learning(seed, busy):
+    crowded = busy or connect().size > len(CORES)
     if crowded:
         # On a busy machine, a rank that yields would give its turn to other programs.
         os.sched_yield = lambda: time.sleep(2e-5)
@@ -110,8 +109,9 @@ def exchange_seconds(ranks, messages, size, latency, bandwidth):
     return messages * 2 * math.log2(ranks) * latency + size * 2 * (ranks - 1) / ranks / bandwidth
 
 
-def launch(ranks, name, seeds):
+def launch(ranks, name, seeds, busy=False):
     command = [sys.executable, __file__, name, "--seeds", *map(str, seeds), "--launched"]
+    command += ["--busy"] * busy
     subprocess.run([find_launcher(), "-n", str(ranks), *command], check=True)
 
 
@@ -120,6 +120,7 @@ def main():
     parser.add_argument("name", choices=["learning", "large", "shares"])
     parser.add_argument("--ranks", type=int, nargs="+", default=[1, 2, 4])
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
+    parser.add_argument("--busy", action="store_true", help="other programs use the cores too")
     parser.add_argument("--launched", action="store_true", help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.launched or given.name == "shares":
@@ -129,14 +130,14 @@ def main():
         shares()
     elif given.launched:
         for seed in given.seeds:
-            {"learning": learning, "large": large}[given.name](seed)
+            large(seed) if given.name == "large" else learning(seed, given.busy)
     elif given.name == "large":
         launch(2, "large", given.seeds)
     else:
         # The numbers of ranks take turns, so that a slow spell of the machine hits all alike.
         for seed in given.seeds:
             for ranks in given.ranks:
-                launch(ranks, "learning", [seed])
+                launch(ranks, "learning", [seed], given.busy)
 
 
 if __name__ == "__main__":
