@@ -44,7 +44,8 @@ COMMANDS = {
     "export": "export fetch --out out/policy.onnx",
     "video": "eval panda --episodes 5 --video out/panda.mp4",
 }
-MANY_RUNS, LARGE_STEPS = 200, 1_000_000
+MANY_RUNS = 200
+DATASET_STEPS = {"large.npz": 1_000_000, "medium.npz": 200_000}
 # These scripts print one figure in seconds, and run under either installation's Python.
 SCRIPTS = {
     "frame": """
@@ -86,6 +87,7 @@ row = {it.name: np.ones((1, it.shape[1]), kinds[it.type]) for it in session.get_
 print(timeit.timeit(lambda: session.run(None, row), timer=time.process_time, number=3000) / 3000)
 """,
 }
+SCRIPTS["dataset-medium"] = SCRIPTS["dataset"].replace("large.npz", "medium.npz")
 
 
 def execute(words, folder):
@@ -105,10 +107,11 @@ def prepare(older, folder, text):
             execute([older, *command.split()], folder)
     if "fetch.onnx" in text and not (folder / "fetch.onnx").exists():
         execute([older, "export", "fetch", "--out", "fetch.onnx"], folder)
-    if "large.npz" in text and not (folder / "large.npz").exists():
-        from loading import save
+    for name, steps in DATASET_STEPS.items():
+        if name in text and not (folder / name).exists():
+            from loading import save
 
-        save(folder / "large.npz", LARGE_STEPS)
+            save(folder / name, steps)
     if "many" in text and not (folder / "many").exists():
         row = json.loads((folder / "fetch" / "metrics.jsonl").read_text().splitlines()[-1])
         rows = "".join(json.dumps(row | {"env_steps": 1000 * k}) + "\n" for k in range(1, 201))
