@@ -297,7 +297,8 @@ class Scene(MujocoTaskEnv):
         """Sample a start, goals and physics, and put the simulation in that state."""
         start, self.goal = sample_episode(self._tasks, self._sampler, random)
         if self._exploring_starts and random.random() < (self.settings.exploring_starts or 0):
-            start = self._exploring_starts.sample(random, self._scene.keypoints[self.task])
+            keypoint = self._scene.keypoints[self.task]
+            start, self.goal = self._exploring_starts.sample(self._tasks, random, keypoint)
         # This comes last, so that a seed has the same start and goals with any physics.
         self.physics = self._randomizer.randomize(random, self._options.get("physics", {}))
         mujoco.mj_resetData(self.model, self.data)

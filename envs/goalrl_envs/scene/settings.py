@@ -194,8 +194,8 @@ class SceneSettings(_FrozenSettings):
             servos that overshoot.
         avoid: The bodies or geoms that neither the robot nor an object may touch. A touch ends the
             episode as a failure.
-        exploring_starts: The fraction of training episodes that start anywhere between the starts
-            and the goals. By default it is 0.7 if something avoided stands there, and otherwise 0.
+        exploring_starts: The fraction of training episodes whose start and goal lie anywhere
+            between the usual ones. By default it is 0.7 if something avoided stands there.
         observe: The named entries of the observation, in order, such as "tool.position". By default
             they describe the task, and under joint control the robot's joints too.
         sensors: The model's sensors that the entry "sensors" holds. By default there are none under

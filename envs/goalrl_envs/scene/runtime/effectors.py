@@ -16,6 +16,8 @@ from goalrl_envs.scene.settings import SceneSettings
 
 # An object coasts if it keeps this share of its speed for so many steps after it is let go.
 _KEPT_SPEED, _COASTING_STEPS = 0.1, 8
+# The way around an obstacle is about this many times as long as the straight one.
+_DETOUR = 1.5
 
 
 def describe_effectors(scene: SceneModel, settings: SceneSettings) -> dict[str, dict[str, Any]]:
@@ -38,13 +40,10 @@ def _describe(scene: SceneModel, settings: SceneSettings, keypoint: Keypoint) ->
     low, high = (np.array(settings.of(key, keypoint.name)) for key in ("goal_low", "goal_high"))
     # A goal is typically half way between the middle of its box and a corner.
     to_goal = np.linalg.norm((low + high) / 2 - body) + np.linalg.norm(high - low) / 4
-    # How long the way around an obstacle is, nobody knows beforehand.
-    if not obstacles(scene, settings):
-        facts["crossing_steps"] = float(
-            (np.linalg.norm(body - tool) + to_goal) / settings.tool_step
-        )
+    way = np.linalg.norm(body - tool) + to_goal * (_DETOUR if obstacles(scene, settings) else 1)
     return facts | {
         "contact": float(np.hypot(beside, above)),
+        "crossing_steps": float(way / settings.tool_step),
         "coasts": _coasts(solver, settings, keypoint),
     }
 

@@ -1,8 +1,8 @@
 """Exploring starts begin some training episodes anywhere between the starts and the goals.
 
-Chance seldom takes an object all the way around an obstacle. From starts beside it and behind it,
-a policy learns the last part of the way first. See Sutton and Barto, 2018, "Reinforcement Learning:
-An Introduction", section 5.3.
+Chance seldom takes an object all the way around an obstacle. From starts and goals on all sides of
+it, a policy learns each part of the way. See Sutton and Barto, 2018, "Reinforcement Learning: An
+Introduction", section 5.3.
 """
 
 import numpy as np
@@ -14,6 +14,7 @@ from goalrl_envs.scene.inspect.workspace import Box
 from goalrl_envs.scene.runtime.proximity import obstacles, pairs_to_keep_apart
 from goalrl_envs.scene.settings import SceneSettings
 from goalrl_envs.scene.tasks.reset_sampler import ResetSampler
+from goalrl_envs.scene.tasks.task import Task, sample_episode
 
 # These are in tolerances. Starts lie up to the first from an obstacle, and the tool begins up to
 # the second from the object, along each axis.
@@ -22,14 +23,15 @@ _TRIES = 20
 
 
 class ExploringStarts:
-    """This samples starts from a box that spans the starts, the goals and the way around."""
+    """This samples starts and goals from a box that spans the usual ones and the way around."""
 
     def __init__(self, scene: SceneModel, settings: SceneSettings) -> None:
         self._scene, self._settings = scene, settings
         boxes = {keypoint.name: self._surroundings(keypoint) for keypoint in scene.moved}
         corners = {
-            "start_low": {name: tuple(box.low) for name, box in boxes.items()},
-            "start_high": {name: tuple(box.high) for name, box in boxes.items()},
+            f"{key}_{end}": {name: tuple(getattr(box, end)) for name, box in boxes.items()}
+            for key in ("start", "goal")
+            for end in ("low", "high")
         }
         self._sampler = ResetSampler(scene, settings.model_copy(update=corners))
         self._tolerance = min(settings.of("tolerance", name) for name in settings.moved)
@@ -40,9 +42,18 @@ class ExploringStarts:
         self._too_near = pairs_to_keep_apart(scene, scene.tree.robot_bodies, self._tolerance / 2)
         self._down = self._solver.downward(scene.start, scene.tool) if settings.upright else None
 
-    def sample(self, random: np.random.Generator, keypoint: Keypoint) -> Array:
-        """Return all of `qpos` for the task of a moved body. The tool is beside an object."""
-        qpos, settings, solver = self._sampler.start(random), self._settings, self._solver
+    def sample(
+        self, tasks: list[Task], random: np.random.Generator, keypoint: Keypoint
+    ) -> tuple[Array, Array]:
+        """Return a start as `qpos` and the goals of all tasks, for an episode of one moved body."""
+        start, goals = sample_episode(tasks, self._sampler, random)
+        return self._with_tool_beside(random, keypoint, start), goals
+
+    def _with_tool_beside(
+        self, random: np.random.Generator, keypoint: Keypoint, qpos: Array
+    ) -> Array:
+        """Return the pose with the tool near an object, if there is room for it there."""
+        settings, solver = self._settings, self._solver
         if keypoint.kind != "object" or settings.control != "tool":
             return qpos
         middle, slack = solver.point(qpos, keypoint), self._tolerance / 10
