@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 from copy import deepcopy
-from unittest.mock import patch
+from unittest.mock import MagicMock, patch
 
 import gymnasium
 import pytest
@@ -59,6 +59,8 @@ def workers(monkeypatch):
     monkeypatch.setattr(resources, "share_machine", lambda ranks: (4, 1))
     monkeypatch.setattr(parallel_batch, "_LEAST_PLANNED_SECONDS", 0)
     monkeypatch.setattr(parallel_batch, "_LEAST_ROUND_SECONDS", 0)
+    # How busy the machine is must not decide whether a test uses its workers.
+    monkeypatch.setattr(parallel_batch.BalancedBatch, "_time_workers", lambda *timings: None)
     monkeypatch.setattr(Worker, "has_answered", lambda worker: True)
     monkeypatch.setattr(
         Worker, "finish_step", lambda worker: stepped.append(worker) or finish_step(worker)
@@ -268,3 +270,15 @@ def test_a_run_that_gets_more_environments_after_discovery_counts_its_steps_and_
     assert read_state(tmp_path / "first")["trainer"]["clock"]["env_steps"] == 1200
     goalrl.train(stored, tmp_path / "again")
     assert stored_state(tmp_path / "again") == stored_state(tmp_path / "first")
+
+
+@pytest.mark.parametrize(("worker_step", "in_worker"), [(1, 4), (3, 2), (20, 0)])
+def test_environments_come_back_from_a_worker_that_is_slow(worker_step, in_worker):
+    batch = parallel_batch.BalancedBatch(MagicMock(), parallel_batch.CorePlan(), None)
+    batch.grow(8)
+    batch._workers, batch._slots, batch._timed_steps, batch._timed_seconds = ["worker"], 8, 1, 1
+    for _ in range(300):
+        batch._time_workers(4, worked=1, seconds=4 * worker_step)
+    for index in range(8):
+        batch._places[index] = batch._least_busy_place(index)
+    assert [place.worker for place in batch._places].count("worker") == in_worker

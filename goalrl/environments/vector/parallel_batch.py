@@ -24,8 +24,9 @@ from goalrl.goals.task_spec import TaskSpec
 _LEAST_PLANNED_SECONDS = 2.0
 _LEAST_ROUND_SECONDS = 3e-4
 _STEPS_TO_TIME = 20
-# The weight of the latest round in the running mean of the time for other work.
-_SMOOTHING = 0.02
+# The weight of the latest round in the running means of times.
+_SMOOTHING, _FORGETTING = 0.02, 0.002
+_NOTICEABLE_WAIT = 1.05
 
 
 @dataclass
@@ -96,17 +97,20 @@ class ParallelBatch(ABC):
         rows_by_worker: dict[Worker | None, list[int]] = {}
         for row, index in enumerate(indices):
             rows_by_worker.setdefault(self._places[index].worker, []).append(row)
-        local_rows, parts = rows_by_worker.pop(None, None), []
+        local_rows, parts, began = rows_by_worker.pop(None, None), [], time.perf_counter()
         for worker, rows in rows_by_worker.items():
             assert worker is not None
             worker.request("step", [self._places[indices[row]].slot for row in rows], actions[rows])
         self._do_other_work(bool(rows_by_worker))
         if local_rows:
             parts.append(self._step_here([indices[row] for row in local_rows], actions[local_rows]))
+        worked = time.perf_counter() - began
         for worker, rows in rows_by_worker.items():
             assert worker is not None
             index_of = {self._places[indices[row]].slot: indices[row] for row in rows}
             parts.append(worker.finish_step().renumbered(index_of))
+        most_steps = max(map(len, rows_by_worker.values()), default=0)
+        self._time_workers(most_steps, worked, time.perf_counter() - began)
         return BatchStep.join(parts)
 
     def gymnasium_environment(self, index: int) -> Any:
@@ -124,6 +128,12 @@ class ParallelBatch(ABC):
         """Do this step's share of the plan's other work."""
         if self._plan.meanwhile is not None:
             self._plan.meanwhile(workers_are_busy)
+
+    def _time_workers(self, steps: int, worked: float, seconds: float) -> None:  # noqa: B027
+        """Take note that the busiest worker had taken its `steps` after so many `seconds`.
+
+        This process has `worked` for the first part of that time, and waited for the rest.
+        """
 
     def _step_here(self, indices: Sequence[int], actions: Array) -> BatchStep:
         """Step the environments of this process, whose slots are their indices."""
@@ -173,6 +183,8 @@ class BalancedBatch(ParallelBatch):
         self._slots = 0
         """Each worker has so many environments."""
         self._timed_steps, self._timed_seconds, self._other_seconds = 0, 0.0, 0.0
+        self._slowness = 1.0
+        """A step takes so many times as long in a worker, which may have to share its core."""
 
     def grow(self, count: int) -> None:
         self._local.grow(count)
@@ -215,6 +227,16 @@ class BalancedBatch(ParallelBatch):
             self._start_workers()
         return stepped
 
+    def _time_workers(self, steps: int, worked: float, seconds: float) -> None:
+        if not steps:
+            # Workers that were left idle get another chance in time.
+            self._slowness += _FORGETTING * (1 - self._slowness)
+            return
+        slowness = seconds / steps / self._step_seconds
+        # Without a wait, the workers may have finished long ago.
+        if seconds > _NOTICEABLE_WAIT * worked or slowness < self._slowness:
+            self._slowness += _SMOOTHING * (slowness - self._slowness)
+
     @property
     def _step_seconds(self) -> float:
         """Return the mean time of one environment's step in this process."""
@@ -251,12 +273,13 @@ class BalancedBatch(ParallelBatch):
         return digest == trial_digest(self._local, index)
 
     def _least_busy_place(self, index: int) -> Place:
-        """Return the free place for an environment whose process has the least to do in a step."""
+        """Return the free place for an environment whose process would finish a step soonest."""
         taken = set(self._places) - {self._places[index]}
-        loads: dict[Worker | None, float] = dict.fromkeys(self._workers, 0.0)
-        loads[None] = self._other_seconds
+        costs: dict[Worker | None, float] = {None: self._step_seconds}
+        costs |= dict.fromkeys(self._workers, self._slowness * self._step_seconds)
+        loads = costs | {None: costs[None] + self._other_seconds}
         for worker, _ in taken:
-            loads[worker] += self._step_seconds
+            loads[worker] += costs[worker]
         slots = (Place(worker, slot) for worker in self._workers for slot in range(self._slots))
         free = [place for place in (*slots, Place(None, index)) if place not in taken]
         return min(free, key=lambda place: loads[place.worker])
