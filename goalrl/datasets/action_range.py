@@ -1,18 +1,19 @@
 """Action bounds that keep an offline policy within the range of its dataset's actions."""
 
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from goalrl.core.data import Array
-from goalrl.datasets.blocks import in_blocks
 from goalrl.datasets.demonstration import Demonstration, action_fields
 from goalrl.environments.config import EnvConfig
 
 # Actions reach an environment's bound if they come within this fraction of their range of it.
 _BOUND_MARGIN = 0.05
+_EPISODES_AT_ONCE = 64
 Ranges = dict[str, tuple[Array, Array]]
 """This maps each part of the action to the minimum and the maximum of its entries."""
 
@@ -20,9 +21,10 @@ Ranges = dict[str, tuple[Array, Array]]
 def action_ranges(episodes: Iterable[Demonstration]) -> Ranges:
     """Return the range of each entry of the actions, over all of the `episodes`."""
     ranges: Ranges = {}
-    for block in in_blocks(episodes):
-        for name in block[0].actions:
-            actions = np.concatenate([episode.actions[name] for episode in block])
+    remaining = (episode.actions for episode in episodes)
+    while block := list(islice(remaining, _EPISODES_AT_ONCE)):
+        for name in block[0]:
+            actions = np.concatenate([parts[name] for parts in block])
             low, high = ranges.get(name, (actions[0], actions[0]))
             ranges[name] = np.minimum(low, actions.min(0)), np.maximum(high, actions.max(0))
     return ranges

@@ -32,7 +32,7 @@ class StepList:
 
     def extend(self, steps: Array, oldest: int) -> None:
         """Append step numbers, and drop the earlier ones that are below `oldest`."""
-        self._start += int(np.searchsorted(self.steps, oldest))
+        self._start += int(self.steps.searchsorted(oldest)) if oldest else 0
         if self._end + len(steps) > len(self._steps):
             live = self.steps
             # A quarter to spare keeps both the copying and the memory small.
@@ -87,7 +87,8 @@ class EpisodeStore:
         length = len(episode)
         if length >= self.capacity:
             raise ValueError(f"an episode of {length} steps does not fit {self.capacity} rows")
-        is_last, terms = np.arange(length) == length - 1, episode.goal_terms
+        endings, terms = np.zeros(length, np.int8), episode.goal_terms
+        endings[-1:] = int(episode.ending)
         columns = {
             "observation": episode.observations,
             "achieved": episode.achieved,
@@ -96,7 +97,7 @@ class EpisodeStore:
             "extra_reward": episode.extra_rewards.astype(np.float32),
             "goal_terms": (np.zeros((length, 2)) if terms is None else terms).astype(np.float32),
             "task": np.full(length, episode.task, np.int32),
-            "ending": np.where(is_last, episode.ending, 0).astype(np.int8),
+            "ending": endings,
         }
         columns |= {f"extras/{name}": values for name, values in episode.extras.items()}
         if episode.images is not None:
@@ -266,6 +267,8 @@ class EpisodeStore:
     def _write(self, steps: Array, columns: Columns, info: Info) -> None:
         """Write the rows of these step numbers, and allocate any column that is new."""
         places = steps % self.capacity
+        # Unless the rows wrap around the end of the ring, a slice writes them much faster.
+        first = int(places[0]) if len(places) and places[0] <= places[-1] else None
         if "allowed" in self._columns and "allowed" not in columns:
             # These rows may still hold the masks of the episode that they replace.
             self._columns["allowed"][places] = False
@@ -273,7 +276,8 @@ class EpisodeStore:
             for name, values in added.items():
                 if name not in stored:
                     stored[name] = _padded(values[:0], self.capacity)
-                stored[name][places[: len(values)]] = values
+                rows = places[: len(values)] if first is None else slice(first, first + len(values))
+                stored[name][rows] = values
 
 
 def expand_ranges(starts: Array, lengths: Array) -> tuple[Array, Array]:

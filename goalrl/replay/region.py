@@ -22,9 +22,10 @@ class GoalRegion(CheckpointedAttributes):
 
     def observe(self, episode: Episode) -> None:
         """Widen the box to hold the episode's first achieved goal and its desired goals."""
-        points = np.vstack([episode.achieved[0], episode.desired])
-        np.minimum(self._low, points.min(axis=0), out=self._low)
-        np.maximum(self._high, points.max(axis=0), out=self._high)
+        # With each entry's values adjacent in memory, the extremes take a fraction of the time.
+        points = np.concatenate([episode.achieved[:1], episode.desired]).T.copy()
+        np.minimum(self._low, points.min(axis=1), out=self._low)
+        np.maximum(self._high, points.max(axis=1), out=self._high)
 
     def contains(self, points: Array, mask: Array) -> Array:
         """Return a mask of the points that lie in the region, in the entries that `mask` marks."""
