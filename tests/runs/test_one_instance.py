@@ -165,7 +165,12 @@ def test_a_lost_connection_saves_the_run_which_resumes(server, pace, tmp_path):
 
 @pytest.mark.parametrize(("pace", "goes_on"), [(PACED, True), ({}, False)])
 def test_only_a_paced_robot_goes_on_during_an_update(pace, goes_on, tmp_path, monkeypatch):
-    learn, updating, stepped, seen = AgentTrainer.learn, threading.Event(), threading.Event(), []
+    learn, updating, stepped, seen = (
+        AgentTrainer._begin_updates,
+        threading.Event(),
+        threading.Event(),
+        [],
+    )
 
     def on_step(steps):
         # The first update is at step 100, which is 110 with the trial's, and within an episode.
@@ -180,7 +185,7 @@ def test_only_a_paced_robot_goes_on_during_an_update(pace, goes_on, tmp_path, mo
             seen.append(stepped.wait(60 if goes_on else 0.2))
         learn(trainer, count)
 
-    monkeypatch.setattr(AgentTrainer, "learn", slow_learn)
+    monkeypatch.setattr(AgentTrainer, "_begin_updates", slow_learn)
     goalrl.train(small_config(Logged(on_step), pace, NO_DISCOVERY), tmp_path)
     assert seen == [goes_on]
 
