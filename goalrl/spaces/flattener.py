@@ -65,7 +65,7 @@ class Flattener:
 
     def read_rows(self, observations: Any, rows: int) -> tuple[Array, dict[str, Array] | None]:
         """Return the vectors and images of observations whose arrays have a row for each."""
-        pieces = [np.zeros((rows, 0))]
+        pieces: list[Array] = [np.zeros((rows, 0))]
         for path, leaf, image in self.leaves:
             values = leaf_at(path, observations)
             if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
