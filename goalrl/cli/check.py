@@ -1,9 +1,10 @@
 """The commands `goalrl check-env` and `goalrl doctor` check an environment and the installation."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Exit
+from typer import Exit, Option
 
 from goalrl.cli import options
 
@@ -17,11 +18,15 @@ def check_env(
         int, options.whole_option(least=10, most=10**6, help="How many random steps to take.")
     ] = 2000,
     settings: options.Settings = None,
+    picture: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Draw a scene, with its tool, starts and goals marked."),
+    ] = None,
 ) -> None:
-    """Test what HER relies on in an environment, and say how to fix each fault."""
+    """Test an environment or a robot's model before training, and say how to fix each fault."""
     from goalrl.runs.check_env import check_lazily
 
-    _print_findings(check_lazily(env, steps, options.parse_settings(settings)))
+    _print_findings(check_lazily(env, steps, options.parse_settings(settings), picture))
 
 
 def doctor() -> None:

@@ -14,7 +14,6 @@ from goalrl.cli import options
 from goalrl.cli.output import describe_evaluated_environment, describe_report, progress_display
 from goalrl.core.errors import InputError, TrainingError
 from goalrl.core.extras import require_extra
-from goalrl.core.stdout_redirect import output_to_stderr
 from goalrl.parallel.communicator import connect, sharing_input_errors
 from goalrl.parallel.launcher import forget_launcher, launch, launched_as
 from goalrl.storage.paths import user_path
@@ -71,10 +70,12 @@ def training_command(*, expert: bool) -> Callable[..., None]:
         from goalrl.config.combinations import check_ranks
         from goalrl.config.explanation import explain_config
         from goalrl.environments.wrappers.shared_environment import sharing_single_instances
+        from goalrl.runs.shared_proof import load_on_all_ranks
 
         with sharing_single_instances():
-            with sharing_input_errors(communicator), output_to_stderr():
-                config = goalrl.load_config(target, overrides, expert=expert)
+            resumed = user_path(out) if resume and out is not None else None
+            config = load_on_all_ranks(target, overrides, expert, communicator, resumed)
+            with sharing_input_errors(communicator):
                 if workers is None:
                     ranks = config.train.all_ranks(ranks)
                 check_ranks(config, ranks)

@@ -62,9 +62,9 @@ class Draft:
         table = with_kept_environment(self.table, stored, self.by_recipe)
         return self._with(table, self.config.env, attribute_changes(self.table, table, INIT_RUN))
 
-    def with_calibrated_scene(self) -> "Draft":
-        """Return the draft with its scene's settings completed by measuring the model."""
-        env, before = self.config.env.with_calibrated_scene(), self.config.scene
+    def with_calibrated_scene(self, *, prove: bool) -> "Draft":
+        """Return the draft with its scene's settings completed, and with `prove` also proved."""
+        env, before = self.config.env.with_calibrated_scene(prove=prove), self.config.scene
         if env.scene is None or before is None:
             return self
         after = env.scene.to_table()

@@ -53,7 +53,7 @@ def read_env_config(
         config = changed_env_config(config, {"env.kwargs": overrides["env.kwargs"]})
     if config.scene is not None:
         config = config.with_model_in(user_path(target).parent)
-    return config.with_calibrated_scene() if measure else config
+    return config.with_calibrated_scene(prove=stored is None) if measure else config
 
 
 def changed_env_config(config: EnvConfig, overrides: Mapping[str, Any]) -> EnvConfig:

@@ -295,6 +295,7 @@ class InfluenceEvidence(NamedTuple):
     met_stone: bool
     guided: bool
     handed_over: bool
+    terminated: bool = False
 
 
 class EpisodeResult(NamedTuple):

@@ -144,7 +144,7 @@ class EnvironmentOrigin(NamedTuple):
         options = {key: value for key, value in kwargs.items() if key not in _RENDER_OPTIONS}
         if name == SCENE_ID and "sha256" in options:
             # The hash identifies the model, wherever its file is.
-            for key in (*MODEL_KEYS, "notes"):
+            for key in (*MODEL_KEYS, "notes", "proof"):
                 options.pop(key, None)
         active = [
             [wrapper["name"], wrapper["kwargs"] or {}]

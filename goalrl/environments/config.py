@@ -160,9 +160,20 @@ class EnvConfig(Settings):
         """Return a copy with the keys and scene of `other`, and this factory or stored model."""
         return self.model_copy(update=dict(other)).with_scene(other.scene)
 
-    def with_calibrated_scene(self) -> "EnvConfig":
-        """Return the config with the unset settings of any scene filled in by calibration."""
-        return self if self._scene is None else self.with_scene(measured(self._scene, self._model))
+    @property
+    def scene_horizon(self) -> int:
+        """Return the most steps that an episode of a scene has."""
+        return self.max_episode_steps or gymnasium.spec(SCENE_ID).max_episode_steps or 1
+
+    def with_calibrated_scene(self, *, prove: bool = False) -> "EnvConfig":
+        """Return the config with the unset settings of any scene filled in by calibration.
+
+        With `prove`, a new scene is also checked, and cured or refused if it cannot be solved.
+        """
+        if self._scene is None:
+            return self
+        horizon = self.scene_horizon if prove else None
+        return self.with_scene(measured(self._scene, self._model, horizon))
 
     def scene_notes(self) -> tuple[str, ...]:
         """Return the sentences that say what any scene changed in its model."""

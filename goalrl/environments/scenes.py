@@ -30,6 +30,13 @@ MODEL_SUFFIXES = (".xml", ".mjcf", ".urdf", ".xacro")
 MODEL_KEYS = ("file", "gripper")
 """These keys of a scene name models, which `sha256` identifies wherever they lie."""
 STORED_MODELS = "model-*.zip"
+_VERDICTS = {
+    "passed": "the task's script solves it",
+    "cured": "it passes with the change that is noted below",
+    "unscripted": "it passes the checks at rest, and has no script to try",
+    "doubtful": "in doubt, as noted below. goalrl check-env shows more",
+    "off": "off",
+}
 
 
 class ObjectConfig(Settings, ObjectSettings):
@@ -66,6 +73,11 @@ class SceneConfig(Settings, SceneSettings):
         """Return the file name of the model's copy in a run's folder."""
         return STORED_MODELS.replace("*", str(self.sha256)[:16])
 
+    @property
+    def is_new(self) -> bool:
+        """Return whether the scene is to be proved: it has no verdict, or none for this model."""
+        return self.proof is None or (self.sha256 is None and self.proof != "off")
+
     def to_table(self) -> dict[str, Any]:
         """Return the settings that have a value, as plain data."""
         return self.model_dump(mode="json", exclude_none=True)
@@ -95,12 +107,17 @@ def refusing_bad_scenes() -> Iterator[None]:
 
 
 @refusing_bad_scenes()
-def measured(scene: SceneConfig, model: Path) -> SceneConfig:
-    """Return the scene with its unset settings calibrated on `model`, its file or a copy of it."""
+def measured(scene: SceneConfig, model: Path, horizon: int | None = None) -> SceneConfig:
+    """Return the scene with its unset settings calibrated on `model`, its file or a copy of it.
+
+    With a `horizon`, a new scene also has to pass its proof, in episodes of so many steps.
+    """
     # MuJoCo takes a while to import.
     from goalrl_envs.scene.calibrate.calibration import calibrate
+    from goalrl_envs.scene.prove.proof import proven_settings
 
-    found = calibrate(_settings(scene, model))
+    settings = scene_settings(scene, model)
+    found = proven_settings(settings, horizon) if horizon and scene.is_new else calibrate(settings)
     return SceneConfig.model_validate(found.model_dump(exclude_none=True) | {"file": scene.file})
 
 
@@ -131,10 +148,10 @@ def scene_notes(scene: SceneConfig, model: Path) -> tuple[str, ...]:
     """Return the sentences that say what the scene changed in `model`, or left out of it."""
     from goalrl_envs.scene.calibrate.assembly import assemble
 
-    return (*assemble(_settings(scene, model))[0].notes, *(scene.notes or ()))
+    return (*assemble(scene_settings(scene, model))[0].notes, *(scene.notes or ()))
 
 
-def _settings(scene: SceneConfig, model: Path) -> SceneSettings:
+def scene_settings(scene: SceneConfig, model: Path) -> SceneSettings:
     """Return the settings that build the scene from `model`, its file or a copy of it."""
     return SceneSettings.model_validate(scene.to_table() | {"file": str(model)})
 
@@ -175,5 +192,7 @@ def describe_scene(scene: SceneConfig) -> str:
         lines.append(
             f"  move {name!r}: tolerance {scene.of('tolerance', name)}, {', '.join(regions)}"
         )
+    if scene.proof is not None:
+        lines.append(f"  proof: {_VERDICTS[scene.proof]}")
     lines.append("  Set any of these as scene.KEY. config.toml has them all, with the start_pose.")
     return "\n".join(lines)

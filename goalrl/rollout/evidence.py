@@ -45,6 +45,7 @@ def evidence_of(
         met_stone=not memory.get("on_stone", False),
         guided=bool(memory.get("guided", False)),
         handed_over=bool(memory.get("touched", False)),
+        terminated=bool(episode.terminated),
     )
 
 

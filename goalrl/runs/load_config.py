@@ -50,6 +50,7 @@ def load_config(
     """Return a run's complete config, with defaults filled in and checked against its environment.
 
     The environment is made in order to read its spaces and horizon, but it is not reset or stepped.
+    A new scene is calibrated and proved first, in a simulation of its own.
 
     Args:
         target: A recipe's name, a TOML, MJCF or URDF file, a Gymnasium id, a factory or an
@@ -70,13 +71,18 @@ def load_config(
 
 @attributing_user_errors()
 def load_with_size(
-    target: Source | os.PathLike[str] | None, overrides: Mapping[str, Any], expert: bool = False
+    target: Source | os.PathLike[str] | None,
+    overrides: Mapping[str, Any],
+    expert: bool = False,
+    *,
+    prove: bool = True,
 ) -> tuple[Config, float]:
     """Return the config that `load_config` does, and the bytes of memory that each rank needs."""
     draft = read_draft(target, overrides)
     if draft.config.init.run is not None:
         draft = with_inherited_settings(draft)
-    draft = draft.with_calibrated_scene()
+    # An earlier run's scene has been trained on, and the user has not set its keys.
+    draft = draft.with_calibrated_scene(prove=prove and draft.config.init.run is None)
     draft = replace(draft, config=with_logged_observation(draft.config))
     with closing(_open_without_stepping(draft.config)) as problem:
         if isinstance(problem, EnvironmentProblem):

@@ -20,6 +20,9 @@ _NEVER = 0.05
 _SELDOM = 0.5
 _NEAR_BOUND = 0.05
 _MOST = 0.9
+# Success is flat within this much of doing nothing. An arm learns to reach in so many steps.
+_FLAT, _STEPS_TO_REACH = 0.03, 5_000
+_CHECK = "`goalrl check-env`"
 
 
 def describe_horizon(config: Config) -> str:
@@ -32,7 +35,12 @@ def describe_horizon(config: Config) -> str:
 class Diagnosis(CheckpointedAttributes):
     """A diagnosis keeps decaying counts of about the last hundred episodes, and speaks once."""
 
-    checkpointed: ClassVar = {"counts": "_counts", "met": "_met", "said": "_said"}
+    checkpointed: ClassVar = {
+        "counts": "_counts",
+        "met": "_met",
+        "endings": "_endings",
+        "said": "_said",
+    }
     """A checkpoint holds the counts, and whether the diagnosis was given."""
 
     def __init__(self, config: Config, env_spec: EnvironmentSpec, clock: Clock) -> None:
@@ -44,11 +52,16 @@ class Diagnosis(CheckpointedAttributes):
         """These count episodes: all, with a moved achieved goal, guided, and handed over."""
         self._met = np.zeros((2, len(tasks)))
         """These count the episodes that met each task at their start, and at their end."""
+        self._endings = np.zeros(3)
+        """These count episodes: all, those that terminated in failure, and unstable ones."""
         self._said = False
 
     def add(self, result: EpisodeResult) -> None:
         """Count a training episode."""
-        if (evidence := result.evidence) is not None:
+        evidence, score = result.evidence, result.score
+        crashed = evidence is not None and evidence.terminated and not (score and score.success)
+        self._endings = _DECAY * self._endings + [1, crashed, score is None]
+        if evidence is not None:
             seen = [1, evidence.promptness > 0, evidence.guided, evidence.handed_over]
             self._counts = _DECAY * self._counts + seen
             self._met = _DECAY * self._met + [evidence.met_at_start, evidence.met_at_end]
@@ -60,7 +73,8 @@ class Diagnosis(CheckpointedAttributes):
         says that it is ending.
         """
         patience = np.clip((self._config.train.steps or 0) / 2, *_PATIENCE)
-        enough = self._counts[0] >= _FEWEST_EPISODES and self._clock.updates >= _FEWEST_UPDATES
+        episodes = self._counts[0] + self._endings[2] * (self._counts[0] > 0)
+        enough = episodes >= _FEWEST_EPISODES and self._clock.updates >= _FEWEST_UPDATES
         return bool(enough and not self._said and (last or self._clock.env_steps >= patience))
 
     def explain(self, successes: Mapping[str, float | None], values: Array | None) -> str | None:
@@ -81,17 +95,42 @@ class Diagnosis(CheckpointedAttributes):
         return (
             f"not learning after {self._clock.env_steps:,} steps: the success rate is "
             f"{success:.2f}, and doing nothing gives about {floor:.2f}. "
-            f"{self._cause(values)}"
+            f"{self._fault_of_the_environment() or self._cause(values, gains.max() < _FLAT)}"
         )
 
-    def _cause(self, values: Array | None) -> str:
+    def _fault_of_the_environment(self) -> str | None:
+        """Return a cause that no amount of training helps with, or None if none shows."""
+        (episodes, crashed, unstable), scene = self._endings, self._config.scene
+        if unstable > _SELDOM * episodes:
+            return (
+                f"The simulation goes unstable in {unstable / episodes:.0%} of episodes. Give the "
+                f"model a shorter time step or smaller forces, and test it with {_CHECK}."
+            )
+        # Elsewhere, as for a walker that falls, early ends are a normal part of learning.
+        if scene is not None and crashed > _SELDOM * episodes:
+            contact = "touches what it must avoid, or " * bool(scene.avoid) + "hits something hard"
+            return (
+                f"The robot {contact} in {crashed / episodes:.0%} of episodes, which ends them. "
+                f"`goalrl eval DIR` names what it hits, and {_CHECK} with --picture shows how near "
+                "the starts and goals are to that."
+            )
+        if scene is not None and scene.proof == "doubtful":
+            return (
+                "The scene's proof was in doubt before training, so look at that first. Run "
+                f"{_CHECK} on the run's config.toml, with --picture."
+            )
+        return None
+
+    def _cause(self, values: Array | None, is_flat: bool) -> str:
         """Return the likeliest cause of the failure to learn, with its cure."""
         episodes, moved, _, _ = self._counts
         has_goals = self._tasks.masks.any()
         if has_goals and moved < _SELDOM * episodes:
             never = bool(moved < _NEVER * episodes)
             often = "never moves" if never else f"moves in only {moved / episodes:.0%} of episodes"
-            return f"The achieved goal {often}{self._advice_for_unmoved_goal(never)}"
+            check = f" {_CHECK} shows whether it can be moved at all."
+            advice = self._advice_for_unmoved_goal(never) + check * (self._config.scene is not None)
+            return f"The achieved goal {often}{advice}"
         if values is not None and np.mean(values < _NEAR_BOUND) > _MOST:
             return (
                 "The critic's Q-values are at their lower bound, so no goal seems reachable. Raise "
@@ -102,17 +141,33 @@ class Diagnosis(CheckpointedAttributes):
                 "The critic's Q-values are at their upper bound, so they are probably "
                 "overestimated. Lower learner.discount, or set learner.name = 'td3'."
             )
+        advice = "and try more --steps."
+        if is_flat and self._clock.env_steps >= (
+            _STEPS_TO_REACH if self._reaches else _PATIENCE[0]
+        ):
+            advice = (
+                f"and test the environment with {_CHECK}. Success has been flat for so long that "
+                "training for longer is unlikely to help."
+            )
         return (
-            "Watch the policy with `goalrl eval DIR --video out.gif`, and try more --steps. If "
-            f"goals take many steps to reach, lengthen the horizon, which is now set by "
+            f"Watch the policy with `goalrl eval DIR --video out.gif`, {advice} If goals take many "
+            "steps to reach, lengthen the horizon, which is now set by "
             f"{describe_horizon(self._config)}."
         )
+
+    @property
+    def _reaches(self) -> bool:
+        """Return whether the task is a scene's, in which actions move the tool to its goal."""
+        scene = self._config.scene
+        return scene is not None and scene.control == "tool" and scene.moved == (scene.tool,)
 
     def _advice_for_unmoved_goal(self, never: bool) -> str:
         """Return the end of the message for an achieved goal that seldom or `never` moves."""
         (_, _, guided, handed_over), relay = self._counts, self._config.relay
         if self._is_team:
             return ", so HER has little to learn from. Let the agents start nearer to the object."
+        if self._reaches:
+            return ", so the tool does not follow its commands."
         toward = [guide for guide in self._tasks.guides if guide in self._tasks.toward]
         if not (relay.enabled and (toward or relay.discovery_steps)):
             return (

@@ -1,9 +1,17 @@
+from contextlib import closing
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 
 import goalrl
+from goalrl.core.data import NO_TASK, EpisodeResult, EpisodeScore, InfluenceEvidence
 from goalrl.learners.continuous.ddpg import DDPG
+from goalrl.training.diagnosis import Diagnosis
+from goalrl.training.factories.trainer_factory import open_problem
 from helpers import small_config, trained
 from pushing import HAND, relay_on
+from scene_models import ARM
 
 PUCK = "pushing:Puck-v0"
 SHORT = {"train.steps": 1600, "train.updates_per_step": 0.2, "eval.interval": 400}
@@ -52,3 +60,43 @@ def test_a_run_that_learns_says_nothing(tmp_path, caplog):
     result = goalrl.train(small_config("toys:Point-v0", {"train.steps": 1600}), tmp_path)
     assert result.report.success_rate >= 0.8
     assert not advice(caplog)
+
+
+def diagnosed(env_steps, *, scene=None, crashed=False, unstable=False, moved=True, success=0.0):
+    """The message after a hundred like episodes, of which two in three may go unstable."""
+    config = goalrl.load_config(*(("toys:Point-v0", {}) if scene is None else (ARM, scene)))
+    with closing(open_problem(config, None)) as problem:
+        clock = SimpleNamespace(env_steps=env_steps, updates=env_steps)
+        diagnosis = Diagnosis(config, problem.env_spec, clock)
+    unmet = np.zeros(len(problem.env_spec.tasks))
+    evidence = InfluenceEvidence(unmet, unmet, unmet, moved, NO_TASK, True, False, False, crashed)
+    for episode in range(100):
+        ended = EpisodeResult(0, EpisodeScore(-9, False, False), None, evidence)
+        diagnosis.add(EpisodeResult(0, None, None) if unstable and episode % 3 else ended)
+    assert diagnosis.is_due(last=True)
+    return diagnosis.explain({problem.env_spec.tasks.names[0]: success}, None)
+
+
+@pytest.mark.parametrize(
+    ("steps", "signs", "words"),
+    [
+        (30_000, {}, "flat for so long"),
+        (3_000, {"unstable": True}, "goes unstable in 6"),
+        (6_000, {"scene": {}}, "flat for so long"),
+        (3_000, {"scene": {}, "crashed": True}, "hits something hard in 100% of episodes"),
+        (3_000, {"scene": {}, "moved": False}, "never moves, so the tool does not follow"),
+        (3_000, {"scene": {"env.max_episode_steps": 2}}, "proof was in doubt"),
+    ],
+)
+def test_more_steps_are_not_advised_where_they_will_not_help(steps, signs, words):
+    message = diagnosed(steps, **signs)
+    assert words in message
+    assert "goalrl check-env" in message
+    assert "--steps" not in message
+
+
+@pytest.mark.parametrize(
+    ("steps", "signs"), [(3_000, {}), (3_000, {"crashed": True}), (30_000, {"success": 0.08})]
+)
+def test_more_steps_are_advised_for_a_short_run_or_one_that_begins_to_learn(steps, signs):
+    assert "try more --steps" in diagnosed(steps, **signs)

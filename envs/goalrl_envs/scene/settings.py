@@ -201,6 +201,8 @@ class SceneSettings(_FrozenSettings):
         sensors: The model's sensors that the entry "sensors" holds. By default there are none under
             tool control, and otherwise all that do not read an object.
         randomize: The ranges for domain randomization.
+        proof: The verdict of the checks and the scripted trial that a new scene has to pass before
+            training. It is not tried again while it has its `sha256`, and "off" skips the proof.
         notes: This is calibration's record of what it changed, in sentences. It has no effect.
     """
 
@@ -247,6 +249,7 @@ class SceneSettings(_FrozenSettings):
     observe: Names | None = None
     sensors: tuple[str, ...] | None = None
     randomize: Randomization = Randomization()
+    proof: Literal["passed", "cured", "unscripted", "doubtful", "off"] | None = None
     notes: tuple[str, ...] | None = None
 
     @field_validator("avoid", mode="before")

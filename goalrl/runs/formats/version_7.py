@@ -6,6 +6,7 @@ reused by later checkpoints.
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -82,6 +83,7 @@ def migrate_checkpoint(checkpoint: StateDict) -> StateDict:
             _name_callbacks_that_prepare_episodes(holder)
     _record_the_bounds_of_a_dataset(checkpoint)
     _act_with_the_latest_weights(checkpoint)
+    _count_no_endings(checkpoint)
     return checkpoint
 
 
@@ -203,3 +205,17 @@ def _record_the_bounds_of_a_dataset(content: StateDict) -> None:
 def _act_with_the_latest_weights(checkpoint: StateDict) -> None:
     """Record that there is no older copy of the policy, so the cycle goes on as it began."""
     checkpoint["trainer"]["overlap"] = {"acting": None}
+
+
+def _count_no_endings(checkpoint: StateDict) -> None:
+    """Give the diagnosis no crashed or unstable episode, since those were not counted."""
+    checkpoint["trainer"]["diagnosis"]["endings"] = np.zeros(3)
+
+    def restated(result: Any) -> Any:
+        return result and [*result[:3], result[3] and [*result[3], False]]
+
+    for rank in checkpoint["ranks"]:
+        rank["unshared"] = list(map(restated, rank["unshared"]))
+        for experiences in rank["source"].get("waiting", ()):
+            for experience in experiences:
+                experience["result"] = restated(experience["result"])

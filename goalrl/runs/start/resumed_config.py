@@ -34,6 +34,7 @@ _CHANGEABLE_KEYS = frozenset(
         "scene.file",
         "scene.gripper",
         "scene.notes",
+        "scene.proof",
         "train.base_steps",
         "train.checkpoint_interval",
         "train.cores",

@@ -1,0 +1,24 @@
+"""A finding is one result of a scene's proof."""
+
+from typing import Literal, NamedTuple
+
+IN_DOUBT = "In doubt: "
+"""This begins a scene's note of a warning."""
+SCRIPT = "script"
+"""This is the name of the finding of the scripted trial."""
+
+
+class Finding(NamedTuple):
+    """A finding says what one check saw.
+
+    Attributes:
+        name: What was checked.
+        level: A "fault" stops a run from starting. A "warning" leaves the scene in doubt.
+        message: Whole sentences for the user.
+        jamming: The two links that block a joint, if that is what was found.
+    """
+
+    name: str
+    level: Literal["ok", "warning", "fault"]
+    message: str
+    jamming: tuple[str, str] | None = None
