@@ -76,6 +76,14 @@ def defaults(name, _):
     }
 
 
+def proof(name, _):
+    """The processor time of loading, calibrating and proving a scene, and the verdict."""
+    file, settings, _ = SCENES[name]
+    start = time.process_time()
+    verdict = proven_settings(SceneSettings(file=str(file), **settings), 50).proof
+    return {"seconds": round(time.process_time() - start, 1), "verdict": verdict}
+
+
 def cost(name, _):
     """Each step against the same mj_step calls from the same state, at 20 of them a step."""
     timestep = make(name).unwrapped.model.opt.timestep

@@ -24,6 +24,11 @@ def follow(goalrl_command, tmp_path):
                 assert (done.returncode, done.stderr) == (0, "")
                 continue
             start = " ".join(takewhile(lambda word: not word.startswith("--"), words))
+            if "--picture" in words:
+                done = run(GOALRL, *words, "--steps=100", cwd=tmp_path)
+                assert (done.returncode, done.stderr) == (0, "")
+                printed[start] = done.stdout
+                continue
             flags = smaller.get(words[-1]) or smaller.get(start) or smaller.get(words[0], [])
             code, printed[start], errors = goalrl_command(*words, *flags)
             assert code == 0, errors

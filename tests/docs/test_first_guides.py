@@ -46,7 +46,10 @@ def test_the_own_robot_guide_goes_from_the_model_file_to_onnx(follow, tmp_path, 
     page = page_text("guides/own-robot")
     assert (ROOT / "examples" / "push.toml").read_text() in page
     smaller = {"train": ["--steps=1500", "--set=eval.episodes=1"], "eval": ["--episodes=1"]}
-    follow("guides/own-robot", smaller)
+    checked = follow("guides/own-robot", smaller)["check-env examples/arm.xml"].splitlines()
+    shown = [line for line in page.splitlines() if line.startswith("ok  ")]
+    assert shown
+    assert set(shown) <= set(checked)
     _, pushing = (line for line in caplog.messages if line.startswith("scene arm.xml"))
     assert pushing in page
     done = run(sys.executable, "examples/drive.py", "cube.controller.json", "2", cwd=tmp_path)
