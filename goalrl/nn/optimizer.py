@@ -162,17 +162,17 @@ class Optimizer(nn.Module):
 
     def _save_to_state_dict(self, state: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         """Add the moments and the count of steps to a state dict."""
-        super()._save_to_state_dict(state, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(state, prefix, keep_vars)
         state[f"{prefix}count"] = torch.tensor(self.count)
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
         """Restore the moments and the count of steps from this module's copy of a state dict."""
         if (key := f"{prefix}count") in state:
             self._count.fill(int(state.pop(key)))
         else:
             _, _, missing_keys, *_ = others
             missing_keys.append(key)
-        super()._load_from_state_dict(state, prefix, *others)  # type: ignore[no-untyped-call]
+        super()._load_from_state_dict(state, prefix, *others)
 
     def _contiguous(self, tensor: Tensor) -> Tensor:
         """Return the tensor as contiguous memory of the optimizer's dtype, copying only if needed.

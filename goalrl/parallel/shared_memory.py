@@ -4,6 +4,7 @@ MPI's all-reduce would copy each gradient through its own buffers, which takes a
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from mpi4py import MPI
@@ -26,11 +27,12 @@ class SharedMean:
         self._rank, self._size, self._barrier = world.Get_rank(), world.Get_size(), barrier
         # Allocating waits without a timeout, so any stalled rank must be noticed first.
         barrier()
+        assert isinstance(world, MPI.Intracomm)
         self._window = MPI.Win.Allocate_shared(0 if self._rank else _WINDOW_BYTES, comm=world)
         self._window.Lock_all(MPI.MODE_NOCHECK)
         width = _WINDOW_BYTES // (self._size + 1) // _CACHE_LINE_BYTES * _CACHE_LINE_BYTES
-        memory = np.frombuffer(self._window.Shared_query(0)[0], np.uint8, width * (self._size + 1))
-        self._rows = memory.reshape(-1, width)
+        memory: Any = self._window.Shared_query(0)[0]
+        self._rows = np.frombuffer(memory, np.uint8, width * (self._size + 1)).reshape(-1, width)
 
     def average(self, values: Array) -> None:
         """Replace a contiguous array by its mean over the ranks."""

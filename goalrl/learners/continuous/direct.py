@@ -7,7 +7,7 @@ stay the definition: they serve every other option, and tests compare these with
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import reduce
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ from goalrl.learners.continuous.sac import SAC
 from goalrl.nn.batch import Batch
 from goalrl.nn.native.passes import DirectPass
 from goalrl.nn.networks.mlp import MLP
+from goalrl.nn.optimizer import Optimizer
 from goalrl.nn.policies.actors import LOG_STD_RANGE
 from goalrl.nn.policies.stochastic_actors import LOG_ROOT_TWO_PI
 
@@ -79,10 +80,8 @@ class _Direct(ABC, Generic[Kind]):
     def __init__(self, learner: Kind) -> None:
         self._learner = learner
         # A module looks its children up slowly.
-        self._critic_optimizer, self._actor_optimizer = (
-            learner.critic_optimizer,
-            learner.actor_optimizer,
-        )
+        self._critic_optimizer = learner.critic_optimizer
+        self._actor_optimizer = cast(Optimizer, learner.actor_optimizer)
         self._rows = learner.config.batch_size
         first, *others = learner.critic.members
         targets = learner.target_critic.network.get_submodule("members").children()
