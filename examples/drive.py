@@ -252,8 +252,8 @@ def success_rate(path, episodes):
     Its goals must be positions alone.
     """
     description, peaks = json.loads(path.read_text(encoding="utf-8")), {}
-    if "ramp" not in description:
-        sys.exit(f"{path} does not have the robot's limits. Export the run again.")
+    if description["format_version"] != 2:
+        sys.exit(f"{path} is from another release, with other limits. Export the run again.")
     if description.get("coupled_joints"):
         sys.exit(f"{path} is for an arm with coupled joints, which this example cannot drive.")
     model = mujoco.MjModel.from_binary_path(str(path.with_name(description["model"])))

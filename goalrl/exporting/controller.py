@@ -15,7 +15,7 @@ from goalrl.rollout.policy import Policy
 from goalrl.storage.outputs import FilePath, output_file
 from goalrl.storage.paths import user_path
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 
 
 def controller_paths(network: FilePath) -> tuple[Path, Path, Path]:
