@@ -1,6 +1,6 @@
 """What scenes promise beside learning: python experiments/scenes.py WHAT NAME
 
-WHAT is floors, defaults, cost, randomized, imperfect or exported.
+WHAT is floors, defaults, proof, cost, randomized, imperfect or exported.
 Each run adds its line to results/scene-WHAT.jsonl.
 """
 
@@ -21,6 +21,8 @@ from goalrl.config.targets import changed_env_config
 from goalrl.core.random_streams import Stream
 from goalrl.evaluation.evaluator import Evaluator, evaluation_seeds
 from goalrl_envs import SCENE_ID
+from goalrl_envs.scene.prove.proof import proven_settings
+from goalrl_envs.scene.settings import SceneSettings
 from result_files import RESULTS, add_run
 from scene_list import EXAMPLES, SCENES, scene_settings
 
@@ -159,7 +161,8 @@ def exported(name, seed):
 
 if __name__ == "__main__":
     measures = {
-        one.__name__: one for one in (floors, defaults, cost, randomized, imperfect, exported)
+        one.__name__: one
+        for one in (floors, proof, defaults, cost, randomized, imperfect, exported)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=measures)
