@@ -26,7 +26,7 @@ def sizes(folder, **options):
 
 def write_run_with_file(folder, seed, key, path, digest):
     table, name = key.split(".")
-    scene = {"sha256": digest, "move": "cube"} if table == "scene" else {}
+    scene = {"sha256": digest, "move": "cube", "tool": "palm"} if table == "scene" else {}
     write_run(folder, [1], seed, **{table: {name: path} | scene})
     description = json.loads((folder / "run.json").read_text())
     description["dataset_sha256"] = digest if table == "demos" else None

@@ -46,7 +46,7 @@ def test_a_dry_run_prints_the_config_with_flags_applied(goalrl_command, tmp_path
     code, out, _ = goalrl_command("train", "toys:Point-v0", "--dry-run", *flags.split())
     config = tomllib.loads(out)
     assert code == 0
-    assert out.startswith("# The budget is 200,000 steps.")
+    assert out.startswith("# The budget is 100,000 steps.")
     assert (config["train"]["seed"], config["train"].get("steps")) == (3, None)
     assert (config["learner"]["name"], config["learner"]["hidden_sizes"]) == ("sac", [8, 8])
     assert not any(tmp_path.iterdir())

@@ -190,7 +190,8 @@ def test_evaluation_reports_motion_and_success_across_each_range(reach, tmp_path
     rows = list(csv.DictReader((tmp_path / "rows.csv").read_text().splitlines()))
     distances = [float(row["final_distance"]) for row in rows]
     assert report.motion["final_distance"]["max"] == max(distances)
-    assert report.success_rate == np.mean(np.array(distances) <= 0.043)
+    within_limits = np.array([not row["broken_limits"] for row in rows])
+    assert report.success_rate == np.mean((np.array(distances) <= 0.043) & within_limits)
     assert max(report.motion["peak_joint_speeds"].values()) == max(
         float(row["peak_joint_speed"]) for row in rows
     )

@@ -166,7 +166,8 @@ def test_a_batch_has_its_rows_in_the_environments_units_too():
             (batch.next_features, batch.next_observations, batch.next_achieved_goals),
         ):
             raw = State(seen.numpy(), achieved.numpy(), goals.numpy())
-            torch.testing.assert_close(features, encoder(raw, batch.tasks), atol=1e-4, rtol=0)
+            encoded = encoder(raw, batch.tasks.numpy())
+            torch.testing.assert_close(features, encoded, atol=1e-4, rtol=0)
         assert batch.tasks.tolist() == [0] * 64
 
 

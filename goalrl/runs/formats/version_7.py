@@ -41,10 +41,11 @@ def migrate_config(config: StateDict) -> StateDict:
         config["env"].setdefault("inner_wrappers", [])
     config.setdefault("init", {}).setdefault("trust_code", False)
     _allow_discovery_beside_demonstrations(config)
+    for learner in (config["learner"], *config.get("agents", {}).values()):
+        learner.setdefault("common_goal_scale", False)
     if "scene" in config:
         _list_the_observed_entries(config["scene"])
         _switch_off_delay_and_noise(config["scene"])
-        config["learner"].setdefault("common_goal_scale", False)
     _switch_off_limits(config)
     _keep_contacts_of_a_scene(config)
     return config

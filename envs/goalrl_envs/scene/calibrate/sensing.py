@@ -41,9 +41,9 @@ def with_sensing(assembly: Assembly, settings: SceneSettings) -> SceneSettings:
     if settings.observe is not None and not unset:
         return settings
     scene = SceneModel(assembly, settings)
+    sensors = () if settings.control == "tool" else _sensors_of_the_robot(scene)
+    settings = settings.filled(sensors=sensors)
     if settings.observe is None:
-        sensors = () if settings.control == "tool" else _sensors_of_the_robot(scene)
-        settings = settings.filled(sensors=sensors)
         settings = settings.filled(observe=_default_entries(scene, settings))
     largest = _default_amounts(scene, settings)
     ranges = {name: (0.0, round_value(largest[name])) if largest[name] else 0.0 for name in unset}
