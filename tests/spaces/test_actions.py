@@ -124,9 +124,9 @@ def test_opposed_buttons_need_the_rows_near_the_best_action_to_count_most(monkey
     ],
 )
 def test_every_kind_is_learned_stored_and_loaded(kind, tmp_path):
-    goalrl.train(
-        driven(kind, FULL_SIZE if kind in ("multi-binary", "switches") else LONGER), tmp_path
-    )
+    # On these, a small actor can stay in a local optimum for thousands of steps.
+    is_hard = kind in ("multi-binary", "switches", "mixed")
+    goalrl.train(driven(kind, FULL_SIZE if is_hard else LONGER), tmp_path)
     policy = goalrl.load_policy(tmp_path, trust_code=True)
     assert goalrl.evaluate(policy, episodes=60).success_rate >= 0.95
 
