@@ -129,7 +129,6 @@ class Relay(CheckpointedAttributes):
     @property
     def _unfaded(self) -> float:
         """Return the guides' weight, which falls from 1 to 0 over `fade_steps` if that is set."""
-        # Counted over all ranks, the guide would be gone before many ranks had learned much.
         steps = self._config.fade_steps
         return 1.0 if steps is None else max(1 - self._clock.env_steps / steps, 0)
 

@@ -83,6 +83,7 @@ def plan(sweep: Sweep) -> tuple[list[SweepRun], int]:
     """
     sweep = validate_sweep(sweep)
     configs, largest, most_ranks = {}, 0.0, sweep.workers
+    default_budgets = set[Path]()
     for label, *values in product(sweep.variants or [None], *sweep.grid.values()):
         point = dict(zip(sweep.grid, values, strict=True))
         variant = {} if label is None else {"train.label": label, **sweep.variants[label]}
@@ -93,6 +94,8 @@ def plan(sweep: Sweep) -> tuple[list[SweepRun], int]:
         check_ranks(config, ranks := config.train.all_ranks(sweep.workers))
         largest, most_ranks = max(largest, size), max(most_ranks, ranks)
         configs[folder_name(named)] = config.with_train(steps=config.train.budget)
+        if not config.train.steps:
+            default_budgets.add(sweep.out / folder_name(named))
     runs = [
         SweepRun(sweep.out / name / f"seed-{seed}", config.with_train(seed=seed))
         for seed in sweep.seeds
@@ -109,6 +112,10 @@ def plan(sweep: Sweep) -> tuple[list[SweepRun], int]:
                 run.config = with_stored_defaults(
                     run.config, validate(table).to_table(), description
                 )
+        if description["restated_keys"] and run.folder.parent in default_budgets:
+            # The run is from when the default budget grew with the number of ranks.
+            steps = max(stored.settings["train.steps"], run.config.train.budget)
+            run.config = run.config.with_train(steps=steps)
         wanted = dict(dotted(run.config.to_table())) | {"ranks": stored.settings["ranks"]}
         if (parent := run.folder.parent) not in digests:
             digests[parent] = current_file_digests(run.config, digest)

@@ -16,6 +16,7 @@ from goalrl.runs.formats import migrations
 from goalrl.runs.formats.checkpoint import Checkpoint
 from goalrl.runs.formats.description import read_config_table
 from goalrl.storage.toml_tables import dotted
+from goalrl.sweeps.plan import Sweep, plan
 from helpers import (
     TESTS,
     make_trainer,
@@ -125,6 +126,20 @@ def test_its_first_command_resumes_a_stored_run_at_its_rate_of_updates(tmp_path)
     assert any("learner.batch_size = 32" in str(warning.message) for warning in warned)
     updates = {row["env_steps"]: row["updates"] for row in metric_rows(folder)}
     assert updates[280] - updates[200] == 80 * 0.25
+
+
+@pytest.mark.parametrize(("budget", "steps"), [({}, 180), ({"train.steps": 150}, 150)])
+def test_a_stored_sweep_keeps_the_default_budget_of_its_ranks(tmp_path, budget, steps):
+    config = shutil.copytree(STORED, tmp_path / "seed-0") / "config.toml"
+    # From these base steps, two ranks took the stored 180.
+    config.write_text(config.read_text().replace("base_steps = 100000", "base_steps = 120"))
+    target, settings = ON_TWO_RANKS[STORED.name]
+    settings = {key: value for key, value in (TINY | settings).items() if key != "train.steps"}
+    settings |= {"train.base_steps": 120, **budget}
+    sweep = Sweep(target, tmp_path, [0], overrides=settings, workers=2, accept_changed_code=None)
+    with pytest.warns(UserWarning, match="goes on with"):
+        (planned,), _ = plan(sweep)
+    assert planned.config.train.steps == steps
 
 
 LEARNING = """
