@@ -27,6 +27,7 @@ from goalrl.datasets.demonstration import (
     fields,
 )
 from goalrl.datasets.field_selection import FieldRequest
+from goalrl.datasets.formats.minari_ids import folder_of_id
 from goalrl.datasets.formats.npz import episode_files, open_arrays, open_episode_files
 from goalrl.datasets.logs import ColumnSelection, as_dataset
 from goalrl.goals.layout import GOAL_KEYS
@@ -38,9 +39,6 @@ _EVERYTHING = FieldRequest()
 
 def locate(name: str) -> Path:
     """Return the file or folder that a path or a Minari id refers to, or raise `InputError`."""
-    # These imports are late so that runs and policies without demonstrations do not load Minari.
-    from goalrl.datasets.formats.minari_reader import folder_of_id
-
     paths = [path for path in (user_path(name), folder_of_id(name)) if path]
     found = {path.resolve() for path in paths if name and path.exists()}
     if not found:
@@ -63,12 +61,13 @@ def open_dataset(name: str, request: FieldRequest = _EVERYTHING) -> Iterator[Dat
 
 def _open_any_format(path: Path, request: FieldRequest) -> Dataset:
     """Open a file or folder with the reader for its format."""
-    from goalrl.datasets.formats.hdf5 import open_hdf5
-    from goalrl.datasets.formats.minari_reader import open_minari
+    # These imports are late, since each format's library takes a while to load.
+    if path.is_file() and path.suffix.lower() in (".hdf5", ".h5", ".hdf"):
+        from goalrl.datasets.formats.hdf5 import open_hdf5
 
+        return as_dataset(open_hdf5(path, request.sources), request)
     if path.is_file():
-        is_hdf5 = path.suffix.lower() in (".hdf5", ".h5", ".hdf")
-        return as_dataset((open_hdf5 if is_hdf5 else open_arrays)(path, request.sources), request)
+        return as_dataset(open_arrays(path, request.sources), request)
     if (path / "meta" / "info.json").exists():
         require_extra("lerobot", "reading a LeRobot folder")
         from goalrl.datasets.formats.lerobot import open_lerobot
@@ -76,6 +75,8 @@ def _open_any_format(path: Path, request: FieldRequest) -> Dataset:
         return as_dataset(open_lerobot(path), request)
     if not (path / "data" / "metadata.json").exists() and (files := episode_files(path)):
         return as_dataset(open_episode_files(files, request.sources), request)
+    from goalrl.datasets.formats.minari_reader import open_minari
+
     return _with_chosen_fields(open_minari(path), request)
 
 

@@ -1,7 +1,6 @@
 """Reading of Minari datasets, without building the environment that they name."""
 
 import json
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
@@ -11,7 +10,6 @@ from typing import Any
 import numpy as np
 from minari.dataset._storages.hdf5_storage import HDF5Storage
 from minari.dataset.minari_storage import MinariStorage
-from minari.storage import get_dataset_path
 
 from goalrl.core.errors import InputError
 from goalrl.datasets.demonstration import (
@@ -23,16 +21,10 @@ from goalrl.datasets.demonstration import (
     fields,
 )
 
-MINARI_ID = re.compile(r"([\w-]{2,}/)*[\w-]+-v\d+")
 RECORDED_BY_GOALRL = "Recorded by goalrl"
 """The description of a dataset that goalrl has recorded begins with this."""
 # Minari, h5py and json raise these on a damaged file.
 _DAMAGE_ERRORS = (OSError, ValueError, KeyError, TypeError, AssertionError, RuntimeError)
-
-
-def folder_of_id(name: str) -> Path | None:
-    """Return the folder where Minari keeps a dataset, or None if `name` is not a Minari id."""
-    return get_dataset_path(name) if MINARI_ID.fullmatch(name) else None
 
 
 def open_minari(folder: Path) -> Dataset:

@@ -20,7 +20,7 @@ from goalrl.datasets.demonstration import (
     action_fields,
     fields,
 )
-from goalrl.datasets.formats.minari_reader import MINARI_ID, folder_of_id
+from goalrl.datasets.formats.minari_ids import MINARI_ID, folder_of_id
 from goalrl.spaces.nested import nested
 from goalrl.storage.files import link_or_copy
 from goalrl.storage.paths import user_path
