@@ -20,6 +20,8 @@ from goalrl.goals.layout import GOAL_KEYS
 
 # Episodes are examined in blocks of about this many numbers, so that no dataset is held whole.
 _BLOCK_NUMBERS, _MIN_ROWS, _MAX_ENTRIES = 400_000, 30, 256
+# A block's entries are measured in groups of about this many numbers, which fit the CPU's cache.
+_CACHED_NUMBERS = 2**15
 # These are multiples of an entry's largest sustained step.
 _JUMP, _OBVIOUS_JUMP = 2.5, 8
 _LAG, _DRIFT = 4, 1.4
@@ -145,7 +147,7 @@ class _Trajectories:
             [np.concatenate([part.observations[name] for part in episodes]).T for name in fields]
         )
         entries = np.ascontiguousarray(entries, np.result_type(np.float32, entries))
-        if np.abs(entries).max(initial=0) > _LARGEST_SINGLE:
+        if max(entries.max(initial=0), -entries.min(initial=0)) > _LARGEST_SINGLE:
             entries = entries.astype(float)
         # The achieved goal is often a copy of other entries, and must not count twice.
         _, distinct = np.unique(entries.sum(axis=1, dtype=float), return_index=True)
@@ -157,13 +159,15 @@ class _Trajectories:
         self._starts = np.cumsum([0, *lengths])
         self._episode_of = np.repeat(np.arange(len(episodes)), lengths)
         self._within = np.diff(self._episode_of) == 0
-        self._steps = self._unwrapped_steps()
-        self._sizes = sizes = np.abs(self._steps)
-        self._largest = _largest_sustained_step(sizes, self._within)
-        # A step may be as large as the one before or after it, which covers one faulty reading.
-        self._allowed = np.maximum(self._largest, _larger_neighbor(sizes))
-        self._too_large = sizes > _JUMP * self._allowed
-        self._positions = self._drifting() & ~self._velocities() & (self._largest > 0)
+        self._steps, self._sizes, self._allowed = (np.empty_like(self._rows[1:]) for _ in range(3))
+        self._largest = np.empty_like(self._rows[0])
+        self._too_large = np.empty_like(self._steps, bool)
+        drifting: Array = np.empty(len(kept), bool)
+        width = max(_CACHED_NUMBERS // len(self._rows), 1)
+        for group in (slice(start, start + width) for start in range(0, len(kept), width)):
+            self._measure_steps(group)
+            drifting[group] = self._drifting(group)
+        self._positions = drifting & ~self._velocities() & (self._largest > 0)
 
     def jumps_between_episodes(self) -> Array:
         """Return for each episode but the last whether the next one starts somewhere else."""
@@ -198,25 +202,34 @@ class _Trajectories:
             description = f"entry {index} of {name!r} jumps from {before:.3g} to {after:.3g}"
             yield _Jump(int(episode), int(step), bool(obvious), description)
 
-    def _unwrapped_steps(self) -> Array:
+    def _measure_steps(self, entries: slice) -> None:
+        """Fill in some entries' steps, their sizes, and how large they may be."""
+        self._steps[:, entries] = steps = self._unwrapped_steps(self._rows[:, entries])
+        sizes = np.abs(steps, out=self._sizes[:, entries])
+        self._largest[entries] = largest = _largest_sustained_step(sizes, self._within)
+        # A step may be as large as the one before or after it, which covers one faulty reading.
+        allowed = np.maximum(largest, _larger_neighbor(sizes), out=self._allowed[:, entries])
+        self._too_large[:, entries] = sizes > _JUMP * allowed
+
+    def _unwrapped_steps(self, rows: Array) -> Array:
         """Return the differences between rows, with wraparounds and sign flips removed.
 
         An angle or a phase wraps from one end of its range to the other, and a quaternion may
         change sign.
         """
-        steps: Array = np.diff(self._rows, axis=0)
-        ranges = np.ptp(self._rows, axis=0)
+        steps: Array = np.diff(rows, axis=0)
+        ranges = np.ptp(rows, axis=0)
         largest = _largest_sustained_step(sizes := np.abs(steps), self._within)
         steps -= np.copysign(ranges, steps) * (sizes > np.maximum(ranges - largest, ranges / 2))
         if (large := np.abs(steps) > _JUMP * largest).any():
-            sums = self._rows[1:] + self._rows[:-1]
+            sums = rows[1:] + rows[:-1]
             np.copyto(steps, sums, where=large & (np.abs(sums) <= largest))
         return steps
 
-    def _drifting(self) -> Array:
-        """Return a mask of the entries whose steps add up over time, as those of noise do not."""
+    def _drifting(self, entries: slice) -> Array:
+        """Return a mask of those entries whose steps add up over time, unlike those of noise."""
         # Leave out the jumps, which would make a noisy force or a flag seem to drift too.
-        steps = _marked_rows(self._steps * ~self._too_large, self._within)
+        steps = _marked_rows(self._steps[:, entries] * ~self._too_large[:, entries], self._within)
         path = reduce(np.add, (steps[1 + lag :][: len(steps) - _LAG] for lag in range(_LAG)))
         further = np.abs(path).mean(axis=0)
         drifting: Array = further > _DRIFT * np.abs(steps).mean(axis=0)
@@ -224,8 +237,8 @@ class _Trajectories:
 
     def _velocities(self) -> Array:
         """Return a mask of the entries that are velocities of others, which jump at contacts."""
-        steps = np.minimum(np.maximum(self._steps, -self._largest), self._largest)
-        values, steps = (_marked_rows(side, self._within) for side in (self._rows[1:], steps))
+        values, steps = (_marked_rows(side, self._within) for side in (self._rows[1:], self._steps))
+        steps.clip(-self._largest, self._largest, out=steps)
         for side in (values, steps):
             side -= side.mean(axis=0)
         lengths = [np.sqrt(np.einsum("ij,ij->j", side, side)) for side in (values, steps)]
@@ -287,7 +300,7 @@ class _Trajectories:
 
 def _larger_neighbor(sizes: Array) -> Array:
     """Return for each step the size of the larger of the steps before and after it."""
-    larger = np.zeros_like(sizes)
+    larger = np.empty_like(sizes)
     np.maximum(sizes[:-2], sizes[2:], out=larger[1:-1])
     larger[[0, -1]] = sizes[[1, -2]]
     return larger
@@ -301,9 +314,10 @@ def _marked_rows(values: Array, marks: Array) -> Array:
 def _largest_sustained_step(sizes: Array, within: Array) -> Array:
     """Return about the largest step of each entry, ignoring isolated ones such as a reset's."""
     sizes = sizes * within[:, None]
-    sustained = _marked_rows(np.minimum(sizes, _larger_neighbor(sizes)), within)
+    sustained = np.minimum(sizes, _larger_neighbor(sizes), out=sizes)
     # This is the quantile that `np.quantile` gives, which takes several times as long.
-    below, weight = divmod(0.98 * (len(sustained) - 1), 1)
-    sustained.partition(rank := int(below), axis=0)
+    below, weight = divmod(0.98 * ((count := int(np.count_nonzero(within))) - 1), 1)
+    # The steps between episodes are zero, so they sort below those that count.
+    sustained.partition(rank := int(below) + len(within) - count, axis=0)
     largest: Array = (1 - weight) * sustained[rank] + weight * sustained[rank + 1 :].min(axis=0)
     return largest
