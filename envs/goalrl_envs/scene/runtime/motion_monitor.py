@@ -52,6 +52,10 @@ class MotionMonitor:
         self._readings = slice(model.sensor_adr[first], None)
         self._sensors = [model.sensor(sensor) for sensor in range(first + 1, model.nsensor)]
         self._kinds = np.array([sensor.name.split("/")[1] for sensor in self._sensors], str)
+        self._sensors_by_kind = {
+            f"{kind}_force": np.flatnonzero(self._kinds == kind).tolist()
+            for kind in get_args(Contact)
+        }
         if settings.avoid or math.isfinite(limits.of("contact_force")):
             model.opt.disableflags &= ~mujoco.mjtDisableBit.mjDSBL_SENSOR.value
 
@@ -120,16 +124,16 @@ class MotionMonitor:
 
     def peaks(self) -> dict[str, Any]:
         """Return the peak speeds and contact forces so far, and the broken limits."""
-        count = len(self._dofs)
-        forces = self._peaks[count + 1 :]
+        count, peaks = len(self._dofs), self._peaks.tolist()
+        tool_speed, *forces = peaks[count:]
         return {
-            "joint_speeds": dict(zip(self.joints, self._peaks[:count].tolist(), strict=True)),
-            "tool_speed": float(self._peaks[count]),
+            "joint_speeds": dict(zip(self.joints, peaks[:count], strict=True)),
+            "tool_speed": tool_speed,
             "broken_limits": dict(self.broken),
             "overlap": self._overlap,
         } | {
-            f"{kind}_force": float(forces[self._kinds == kind].max(initial=0))
-            for kind in get_args(Contact)
+            key: max(map(forces.__getitem__, sensors), default=0.0)
+            for key, sensors in self._sensors_by_kind.items()
         }
 
     @cached_property
