@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from goalrl.config.schema import Config
-from goalrl.config.validation import Table
+from goalrl.config.tables import Table
+from goalrl.core.protocols import Communicator
 from goalrl.core.stdout_redirect import output_to_stderr
-from goalrl.parallel.communicator import Communicator, sharing_input_errors
+from goalrl.parallel.communicator import sharing_input_errors
 from goalrl.runs.formats.checkpoint import POINTER
 from goalrl.runs.formats.description import holds_run, read_config_table
 from goalrl.runs.load_config import load_with_size
