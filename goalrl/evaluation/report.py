@@ -18,6 +18,7 @@ from goalrl.core.data import AgentOutcomes, Episode, EpisodeScore
 from goalrl.core.metric_names import agent_metric_name
 from goalrl.environments.config import LIMITS
 from goalrl.environments.wrappers.stability import too_unstable
+from goalrl_envs.scene.settings import UNITS
 
 _LOGGED = (
     "success_rate",
@@ -278,9 +279,11 @@ def describe_environment(table: Mapping[str, Any]) -> str:
     words = [call(PurePath(scene["file"]).name if scene else table["id"], table.get("kwargs"))]
     if scene:
         words += [f"moving {json.dumps(scene['move'], ensure_ascii=False)}"]
-        shown = {key: scene.get(key) for key in ("tolerance", "randomize")} | table.get(
-            "changed", {}
-        )
+        # Every scene has delay and noise, so they are named only where they were changed.
+        ranges = scene.get("randomize", {})
+        physics = {name: ranges[name] for name in ranges if name not in UNITS}
+        shown = {"tolerance": scene.get("tolerance"), "randomize": physics}
+        shown |= table.get("changed", {})
         given = {key: value for key, value in shown.items() if value not in (None, {})}
         words += [call("", given)] if given else []
     words += [

@@ -75,16 +75,16 @@ def test_those_ideas_resume_exactly_on_two_ranks(tmp_path):
     ideas = {"relabeling.name": "geometric:Geometric", "bonus.name": "counting:Count"}
     train = GOALRL, "train", "toys:Point-v0", *set_flags(SMALL | ideas)
     for words in (
-        (*train, "--out=whole", "--steps=800"),
+        (*train, "--out=whole", "--steps=760"),
         (*train, "--out=pieces", "--steps=368"),
-        (GOALRL, "resume", "pieces", "--steps=800", "--trust-code"),
+        (GOALRL, "resume", "pieces", "--steps=760", "--trust-code"),
     ):
         done = run(*words, ranks=2, cwd=tmp_path)
         assert done.returncode == 0, done.stderr
     assert stored_state(tmp_path / "whole") == stored_state(tmp_path / "pieces")
     first, second = (rank["plugins"]["own"] for rank in read_state(tmp_path / "whole")["ranks"])
     assert first == second
-    assert sum(visits for _, visits in first["bonus"]["visits"]["$counter"]["$pairs"]) == 800
+    assert sum(visits for _, visits in first["bonus"]["visits"]["$counter"]["$pairs"]) == 760
 
 
 @pytest.mark.parametrize(

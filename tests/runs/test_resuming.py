@@ -135,7 +135,7 @@ def test_an_environment_that_does_not_repeat_starts_afresh_and_loses_no_step(tmp
 @pytest.mark.xdist_group("ranks")
 @pytest.mark.slow
 def test_another_number_of_ranks_keeps_all_experience(tmp_path):
-    settings = {"train.steps": 200, "replay.capacity": 300}
+    settings = {"train.steps": 200, "replay.capacity": 600}
     goalrl.train(small_config("toys:Point-v0", settings), tmp_path)
     first = stored_rows(tmp_path)
     done = run(GOALRL, "resume", tmp_path, "--steps=400", "--workers=2", "--trust-code")
@@ -146,11 +146,11 @@ def test_another_number_of_ranks_keeps_all_experience(tmp_path):
 
     goalrl.resume(tmp_path, steps=404, trust_code=True)
     third = stored_rows(tmp_path)
-    assert len(third) > settings["replay.capacity"]
+    assert len(third) > settings["replay.capacity"] / 2
     assert set(second) <= set(third)
-    # Discovery's last episode and 4 + 8 more were cut short. With the rest they hold all steps.
+    # Discovery's last episode and 4 + 4 more were cut short. With the rest they hold all steps.
     episodes = Checkpoint(tmp_path).read()["trainer"]["statistics"]["episodes"]
-    assert len(third) == 400 + episodes + 13
+    assert len(third) == 400 + episodes + 9
     resumed = json.loads((tmp_path / "run.json").read_text())["resumed"]
     assert [(job["env_steps"], job["ranks"]) for job in resumed] == [(200, 2), (400, 1)]
 
