@@ -14,6 +14,7 @@ import typer
 
 from goalrl.cli import analyze, check, demos, evaluate, recipes, sweep, train
 from goalrl.core.errors import InputError, Stopped, TrainingError
+from goalrl.core.signals import stop_with_parent
 from goalrl.core.user_code.error_origin import attributing_user_errors, location_in_user_code
 from goalrl.parallel.communicator import SharedInputError
 from goalrl.parallel.launcher import launched_as
@@ -65,6 +66,7 @@ def main() -> None:
     """Run the command line, and turn goalrl's errors into a message and an exit code."""
     # At the default threshold, garbage collection takes a quarter of the time of importing torch.
     gc.set_threshold(100_000)
+    stop_with_parent()
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     # Configs and JSON are UTF-8, whatever the locale says.
     for stream in (sys.stdout, sys.stderr):

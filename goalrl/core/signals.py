@@ -1,5 +1,6 @@
 """This module turns signals such as Ctrl-C into requests to stop at the next safe moment."""
 
+import os
 import signal
 import threading
 import time
@@ -9,6 +10,8 @@ from contextlib import contextmanager
 STOPPED_AND_SAVED = 75
 """The process exits with this code after a signal has stopped a run and it was saved."""
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
+PARENT_VARIABLE = "GOALRL_STOP_WITH_PARENT"
+"""A process gives its id to a `goalrl` command in this variable, so as not to be outlived by it."""
 # One Ctrl-C can arrive twice: from the terminal, and passed on by a launcher.
 _DUPLICATE_SIGNAL_SECONDS = 2
 
@@ -50,6 +53,24 @@ def request_stop() -> None:
     """Request a stop as a signal would, for example because another rank received one."""
     for request in _ACTIVE:
         request.handle(signal.SIGTERM, None)
+
+
+def wait_for_exit_of(parent: int) -> None:
+    """Return once this process's parent, which has that id, has ended."""
+    while os.getppid() == parent:
+        time.sleep(0.5)
+
+
+def stop_with_parent() -> None:
+    """Send this process SIGTERM when the parent that `PARENT_VARIABLE` names has ended."""
+
+    def watch(parent: int) -> None:
+        wait_for_exit_of(parent)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    # The processes that this one starts have another parent, so they must not inherit the variable.
+    if parent := os.environ.pop(PARENT_VARIABLE, None):
+        threading.Thread(target=watch, args=[int(parent)], daemon=True).start()
 
 
 @contextmanager

@@ -3,13 +3,14 @@
 A job is `goalrl train --resume` on a copy of one run's config, which later edits cannot affect.
 """
 
+import os
 import subprocess
 import sys
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from goalrl.core.protocols import Link
-from goalrl.core.signals import request_stop
+from goalrl.core.signals import PARENT_VARIABLE, request_stop
 from goalrl.parallel.cores import available_cores
 from goalrl.parallel.gpus import variables_for_gpus_from
 from goalrl.parallel.launcher import variables_without_launcher
@@ -67,7 +68,8 @@ class LocalSlot:
         # Left to itself, a job would take all the cores that it sees.
         if job.sharers and (share := self._cores // job.sharers) < available_cores():
             flags.append(f"--set=train.cores={max(share // job.ranks, 1)}")
-        variables = variables_without_launcher()
+        # A launcher that is killed may take its ranks with it, and leave their children running.
+        variables = variables_without_launcher() | {PARENT_VARIABLE: str(os.getpid())}
         if job.chooses_gpu:
             variables |= variables_for_gpus_from(self._number * job.ranks)
         try:

@@ -20,7 +20,7 @@ import cloudpickle
 
 from goalrl.core.data import Array, State
 from goalrl.core.errors import InputError, TrainingError
-from goalrl.core.signals import STOP_SIGNALS
+from goalrl.core.signals import STOP_SIGNALS, wait_for_exit_of
 from goalrl.core.user_code.error_origin import note_environment_error
 from goalrl.environments.vector.batch import BatchStep, EnvironmentBatch
 from goalrl.environments.vector.repeatability import trial_digest
@@ -203,8 +203,7 @@ class _Receiver:
 
 def _end_with_parent(parent: int) -> None:
     """Exit soon after the parent has died, which a simulator that hangs would never notice."""
-    while os.getppid() == parent:
-        time.sleep(0.5)
+    wait_for_exit_of(parent)
     time.sleep(_CLOSING_SECONDS)
     os._exit(1)
 
