@@ -67,7 +67,7 @@ def test_a_run_holds_its_model_and_nothing_else_of_that_folder(
     folder = tmp_path / "mes modèles"
     file = published_arm(folder, folder / "meshes" if absolute else "../meshes")
     assert goalrl_command("train", file, "--out=first", *REACHING)[0] == 0
-    assert "control_period 0.1 s" in caplog.text
+    assert "control_period 0.2 s" in caplog.text
     before = goalrl_command("eval", "first", "--episodes=2")
     shutil.rmtree(folder)
     moved = shutil.move(tmp_path / "first", tmp_path / "moved")

@@ -112,8 +112,11 @@ def test_settings_that_do_not_fit_the_actions_are_refused(kind, settings, cause)
 
 @pytest.mark.slow
 def test_opposed_buttons_need_the_rows_near_the_best_action_to_count_most(monkeypatch):
+    # More random actions put more rows far from the best one, which widens the gap.
+    config = driven("multi-binary", FULL_SIZE, {"exploration.random_actions": 0.35})
+    assert success_after_training(config) > 0.85
     monkeypatch.setattr("goalrl.nn.policies.heads._WEIGHT_PER_DIFFERENCE", 1.0)
-    assert success_after_training(driven("multi-binary", FULL_SIZE)) < 0.85
+    assert success_after_training(config) < 0.85
 
 
 @pytest.mark.parametrize(

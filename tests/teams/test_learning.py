@@ -28,13 +28,15 @@ def test_it_learns_a_number_and_a_choice(learner):
 
 @pytest.mark.slow
 def test_a_central_critic_sees_through_what_the_others_do():
-    def miss(name):
+    def miss(name, seed):
         settings = {"learner.name": name, "train.steps": 3000, "learner.discount": 0}
-        policy = trained(team_config("Drowned", BRISK, settings)).policy
+        policy = trained(team_config("Drowned", BRISK, settings, {"train.seed": seed})).policy
         cues = np.linspace(-1, 1, 9, dtype=np.float32)[:, None]
         return np.mean([abs(policy({"quiet": cue})["quiet"] - cue / 2) for cue in cues])
 
-    assert miss("maddpg") < 0.15 < 0.3 < miss("independent-ddpg")
+    # An independent critic learns only noise here, so one seed's miss is a matter of chance.
+    independent = np.median([miss("independent-ddpg", seed) for seed in range(3)])
+    assert miss("maddpg", 0) < 0.15 < 0.3 < independent
 
 
 @pytest.mark.parametrize("shared", [False, pytest.param(True, marks=pytest.mark.slow)])
