@@ -10,12 +10,31 @@ import torch
 import goalrl
 from goalrl.cli.main import main
 from helpers import small_config
+from result_files import resident_bytes
 from twins import Paying, Robot, Stateful
 
 torch.set_num_threads(1)
 gc.set_threshold(100_000)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")
+
+
+_memory_after_collection = 0
+
+
+@pytest.fixture(autouse=True)
+def bounded_memory():
+    """Collect garbage whenever memory has grown by 500 MB.
+
+    A trainer is freed only by a full collection, which the threshold above makes rare. `eval` and a
+    paced robot also freeze what exists, as suits a process that serves one run.
+    """
+    global _memory_after_collection
+    yield
+    if resident_bytes() > _memory_after_collection + 500e6:
+        gc.unfreeze()
+        gc.collect()
+        _memory_after_collection = resident_bytes()
 
 
 @pytest.fixture(scope="session", autouse=True)
