@@ -1,5 +1,7 @@
+import ctypes
 import gc
 import os
+import platform
 import sys
 
 import hypothesis
@@ -34,6 +36,9 @@ def bounded_memory():
     if resident_bytes() > _memory_after_collection + 500e6:
         gc.unfreeze()
         gc.collect()
+        # glibc keeps freed replay buffers in its heap, where they add up to gigabytes.
+        if platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).malloc_trim(0)
         _memory_after_collection = resident_bytes()
 
 
