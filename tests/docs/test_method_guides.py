@@ -60,11 +60,11 @@ def test_two_short_ideas_go_through_a_sweep_to_a_figure_and_a_table(tmp_path):
     write_files(tmp_path)
     assert all(FILES[name].count("\n") < 30 for name in ("geometric.py", "counting.py"))
     for words in page_commands("guides/own-method"):
-        done = run(GOALRL, *words, *["--seeds=0"] * (words[0] == "sweep"), cwd=tmp_path)
+        done = run(GOALRL, *words, cwd=tmp_path)
         assert (done.returncode, "warning" in done.stderr) == (0, False), done.stderr
     rows = [line.split(" & ") for line in done.stdout.splitlines() if " & " in line][1:]
     assert sorted(row[0] for row in rows) == ["{Count bonus}", "{Geometric (ours)}", "{HER}"]
-    assert all(row[1] == "1" and float(row[2][1:5]) > 0.5 for row in rows)
+    assert all(row[1] == "3" and float(row[2][1:5]) > 0.5 for row in rows)
     # In points.
     assert b"/MediaBox [ 0 0 234 " in (tmp_path / "ideas.pdf").read_bytes()
 

@@ -102,7 +102,7 @@ class Controller:
         self._stepped, self._direct = entries[stepped], entries[~stepped]
         direct = [actuator for actuator in self.others if actuator not in servos]
         self.ranges = {actuator: _control_range(actuator, speeds[actuator]) for actuator in direct}
-        """For each actuator without a target, an action spans this range of its control."""
+        """An action spans this range of the control of each actuator that has no target."""
         self._direct_numbers = np.array([actuator.number for actuator in direct], int)
         low, high = np.array(list(self.ranges.values())).reshape(-1, 2).T
         # Zero stays zero where the range allows, so that doing nothing moves nothing.
