@@ -55,7 +55,7 @@ def curriculum_pair(name, recipe, overrides):
 
 
 def scene(name, **more):
-    interval = 1000 if name.endswith("reach") else 5000
+    interval = 1000 if "reach" in name else 5000
     return Experiment(
         str(SCENES[name][0]), scene_settings(name, **more), interval, stop_at_target=True
     )

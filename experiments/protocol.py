@@ -4,6 +4,7 @@ import json
 import math
 import tempfile
 import time
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,7 @@ class TargetWatcher(goalrl.Callback):
         self._config = config
         self._evaluator = None
         self._tasks = []
+        self._motions = []
 
     @property
     def enough(self) -> bool:
@@ -74,8 +76,11 @@ class TargetWatcher(goalrl.Callback):
             self.figures["first_crossing"] = steps
         # Other episodes for every attempt, so that none has been selected on.
         fresh = evaluation_seeds(steps + seed, Stream.CONFIRMATION_EPISODES, CONFIRMATION_EPISODES)
+        scene, self._motions = self._config.scene, []
+        self._evaluator.options = {episode: {"watch": True} for episode in fresh if scene}
         if self._passes(fresh):
             self.figures.update(steps_to_90=steps, seconds_to_90=round(seconds, 2))
+            self.figures |= limit_figures(self._motions, scene.limits) if scene else {}
 
     def _passes(self, seeds: list[int]) -> bool:
         """Gives up once the target is out of reach, which changes no result."""
@@ -83,6 +88,7 @@ class TargetWatcher(goalrl.Callback):
             failures = 0
             for start in range(0, len(seeds), CHUNK):
                 report = self._evaluator.run([task], seeds[start : start + CHUNK])
+                self._motions += [attempt.motion for attempt in self._evaluator.attempts]
                 failures += round((1 - report.success_rate) * report.episodes)
                 if failures > round((1 - TARGET) * len(seeds)):
                     # It will likely fail next time too, so it goes first.
@@ -90,6 +96,20 @@ class TargetWatcher(goalrl.Callback):
                     self._tasks.insert(0, task)
                     return False
         return True
+
+
+def limit_figures(motions, limits):
+    """The share of episodes that break each limit, and the highest ratio of speed to limit."""
+    broken = Counter(key for motion in motions for key in motion["broken_limits"])
+    ratios = (
+        speed / limits.of("joint_speed", joint)
+        for motion in motions
+        for joint, speed in motion["joint_speeds"].items()
+    )
+    return {
+        "broken_limits": {key: count / len(motions) for key, count in broken.items()},
+        "joint_speed_over_limit": round(max(ratios, default=0), 2),
+    }
 
 
 def trained_expert(recipe: str, seed: int) -> goalrl.Policy:
