@@ -73,6 +73,12 @@ def describe_details(report: Report) -> Iterator[str]:
                 "links that the model keeps from colliding passed through each other in {episodes} "
                 "of the episodes, most often {cause}".format(**overlaps)
             )
+        for name, task in report.tasks.items():
+            stages = (task.motion or {}).get("failures", {})
+            counts = ", ".join(f"{count} {stage}" for stage, count in stages.items())
+            yield from [
+                f"failed episodes{f' of {name}' * (len(report.tasks) > 1)}: {counts}"
+            ] * bool(counts)
         for limit, broken in motion["broken_limits"].items():
             key = limit if limit == "avoid" else f"limits.{limit}"
             yield (

@@ -47,15 +47,23 @@ def declare_relay(target: GoalTarget, detection: Detection) -> dict[str, dict[st
 
 
 def relay_tables(
-    target: GoalTarget, effector_part: dict[str, Any], contact: float
+    target: GoalTarget, effector_part: dict[str, Any], contact: float, after: str | None = None
 ) -> dict[str, dict[str, Any]]:
-    """Return the tables of a relay whose end effector touches the target at `contact` from it."""
+    """Return the tables of a relay whose end effector touches the target at `contact` from it.
+
+    If `after` names a task, that acts until it is done, before the target is approached.
+    """
     suffix = "" if target.part is None else f"-{target.part}"
     effector, guide, moved = f"effector{suffix}", f"approach{suffix}", target.part or "object"
     parts = {effector: effector_part | {"tolerance": _rounded(_TOLERANCE_IN_CONTACTS * contact)}}
     if target.part is None:
         parts[moved] = {"goal": target.entries}
-    approach = {"parts": [effector], "toward": [moved], "hand_over": hand_over_distance(contact)}
+    approach: dict[str, Any] = {
+        "parts": [effector],
+        "toward": [moved],
+        "hand_over": hand_over_distance(contact),
+    }
+    approach |= {} if after is None else {"guide": after}
     return {
         "parts": parts,
         "tasks": {name: {"guide": guide} for name in target.tasks} | {guide: approach},

@@ -17,9 +17,15 @@ class PublishedEffector(Settings):
         contact: How far that is from the object's position when the two touch.
         crossing_steps: The steps that it takes at full speed to the object, and on to the goal.
         coasts: Whether the object slides on after it is struck.
+        grasps: Whether the policy drives a gripper.
+        toward: The part that holds the position to go to, if that is not the moved part itself.
+        after: A task that has to be done before the object is approached.
     """
 
     observation: tuple[str, ...]
     contact: PositiveFloat
     crossing_steps: PositiveFloat | None = None
     coasts: bool = False
+    grasps: bool = False
+    toward: str | None = None
+    after: str | None = None

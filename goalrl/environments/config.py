@@ -162,8 +162,13 @@ class EnvConfig(Settings):
 
     @property
     def scene_horizon(self) -> int:
-        """Return the most steps that an episode of a scene has."""
-        return self.max_episode_steps or gymnasium.spec(SCENE_ID).max_episode_steps or 1
+        """Return the most steps that an episode of a scene has. A tower gets more."""
+        usual, scene = gymnasium.spec(SCENE_ID).max_episode_steps or 1, self._scene
+        is_stacked = scene is not None and scene.task == "stack"
+        levels = (
+            max(len(scene.moved) or len(scene.loose_objects) - 1, 1) if scene and is_stacked else 1
+        )
+        return self.max_episode_steps or usual * levels
 
     def with_calibrated_scene(self, *, prove: bool = False) -> "EnvConfig":
         """Return the config with the unset settings of any scene filled in by calibration.

@@ -287,9 +287,12 @@ def _from_id(config: EnvConfig, training: bool) -> Environment:
     if training and has_fast_version(config):
         spec = replace(spec, entry_point=FAST_ENTRY_POINTS[str(spec.entry_point)])
     limit = config.max_episode_steps or spec.max_episode_steps or DEFAULT_STEP_LIMIT
+    limit = limit if config.scene is None else config.scene_horizon
     # Only training may start a scene's episodes elsewhere.
     explores = training and config.scene is not None and config.scene.exploring_starts
     keywords = config.keywords | ({"training": True} if explores else {})
+    # The replay buffer values a crash itself, and a penalty would scare a policy off its object.
+    keywords = ({} if config.scene is None else {"crash_penalty": 0}) | keywords
     with private_temp_folder(spec.entry_point):
         return gymnasium.make(spec, limit, disable_env_checker=True, **keywords)
 

@@ -164,7 +164,9 @@ def describe_scene(scene: SceneConfig) -> str:
 
     actuation = f"{len(scene.actuators or ())} actuators"
     if scene.control == "tool":
-        actuation += f", tool_step {scene.tool_step}" + ", upright" * bool(scene.upright)
+        actuation += f", tool_step {scene.tool_step}"
+        actuation += f", yaw_step {scene.yaw_step}" * bool(scene.yaw_step)
+        actuation += ", upright" * bool(scene.upright)
     lines = [
         f"scene {Path(scene.file).name}: tool {scene.tool!r}, control {scene.control!r} "
         f"({actuation}), control_period {scene.control_period} s"
@@ -185,13 +187,13 @@ def describe_scene(scene: SceneConfig) -> str:
         + f"; avoid {list(scene.avoid or ())}"
         * bool(scene.avoid)
     )
-    for name in scene.moved:
+    for name in scene.task_names:
         regions = (
             key_and_value(key, name) for key in ("start_low", "start_high", "goal_low", "goal_high")
         )
-        lines.append(
-            f"  move {name!r}: tolerance {scene.of('tolerance', name)}, {', '.join(regions)}"
-        )
+        task = name if name in scene.kinds else f"{scene.task if scene.grasps else 'move'} {name!r}"
+        task += f" on {scene.of('on', name)!r}" * bool(scene.of("on", name))
+        lines.append(f"  {task}: tolerance {scene.of('tolerance', name)}, {', '.join(regions)}")
     if scene.proof is not None:
         lines.append(f"  proof: {_VERDICTS[scene.proof]}")
     lines.append("  Set any of these as scene.KEY. config.toml has them all, with the start_pose.")

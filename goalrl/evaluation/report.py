@@ -6,6 +6,7 @@ environment that the config's `scene` table builds from a MuJoCo model file.
 
 import json
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import PurePath
@@ -100,8 +101,8 @@ class Report:
             as failures.
         environment: The id, arguments, wrappers and step limit of the evaluated environment. It is
             None in the report of a task.
-        motion: For a scene, the final distances, peak speeds, contacts and broken limits. An
-            episode that breaks a limit counts as a failure.
+        motion: For a scene, the final distances, peak speeds, contacts and broken limits, and the
+            stages at which episodes failed. An episode that breaks a limit counts as a failure.
         ranges: For a scene with domain randomization, the success at several levels of each
             randomized quantity.
         goals: The success at each goal, if goals were given.
@@ -244,6 +245,9 @@ def _summarize_motion(episodes: list[dict[str, Any]]) -> dict[str, Any] | None:
     return motion | {
         "broken_limits": {key: _count(listed) for key, listed in causes.items()},
         "overlaps": _count(overlaps) if overlaps else None,
+        "failures": dict(
+            Counter(filter(None, (episode["failure"] for episode in episodes))).most_common()
+        ),
     }
 
 

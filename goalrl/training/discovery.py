@@ -201,23 +201,30 @@ def _published_relay(config: Config, problem: EnvironmentProblem) -> Discovery |
     if any(name not in known for item in effectors.values() for name in item.observation):
         return None
     found = [
-        (target, effectors[target.part])
+        (target._replace(part=effector.toward or target.part), effector)
         for target in find_targets(problem.env_spec.tasks)
-        if target.part in effectors
+        if (effector := effectors.get(target.part)) is not None
     ]
     tables: list[Table] = [
-        relay_tables(target, {"observation": list(effector.observation)}, effector.contact)
+        relay_tables(
+            target, {"observation": list(effector.observation)}, effector.contact, effector.after
+        )
         for target, effector in found
     ]
     crossing = max((item.crossing_steps or math.inf for _, item in found), default=math.inf)
     facts = _measurements(config, problem, crossing, [effector.coasts for _, effector in found])
+    # A grip and a yaw seldom have a mirror image, and a wrong one would teach to miss the object.
+    facts = facts._replace(
+        mirrorable=facts.mirrorable and not any(item.grasps for _, item in found)
+    )
     findings: Table = reduce(merge, tables, {"relay": {"discovery_steps": 0}})
     config = with_measured_defaults(config, facts, findings, ENVIRONMENT)
-    leads = ", or ".join(
+    clauses = (
         f"{', '.join(effector.observation)} to within "
         f"{hand_over_distance(effector.contact):g} of {target.part}"
         for target, effector in found
     )
+    leads = ", or ".join(dict.fromkeys(clauses))
     message = f"exploration will first bring {leads}. {describe_horizon(config)}."
     return Discovery(
         config,

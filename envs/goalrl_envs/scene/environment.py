@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,34 +21,41 @@ from goalrl_envs.scene.runtime.controller import Controller
 from goalrl_envs.scene.runtime.controller_description import describe
 from goalrl_envs.scene.runtime.domain_randomization import DomainRandomizer
 from goalrl_envs.scene.runtime.effectors import describe_effectors
-from goalrl_envs.scene.runtime.goal_markers import POSE_SIZE, POSITION_SIZE, Mark, show_marks
+from goalrl_envs.scene.runtime.failure_watch import FailureWatch
+from goalrl_envs.scene.runtime.goal_markers import POSITION_SIZE, Mark, show_marks
 from goalrl_envs.scene.runtime.imperfections import ControlDelay, Sensors
 from goalrl_envs.scene.runtime.motion_monitor import MotionMonitor
+from goalrl_envs.scene.runtime.object_variation import ObjectVariation
 from goalrl_envs.scene.runtime.observation_entries import label_of
 from goalrl_envs.scene.runtime.observer import Observer
 from goalrl_envs.scene.runtime.physics import Physics
+from goalrl_envs.scene.runtime.proximity import world_box
 from goalrl_envs.scene.settings import SceneError, SceneSettings
 from goalrl_envs.scene.tasks.exploring_starts import ExploringStarts
 from goalrl_envs.scene.tasks.registry import make_tasks
 from goalrl_envs.scene.tasks.reset_sampler import ResetSampler
-from goalrl_envs.scene.tasks.task import Script, sample_episode
+from goalrl_envs.scene.tasks.scripted_starts import advance_by_script
+from goalrl_envs.scene.tasks.staged_script import StagedScript
+from goalrl_envs.scene.tasks.task import Script, goal_vector, sample_episode
 
 
 class Scene(MujocoTaskEnv):
     """This goal-conditioned environment is made from a MuJoCo model file.
 
-    Each body that the `moved` setting lists is to be brought to a goal, in a task of that name. The
-    reward is 0 within the tolerance of the goal, and -1 elsewhere. A contact that breaks
-    `limits.contact_force` or `avoid` terminates the episode as a failure.
+    Each body in `move` is to be brought to a goal, in a task of that name. If `task` is a list, its
+    items are the tasks. The reward is 0 within the tolerance of the goal, and -1 elsewhere. A
+    contact that breaks `limits.contact_force` or `avoid` terminates the episode as a failure.
 
     A step's info has the peaks within that step: `joint_speeds`, for each of the robot's hinges and
     slides in the model's order, `tool_speed` and `contact_force`. Its `broken_limits` names those
-    that the episode has broken so far.
+    that the episode has broken so far, and `crashed` says whether a contact has ended it.
 
     Args:
         file: The path of the MJCF or URDF file, or `menagerie:NAME`.
         render_mode: None, or "rgb_array" for images.
         training: Whether to use `exploring_starts`. An evaluation never does.
+        crash_penalty: What is taken from the reward for a contact that ends the episode. Without
+            it, most learners would crash in order to end the stream of -1 rewards.
         **settings: The other keys of `SceneSettings`. Those that are left out are calibrated by
             trials in simulation.
 
@@ -55,7 +63,7 @@ class Scene(MujocoTaskEnv):
         settings: The complete settings.
         notes: Sentences that say what the scene changed in the model, or left out of it.
         observation_names: The indices in the `observation` of each named entry.
-        goal_names: The indices in the goals of each moved body's position and quaternion.
+        goal_names: The indices in the goals of each named entry.
         sensed_goal: The observed entries that are the sensors' reading of the achieved goal, which
             is the true state. This is None if the sensors are exact.
         physics: This episode's factors and amounts from domain randomization, by quantity.
@@ -72,6 +80,7 @@ class Scene(MujocoTaskEnv):
         file: str | os.PathLike[str],
         render_mode: str | None = None,
         training: bool = False,
+        crash_penalty: float = 50.0,
         **settings: Any,
     ) -> None:
         if isinstance(gripper := settings.get("gripper"), os.PathLike):
@@ -81,12 +90,11 @@ class Scene(MujocoTaskEnv):
         )
         self._scene = scene = SceneModel(assemble(complete)[0], complete)
         self.notes = (*scene.assembly.notes, *(complete.notes or ()))
-        self._goal_size = POSE_SIZE if complete.orientation else POSITION_SIZE
-        self._entries = {
-            name: slice(at * self._goal_size, (at + 1) * self._goal_size)
-            for at, name in enumerate(complete.moved)
-        }
-        super().__init__(*self._parts_and_tasks(), None, render_mode)
+        self._sampler = sampler = ResetSampler(scene, complete)
+        self._tasks = {task.name: task for task in make_tasks(scene, complete)}
+        self._goals = goal_vector(list(self._tasks.values()), scene, complete, sampler)
+        self._crash_penalty = crash_penalty
+        super().__init__(*self._goals.tables(), None, render_mode)
         self.load(scene.model)
         self._controller = Controller(scene, complete)
         self._substeps = self._controller.substeps
@@ -96,20 +104,22 @@ class Scene(MujocoTaskEnv):
         self._physics = Physics(self.model, self.data, self._substeps)
         self._monitor = MotionMonitor(scene, complete)
         self._randomizer = DomainRandomizer(scene, complete.randomize)
-        self._sampler = ResetSampler(scene, complete)
-        explores = training and complete.exploring_starts
-        self._exploring_starts = ExploringStarts(scene, complete) if explores else None
+        self._variation = ObjectVariation(scene, complete)
+        self._exploring_share = training * (complete.exploring_starts or 0)
+        is_scattered = self._exploring_share and not complete.grasps
+        self._exploring_starts = ExploringStarts(scene, complete) if is_scattered else None
         self._delay = ControlDelay(scene.model.opt.timestep)
         self._sensors = Sensors(scene, complete.randomize, self.data)
         self._observer = Observer(
             scene, complete, self._controller, self._sensors.data, self._sampler.upright
         )
         self.observation_names = self._observer.names
-        self.goal_names = self._goal_names()
+        self.goal_names = self._goals.indices
         is_observed = self.goal_names.keys() <= self.observation_names.keys()
-        self.sensed_goal = None if self._sensors.are_exact else list(self.goal_names) * is_observed
-        self._tasks = make_tasks(scene, complete)
-        self._sites = np.array([keypoint.site for keypoint in scene.moved])
+        # Only the simulation knows whether an object that was let go is at rest.
+        is_exact = self._sensors.are_exact and complete.release_distance is None
+        self.sensed_goal = None if is_exact else list(self.goal_names) * is_observed
+        self._failures: FailureWatch | None = None
         self._options: dict[str, Any] = {}
         self._marks: dict[str, Mark] | None = None
         self.physics: dict[str, float] = {}
@@ -128,7 +138,7 @@ class Scene(MujocoTaskEnv):
 
         Args:
             seed: The seed for the start, the goals and the physics.
-            options: Any of `task`, the name of a moved body; `goal`, for that task; `physics`, a
+            options: Any of `task`, a task's name; `goal`, for that task; `physics`, a
                 table of values for randomized quantities; and `watch`, with which each step's info
                 has the peak speeds and forces so far as `motion`.
 
@@ -143,21 +153,29 @@ class Scene(MujocoTaskEnv):
         return super().reset(seed=seed, options=options)
 
     def start_episode(self) -> None:
+        task = self._tasks[self.task]
         self._reset_simulation(self.np_random)
+        if self.settings.grasps and self._exploring_share:
+            self._start_further_along(self.np_random)
         if (goal := self._options.get("goal")) is not None:
-            self.goal[self._entries[self.task]] = self.checked_goal(self.task, goal)
+            self.goal[self._goals.of_task[self.task]] = self.checked_goal(self.task, goal)
         self._monitor.reset()
+        is_watched = self._options.get("watch") and task.keypoint.kind == "object"
+        watched = self._scene, task.keypoint, task.lifts, task.lets_go
+        self._failures = FailureWatch(*watched) if is_watched else None
 
     def step(self, action: Any) -> Step:
         observation, reward, terminated, truncated, info = super().step(action)
-        info |= self._monitor.step_info()
+        info |= self._monitor.step_info() | {"crashed": self._monitor.crashed}
         if self._monitor.crashed:
-            terminated, info["is_success"] = True, False
+            reward, terminated, info["is_success"] = reward - self._crash_penalty, True, False
         if self._options.get("watch"):
-            position = self.data.site_xpos[self._scene.keypoints[self.task].site]
-            distance = math.dist(position, self.goal[self._entries[self.task]][:POSITION_SIZE])
+            goal = self._marked_point()[:POSITION_SIZE]
+            distance = math.dist(self.data.site_xpos[self._tasks[self.task].keypoint.site], goal)
+            stage = self._failures and self._failures.stage(self.data, goal)
+            failure = None if info["is_success"] or self._monitor.broken else stage
             self._monitor.look_for_overlaps(self.data)
-            info["motion"] = self._monitor.peaks() | {"distance": distance}
+            info["motion"] = self._monitor.peaks() | {"distance": distance, "failure": failure}
         return observation, reward, terminated, truncated, info
 
     def advance(self, action: Any) -> None:
@@ -170,17 +188,22 @@ class Scene(MujocoTaskEnv):
 
     def observe(self) -> Observation:
         self._sensors.read()
-        achieved = self.data.site_xpos[self._sites]
-        if self.settings.orientation:
-            turns = [
-                self._sampler.orientation(self.data, keypoint) for keypoint in self._scene.moved
-            ]
-            achieved = np.hstack([achieved, turns])
         return {
             "observation": self._observer.observe(),
-            "achieved_goal": achieved.ravel(),
+            "achieved_goal": self._goals.read(self.data),
             "desired_goal": self.goal.copy(),
         }
+
+    def compute_reward(self, achieved_goal: Array, desired_goal: Array, info: Any) -> Any:
+        """Return the sparse reward for a goal or a batch, less the penalty for any crash."""
+        reward = super().compute_reward(achieved_goal, desired_goal, info)
+        if not self._crash_penalty or info is None:
+            return reward
+        is_one = isinstance(info, dict)
+        crashed = (
+            info.get("crashed", False) if is_one else [row.get("crashed", False) for row in info]
+        )
+        return reward - self._crash_penalty * np.array(crashed)
 
     def compute_terminated(self, achieved_goal: Array, desired_goal: Array, info: Any) -> Any:
         if self.ends_on_success:
@@ -198,27 +221,7 @@ class Scene(MujocoTaskEnv):
 
     def checked_goal(self, task: str, goal: Any) -> Array:
         """Return a user's goal with any height that it left out, or refuse one out of range."""
-        keypoint, values = self._scene.moved[self.settings.moved.index(task)], np.array(goal, float)
-        low, high = self._sampler.box("goal", keypoint)
-        if len(values) == self._goal_size - 1 and low[2] == high[2]:
-            values = np.insert(values, 2, low[2])
-        if values.shape != (self._goal_size,):
-            turn = " and a quaternion (w, x, y, z)" * self.settings.orientation
-            raise SceneError(f"a goal for {task!r} is x, y, z{turn}, not {values.size} numbers.")
-        # Along a flat axis, the value is only where the body happens to be.
-        slack = self.settings.of("tolerance", task) * np.where(low == high, 0.5, 0.02)
-        if not ((values[:3] >= low - slack) & (values[:3] <= high + slack)).all():
-            raise SceneError(
-                f"the goal {values[:3].tolist()} is outside the scene's region for {task!r}, "
-                f"{low.tolist()} to {high.tolist()}."
-            )
-        if self.settings.orientation:
-            if not abs((length := np.linalg.norm(values[3:])) - 1) < 0.05:
-                raise SceneError(
-                    f"{values[3:].tolist()} is no quaternion, since its length is not 1."
-                )
-            values[3:] /= length * (1 if values[3:] @ self._sampler.upright[task] >= 0 else -1)
-        return values
+        return self._tasks[task].checked_goal(self._sampler, np.array(goal, float))
 
     def describe_controller(self) -> dict[str, Any]:
         """Return the controller as plain data, with physics that no episode has randomized."""
@@ -239,21 +242,18 @@ class Scene(MujocoTaskEnv):
 
     def scripted_expert(self) -> Expert | None:
         """Return an expert that follows each task's script, or None if any task has none."""
-        scripts: dict[str, Script] = {}
-        for task in self._tasks:
-            script = task.script(self._scene, self.settings, self._controller, self.data)
-            if script is None:
-                return None
-            scripts[task.keypoint.name] = script
+        if (scripts := self._scripts) is None:
+            return None
 
         def act(observation: Observation) -> Array:
-            return scripts[self.task](observation["desired_goal"][self._entries[self.task]])
+            return scripts[self.task](observation["desired_goal"][self._goals.of_task[self.task]])
 
-        return Expert(act, self.settings.moved)
+        return Expert(act, self.settings.task_names)
 
     def goal_effectors(self) -> dict[str, dict[str, Any]]:
         """Return how the tool moves each object, from which goalrl sets up its relay."""
-        return describe_effectors(SceneModel(self._scene.assembly, self.settings), self.settings)
+        facts = describe_effectors(SceneModel(self._scene.assembly, self.settings), self.settings)
+        return {self.goal_tasks[task]["parts"][0]: facts[task] for task in facts}
 
     def coordinate_of(self, source: str, index: int) -> tuple[str, int] | None:
         """Return the tool or body, and its axis, that an entry of the goal or observation holds.
@@ -262,8 +262,16 @@ class Scene(MujocoTaskEnv):
         """
         if source == "observation":
             return self._observer.coordinates.get(index)
-        body, axis = divmod(index, self._goal_size)
-        return (self.settings.moved[body], axis) if body < len(self.settings.moved) else None
+        for keypoint in self._scene.moved:
+            label = label_of(self._scene, keypoint)
+            pose = [
+                at
+                for kind in ("position", "quaternion")
+                for at in self.goal_names.get(f"{label}.{kind}", ())
+            ]
+            if index in pose:
+                return keypoint.name, pose.index(index)
+        return None
 
     def mark_goal(self, entries: Iterable[tuple[str, int, float, float]]) -> None:
         """Show another goal in rendered frames, until the next reset.
@@ -272,16 +280,31 @@ class Scene(MujocoTaskEnv):
         have and a tolerance.
         """
         values: dict[str, dict[int, float]] = {}
-        sizes = {name: self.settings.of("tolerance", name) for name in self.settings.moved}
+        sizes = {point.name: self._scene.tolerances[point.task] for point in self._scene.moved}
         for name, axis, value, tolerance in entries:
             values.setdefault(name, {})[axis] = value
             sizes |= {name: tolerance} if axis < POSITION_SIZE else {}
         self._marks = {name: Mark(values[name], sizes[name]) for name in values}
 
     def place_markers(self) -> None:
-        goal = dict(enumerate(self.goal[self._entries[self.task]]))
-        task_marks = {self.task: Mark(goal, self.settings.of("tolerance", self.task))}
-        show_marks(self._scene, self.data, task_marks if self._marks is None else self._marks)
+        mark = Mark(dict(enumerate(self._marked_point())), self._scene.tolerances[self.task])
+        usual = {self._tasks[self.task].keypoint.name: mark}
+        show_marks(self._scene, self.data, self._marks or usual)
+
+    @cached_property
+    def _scripts(self) -> dict[str, Script] | None:
+        """Return each task's script, or None if any task has none."""
+        scripts = {
+            name: script
+            for name, task in self._tasks.items()
+            if (script := task.script(self._scene, self.settings, self._controller, self.data))
+        }
+        return scripts if len(scripts) == len(self._tasks) else None
+
+    def _marked_point(self) -> Array:
+        """Return where the body of the present task is to be, in the world's frame."""
+        goal = self.goal[self._goals.of_task[self.task]]
+        return self._tasks[self.task].marked_point(self._scene, self.data, goal)
 
     def _is_task_success(self, name: str, achieved: Array, desired: Array) -> Any:
         if not _is_image(achieved):
@@ -295,14 +318,16 @@ class Scene(MujocoTaskEnv):
 
     def _reset_simulation(self, random: np.random.Generator) -> None:
         """Sample a start, goals and physics, and put the simulation in that state."""
-        start, self.goal = sample_episode(self._tasks, self._sampler, random)
-        if self._exploring_starts and random.random() < (self.settings.exploring_starts or 0):
-            keypoint = self._scene.keypoints[self.task]
-            start, self.goal = self._exploring_starts.sample(self._tasks, random, keypoint)
+        tasks, pursued = list(self._tasks.values()), self._tasks[self.task]
+        self._variation.restore()
+        start, goals = sample_episode(tasks, self._sampler, random, pursued)
+        if self._exploring_starts and random.random() < self._exploring_share:
+            start, goals = self._exploring_starts.sample(tasks, random, pursued)
         # This comes last, so that a seed has the same start and goals with any physics.
         self.physics = self._randomizer.randomize(random, self._options.get("physics", {}))
         mujoco.mj_resetData(self.model, self.data)
         self.data.qpos = start
+        growth = self._variation.vary(random, self.physics, self.data.qpos)
         self._sensors.reset(random, self.physics)
         self._controller.reset(self.data)
         self._delay.reset(self.physics.get("delay", 0), self.data.ctrl)
@@ -310,42 +335,33 @@ class Scene(MujocoTaskEnv):
             mujoco.mj_forward(self.model, self.data)
         self._sensors.read()
         self._observer.reset()
+        # An entry that no task has a goal for stays as it is.
+        self.goal = self._goals.read(self.data)
+        for name, goal in goals.items():
+            self.goal[self._goals.of_task[name]] = goal
+        self._goals.lift(self.goal, growth)
 
-    def _goal_names(self) -> dict[str, list[int]]:
-        """Return the goal's indices by name, which is that of the same entry in the observation."""
-        names = {}
-        for keypoint, span in zip(self._scene.moved, self._entries.values(), strict=True):
-            label, indices = label_of(self._scene, keypoint), list(range(span.start, span.stop))
-            names[f"{label}.position"] = indices[:POSITION_SIZE]
-            if self.settings.orientation:
-                names[f"{label}.quaternion"] = indices[POSITION_SIZE:]
-        return names
+    def _start_further_along(self, random: np.random.Generator) -> None:
+        """Let the task's script begin a share of the episodes, if it is one that grasps."""
+        script = (self._scripts or {}).get(self.task)
+        if random.random() >= self._exploring_share or not isinstance(script, StagedScript):
+            return
 
-    def _parts_and_tasks(self) -> tuple[dict[str, dict[str, Any]], dict[str, dict[str, Any]]]:
-        """Return config tables that split the goal vector into parts and assign them to tasks.
+        def advance(action: Array) -> bool:
+            self.advance(action)
+            return not self._monitor.crashed
 
-        A part is a named group of goal entries with a tolerance: a body's position or orientation.
-        """
-        parts: dict[str, dict[str, Any]] = {}
-        tasks = {}
-        for name, span in self._entries.items():
-            entries = list(range(span.start, span.stop))
-            body_parts = {
-                name: {"goal": entries[:3], "tolerance": self.settings.of("tolerance", name)}
-            }
-            if self.settings.orientation:
-                body_parts[f"{name}-orientation"] = {
-                    "goal": entries[3:],
-                    "tolerance": self.settings.angle_tolerance,
-                    "distance": "quaternion",
-                }
-            parts |= body_parts
-            tasks[name] = {"parts": list(body_parts)}
-        return parts, tasks
+        self._monitor.reset()
+        if not advance_by_script(
+            script, self.goal[self._goals.of_task[self.task]], advance, random
+        ):
+            self._reset_simulation(random)
 
     def _aim_camera(self) -> None:
         """Aim the camera so that it shows the robot and all goals."""
-        corners = [self._sampler.box("goal", keypoint) for keypoint in self._scene.moved]
+        corners = [
+            world_box(self._scene, self.settings, "goal", point) for point in self._scene.moved
+        ]
         self.data.qpos = self._scene.start
         mujoco.mj_kinematics(self.model, self.data)
         tree = self._scene.tree

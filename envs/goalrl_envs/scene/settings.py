@@ -5,11 +5,27 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, Final, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    field_validator,
+    model_validator,
+)
 
 Point = tuple[float, float, float]
-Corner = Annotated[tuple[float, ...], Field(min_length=2, max_length=3)]
-"""A corner of a box is x, y and z. Without z, it lies at the height at which the body starts."""
+Corner = Annotated[
+    tuple[float, ...],
+    Field(min_length=1, max_length=3),
+    BeforeValidator(lambda given: (given,) if isinstance(given, int | float) else given),
+]
+"""A corner of a box is x, y and z. Without z, it lies at the height at which the body starts.
+
+Where the goal is a joint's position, a corner is that one number.
+"""
 Range = tuple[float, float]
 Factors = tuple[PositiveFloat, PositiveFloat]
 Names = Annotated[tuple[str, ...], Field(min_length=1)]
@@ -18,13 +34,20 @@ Limit = PositiveFloat | Literal["off"]
 OFF: Final = "off"
 """This value switches a limit off."""
 BY_BODY = ("goal_low", "goal_high", "start_low", "start_high", "tolerance")
-"""These keys take one value for all moved bodies, or a table with a value for each."""
+"""These keys take one value for all tasks, or a table with a value for each."""
+TaskKind = Literal["reach", "push", "pick", "place", "stack", "open"]
+GRASPING = ("pick", "place", "stack", "open")
+"""In these tasks the policy drives the gripper, and turns the tool."""
+Primitive = Literal["box", "cylinder", "sphere"]
+SUPPORTS, MECHANISMS = ("platform", "bin"), ("drawer", "door", "button", "knob")
+"""These ready-made objects stand still. Things go on a support, and a mechanism has a joint."""
 UNITS = {"delay": "s", "position_noise": "m", "joint_offset": "rad"}
 """These randomized quantities are amounts with a unit. The others are factors."""
 # These bounds catch milliseconds, millimeters and degrees.
 _Seconds = Annotated[float, Field(ge=0, le=5)]
 _Amount = Annotated[float, Field(ge=0, le=0.5)]
-_SIZES = {"box": 3, "cylinder": 2, "sphere": 1}
+_Count = Annotated[int, Field(ge=1, le=20)]
+_SIZES = {"box": 3, "cylinder": 2, "platform": 3, "bin": 3}
 _MAX_LISTED = 12
 
 
@@ -39,34 +62,59 @@ class _FrozenSettings(BaseModel):
 
 
 class ObjectSettings(_FrozenSettings):
-    """These settings describe a free object that the scene adds to the model.
+    """These settings describe an object that the scene adds to the model.
 
     Attributes:
-        shape: The kind of geom.
-        size: One half width or radius, or MuJoCo's list of half sizes, in meters.
-        mass: The mass in kilograms. By default the object is as dense as water.
+        shape: A box, cylinder or sphere is a loose object. From a list of these, each episode draws
+            one. The other shapes are ready-made objects that are fixed in place.
+        size: One half width or radius, or MuJoCo's list of half sizes, in meters. By default it
+            suits the robot.
+        mass: The mass in kilograms of what moves. By default a loose object is as dense as water,
+            or lighter if the gripper has to hold it and could not.
         friction: The coefficient of sliding friction against all that the object touches.
-        position: Where it lies. By default calibration finds a place within the robot's reach.
+        position: Where the middle of a loose object lies, or of a fixed one's underside. By default
+            calibration finds a place within the robot's reach.
+        yaw: The angle by which a fixed object is turned about the vertical. At 0, its front looks
+            toward lower x. By default it faces the robot.
     """
 
-    shape: Literal["box", "cylinder", "sphere"] = "box"
-    size: PositiveFloat | tuple[PositiveFloat, ...]
+    shape: (
+        Primitive
+        | Literal["platform", "bin", "drawer", "door", "button", "knob"]
+        | Annotated[tuple[Primitive, ...], Field(min_length=1)]
+    ) = "box"
+    size: PositiveFloat | tuple[PositiveFloat, ...] | None = None
     mass: PositiveFloat | None = None
     friction: PositiveFloat = 0.5
     position: Point | None = None
+    yaw: float | None = None
+
+    @property
+    def shapes(self) -> tuple[str, ...]:
+        """Return the shapes that the object may have, however they were given."""
+        return (self.shape,) if isinstance(self.shape, str) else self.shape
+
+    @property
+    def is_loose(self) -> bool:
+        """Return whether the object is free to move, and not fixed in place."""
+        return self.shape not in (*SUPPORTS, *MECHANISMS)
 
     @model_validator(mode="after")
-    def _check_size(self) -> Self:
-        """Refuse a list of sizes whose length does not fit the shape."""
-        if isinstance(self.size, tuple) and len(self.size) not in (1, _SIZES[self.shape]):
-            raise ValueError(f"a {self.shape}'s size is one number, or {_SIZES[self.shape]}")
+    def _check_shape(self) -> Self:
+        """Refuse a list of sizes whose length does not fit the shape, or a loose object's yaw."""
+        for shape in self.shapes:
+            count = _SIZES.get(shape, 1)
+            if isinstance(self.size, tuple) and len(self.size) not in (1, count):
+                raise ValueError(f"a {shape}'s size is one number" + f", or {count}" * (count > 1))
+        if self.is_loose and self.yaw is not None:
+            raise ValueError("only a fixed object has a yaw. See scene.start_yaw for a loose one")
         return self
 
 
 class Randomization(_FrozenSettings):
     """Domain randomization gives each episode other physics, another delay and other sensor errors.
 
-    The first four keys take the lowest and the highest factor on the model's own values, which are
+    The first six keys take the lowest and the highest factor on the model's own values, which are
     left alone by default. The last three take a range to draw from, or one number for all episodes.
     They are on by default, and 0 switches one off.
 
@@ -75,6 +123,8 @@ class Randomization(_FrozenSettings):
         friction: The factors on the friction of every contact and joint.
         damping: The factors on the damping of every joint, tendon and actuator.
         gain: The factors on every actuator's gain and bias, except for muscles.
+        object_mass: The factors on the mass of the added loose objects alone.
+        object_size: The factors on their lengths. Their mass stays as it is.
         delay: The seconds by which commands reach the motors late. By default it is up to 0.1,
             and at most two control periods, or 0.3 of one if a command is a speed or a torque.
         position_noise: The standard deviation of the noise on each coordinate of an object's
@@ -89,6 +139,8 @@ class Randomization(_FrozenSettings):
     friction: Factors | None = None
     damping: Factors | None = None
     gain: Factors | None = None
+    object_mass: Factors | None = None
+    object_size: Factors | None = None
     delay: _Seconds | tuple[_Seconds, _Seconds] | None = None
     position_noise: _Amount | tuple[_Amount, _Amount] | None = None
     joint_offset: _Amount | tuple[_Amount, _Amount] | None = None
@@ -147,31 +199,43 @@ class SceneSettings(_FrozenSettings):
     """These are the keys of a config's `scene` table, and the arguments of `Scene`.
 
     Lengths are in meters, angles in radians and positions in the world's frame. The keys from
-    `goal_low` to `tolerance` also take a table with a value for each moved body.
+    `goal_low` to `tolerance` also take a table with a value for each task.
 
     Attributes:
         file: The path of the MJCF or URDF file, or of a run's archive of it, or `menagerie:NAME`.
         gripper: A gripper's model, given as `file` is, to mount on the arm's bare flange. The names
             of its parts then begin with `gripper/`.
         sha256: The digest of both with their includes and assets. Another model is refused.
-        task: What the robot is to do. To "reach", it moves its tool. To "push", it moves the
-            model's object, or else a cube that is added. By default this follows from `move`.
-        move: The body, site or geom whose position is the goal, or several, with a task for each.
+        task: What the robot is to do: "reach", "push", "pick", "place", "stack" or "open". A list
+            of these trains one policy for all. An object is added if the task needs one and the
+            model has none. By default the task follows from `move` and the goals.
+        move: The body, site, geom or joint whose position is the goal, or several, with a task for
+            each.
+        on: The body or geom to place or stack the object on, for all tasks or by task.
         move_offsets: The point whose position counts, by moved body and in its frame. It is set
             to the middle of an object's geoms if those are away from its origin.
         tool: The end effector: the site, geom or body that does the work.
         tool_offset: The tool's point, in the tool's frame.
-        objects: The free objects to add, by name.
+        objects: The objects to add, by name.
         floor: Whether to add a floor.
         floor_height: The height of the added floor.
         exclude: The pairs of bodies that do not collide. By default these are the robot's links
             that overlap by design, which would jam a joint.
+        timestep: The seconds that one step of the physics simulates. By default it is the model's,
+            and for grasping at least 0.004 if the grasp holds at that.
+        firm_contacts: Whether friction cones are elliptic and objects are hard, so that a grasp
+            neither creeps nor sinks in. By default they are, for grasping.
+        convex_pieces: The number of pieces to cut a concave mesh into, along its x, y and z, by
+            mesh. MuJoCo would collide with its convex hull. By default jaws and containers are cut.
         gravity_compensation: Whether the motors hold up the links' weight, within their limits.
         goal_low: The lower corner of the box in which goals lie.
         goal_high: The upper corner of that box.
         start_low: The lower corner of the box in which the moved body starts.
         start_high: The upper corner of that box.
         tolerance: The distance within which a goal is achieved.
+        release_distance: How far the tool has to move away from an object that it has set down.
+        start_yaw: The largest angle by which a loose object starts turned about the vertical. By
+            default it is any angle for grasping, and otherwise none.
         orientation: Whether a goal also has a quaternion (w, x, y, z).
         turn: The largest angle between the start's orientation and the goal's.
         angle_tolerance: The angle within which an orientation is achieved.
@@ -184,6 +248,8 @@ class SceneSettings(_FrozenSettings):
         control_ranges: The lowest and highest control by actuator, within the model's range.
         joint_steps: The most that a step changes a servo's target, for all or by actuator.
         tool_step: How far a full action moves the tool.
+        yaw_step: How far a full action turns the tool about the vertical. With 0, no action does.
+        grip: The controls that close and open the gripper, by actuator. One action drives them all.
         tool_low: The lower corner of the box that the tool's target stays in.
         tool_high: The upper corner of that box. An axis on which both are equal has no action.
         upright: Whether the tool keeps the tilt of its start pose.
@@ -194,8 +260,8 @@ class SceneSettings(_FrozenSettings):
             servos that overshoot.
         avoid: The bodies or geoms that neither the robot nor an object may touch. A touch ends the
             episode as a failure.
-        exploring_starts: The fraction of training episodes whose start and goal lie anywhere
-            between the usual ones. By default it is 0.7 if something avoided stands there.
+        exploring_starts: The fraction of training episodes that start further along the way. By
+            default it is 0.3 for grasping, and 0.7 if something avoided stands in the way.
         observe: The named entries of the observation, in order, such as "tool.position". By default
             they describe the task, and under joint control the robot's joints too.
         sensors: The model's sensors that the entry "sensors" holds. By default there are none under
@@ -209,8 +275,9 @@ class SceneSettings(_FrozenSettings):
     file: str
     gripper: str | None = None
     sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
-    task: Literal["reach", "push"] | None = None
+    task: TaskKind | Annotated[tuple[TaskKind, ...], Field(min_length=1)] | None = None
     move: str | Names | None = None
+    on: str | Mapping[str, str] | None = None
     move_offsets: Mapping[str, Point] | None = None
     tool: str | None = None
     tool_offset: Point | None = None
@@ -218,6 +285,9 @@ class SceneSettings(_FrozenSettings):
     floor: bool | None = None
     floor_height: float | None = None
     exclude: tuple[tuple[str, str], ...] | None = None
+    timestep: Annotated[float, Field(ge=1e-5, le=0.05)] | None = None
+    firm_contacts: bool | None = None
+    convex_pieces: Mapping[str, tuple[_Count, _Count, _Count]] | None = None
     gravity_compensation: bool = True
 
     goal_low: Corner | Mapping[str, Corner] | None = None
@@ -225,6 +295,8 @@ class SceneSettings(_FrozenSettings):
     start_low: Corner | Mapping[str, Corner] | None = None
     start_high: Corner | Mapping[str, Corner] | None = None
     tolerance: PositiveFloat | Mapping[str, PositiveFloat] | None = None
+    release_distance: PositiveFloat | None = None
+    start_yaw: Annotated[float, Field(ge=0, le=3.1416)] | None = None
     orientation: bool = False
     turn: Annotated[float, Field(gt=0, le=3.1416)] = 0.8
     angle_tolerance: PositiveFloat = 0.25
@@ -237,6 +309,8 @@ class SceneSettings(_FrozenSettings):
     control_ranges: Mapping[str, Range] | None = None
     joint_steps: PositiveFloat | Mapping[str, PositiveFloat] | None = None
     tool_step: PositiveFloat | None = None
+    yaw_step: NonNegativeFloat | None = None
+    grip: Mapping[str, Range] | None = None
     tool_low: Point | None = None
     tool_high: Point | None = None
     upright: bool | None = None
@@ -262,6 +336,44 @@ class SceneSettings(_FrozenSettings):
     def moved(self) -> tuple[str, ...]:
         """Return the names in `move` as a tuple, however they were given."""
         return (self.move,) if isinstance(self.move, str) else self.move or ()
+
+    @field_validator("task")
+    @classmethod
+    def _check_tasks_differ(cls, task: Any) -> Any:
+        """Refuse a list that has a task twice."""
+        if isinstance(task, tuple) and len(set(task)) < len(task):
+            raise ValueError("it lists a task twice")
+        return task
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        """Return the values in `task` as a tuple, however they were given."""
+        return (self.task,) if isinstance(self.task, str) else self.task or ()
+
+    @property
+    def task_names(self) -> tuple[str, ...]:
+        """Return the names of the tasks: those that `task` lists, or else the moved bodies'."""
+        return self.task if isinstance(self.task, tuple) else self.moved
+
+    @property
+    def grasps(self) -> bool:
+        """Return whether any task is one for the gripper."""
+        return any(kind in GRASPING for kind in self.kinds)
+
+    @property
+    def loose_objects(self) -> dict[str, ObjectSettings]:
+        """Return those of the added objects that are free to move."""
+        return {name: added for name, added in self.objects.items() if added.is_loose}
+
+    @property
+    def size_factors(self) -> Range:
+        """Return the lowest and the highest factor on the lengths of the added loose objects."""
+        return self.randomize.object_size or (1.0, 1.0)
+
+    def placed(self, name: str, position: Iterable[float], yaw: float | None = None) -> Self:
+        """Return a copy in which an added object has a position, and a fixed one a yaw too."""
+        added = self.objects[name].model_copy(update={"position": tuple(position), "yaw": yaw})
+        return self.model_copy(update={"objects": {**self.objects, name: added}})
 
     def of(self, key: str, name: str) -> Any:
         """Return a key's value for `name`, whether the key holds one value or a table by name."""

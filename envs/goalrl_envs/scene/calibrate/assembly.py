@@ -9,12 +9,19 @@ import mujoco
 import numpy as np
 
 from goalrl_envs.common import Array
+from goalrl_envs.scene.calibrate.added_objects import add_geom, add_object, add_site
+from goalrl_envs.scene.calibrate.grasp_physics import (
+    choose_physics,
+    cut_concave_meshes,
+    firm_up_contacts,
+)
 from goalrl_envs.scene.calibrate.robot_model import open_robot
 from goalrl_envs.scene.inspect.default_parts import default_parts
 from goalrl_envs.scene.inspect.gravity_compensation import Compensation, plan_compensation
 from goalrl_envs.scene.inspect.kinematic_tree import BALL, FREE, HINGE, SLIDE, KinematicTree
+from goalrl_envs.scene.inspect.object_sizer import ObjectSizer
 from goalrl_envs.scene.inspect.overlaps import overlapping_links
-from goalrl_envs.scene.inspect.part_lookup import find_moved, find_place
+from goalrl_envs.scene.inspect.part_lookup import find_bases, find_moved, find_place
 from goalrl_envs.scene.inspect.scene_model import (
     BODY_SITE,
     GOAL_SITE,
@@ -25,13 +32,13 @@ from goalrl_envs.scene.inspect.scene_model import (
 from goalrl_envs.scene.load import model_files
 from goalrl_envs.scene.load.spec_loader import LoadedModel
 from goalrl_envs.scene.runtime.contact_sensors import add_motion_sensors
-from goalrl_envs.scene.settings import ObjectSettings, SceneError, SceneSettings, unknown_name_error
+from goalrl_envs.scene.settings import SceneError, SceneSettings, unknown_name_error
 
 _BUILT_FROM = {"sha256", "move", "tool", "objects", "floor", "floor_height", "gravity_compensation"}
-_BUILT_FROM |= {"task", "exclude", "avoid"}
-_ALL_BITS = 2**31 - 1
+_BUILT_FROM |= {"task", "exclude", "avoid", "on", "timestep", "firm_contacts", "convex_pieces"}
 _COLORS = ((0.9, 0.3, 0.2), (0.2, 0.6, 0.3), (0.2, 0.4, 0.9), (0.9, 0.7, 0.1))
 _CACHE_SIZE = 4
+_PLACE = {"position", "yaw"}
 # These are fractions of the robot's size. A wheel may be modeled a little below what it stands on.
 _SUNKEN, _CLEARANCE = 0.02, 0.002
 _GROUNDS = (mujoco.mjtGeom.mjGEOM_PLANE.value, mujoco.mjtGeom.mjGEOM_HFIELD.value)
@@ -56,7 +63,14 @@ def assemble(settings: SceneSettings) -> tuple[Assembly, SceneSettings]:
             assembly = build(robot, plain, settings)
     floor = assembly.floor_height
     chosen = settings.filled(**assembly.choices, floor=floor is not None, floor_height=floor)
-    chosen = chosen.model_copy(update={"objects": settings.objects or assembly.choices["objects"]})
+    # Places are not compiled, so a cached assembly may have others.
+    places = {name: added.model_dump(include=_PLACE) for name, added in settings.objects.items()}
+    objects = {
+        name: added.model_copy(update=places.get(name))
+        for name, added in assembly.choices["objects"].items()
+    }
+    completed = {key: assembly.choices[key] for key in ("move", "on")}
+    chosen = chosen.model_copy(update=completed | {"objects": objects})
     _cache.update({_cache_key(settings): assembly, _cache_key(chosen): assembly})
     while len(_cache) > _CACHE_SIZE:
         del _cache[next(iter(_cache))]
@@ -77,7 +91,7 @@ def _cache_key(settings: SceneSettings) -> str:
     """Return the cache key, which has only those settings that change the compiled model."""
     table = settings.model_dump(include=_BUILT_FROM)
     for added in table["objects"].values():
-        del added["position"]
+        del added["position"], added["yaw"]
     return repr([table, settings.gripper is None])
 
 
@@ -91,15 +105,18 @@ def build(robot: LoadedModel, plain: Any, settings: SceneSettings) -> Assembly:
         overlapping_links(tree, home) if settings.exclude is None else settings.exclude
     )
     settings, tool = settings.model_copy(update=choices), choices["tool"]
-    places = find_moved(tree, settings)
+    places = find_moved(tree, settings) | find_bases(tree, settings)
+    choices |= choose_physics(ObjectSizer(tree, home, tool), settings)
+    settings = settings.model_copy(update=choices)
+    notes = [*robot.notes, *cut_concave_meshes(spec, plain, settings)]
     sites = {BODY_SITE.format(name): place for name, place in places.items()}
     sites[TOOL_SITE] = find_place(plain, "tool", tool, [])
     pose = {plain.joint(joint).name: home[tree.positions(joint)] for joint in range(plain.njnt)}
     floor = _floor_height(tree, home, settings)
 
     for name, (body, position, quaternion) in sites.items():
-        _add_site(spec.body(plain.body(body).name), name, pos=position, quat=quaternion)
-    notes = (*robot.notes, *_exclude_contacts(spec, plain, choices["exclude"]))
+        add_site(spec.body(plain.body(body).name), name, pos=position, quat=quaternion)
+    notes += _exclude_contacts(spec, plain, choices["exclude"])
     compensates = settings.gravity_compensation and not plain.body_gravcomp.any()
     compensation = plan_compensation(tree) if compensates else Compensation()
     for body in compensation.bodies:
@@ -117,19 +134,21 @@ def build(robot: LoadedModel, plain: Any, settings: SceneSettings) -> Assembly:
             castshadow=False,
         )
     if floor is not None:
-        _add_geom(spec.worldbody, "plane", [0, 0, 1], (0.8, 0.8, 0.8), pos=[0, 0, floor])
+        add_geom(spec.worldbody, "plane", [0, 0, 1], (0.8, 0.8, 0.8), pos=[0, 0, floor])
     for number, (name, added) in enumerate(settings.objects.items()):
-        _add_object(spec, name, added, _color(number))
+        add_object(spec, name, added, _color(number))
+    notes += firm_up_contacts(spec) if settings.firm_contacts else []
     # A declared task may have a goal for the tool, or for any object.
-    for number, name in enumerate(dict.fromkeys([*settings.moved, tool, *settings.objects])):
+    marked = [*settings.moved, tool, *settings.loose_objects, *places]
+    for number, name in enumerate(dict.fromkeys(marked)):
         rgba = [*_color(number), MARKER_OPACITY * (name in settings.moved)]
-        _add_site(spec.worldbody, GOAL_SITE.format(name), rgba=rgba, group=0)
+        add_site(spec.worldbody, GOAL_SITE.format(name), rgba=rgba, group=0)
     add_motion_sensors(spec, tree, settings, sites[TOOL_SITE].body)
     model = spec.compile()
     home = model.qpos0.copy()
     for name, values in pose.items():
         home[(first := model.joint(name).qposadr[0]) : first + len(values)] = values
-    return Assembly(model, home, choices, floor, compensation, robot.joint_speeds, notes)
+    return Assembly(model, home, choices, floor, compensation, robot.joint_speeds, tuple(notes))
 
 
 def _exclude_contacts(spec: Any, plain: Any, pairs: tuple[tuple[str, str], ...]) -> list[str]:
@@ -179,51 +198,6 @@ def _floor_height(tree: KinematicTree, home: Array, settings: SceneSettings) -> 
     # An arm must not drag on it.
     clear = lowest - _CLEARANCE * size
     return 0.0 if clear >= 0 or (above and loose) else round(float(clear), 4)
-
-
-def _add_object(spec: Any, name: str, added: ObjectSettings, color: tuple[float, ...]) -> None:
-    """Add a free body with one geom, and a site at its center."""
-    body = spec.worldbody.add_body(name=name)
-    body.add_freejoint(name=f"goalrl/{name}")
-    # With its priority, its friction applies to every contact that it has.
-    geom = _add_geom(body, added.shape, np.resize(added.size, 3), color, priority=1, density=1000)
-    geom.friction[0] = added.friction
-    if added.shape == "sphere":
-        # Without rolling friction, a sphere would never stop.
-        geom.condim, geom.friction[2] = 6, 0.05 * geom.size[0]
-    if added.mass is not None:
-        geom.mass = added.mass
-    _add_site(body, BODY_SITE.format(name))
-
-
-def _add_geom(body: Any, shape: str, size: Any, color: tuple[float, ...], **others: Any) -> Any:
-    """Add a geom that collides with everything, with MuJoCo's defaults and not the file's."""
-    defaults = mujoco.MjSpec().worldbody.add_geom()
-    keys = (
-        "pos",
-        "quat",
-        "fromto",
-        "friction",
-        "condim",
-        "margin",
-        "gap",
-        "solref",
-        "solimp",
-        "mass",
-        "group",
-        "material",
-    )
-    values = {key: getattr(defaults, key) for key in keys} | others
-    kind = getattr(mujoco.mjtGeom, f"mjGEOM_{shape.upper()}")
-    return body.add_geom(
-        type=kind, size=size, rgba=[*color, 1], contype=_ALL_BITS, conaffinity=_ALL_BITS, **values
-    )
-
-
-def _add_site(body: Any, name: str, **others: Any) -> None:
-    """Add a small spherical site, which is hidden unless `others` gives it another group."""
-    defaults = {"pos": [0, 0, 0], "quat": [1, 0, 0, 0], "size": [0.01] * 3, "group": 5}
-    body.add_site(name=name, type=mujoco.mjtGeom.mjGEOM_SPHERE, **defaults | others)
 
 
 def _color(number: int) -> tuple[float, ...]:

@@ -11,6 +11,8 @@ from goalrl_envs.scene.calibrate.assembly import assemble, refusing_fatal_errors
 from goalrl_envs.scene.calibrate.control import with_control
 from goalrl_envs.scene.calibrate.control_ranges import control_ranges
 from goalrl_envs.scene.calibrate.given_layout import repeats, with_less_given
+from goalrl_envs.scene.calibrate.gripper_fit import fit_gripper, with_finger_servos
+from goalrl_envs.scene.calibrate.implied_task import implied_task
 from goalrl_envs.scene.calibrate.layout import lay_out, with_layout
 from goalrl_envs.scene.calibrate.rounding import round_point
 from goalrl_envs.scene.calibrate.sensing import with_sensing
@@ -22,10 +24,11 @@ from goalrl_envs.scene.inspect.actuator_choice import (
     helping_actuators,
 )
 from goalrl_envs.scene.inspect.end_effector import tip, with_gripper
+from goalrl_envs.scene.inspect.handle import offset_to_handle
 from goalrl_envs.scene.inspect.inverse_kinematics import IKSolver
 from goalrl_envs.scene.inspect.object_shape import offset_to_center
 from goalrl_envs.scene.inspect.scene_model import Assembly, SceneModel
-from goalrl_envs.scene.settings import BY_BODY, SceneError, SceneSettings
+from goalrl_envs.scene.settings import BY_BODY, SceneError, SceneSettings, list_names
 from goalrl_envs.scene.tasks.registry import make_tasks
 from goalrl_envs.scene.tasks.reset_sampler import ResetSampler
 from goalrl_envs.scene.tasks.task import Task, sample_episode
@@ -45,13 +48,27 @@ def _with_layout_and_control(settings: SceneSettings) -> SceneSettings:
     assembly, named = assemble(settings)
     if _is_complete(named):
         return named
+    # A stored scene keeps the task that it has, whatever else is changed in it.
+    if settings.sha256 is None and (task := _implied_task(assembly, named)):
+        try:
+            return _with_layout_and_control(settings.filled(task=task))
+        except SceneError:
+            # What has no handle can still be pushed.
+            if task != "open":
+                raise
     # These keep what is moved, but not the other choices that assembly made for the given layout.
-    kept = {key: getattr(named, key) for key in ("task", "move", "objects")}
+    kept = {key: getattr(named, key) for key in ("task", "move", "objects", "on")}
     for fewer in with_less_given(settings.model_copy(update=kept)):
         with suppress(SceneError):
             if repeats(named, found := _calibrate(*assemble(fewer))):
                 return found
     return _calibrate(assembly, named)
+
+
+def _implied_task(assembly: Assembly, settings: SceneSettings) -> str | None:
+    """Return the task for the gripper that the settings ask for without naming it, or None."""
+    scene = SceneModel(assembly, settings)
+    return implied_task(IKSolver(scene, _typical_length(scene)), settings)
 
 
 def _calibrate(assembly: Assembly, settings: SceneSettings) -> SceneSettings:
@@ -65,17 +82,22 @@ def _calibrate(assembly: Assembly, settings: SceneSettings) -> SceneSettings:
     settings = settings.filled(
         armature=dynamics.stabilizing_armature(IKSolver(scene, 1), scene.start) or None
     )
+    settings = with_finger_servos(scene, settings)
     scene = SceneModel(assembly, settings)
     solver = IKSolver(scene, _typical_length(scene))
-    tasks = make_tasks(scene, settings)
-    if settings.tool_offset is None:
-        scene.shift(scene.tool, offset := _tool_offset(solver, settings, tasks))
-        settings = settings.filled(tool_offset=tuple(offset.tolist()))
+    tasks, home = make_tasks(scene, settings), scene.start
     if settings.move_offsets is None:
         settings = _with_centered_objects(solver, settings)
-    grips = any(task.needs_gripper(solver, settings) for task in tasks)
-    chosen = settings.actuators or (helping_actuators(scene) if grips else carrying)
-    layout = lay_out(solver, settings, tasks, chosen)
+    if settings.grasps:
+        settings, home = fit_gripper(solver, settings, tasks)
+    elif settings.tool_offset is None:
+        scene.shift(scene.tool, offset := _tool_offset(solver, settings, tasks))
+        settings = settings.filled(tool_offset=tuple(offset.tolist()))
+    chosen = tuple(dict.fromkeys((*carrying, *(settings.grip or ()))))
+    if settings.actuators not in (None, chosen):
+        missing = list_names(list(chosen[len(carrying) :]))
+        raise SceneError(f"scene.actuators has to list the gripper's too: {missing}.")
+    layout = lay_out(solver, settings, tasks, chosen, home)
     # Where no arm can go around an object, as in a hand, any actuator may help to move it.
     if layout.tool_box is None and any(keypoint.kind == "object" for keypoint in scene.moved):
         chosen = settings.actuators or helping_actuators(scene)
@@ -83,7 +105,8 @@ def _calibrate(assembly: Assembly, settings: SceneSettings) -> SceneSettings:
     settings = with_control(settings, layout)
     # Only here is it known which keys the user set, so that a refusal can name those.
     sampler = ResetSampler(scene := SceneModel(assembly, settings), settings, given)
-    sample_episode(make_tasks(scene, settings), sampler, np.random.default_rng(0))
+    for task in (tasks := make_tasks(scene, settings)):
+        sample_episode(tasks, sampler, np.random.default_rng(0), task)
     return settings
 
 
@@ -91,7 +114,7 @@ def _is_complete(settings: SceneSettings) -> bool:
     """Return whether calibration has nothing left to fill in."""
     keys = ["tool_offset", "start_pose", "control", "control_period", "actuators"]
     keys += _TOOL_KEYS if settings.control == "tool" else ()
-    by_body = [settings.of(key, name) for key in BY_BODY for name in settings.moved]
+    by_body = [settings.of(key, name) for key in BY_BODY for name in settings.task_names]
     return (
         isinstance(settings.joint_steps, Mapping)
         and set(settings.joint_steps) == set(settings.actuators or ())
@@ -121,16 +144,22 @@ def _tool_offset(solver: IKSolver, settings: SceneSettings, tasks: list[Task]) -
 
 
 def _with_centered_objects(solver: IKSolver, settings: SceneSettings) -> SceneSettings:
-    """Move the keypoint of each moved body whose geoms are away from its origin to their middle."""
+    """Move each body's keypoint to its handle, or to its geoms if they are away from its origin."""
     scene, offsets = solver.scene, {}
-    for keypoint in scene.moved:
-        if keypoint.kind != "object" or scene.model.body(keypoint.body).name != keypoint.name:
-            continue
-        if (offset := offset_to_center(solver, scene.start, keypoint)) is not None:
+    for keypoint in {point.name: point for point in (*scene.moved, *scene.bases)}.values():
+        is_named = scene.model.body(keypoint.body).name == keypoint.name
+        offset, what = None, "its geoms"
+        if keypoint.goal_joint is not None and keypoint.name not in settings.objects:
+            is_named |= scene.model.joint(keypoint.goal_joint).name == keypoint.name
+            opening = np.inf if scene.gripper is None else scene.gripper.opening
+            offset, what = offset_to_handle(solver, scene.start, keypoint, opening), "its handle"
+        elif keypoint.kind == "object" and keypoint.name not in settings.objects:
+            offset = offset_to_center(solver, scene.start, keypoint)
+        if is_named and offset is not None:
             offsets[keypoint.name] = rounded = round_point(offset)
             scene.shift(keypoint, np.array(rounded))
             settings = settings.noted(
-                f"The position of {keypoint.name!r} is the middle of its geoms, which is at "
+                f"The position of {keypoint.name!r} is the middle of {what}, which is at "
                 f"{list(rounded)} from its origin (scene.move_offsets)."
             )
     return settings.filled(move_offsets=offsets or None)

@@ -27,7 +27,10 @@ _STEPS_PER_TRIP = 6
 # These are radians. Under tool control the step is only a limit, for poses near a singularity.
 _JOINT_STEP = {"joints": 0.1, "tool": 0.3}
 _STEPS_TO_CLOSE_GRIPPER = 4
-_EXPLORING_STARTS = 0.7
+_EXPLORING_STARTS, _SCRIPTED_STARTS = 0.7, 0.3
+# To grasp, a full action turns the tool by so many radians, and moves the grip by this fraction.
+_YAW_STEP, _GRIP_STEP, _STEPS_TO_GRIP = 0.25, 0.55, 2
+_OF_THE_TOOLS_BOX = 0.8
 # To fit a speed limit, the period grows up to this many seconds. Then the step shrinks, to half.
 _LONG_PERIOD, _SHORTEST_STEP = 0.2, 0.5
 # Targets move at the first of these fractions of the speed limits at which the robot keeps to them.
@@ -46,10 +49,16 @@ def with_control(settings: SceneSettings, layout: Layout) -> SceneSettings:
     half = min(
         float(region.start.joined(region.goal).half.max()) for region in layout.regions.values()
     )
+    if settings.grasps and box is not None:
+        # A joint's goals may be angles, and the tool's way is what counts.
+        half = _OF_THE_TOOLS_BOX * float(box.half.max())
     step = settings.tool_step or round_value(_STEP_FRACTION * half)
     settings = with_limits(settings.filled(control=control), layout, half)
     in_the_way = obstacles(SceneModel(scene.assembly, settings), settings) if settings.avoid else []
-    settings = settings.filled(exploring_starts=_EXPLORING_STARTS if in_the_way else None)
+    exploring = _SCRIPTED_STARTS if settings.grasps else _EXPLORING_STARTS if in_the_way else None
+    settings = settings.filled(exploring_starts=exploring)
+    if any(task.lifts for task in layout.tasks) and _can_yaw(layout):
+        settings = settings.filled(start_yaw=3.1416)
     if control == "tool" and box is not None:
         box = with_room_to_pass(box, in_the_way, settings, layout)
         settings = settings.filled(
@@ -107,6 +116,13 @@ def _with_steps(
         or _joint_step(scene, actuator, actuator in arm, control, step, move)
         for actuator, move in zip(chosen, moves.tolist(), strict=True)
     }
+    for name, ends in (settings.grip or {}).items():
+        stroke = abs(np.ptp(ends) / scene.actuator(name).scale)
+        steps[name] = settings.of("joint_steps", name) or round_value(_GRIP_STEP * stroke)
+    if settings.grasps and control == "tool":
+        wrist = moves[chosen.index(arm[-1])]
+        yaw_step = round_value(min(_YAW_STEP, wrist)) if _can_yaw(layout) else 0.0
+        settings = settings.filled(yaw_step=yaw_step)
     settings = settings.filled(tool_step=step if control == "tool" else None)
     settings = settings.model_copy(update={"joint_steps": steps}).filled(control_period=period)
     # Only a target can be held to a speed limit, and a torque cannot.
@@ -122,6 +138,15 @@ def _with_steps(
         actuator.name: _pd_gains(solver, layout.qpos, actuator, step, period) for actuator in motors
     }
     return settings.model_copy(update={"servos": servos | dict(settings.servos or {}) or None})
+
+
+def _can_yaw(layout: Layout) -> bool:
+    """Return whether the arm can turn its tool about the vertical, and otherwise keep it still."""
+    solver = layout.solver
+    rows = solver.jacobian(layout.qpos, solver.scene.tool)
+    rows[:3] /= solver.length
+    wanted = np.eye(6)[5]
+    return bool(np.linalg.norm(rows @ np.linalg.pinv(rows, rcond=0.01) @ wanted - wanted) < 0.2)
 
 
 def _obstacle_to_tool_control(
@@ -183,6 +208,9 @@ def _control_period(
         others = [actuator for actuator in arm or chosen if actuator.kind != "position"]
         times = [dynamics.response_time(solver, qpos, servos, step)] if servos else []
         times += [dynamics.travel_time(solver, qpos, scene.tool, others, step)] if others else []
+    if grip := layout.settings.grip:
+        # With a slower gripper, random actions would never close it.
+        times.append(dynamics.closing_time(solver, qpos, grip) / _STEPS_TO_GRIP)
     times += [task.shortest_period(layout, step) for task in layout.tasks]
     return dynamics.usable_period(max(times), scene.model.opt.timestep)
 

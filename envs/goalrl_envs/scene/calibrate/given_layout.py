@@ -21,9 +21,9 @@ def with_less_given(settings: SceneSettings) -> list[SceneSettings]:
     }
     groups: list[dict[str, Any]] = [{"start_pose": None}, {"objects": unplaced}]
     for keys in _BOXES:
-        corners = [settings.of(key, name) for key in keys for name in settings.moved]
+        corners = [settings.of(key, name) for key in keys for name in settings.task_names]
         # A measured corner has a height.
-        if all(corner is None or len(corner) == 3 for corner in corners):
+        if all(corner is None or len(corner) != 2 for corner in corners):
             groups.append(dict.fromkeys(keys))
     candidates = [settings]
     for group in groups:
@@ -43,5 +43,7 @@ def _layout(settings: SceneSettings) -> Iterator[tuple[tuple[str, str], Any]]:
     yield from ((("start_pose", joint), at) for joint, at in (settings.start_pose or {}).items())
     yield from ((("position", name), added.position) for name, added in settings.objects.items())
     for key in (key for keys in _BOXES for key in keys):
-        names = value if isinstance(value := getattr(settings, key), Mapping) else settings.moved
+        names = (
+            value if isinstance(value := getattr(settings, key), Mapping) else settings.task_names
+        )
         yield from (((key, name), settings.of(key, name)) for name in names)

@@ -18,11 +18,15 @@ _POSES = 20
 
 
 def lay_out(
-    solver: IKSolver, settings: SceneSettings, tasks: list[Task], actuators: tuple[str, ...]
+    solver: IKSolver,
+    settings: SceneSettings,
+    tasks: list[Task],
+    actuators: tuple[str, ...],
+    home: Array,
 ) -> Layout:
     """Return the layout that the tasks choose in turn, for a policy that drives the `actuators`."""
     scene = solver.scene
-    qpos, fixed = _settled(solver, scene.start), _pose_is_given(solver, settings)
+    qpos, fixed = _settled(solver, home), _pose_is_given(solver, settings)
     qpos = solver.feasible(qpos)
     if not fixed and any(task.closes_gripper for task in tasks) and scene.gripper:
         # An object would slip between open fingers, unless the policy can close them.
@@ -35,11 +39,13 @@ def lay_out(
     down = solver.downward(qpos, scene.tool) if fixed and settings.upright else None
     layout = Layout(solver, settings, tasks, actuators, qpos, fixed, down)
     # Objects come first, since they decide where the arm has to start.
-    for task in sorted(tasks, key=lambda task: task.keypoint.kind != "object"):
+    for task in sorted(tasks, key=lambda task: (task.keypoint.kind != "object", task.order)):
         task.lay_out(layout)
     for keypoint in scene.added:
-        if keypoint.name not in layout.regions:
-            place_beside_others(layout, keypoint)
+        place_beside_others(layout, keypoint)
+    for name in scene.fixed_bodies:
+        if layout.settings.objects[name].position is None:
+            raise SceneError(f"scene.objects: no task uses {name!r}, so give it a position.")
     return layout
 
 
@@ -82,7 +88,7 @@ def with_layout(scene: SceneModel, settings: SceneSettings, layout: Layout) -> S
     """Return the settings with the layout's start pose, boxes and tolerances, rounded."""
     model, tree, qpos = scene.model, scene.tree, layout.qpos
     tables: dict[str, Any] = {key: {} for key in BY_BODY}
-    for name in settings.moved:
+    for name in settings.task_names:
         start, goal, tolerance = layout.regions[name]
         for key, corner in zip(BY_BODY, (*goal, *start), strict=False):
             given = (settings.of(key, name) or ())[:2]
@@ -94,8 +100,8 @@ def with_layout(scene: SceneModel, settings: SceneSettings, layout: Layout) -> S
                 if settings.of("goal_low", name)
                 else f"nothing can move {name!r} far enough from its start for a goal."
             )
-    if len(settings.moved) == 1:
-        tables = {key: table[settings.moved[0]] for key, table in tables.items()}
+    if len(settings.task_names) == 1:
+        tables = {key: table[settings.task_names[0]] for key, table in tables.items()}
     added = {keypoint.joints[0]: keypoint.name for keypoint in scene.added}
     values = {
         joint: (qpos[tree.positions(joint)].round(4) + 0.0).tolist() for joint in range(model.njnt)
@@ -105,7 +111,7 @@ def with_layout(scene: SceneModel, settings: SceneSettings, layout: Layout) -> S
         for joint, position in values.items()
         if joint not in added
     }
-    objects = {
+    objects = dict(layout.settings.objects) | {
         name: settings.objects[name].model_copy(update={"position": tuple(values[joint][:3])})
         for joint, name in added.items()
     }

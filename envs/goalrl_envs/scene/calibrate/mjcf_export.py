@@ -43,8 +43,10 @@ def _apply_settings(spec: Any, scene: SceneModel) -> None:
         joint.armature = model.dof_armature[model.jnt_dofadr[number]]
         joint.actfrclimited = int(model.jnt_actfrclimited[number])
         joint.actfrcrange = model.jnt_actfrcrange[number] if joint.actfrclimited else [0, 0]
-    tool = model.site(scene.tool.site)
-    spec.site(tool.name).pos = tool.pos
+    for site in (model.site(keypoint.site) for keypoint in scene.keypoints.values()):
+        spec.site(site.name).pos = site.pos
+    for body in map(model.body, scene.fixed_bodies.values()):
+        spec.body(body.name).pos, spec.body(body.name).quat = body.pos, body.quat
     for added in scene.added:
         spec.body(added.name).pos = scene.start[scene.tree.positions(added.joints[0])][:3]
     data = mujoco.MjData(model)

@@ -61,7 +61,7 @@ def with_room_to_pass(
 
     It is not widened for one that is as long as the arm, since no way leads around that.
     """
-    half = np.ptp(box_corners(settings), axis=0) / 2
+    half = np.ptp(box_corners(layout.solver.scene, settings), axis=0) / 2
     room, reach = 2 * float((box.half - half).max()), reach_of(layout.solver, layout.qpos)
     # The tool may go up to pass, but not down.
     above = np.less(round_point(box.low), round_point(box.high))

@@ -11,6 +11,7 @@ import numpy as np
 from goalrl_envs.common import Array
 from goalrl_envs.scene.calibrate.added_servos import add_servos, joints_to_drive
 from goalrl_envs.scene.calibrate.flange import find_flange
+from goalrl_envs.scene.calibrate.grasp_physics import set_timestep
 from goalrl_envs.scene.inspect.kinematic_tree import KinematicTree
 from goalrl_envs.scene.load.limits import SHORTEST_TIME_STEP, check_limits
 from goalrl_envs.scene.load.spec_loader import LoadedModel, load_gripper, open_model
@@ -38,9 +39,10 @@ def open_robot(
         undriven = joints_to_drive(model, every_mechanism=robot.is_urdf)
         if (source := gripper_source(Path(settings.file), settings.gripper)) is not None:
             undriven += _mount(robot, model, undriven, load_gripper(source, robot), settings)
+        robot.notes += (retimed := set_timestep(robot.spec.option, settings))
         if undriven:
             robot.notes += add_servos(robot.spec, undriven, robot.joint_speeds)
-        if undriven or source:
+        if undriven or source or retimed:
             _check_size(model := robot.spec.compile(), settings.file, len(settings.objects))
         if not model.nu:
             raise SceneError(

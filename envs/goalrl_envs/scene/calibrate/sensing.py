@@ -54,7 +54,7 @@ def _default_amounts(scene: SceneModel, settings: SceneSettings) -> dict[str, fl
     """Return the largest delay, noise and joint offset to train for. Zero means none."""
     assert settings.control_period is not None
     solver = IKSolver(scene, 1)
-    tolerance = min(settings.of("tolerance", name) for name in settings.moved)
+    tolerance = min(scene.tolerances.values())
     objects = (keypoint for keypoint in scene.moved if keypoint.kind == "object")
     # The tool passes close to the floor beside a low object, whatever the tolerance.
     shapes = [Shape.of(solver, scene.start, keypoint) for keypoint in objects]
@@ -80,6 +80,12 @@ def _default_entries(scene: SceneModel, settings: SceneSettings) -> tuple[str, .
     at_the_tool = settings.control == "tool"
     entries = [] if at_the_tool else ["joints.position", "joints.velocity", "activations"]
     objects = []
+    set_down = [point.name for point in scene.moved if settings.of("on", point.task)]
+    stacked = [
+        (label_of(scene, point.base), label_of(scene, point))
+        for point in scene.moved
+        if point.base is not None
+    ]
     for keypoint in keypoints_of(scene):
         label, kinds = label_of(scene, keypoint), ["position"]
         kinds += ["move"] * (at_the_tool and label == "tool")
@@ -91,10 +97,15 @@ def _default_entries(scene: SceneModel, settings: SceneSettings) -> tuple[str, .
         # A hand or a vehicle may turn a body about any axis.
         if not at_the_tool and turns_freely(scene, keypoint):
             kinds.append("orientation")
-        elif keypoint.kind == "object":
+        elif keypoint.kind == "object" and not settings.yaw_step:
             kinds.append("yaw")
+        elif settings.yaw_step:
+            kinds.append("yaw" if label == "tool" else "yaw_from_tool")
+        kinds += ["joint"] * (keypoint.goal_joint is not None)
+        kinds += ["distance"] * (keypoint.name in set_down)
         entries += [f"{label}.{kind}" for kind in kinds]
-    entries += [f"{second}.from_{first}" for first, second in combinations(objects, 2)]
+    pairs = [pair[::-1] if pair[::-1] in stacked else pair for pair in combinations(objects, 2)]
+    entries += [f"{second}.from_{first}" for first, second in pairs]
     entries += ["gripper.opening", "action.last", "action.before_last"]
     known = known_entries(scene, settings)
     # The sensors are always listed, so that setting `scene.sensors` in a full config has an effect.

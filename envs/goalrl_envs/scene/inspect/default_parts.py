@@ -7,42 +7,73 @@ import numpy as np
 
 from goalrl_envs.common import Array
 from goalrl_envs.scene.inspect.arms import are_one_hand, find_arms
-from goalrl_envs.scene.inspect.gripper import find_gripper
+from goalrl_envs.scene.inspect.default_objects import CUBE, objects_for_tasks
 from goalrl_envs.scene.inspect.kinematic_tree import KinematicTree
-from goalrl_envs.scene.inspect.part_lookup import arm_of, check_tool, find_moved, find_place
-from goalrl_envs.scene.settings import ObjectSettings, SceneError, SceneSettings, list_names
-
-_CUBE = "cube"
-# The cube's width is this fraction of the arm's length or the vehicle's, and of the opening.
-_OF_ARM, _OF_VEHICLE, _OF_OPENING = 0.045, 0.3, 0.5
-# It is as dense as wood, unless that is more than this fraction of the robot's mass.
-_DENSITY, _OF_ROBOT = 500.0, 0.05
-# The friction of two fingers can bear this many times its weight.
-_SAFETY, _GRAVITY = 8.0, 9.81
-# With more friction, a fingertip would tip the cube over instead of pushing it.
-_FRICTION = 0.5
+from goalrl_envs.scene.inspect.object_sizer import ObjectSizer
+from goalrl_envs.scene.inspect.part_lookup import check_tool, find_moved
+from goalrl_envs.scene.settings import (
+    MECHANISMS,
+    SUPPORTS,
+    ObjectSettings,
+    SceneError,
+    SceneSettings,
+    list_names,
+)
 
 
 def default_parts(tree: KinematicTree, home: Array, settings: SceneSettings) -> dict[str, Any]:
-    """Return the settings `task`, `move`, `tool` and `objects`, each as given or by default."""
+    """Return the settings `task`, `move`, `tool`, `objects` and `on`, as given or by default."""
     if settings.tool is not None:
         # First, since it may stand in for what is moved, which is then not at fault.
         check_tool(tree, settings.tool)
-    task, objects, loose = settings.task, dict(settings.objects), _loose_bodies(tree)
-    if not (task or settings.move or settings.tool or objects or loose):
-        task = "reach"
-    is_taken = mujoco.mj_name2id(tree.model, mujoco.mjtObj.mjOBJ_BODY, _CUBE) >= 0
-    wants_cube = settings.moved == (_CUBE,) and not is_taken if settings.move else not loose
-    if task == "push" and not objects and wants_cube:
-        tool, name = settings.tool or _default_tool(tree, home, settings), _CUBE + "_2" * is_taken
-        objects = {name: _default_cube(tree, home, tool)}
+    loose = _loose_bodies(tree)
+    settings = settings.filled(task=_evident_task(tree, settings, loose))
+    if settings.on is not None and not {"place", "stack"} & {*settings.kinds}:
+        raise SceneError('scene.on needs "place" or "stack" in scene.task.')
+    if settings.grasps or isinstance(settings.task, tuple):
+        tool = settings.tool or _default_tool(tree, home, settings)
+        return objects_for_tasks(ObjectSizer(tree, home, tool), settings, loose)
+    parts = _parts_to_reach_or_push(tree, home, settings, loose)
+    sizer = ObjectSizer(tree, home, parts["tool"])
+    objects = {name: sizer.sized(added) for name, added in parts["objects"].items()}
+    return parts | {"objects": objects, "on": None}
+
+
+def _evident_task(tree: KinematicTree, settings: SceneSettings, loose: list[str]) -> str | None:
+    """Return the task that the other settings leave no doubt about, or None."""
+    model, objects = tree.model, settings.objects
+    if not (settings.move or settings.tool or settings.on or objects or loose):
+        return "reach"
+    if settings.on is not None or any(added.shape in SUPPORTS for added in objects.values()):
+        return "place"
+
+    def is_a_joint(name: str) -> bool:
+        if name in objects:
+            return objects[name].shape in MECHANISMS
+        kinds = (mujoco.mjtObj.mjOBJ_BODY, mujoco.mjtObj.mjOBJ_SITE, mujoco.mjtObj.mjOBJ_GEOM)
+        is_a_part = any(mujoco.mj_name2id(model, kind, name) >= 0 for kind in kinds)
+        return not is_a_part and mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_JOINT, name) >= 0
+
+    return "open" if any(map(is_a_joint, settings.moved or objects)) else None
+
+
+def _parts_to_reach_or_push(
+    tree: KinematicTree, home: Array, settings: SceneSettings, loose: list[str]
+) -> dict[str, Any]:
+    """Return the settings `task`, `move`, `tool` and `objects`, where nothing is grasped."""
+    task, objects, added = settings.task, dict(settings.objects), list(settings.loose_objects)
+    is_taken = mujoco.mj_name2id(tree.model, mujoco.mjtObj.mjOBJ_BODY, CUBE) >= 0
+    wants_cube = settings.moved == (CUBE,) and not is_taken if settings.move else not loose
+    if task == "push" and not added and wants_cube:
+        tool, name = settings.tool or _default_tool(tree, home, settings), CUBE + "_2" * is_taken
+        objects[name] = ObjectSizer(tree, home, tool).cube(ObjectSettings().friction)
         return {"task": task, "move": settings.move or name, "tool": tool, "objects": objects}
 
     move = settings.move
     if move is None and task == "reach":
         move = settings.tool or _default_tool(tree, home, settings)
-    elif move is None and objects:
-        move = tuple(objects) if len(objects) > 1 else next(iter(objects))
+    elif move is None and added:
+        move = tuple(added) if len(added) > 1 else added[0]
     elif move is None and task == "push":
         if len(loose) > 1:
             raise SceneError(f"set scene.move to the object to push, one of: {list_names(loose)}.")
@@ -79,21 +110,3 @@ def _default_tool(tree: KinematicTree, home: Array, settings: SceneSettings) -> 
             f"to work: {list_names(hands)}."
         )
     return hands[0]
-
-
-def _default_cube(tree: KinematicTree, home: Array, tool: str) -> ObjectSettings:
-    """Return a cube that suits the robot's size and strength, and that its gripper can hold."""
-    model, gripper = tree.model, None
-    if (arm := arm_of(tree, home, find_place(model, "tool", tool, []).body)) is None:
-        data = mujoco.MjData(model)
-        mujoco.mj_kinematics(model, data)
-        width = _OF_VEHICLE * np.ptp(tree.outline(data, tree.robot_bodies), axis=0).max()
-    else:
-        width, gripper = _OF_ARM * arm.length, find_gripper(tree, arm, home)
-    heaviest = _OF_ROBOT * model.body_mass[tree.robot].sum()
-    if gripper is not None and gripper.force > 0:
-        width = min(width, _OF_OPENING * gripper.opening)
-        heaviest = min(heaviest, 2 * _FRICTION * gripper.force / (_SAFETY * _GRAVITY))
-    size = float(f"{width / 2:.2g}")
-    mass = float(f"{min(_DENSITY * (2 * size) ** 3, heaviest):.2g}")
-    return ObjectSettings(size=size, mass=mass, friction=_FRICTION)

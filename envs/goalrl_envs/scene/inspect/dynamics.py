@@ -1,7 +1,7 @@
 """Short trials measure how fast the robot responds, and how far objects slide."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from statistics import median
 
 import numpy as np
@@ -44,6 +44,24 @@ def response_time(solver: IKSolver, qpos: Array, servos: list[Actuator], step: f
                 break
         times.append(data.time)
     return float(median(times))
+
+
+def closing_time(solver: IKSolver, qpos: Array, grip: Mapping[str, tuple[float, float]]) -> float:
+    """Return how long the open gripper takes to get most of the way to where it comes to rest."""
+    data, numbers = solver.reset(qpos), [solver.scene.actuator(name).number for name in grip]
+    data.ctrl[numbers] = [closed for closed, _ in grip.values()]
+    before, times, ways = data.actuator_length[numbers], [], []
+    while data.time < 2 * PERIODS[-1] and _advance(solver):
+        times.append(data.time)
+        ways.append(np.abs(data.actuator_length[numbers] - before).sum())
+    return next(
+        (
+            time
+            for time, way in zip(times, ways, strict=True)
+            if way >= _TIME_CONSTANT_FRACTION * ways[-1]
+        ),
+        0.0,
+    )
 
 
 def stabilizing_armature(solver: IKSolver, qpos: Array) -> dict[str, float]:

@@ -38,6 +38,7 @@ class Gripper(NamedTuple):
         closed_controls: The control of each actuator that closes it with full force.
         opening: How far apart the fingertips move, in meters.
         force: The force in newtons with which each finger presses on an object half that wide.
+        tips: The body of each fingertip, and the tip's place in that body's frame.
     """
 
     actuators: tuple[str, ...]
@@ -49,12 +50,17 @@ class Gripper(NamedTuple):
     closed_controls: Array
     opening: float
     force: float
+    tips: list[tuple[int, Array]]
 
     def opened(self, qpos: Array, fraction: float) -> Array:
         """Return a copy of the pose with the gripper between closed, at 0, and open, at 1."""
         qpos = qpos.copy()
         qpos[self.entries] = self.closed + fraction * (self.open - self.closed)
         return qpos
+
+    def fingertips(self, data: Any) -> Array:
+        """Return the position of each fingertip, in the pose that `data` has."""
+        return _positions(self.tips, data)
 
 
 def find_gripper(tree: KinematicTree, arm: Arm, qpos: Array) -> Gripper | None:
@@ -88,7 +94,13 @@ def find_gripper(tree: KinematicTree, arm: Arm, qpos: Array) -> Gripper | None:
         closing_controls,
         opening,
         force,
+        trial.tips,
     )
+
+
+def _positions(points: list[tuple[int, Array]], data: Any) -> Array:
+    """Return the positions of points that are each given by a body and a place in its frame."""
+    return np.array([data.xpos[body] + data.xmat[body].reshape(3, 3) @ at for body, at in points])
 
 
 class _GripperTrial:
@@ -115,7 +127,7 @@ class _GripperTrial:
         limited = model.jnt_limited[self._joints, None]
         self._limits = np.where(limited, model.jnt_range[self._joints], [-np.inf, np.inf]).T
         self._hand = tree.subtree(model.jnt_bodyid[arm.joints[-1]])
-        self._tips = self._fingertips(arm)
+        self.tips = self._fingertips(arm)
         self._poses: dict[bytes, Array] = {}
 
     def open_and_closed_controls(self, actuator: Actuator) -> list[float]:
@@ -157,8 +169,7 @@ class _GripperTrial:
 
     def gaps(self, qpos: Array) -> Array:
         """Return the distance between each two fingertips."""
-        data = self._forward(qpos)
-        tips = [data.xpos[body] + data.xmat[body].reshape(3, 3) @ at for body, at in self._tips]
+        tips = _positions(self.tips, self._forward(qpos))
         return np.array([np.linalg.norm(first - second) for first, second in combinations(tips, 2)])
 
     def work(self, opened: Array, closed: Array, controls: Array) -> float:

@@ -8,7 +8,13 @@ import numpy as np
 from goalrl_envs.common import Array
 from goalrl_envs.scene.inspect.arms import Arm, find_arms
 from goalrl_envs.scene.inspect.kinematic_tree import KinematicTree
-from goalrl_envs.scene.settings import SceneError, SceneSettings, list_names, unknown_name_error
+from goalrl_envs.scene.settings import (
+    SUPPORTS,
+    SceneError,
+    SceneSettings,
+    list_names,
+    unknown_name_error,
+)
 
 
 class Place(NamedTuple):
@@ -20,12 +26,12 @@ class Place(NamedTuple):
 
 
 def find_place(model: Any, key: str, name: str, others: list[str]) -> Place:
-    """Return the place of the body, site or geom that the setting `key` names.
+    """Return the place of the body, site or geom that the setting `key` names, or of a joint.
 
     Where several share the name, `move` means the body and `tool` the site. An error suggests names
     from the model and from `others`.
     """
-    order = ("body", "site", "geom") if key == "move" else ("site", "geom", "body")
+    order = ("site", "geom", "body") if key == "tool" else ("body", "site", "geom")
     names = {
         kind: [getattr(model, kind)(index).name for index in range(getattr(model, f"n{kind}"))]
         for kind in order
@@ -36,7 +42,14 @@ def find_place(model: Any, key: str, name: str, others: list[str]) -> Place:
             if kind == "body":
                 return Place(found.id, np.zeros(3), np.array([1.0, 0, 0, 0]))
             return Place(int(found.bodyid[0]), found.pos.copy(), found.quat.copy())
-    known = [*others, *(candidate for kind in order for candidate in names[kind] if candidate)]
+    joints = [model.joint(joint).name for joint in range(model.njnt)] * (key == "move")
+    if name in joints:
+        return Place(int(model.joint(name).bodyid[0]), np.zeros(3), np.array([1.0, 0, 0, 0]))
+    known = [
+        *others,
+        *joints,
+        *(candidate for kind in order for candidate in names[kind] if candidate),
+    ]
     raise unknown_name_error(key, "body, site or geom", name, known)
 
 
@@ -47,7 +60,7 @@ def find_moved(tree: KinematicTree, settings: SceneSettings) -> dict[str, Place]
         names = [model.body(body).name for body in np.flatnonzero(~tree.static)]
         names += [model.site(site).name for site in np.flatnonzero(~tree.static[model.site_bodyid])]
         raise SceneError(
-            'set scene.task to "reach" or "push", or set scene.move to the body or site whose '
+            'set scene.task, such as to "reach" or "pick", or set scene.move to the body or site whose '
             "position is the goal, such as one of: "
             f"{list_names(list(filter(None, reversed(names))))}."
         )
@@ -62,6 +75,23 @@ def find_moved(tree: KinematicTree, settings: SceneSettings) -> dict[str, Place]
     for name, place in places.items():
         if tree.static[place.body]:
             raise SceneError(f"scene.move: nothing can move {name!r}, since no joint carries it.")
+    for name, described in settings.objects.items():
+        if described.shape in SUPPORTS and name in settings.moved:
+            raise SceneError(f"scene.move: nothing can move {name!r}, a fixed {described.shape}.")
+    return places
+
+
+def find_bases(tree: KinematicTree, settings: SceneSettings) -> dict[str, Place]:
+    """Return the places of the file's loose objects that `scene.on` names, and refuse bad names."""
+    places = {}
+    for task in settings.task_names:
+        if (name := settings.of("on", task)) is None:
+            continue
+        if name == task or (name in settings.moved and isinstance(settings.task, tuple)):
+            raise SceneError(f"scene.on: {name!r} cannot be set on itself.")
+        if name not in settings.objects:
+            body = tree.model.geom_bodyid[geoms_named(tree, name)[0]]
+            places |= {} if tree.static[body] else {name: find_place(tree.model, "on", name, [])}
     return places
 
 
@@ -76,3 +106,21 @@ def arm_of(tree: KinematicTree, qpos: Array, body: int) -> Arm | None:
     joint = tree.chain(body)[-1]
     arms = find_arms(tree, qpos)
     return next((arm for arm in arms if joint in arm.joints + tree.joints_beyond(arm.hand)), None)
+
+
+def geoms_named(tree: KinematicTree, name: str) -> list[int]:
+    """Return the geoms that collide of the body or geom that `scene.on` names."""
+    model = tree.model
+    bodies = [model.body(body).name for body in range(model.nbody)]
+    geoms = [model.geom(geom).name for geom in range(model.ngeom)]
+    if name in bodies:
+        named = np.isin(model.geom_bodyid, tree.subtree(bodies.index(name)))
+    elif name and name in geoms:
+        named = np.arange(model.ngeom) == geoms.index(name)
+    else:
+        raise unknown_name_error("on", "body or geom", name, filter(None, [*bodies[1:], *geoms]))
+    if tree.robot[model.geom_bodyid[named]].any():
+        raise SceneError(f"scene.on: {name!r} is part of the robot, or carries it.")
+    if not (named & tree.solid).any():
+        raise SceneError(f"scene.on: {name!r} has no geom that collides, so nothing can lie on it.")
+    return list(np.flatnonzero(named & tree.solid).tolist())

@@ -1,5 +1,6 @@
 """Each scene has a private copy of its model, to which its settings are applied."""
 
+import math
 from collections.abc import Iterable, Mapping
 from copy import copy
 from functools import cached_property
@@ -18,13 +19,22 @@ from goalrl_envs.scene.inspect.actuators import (
 from goalrl_envs.scene.inspect.arms import Arm
 from goalrl_envs.scene.inspect.gravity_compensation import Compensation, MotorLimits
 from goalrl_envs.scene.inspect.gripper import Gripper, find_gripper
-from goalrl_envs.scene.inspect.kinematic_tree import Kind, KinematicTree
+from goalrl_envs.scene.inspect.kinematic_tree import HINGE, SLIDE, Kind, KinematicTree
 from goalrl_envs.scene.inspect.linkage import Linkage
 from goalrl_envs.scene.inspect.part_lookup import arm_of
 from goalrl_envs.scene.inspect.transmissions import measure
-from goalrl_envs.scene.settings import BY_BODY, SceneError, SceneSettings, unknown_name_error
+from goalrl_envs.scene.settings import (
+    BY_BODY,
+    MECHANISMS,
+    SceneError,
+    SceneSettings,
+    list_names,
+    unknown_name_error,
+)
 
 TOOL_SITE, BODY_SITE, GOAL_SITE = "goalrl/tool", "goalrl/body/{}", "goalrl/goal/{}"
+FRAME_BODY = "{}/frame"
+"""This names the fixed part of a ready-made mechanism, such as a drawer's cabinet."""
 MARKER_OPACITY = 0.35
 # Until they have a place, objects wait where they touch nothing.
 _PARKED = np.array([100.0, 0, 100])
@@ -61,6 +71,21 @@ class Keypoint(NamedTuple):
     dofs: Array
     freedom: int
     """This is the number of its degrees of freedom that equality constraints leave."""
+    task: str
+    """This is the name of its task, under which the settings have its boxes and its tolerance."""
+    goal_joint: int | None = None
+    """This is the joint whose position is the goal. The point is then the handle that moves it."""
+    base: "Keypoint | None" = None
+    """This is the loose object that it is to be set on."""
+
+
+def fixed_bodies(settings: SceneSettings) -> dict[str, str]:
+    """Return the name of the body that stands still, by added object that is fixed in place."""
+    return {
+        name: FRAME_BODY.format(name) if added.shape in MECHANISMS else name
+        for name, added in settings.objects.items()
+        if not added.is_loose
+    }
 
 
 class SceneModel:
@@ -68,9 +93,11 @@ class SceneModel:
 
     Attributes:
         tool: The end effector.
-        moved: The keypoints whose positions are goals, in the order of `scene.move`.
-        added: The objects that the scene added.
+        moved: The keypoint of each task, in the order of the tasks. Several may be on one body.
+        bases: The loose objects that others are to be set on.
+        added: The loose objects that the scene added.
         keypoints: All of those by name.
+        fixed_bodies: For each added object that is fixed in place, the body that stands still.
         linkage: The arm's coupled joints, or None if each joint has just an actuator of its own.
     """
 
@@ -102,20 +129,25 @@ class SceneModel:
         self.linkage = self._linkage(settings)
         assert settings.tool is not None
         self.tool = self._keypoint(settings.tool, TOOL_SITE, settings)
+        if isinstance(settings.task, tuple):
+            self.tool = self.tool._replace(task="reach")
         if settings.tool_offset is not None:
             self.shift(self.tool, np.array(settings.tool_offset))
-        self.moved = [
-            self.tool
-            if name == settings.tool
-            else self._keypoint(name, BODY_SITE.format(name), settings)
-            for name in settings.moved
-        ]
+        self.moved = self._keypoints_of_tasks(settings)
+        self.bases = [keypoint.base for keypoint in self.moved if keypoint.base is not None]
         self.added = [
-            self._keypoint(name, BODY_SITE.format(name), settings) for name in settings.objects
+            self._keypoint(name, BODY_SITE.format(name), settings)
+            for name in settings.loose_objects
         ]
         self.keypoints = {
-            keypoint.name: keypoint for keypoint in (*self.added, self.tool, *self.moved)
+            keypoint.name: keypoint
+            for keypoint in (*self.added, *self.bases, self.tool, *self.moved)
         }
+        self._settings = settings
+        self.fixed_bodies = fixed_bodies(settings)
+        for number, name in enumerate(self.fixed_bodies):
+            added = settings.objects[name]
+            self.place_fixed(name, added.position or (number + 1.5) * _PARKED, added.yaw or 0)
         for name, offset in (settings.move_offsets or {}).items():
             self.shift(self.keypoints[name], np.array(offset))
         self.start = self._start_pose(assembly.home, settings)
@@ -135,6 +167,26 @@ class SceneModel:
         """Return the gripper of the tool's arm, or None if that has none."""
         arm = self.working_arm
         return None if arm is None else find_gripper(self.tree, arm, self.assembly.home)
+
+    @cached_property
+    def tolerances(self) -> dict[str, float]:
+        """Return each task's tolerance in meters. For a hinge, that is the way of its handle."""
+        return {
+            keypoint.task: self._settings.of("tolerance", keypoint.task) * self.lever(keypoint)
+            for keypoint in self.moved
+        }
+
+    def lever(self, keypoint: Keypoint) -> float:
+        """Return the meters that one unit of a keypoint's goal stands for."""
+        if (joint := keypoint.goal_joint) is None or self.model.jnt_type[joint] != HINGE:
+            return 1.0
+        data = mujoco.MjData(self.model)
+        mujoco.mj_kinematics(self.model, data)
+        outline = self.tree.outline(data, [keypoint.body])
+        points = np.vstack([data.site_xpos[keypoint.site], outline]) - data.xanchor[joint]
+        radii = np.linalg.norm(np.cross(points, data.xaxis[joint]), axis=1)
+        # A knob is held on its axis.
+        return float(max(radii[0], radii.max() / 2))
 
     def arm(self, chosen: Iterable[str]) -> list[Actuator]:
         """Return those of the `chosen` actuators that carry the tool, from the base outward."""
@@ -177,6 +229,55 @@ class SceneModel:
         """Write an added object's position into `qpos`."""
         qpos[self.tree.positions(keypoint.joints[0])][:3] = position
 
+    def place_fixed(self, name: str, position: Any, yaw: float) -> None:
+        """Move an added object that is fixed in place, in this scene's model."""
+        body = self.model.body(self.fixed_bodies[name])
+        body.pos, body.quat = position, [math.cos(yaw / 2), 0, 0, math.sin(yaw / 2)]
+
+    def _keypoints_of_tasks(self, settings: SceneSettings) -> list[Keypoint]:
+        """Return a keypoint for each task. In a list, each takes the body that suits it."""
+        points = [
+            self.tool
+            if name == settings.tool
+            else self._keypoint(name, BODY_SITE.format(name), settings)
+            for name in settings.moved
+        ]
+        if not isinstance(settings.task, tuple):
+            return [self._for_task(point, settings.task, point.name, settings) for point in points]
+        found = []
+        for kind in settings.task:
+            objects = [point for point in points if point.kind == "object"]
+            if "open" in settings.task:
+                objects = [point for point in objects if (point.freedom == 1) == (kind == "open")]
+            suited = (
+                [point for point in points if point is self.tool] if kind == "reach" else objects
+            )
+            if len(suited) != 1:
+                raise SceneError(
+                    f'in a list of tasks, "{kind}" takes one object, and scene.move has '
+                    f"{len(suited)} that suit it, of: {list_names(list(settings.moved))}."
+                )
+            found.append(self._for_task(suited[0], kind, kind, settings))
+        return found
+
+    def _for_task(
+        self, keypoint: Keypoint, kind: str | None, task: str, settings: SceneSettings
+    ) -> Keypoint:
+        """Return a body's keypoint with what a task adds: its name, and any joint or base."""
+        if keypoint is self.tool:
+            return keypoint
+        keypoint = keypoint._replace(task=task)
+        if kind == "open" and keypoint.kind == "object":
+            named = mujoco.mj_name2id(self.model, mujoco.mjtObj.mjOBJ_JOINT, keypoint.name)
+            joint = named if named in keypoint.joints else keypoint.joints[-1]
+            is_scalar = self.model.jnt_type[joint] in (SLIDE, HINGE)
+            return keypoint._replace(goal_joint=joint if is_scalar else None)
+        site = BODY_SITE.format(on := settings.of("on", task))
+        # Only what can move has a site.
+        if on is None or mujoco.mj_name2id(self.model, mujoco.mjtObj.mjOBJ_SITE, site) < 0:
+            return keypoint
+        return keypoint._replace(base=self._keypoint(on, site, settings)._replace(task=task))
+
     def _keypoint(self, name: str, site: str, settings: SceneSettings) -> Keypoint:
         """Return the keypoint at a site, with those of its joints that the policy can move."""
         tree, found = self.tree, self.model.site(site)
@@ -194,7 +295,7 @@ class SceneModel:
         if not joints:
             raise SceneError(f"nothing can move {name!r}: none of scene.actuators carries it.")
         kind = tree.kind(body)
-        return Keypoint(name, found.id, body, kind, joints, tree.dofs(joints), int(freedom))
+        return Keypoint(name, found.id, body, kind, joints, tree.dofs(joints), int(freedom), name)
 
     def _linkage(self, settings: SceneSettings) -> Linkage | None:
         """Return the linkage of the `coupled_joints`, with the chosen actuators that drive it."""
@@ -226,7 +327,7 @@ class SceneModel:
                     f"scene.start_pose: {name!r} runs over {joint.range}, not to {value}."
                 )
         for number, (keypoint, added) in enumerate(
-            zip(self.added, settings.objects.values(), strict=True)
+            zip(self.added, settings.loose_objects.values(), strict=True)
         ):
             self.place_added(start, keypoint, np.array(added.position or (number + 1) * _PARKED))
         return start
@@ -250,13 +351,17 @@ class SceneModel:
             "joint": [model.joint(joint).name for joint in range(model.njnt)],
             "sensor": [model.sensor(sensor).name for sensor in self.file_sensors],
             "moved body": list(settings.moved),
+            "body": [*settings.moved, *(settings.of("on", name) for name in settings.task_names)],
+            "task": list(settings.task_names),
         }
         kinds = dict.fromkeys(("actuators", "control_ranges", "joint_steps", "servos"), "actuator")
-        kinds |= dict.fromkeys(BY_BODY, "moved body") | {
+        by_task = "task" if isinstance(settings.task, tuple) else "moved body"
+        kinds |= dict.fromkeys((*BY_BODY, "on"), by_task) | {
+            "grip": "actuator",
             "start_pose": "joint",
             "armature": "joint",
             "coupled_joints": "joint",
-            "move_offsets": "moved body",
+            "move_offsets": "body" if settings.on else "moved body",
             "sensors": "sensor",
         }
         for key, kind in kinds.items():

@@ -54,6 +54,8 @@ class Box(NamedTuple):
             return None
         if None in ends:
             raise SceneError(f"give both scene.{key}_low and scene.{key}_high, or neither.")
+        if min(map(len, ends)) < 2:
+            raise SceneError(f"scene.{key}_low and scene.{key}_high are each [x, y] or [x, y, z].")
         box = cls(*(np.array([*end, height][:3]) for end in ends))
         if (box.low > box.high).any():
             raise SceneError(f"scene.{key}_low, {ends[0]}, exceeds scene.{key}_high, {ends[1]}.")
@@ -184,6 +186,11 @@ class Workspace:
     def base(self) -> Array:
         """Return the position of the keypoint's first joint."""
         return np.array(self.solver.forward(self.poses[0]).xanchor[self.keypoint.joints[0]])
+
+    @cached_property
+    def reach(self) -> float:
+        """Return the greatest distance from the base at which the keypoint was found."""
+        return float(np.linalg.norm(self.points - self.base, axis=1).max())
 
     def points_in_front(self, fractions: Sequence[float]) -> Iterator[Array]:
         """Yield x and y at these fractions of the reach, first where the arm faces."""

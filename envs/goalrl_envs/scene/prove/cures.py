@@ -9,13 +9,14 @@ from goalrl_envs.scene.calibrate.rounding import round_point
 from goalrl_envs.scene.inspect.inverse_kinematics import IKSolver
 from goalrl_envs.scene.inspect.scene_model import SceneModel
 from goalrl_envs.scene.inspect.workspace import Workspace
-from goalrl_envs.scene.prove.finding import SCRIPT, Finding
+from goalrl_envs.scene.prove.finding import GRASP, SCRIPT, Finding
 from goalrl_envs.scene.prove.mechanism import Mechanism
 from goalrl_envs.scene.settings import SceneSettings
 
 # Calibration stops at half of these seconds, which is too short for a very slow arm.
 _LONGEST_PERIOD = 1.0
 _POSES_TRIED = 40
+_TIMESTEPS = (0.002, 0.001)
 # An object is moved this fraction of the way toward the arm's base.
 _NEARER = 0.2
 
@@ -37,8 +38,10 @@ def find_cures(
             {"exclude": (*(measured.exclude or ()), problem.jamming)},
             f"{first!r} and {second!r} do not collide (scene.exclude)",
         )
+    if problem.name in (SCRIPT, GRASP, "joints") and measured.grasps:
+        yield from _shorter_timestep(given, measured)
     if problem.name == SCRIPT:
-        yield from _another_tool(given, scene)
+        yield from () if measured.grasps else _another_tool(given, scene)
         yield from _longer_period(given, measured)
     if problem.name in (SCRIPT, "strength") or problem.jamming is not None:
         yield from _another_start(given, measured, scene)
@@ -46,7 +49,7 @@ def find_cures(
 
 def _another_tool(given: SceneSettings, scene: SceneModel) -> Iterator[Cure]:
     """Yield another point of the hand to push with: its outermost site, or else its body."""
-    if given.tool or given.tool_offset or scene.tool in scene.moved or scene.working_arm is None:
+    if given.tool or given.tool_offset or _reaches(scene) or scene.working_arm is None:
         return
     model, arm, data = scene.model, scene.working_arm, IKSolver(scene, 1).forward(scene.start)
     hand = scene.tree.subtree(model.jnt_bodyid[arm.joints[-1]])
@@ -57,6 +60,18 @@ def _another_tool(given: SceneSettings, scene: SceneModel) -> Iterator[Cure]:
     names = [*(site.name for site in sites), model.body(arm.hand).name]
     for name in [name for name in names if name != scene.tool.name][:1]:
         yield Cure({"tool": name}, f"the tool is {name!r} (scene.tool)")
+
+
+def _reaches(scene: SceneModel) -> bool:
+    """Return whether the tool's own position is a goal."""
+    return any(keypoint is scene.tool for keypoint in scene.moved)
+
+
+def _shorter_timestep(given: SceneSettings, measured: SceneSettings) -> Iterator[Cure]:
+    """Yield shorter time steps, at which a held object slips less."""
+    for timestep in _TIMESTEPS if given.timestep is None else ():
+        if timestep < (measured.timestep or 0):
+            yield Cure({"timestep": timestep}, f"the time step is {timestep:g} s (scene.timestep)")
 
 
 def _longer_period(given: SceneSettings, measured: SceneSettings) -> Iterator[Cure]:
@@ -73,8 +88,8 @@ def _another_start(
     """Yield a place for the objects nearer to the base, or a start pose that the arm can hold."""
     if given.start_pose or given.start_low or given.goal_low or scene.tool.kind != "driven":
         return
-    solver = IKSolver(scene, 3 * min(measured.of("tolerance", name) for name in measured.moved))
-    if scene.tool in scene.moved:
+    solver = IKSolver(scene, 3 * min(scene.tolerances.values()))
+    if _reaches(scene) and not measured.grasps:
         mechanism, tree = Mechanism(scene, measured), scene.tree
         workspace = Workspace(solver, scene.tool, scene.start)
         # An arm that is blocked in every pose has no workspace.

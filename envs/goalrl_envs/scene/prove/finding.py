@@ -7,6 +7,9 @@ IN_DOUBT = "In doubt: "
 SCRIPT = "script"
 """This is the name of the finding of the scripted trial."""
 
+GRASP = "grasp"
+"""This is the name of the finding of the trial in which the gripper shakes an object."""
+
 
 class Finding(NamedTuple):
     """A finding says what one check saw.

@@ -38,7 +38,7 @@ class Mechanism:
 
     def __init__(self, scene: SceneModel, settings: SceneSettings) -> None:
         self._scene, self._settings, self._model = scene, settings, scene.model
-        self._tolerance = min(settings.of("tolerance", name) for name in settings.moved)
+        self._tolerance = min(scene.tolerances.values())
         self._solver = IKSolver(scene, 3 * self._tolerance)
         self._arm = scene.arm(settings.actuators or ())
 

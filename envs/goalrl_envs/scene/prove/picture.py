@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 from goalrl_envs.common import Array
 from goalrl_envs.scene.environment import Scene
 from goalrl_envs.scene.runtime.goal_markers import show_marks
+from goalrl_envs.scene.runtime.proximity import world_box
 from goalrl_envs.scene.settings import SceneSettings
 
 _SIZE, _LEGEND_HEIGHT = 480, 30
@@ -29,10 +30,11 @@ class MarkedScene(Scene):
 
     def render(self) -> Any:
         points: dict[str, list[Array]] = {"goals": [], "starts": []}
-        for seed, task in product(range(_EPISODES), self.settings.moved):
-            observation, _ = self.reset(seed=seed, options={"task": task})
-            points["starts"].append(observation["achieved_goal"][self._entries[task]][:3])
-            points["goals"].append(observation["desired_goal"][self._entries[task]][:3])
+        for seed, task in product(range(_EPISODES), self._tasks):
+            self.reset(seed=seed, options={"task": task})
+            points["starts"].append(self.data.site_xpos[self._tasks[task].keypoint.site].copy())
+            points["goals"].append(self._marked_point()[:3])
+        self._variation.restore()
         self.data.qpos = self._scene.start
         mujoco.mj_forward(self.model, self.data)
         show_marks(self._scene, self.data, {})
@@ -58,7 +60,9 @@ class MarkedScene(Scene):
         image = Image.fromarray(frame).resize((_SCALE * _SIZE,) * 2, Image.Resampling.BICUBIC)
         draw = ImageDraw.Draw(image)
         for box, keypoint in product(("goal", "start"), self._scene.moved):
-            corners = np.array(list(product(*self._sampler.box(box, keypoint).T)))
+            corners = np.array(
+                list(product(*world_box(self._scene, self.settings, box, keypoint).T))
+            )
             for ends in combinations(corners, 2):
                 if np.count_nonzero(ends[0] - ends[1]) == 1:
                     line = [_pixel_of(end, camera) for end in ends]

@@ -94,7 +94,11 @@ def _examine(
     findings = [units, *Mechanism(scene, settings).findings()]
     tasks = TaskChecks(scene, settings, given, horizon)
     if not any(finding.level == "fault" for finding in findings):
-        findings += [tasks.check_goals(), tasks.check_script(is_cure=is_cure)]
+        findings += [tasks.check_goals(), *tasks.check_grasps()]
+    if not any(
+        finding.level == "fault" and finding.name != "doing nothing" for finding in findings
+    ):
+        findings.append(tasks.check_script(is_cure=is_cure))
     return Proof(settings, findings, scene, tasks)
 
 

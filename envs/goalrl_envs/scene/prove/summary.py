@@ -7,7 +7,8 @@ import numpy as np
 
 from goalrl_envs.scene.calibrate.rounding import round_value
 from goalrl_envs.scene.inspect.inverse_kinematics import IKSolver
-from goalrl_envs.scene.inspect.scene_model import SceneModel
+from goalrl_envs.scene.inspect.kinematic_tree import HINGE
+from goalrl_envs.scene.inspect.scene_model import Keypoint, SceneModel
 from goalrl_envs.scene.prove.finding import IN_DOUBT
 from goalrl_envs.scene.settings import OFF, SceneSettings, list_names
 
@@ -32,7 +33,7 @@ def summarize(scene: SceneModel, settings: SceneSettings) -> dict[str, str]:
         "actuators": _actuators(scene, settings),
         "control": _control(settings),
         "limits": _limits(settings),
-        "regions": " ".join(_region(settings, name) for name in settings.moved),
+        "regions": " ".join(_region(scene, settings, keypoint) for keypoint in scene.moved),
         "changes": " ".join(changes) or "none.",
     }
 
@@ -80,7 +81,8 @@ def _control(settings: SceneSettings) -> str:
         return f"{every} joints."
     axes = np.array(["x", "y", "z"])[np.less(settings.tool_low or (), settings.tool_high or ())]
     upright = " The tool keeps its tilt." * bool(settings.upright)
-    return f"{every} tool by up to {settings.tool_step:g} m in {', '.join(axes)}.{upright}"
+    turn = f", and turns it by up to {settings.yaw_step} rad" * bool(settings.yaw_step)
+    return f"{every} tool by up to {settings.tool_step:g} m in {', '.join(axes)}{turn}.{upright}"
 
 
 def _limits(settings: SceneSettings) -> str:
@@ -94,22 +96,33 @@ def _limits(settings: SceneSettings) -> str:
     return ", ".join(parts) + "." + avoided * bool(settings.avoid)
 
 
-def _region(settings: SceneSettings, name: str) -> str:
-    """Return where a moved body starts, and where its goals lie."""
+def _region(scene: SceneModel, settings: SceneSettings, keypoint: Keypoint) -> str:
+    """Return where a task's body starts, and where its goals lie."""
+    name, joint = keypoint.task, keypoint.goal_joint
     start, goal = (
         " to ".join(_point(settings.of(f"{box}_{end}", name)) for end in ("low", "high"))
         for box in ("start", "goal")
     )
     tolerance = settings.of("tolerance", name)
-    return f"{name!r} starts in {start}, and has to end within {tolerance:g} m of a goal in {goal}."
+    unit = "rad" if joint is not None and scene.model.jnt_type[joint] == HINGE else "m"
+    subject = f"To {name}, " * (name != keypoint.name) + "the joint of " * (joint is not None)
+    on = f" It is to be let go on {settings.of('on', name)!r}." * bool(settings.of("on", name))
+    return (
+        f"{subject}{keypoint.name!r} starts in {start}, and has to end within {tolerance:g} {unit} "
+        f"of a goal in {goal}.{on}"
+    )
 
 
 def _additions(scene: SceneModel, settings: SceneSettings) -> list[str]:
     """Return a sentence on each thing that the settings add to the model."""
     sentences = [f"A floor is added at z = {settings.floor_height}."] * bool(settings.floor)
-    for keypoint, added in zip(scene.added, settings.objects.values(), strict=True):
+    for keypoint, added in zip(scene.added, settings.loose_objects.values(), strict=True):
         mass = scene.model.body_mass[keypoint.body]
-        sentences.append(f"{keypoint.name!r} is added, as a {added.shape} of {mass:.2g} kg.")
+        shape = " or ".join(added.shapes)
+        sentences.append(f"{keypoint.name!r} is added, as a {shape} of {mass:.2g} kg.")
+    for name in scene.fixed_bodies:
+        added = settings.objects[name]
+        sentences.append(f"{name!r} is added, as a {added.shape} at {_point(added.position)}.")
     if scene.assembly.compensation.bodies:
         sentences.append("The motors compensate gravity.")
     if settings.servos:

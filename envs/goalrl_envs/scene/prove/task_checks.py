@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Collection
-from statistics import median
+from statistics import median, mode
 
 import numpy as np
 
 from goalrl_envs.scene.inspect.kinematic_tree import FREE
 from goalrl_envs.scene.inspect.scene_model import Keypoint, SceneModel
 from goalrl_envs.scene.prove.finding import SCRIPT, Finding
+from goalrl_envs.scene.prove.grasp_check import check_grasps
 from goalrl_envs.scene.prove.mechanism import UNSTABLE, Mechanism
 from goalrl_envs.scene.prove.trial import Actor, Outcome, TrialScene
 from goalrl_envs.scene.settings import SceneSettings
@@ -57,6 +58,11 @@ class TaskChecks:
         """Return whether the goals ask for a motion: doing nothing must seldom reach them."""
         return _worst([self._check_goals(keypoint) for keypoint in self._scene.moved])
 
+    def check_grasps(self) -> list[Finding]:
+        """Return whether the gripper holds the objects that it has to lift, if there are any."""
+        findings = check_grasps(self._trial, self._scene, self._settings)
+        return [_worst(findings)] if findings else []
+
     def check_script(self, *, is_cure: bool = False) -> Finding:
         """Return whether the script solves each task, and if it does not, what went wrong."""
         if self._expert is None:
@@ -68,7 +74,8 @@ class TaskChecks:
         """Return how random actions fare, which is how training begins."""
         random, shape = np.random.default_rng(0), self._trial.action_space.shape
         sentences, crashes = [], 0
-        for name in self._settings.moved:
+        for keypoint in self._scene.moved:
+            name = keypoint.task
             outcomes = [
                 self._trial.play(lambda _: random.uniform(-1, 1, shape), name, seed, self._horizon)
                 for seed in range(_RANDOM_EPISODES)
@@ -76,7 +83,7 @@ class TaskChecks:
             broken = sum(bool(outcome.broken_limits) for outcome in outcomes)
             crashes = max(crashes, broken)
             sentences.append(
-                f"of {len(outcomes)} episodes, they move {name!r} in "
+                f"of {len(outcomes)} episodes, they move {self._label(keypoint)} in "
                 f"{sum(outcome.moved for outcome in outcomes)}, hold its goal in "
                 f"{_successes(outcomes)} and break a limit in {broken}"
             )
@@ -85,7 +92,7 @@ class TaskChecks:
 
     def _check_goals(self, keypoint: Keypoint) -> Finding:
         """Return whether the goals of one moved body ask for a motion."""
-        name, settings, arm = keypoint.name, self._settings, self._scene.working_arm
+        name, settings, arm = keypoint.task, self._settings, self._scene.working_arm
         low, high = (np.array(settings.of(key, name)) for key in ("goal_low", "goal_high"))
         width, tolerance = float((high - low).max()), settings.of("tolerance", name)
         is_fitted = keypoint is self._scene.tool and "goal_low" not in self._given
@@ -104,7 +111,7 @@ class TaskChecks:
             if len(outcomes) == _CONCLUSIVE and not _successes(outcomes):
                 break
         share = _successes(outcomes) / len(outcomes)
-        count = f"{name!r} ends at its goal in {_successes(outcomes)} of {len(outcomes)} episodes"
+        count = f"{self._label(keypoint)} ends at its goal in {_successes(outcomes)} of {len(outcomes)} episodes"
         if share <= _EASY:
             return Finding("doing nothing", "ok", f"{count}.")
         cause = f"Its goals span {width:.2g} m, and the tolerance is {tolerance:.2g} m."
@@ -122,13 +129,13 @@ class TaskChecks:
         least, steps = _CURED if is_cure else _PASSING, max(self._horizon, _FEWEST_STEPS)
         outcomes: list[Outcome] = []
         for seed in range(_EPISODES):
-            outcomes.append(self._trial.play(act, keypoint.name, seed, steps))
+            outcomes.append(self._trial.play(act, keypoint.task, seed, steps))
             failures = len(outcomes) - _successes(outcomes)
             is_sure = len(outcomes) == _CONCLUSIVE and not (failures or is_cure)
             if is_sure or failures > (1 - least) * _EPISODES:
                 break
         count = (
-            f"the script brings {keypoint.name!r} to its goal in {_successes(outcomes)} of "
+            f"the script brings {self._label(keypoint)} to its goal in {_successes(outcomes)} of "
             f"{len(outcomes)} episodes"
         )
         if _successes(outcomes) < least * len(outcomes):
@@ -149,7 +156,7 @@ class TaskChecks:
         broken = Counter(pair for outcome in failures for pair in outcome.broken_limits.items())
         limits = Counter(key for outcome in failures for key in outcome.broken_limits)
         obstacles = [outcome.obstacle for outcome in failures if outcome.obstacle]
-        if limits["avoid"] >= half or len(obstacles) >= half:
+        if limits["avoid"] >= half or (len(obstacles) >= half and not self._settings.grasps):
             return False, (
                 f"It goes straight, and {obstacles[0] if obstacles else 'what it must avoid'} is "
                 "in its way. The scene may well be sound, since a policy can learn to go around."
@@ -173,6 +180,9 @@ class TaskChecks:
         advice = f" Check {keys}." * bool(keys)
         if is_stuck and keypoint.kind != "object":
             return not keys, f"The tool does not follow its commands.{advice}"
+        if self._settings.grasps:
+            stage = mode(outcome.failure for outcome in failures)
+            return False, f"Its episodes most often end with {name!r} {stage}.{advice}"
         if is_stuck and all(outcome.touched for outcome in outcomes):
             # The script knows nothing of hinges and handles.
             is_free = model.jnt_type[keypoint.joints[0]] == FREE
@@ -187,6 +197,10 @@ class TaskChecks:
             f"{name!r} moves, but ends about {distance:.2g} m from its goal. The scene may well be "
             f"sound, since a policy can do more than the script.{advice}"
         )
+
+    def _label(self, keypoint: Keypoint) -> str:
+        """Return the name of a task's body for a message, and that of the task if it is another."""
+        return repr(keypoint.name) + f" (to {keypoint.task})" * (keypoint.task != keypoint.name)
 
     def _lack_of_a_script(self) -> str:
         """Return why the scene has no script."""

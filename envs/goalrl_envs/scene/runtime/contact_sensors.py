@@ -12,8 +12,8 @@ import mujoco
 import numpy as np
 
 from goalrl_envs.scene.inspect.kinematic_tree import KinematicTree
-from goalrl_envs.scene.inspect.scene_model import TOOL_SITE
-from goalrl_envs.scene.settings import SceneError, SceneSettings, unknown_name_error
+from goalrl_envs.scene.inspect.scene_model import TOOL_SITE, fixed_bodies
+from goalrl_envs.scene.settings import SUPPORTS, SceneError, SceneSettings, unknown_name_error
 
 Contact = Literal["floor", "self", "object", "avoid"]
 """The robot touches the floor or a fixture, itself, or an object. Or something avoided is hit."""
@@ -95,7 +95,8 @@ class _Groups:
         self._roots = [root for root in roots if tree.robot[root]]
         self.robots = [_Group(_SUBTREE, self._names[root]) for root in self._roots]
         loose = [self._names[root] for root in roots if not tree.robot[root]]
-        self.objects = [_Group(_SUBTREE, name) for name in (*loose, *settings.objects)]
+        added = [name for name, added in settings.objects.items() if added.shape not in SUPPORTS]
+        self.objects = [_Group(_SUBTREE, name) for name in (*loose, *added)]
         fixed = [body for body in np.flatnonzero(tree.static).tolist() if self._solid_geoms(body)]
         # An arm's pedestal has no joints, and yet is part of it.
         self._pedestal = [
@@ -109,6 +110,9 @@ class _Groups:
         A mobile robot's are split by geom, to tell its wheels on the floor from a collision.
         """
         for root, robot in zip(self._roots, self.robots, strict=True):
+            yield from (
+                (robot, _Group(_BODY, name)) for name in fixed_bodies(self._settings).values()
+            )
             if self._tree.kind(root) != "roaming":
                 yield from ((robot, _Group(_BODY, self._names[body])) for body in self._fixtures)
                 continue

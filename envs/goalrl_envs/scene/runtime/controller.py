@@ -11,6 +11,7 @@ from goalrl_envs.scene.inspect.actuators import Actuator, hold_pose, position_li
 from goalrl_envs.scene.inspect.arm_coordinates import ArmCoordinates
 from goalrl_envs.scene.inspect.inverse_kinematics import clip_norm, damped_least_squares
 from goalrl_envs.scene.inspect.scene_model import SceneModel
+from goalrl_envs.scene.runtime.grip import Grip
 from goalrl_envs.scene.runtime.target_limits import TargetLimiter, top_speeds
 from goalrl_envs.scene.settings import SceneError, SceneSettings
 
@@ -21,10 +22,14 @@ POSTURE_GAIN = 0.1
 _SMOOTHING = 0.06
 # These are in units of the tool's step.
 _DAMPING, _TILT_WEIGHT = 0.25, 4.0
+# To grasp, a short wrist has to tilt where it cannot point down.
+_SOFT_TILT_WEIGHT = 1.0
+YAW_RANGE = math.pi / 2
+"""The tool turns by up to this angle either way, which lines it up with any object."""
 
 
 class Controller:
-    """This applies actions, which have the tool's axes and then each actuator outside the arm.
+    """This applies actions, which have the tool's axes and yaw, other actuators, and the grip.
 
     Under joint control, `arm` is empty and every actuator has an entry. Each position servo has a
     target, to which an action is added. Adding it to the measured position would let a loaded arm
@@ -39,14 +44,12 @@ class Controller:
         """This is the number of physics steps in a control period."""
         carrying = scene.arm(settings.actuators)
         self.arm = carrying if settings.control == "tool" else []
-        self.others = [
-            actuator
-            for actuator in map(scene.actuator, settings.actuators)
-            if actuator not in self.arm
-        ]
+        self.others = other_actuators(scene, settings)
+        self.grip = Grip(scene, settings) if settings.grip else None
         self.diff_ik = DiffIKController(scene, settings, self.arm) if self.arm else None
         self.axes = np.zeros(0, int) if self.diff_ik is None else self.diff_ik.axes
-        self.size = len(self.axes) + len(self.others)
+        self.size = action_size(scene, settings)
+        self._tool_size = 0 if self.diff_ik is None else self.diff_ik.size
 
         driven = self.arm + self.others
         speeds = dict(zip(driven, top_speeds(scene, settings, driven).tolist(), strict=True))
@@ -76,7 +79,8 @@ class Controller:
         self.leads = LEAD * self.steps
         # A gripper's lead is what makes it squeeze, so only the arm's shrinks with its speed.
         self.leads[self.limited] = LEAD * np.minimum(self.steps, self.moves)[self.limited]
-        self.ramped = [servo for servo in slowed if servo.kind == "position"]
+        fingers = [] if self.grip is None else self.grip.actuators
+        self.ramped = [servo for servo in (*slowed, *fingers) if servo.kind == "position"]
         self.ramp = _ramp(self.substeps, scene.model.opt.timestep)
         self._is_ramped = np.isin(range(scene.model.nu), [servo.number for servo in self.ramped])
         # These are the controls that the last three actions asked for, the newest first.
@@ -97,7 +101,7 @@ class Controller:
             np.array([(actuator.low, actuator.high) for actuator in servos]).reshape(-1, 2).T
         )
 
-        entries = np.arange(len(self.axes), self.size)
+        entries = self._tool_size + np.arange(len(self.others))
         stepped = np.array([actuator in servos for actuator in self.others], bool)
         self._stepped, self._direct = entries[stepped], entries[~stepped]
         direct = [actuator for actuator in self.others if actuator not in servos]
@@ -116,6 +120,8 @@ class Controller:
     def reset(self, data: Any) -> None:
         """Start an episode with all targets at the present pose."""
         hold_pose(self._scene.actuators, self._scene.model, data)
+        if self.grip is not None:
+            self.grip.reset(data)
         self._controls[:] = data.ctrl
         self.targets = self.positions(data).clip(self.low, self.high)
         if self.diff_ik is not None:
@@ -133,6 +139,8 @@ class Controller:
             )
         if self.servos:
             self._drive_servos(action, data)
+        if self.grip is not None:
+            self.grip.apply(action[-1], data)
         self._controls[1:], self._controls[0] = self._controls[:-1], data.ctrl
         return np.where(self._is_ramped, self.ramp @ self._controls, data.ctrl)
 
@@ -143,7 +151,7 @@ class Controller:
         if len(self._stepped):
             changes[count:] = action[self._stepped] * self.steps[count:]
         if self.diff_ik is not None:
-            arm_change = self.diff_ik.joint_change(action[: len(self.axes)], data, targets[:count])
+            arm_change = self.diff_ik.joint_change(action[: self._tool_size], data, targets[:count])
             changes[:count] = arm_change / max(*np.abs(arm_change / self.steps[:count]).tolist(), 1)
         changes[count:] = _clip(changes[count:], -self.moves[count:], self.moves[count:])
         moved = _clip(_move_targets(targets, changes, positions, self.leads), self.low, self.high)
@@ -181,25 +189,45 @@ class DiffIKController:
         self.coordinates = ArmCoordinates(scene, arm)
         self.posture = self.coordinates.positions(scene.start)
         self.damping = _DAMPING * self.step
-        self.tilt_weight = _TILT_WEIGHT * self.step * bool(settings.upright)
+        self.yaw_step = settings.yaw_step or 0.0
+        self.size = len(self.axes) + bool(self.yaw_step)
+        self.yields_at_limits = settings.grasps
+        """This says whether the other joints make up for one that is at its limit."""
+        self._limits = np.array([position_limits(scene.model, actuator) for actuator in arm]).T
+        weight = _SOFT_TILT_WEIGHT if settings.grasps else _TILT_WEIGHT
+        self.tilt_weight = weight * self.step * bool(settings.upright)
         self.point = self._scratch.site_xpos[self._site]
         """This is where the tool would be with all joints at their targets."""
         self._frame = self._scratch.site_xmat[self._site].reshape(3, 3)
         self._jacobian = np.zeros((6, scene.model.nv))
-        self._weights = np.array([1, 1, 1, self.tilt_weight, self.tilt_weight])[:, None]
-        self._move, self._wanted = np.zeros(3), np.zeros(5)
+        weights = [1, 1, 1, self.tilt_weight, self.tilt_weight, *[self.step] * bool(self.yaw_step)]
+        self._weights = np.array(weights)[:, None]
+        self._move, self._wanted = np.zeros(3), np.zeros(len(weights))
         self.reset(scene.start, self.posture)
         self.down = -self._frame[2].copy()
         """This is the direction in the tool's frame that is kept pointing down."""
+        self.heading = self._frame[0].copy()
+        """This is the direction in the tool's frame whose angle from the x axis is the yaw."""
+
+    @property
+    def yaw(self) -> float:
+        """Return the angle by which the tool's target has turned from the start pose."""
+        x, y, _ = (self._frame @ self.heading).tolist()
+        return math.atan2(y, x)
 
     def reset(self, qpos: Array, targets: Array) -> None:
         """Start an episode from a pose and the arm's targets."""
         self._scratch.qpos = qpos
         self.set_targets(targets)
 
-    def action_toward(self, destination: Array) -> Array:
-        """Return the action entries that move the tool's target straight toward `destination`."""
-        return clip_norm((destination - self.point)[self.axes] / self.step, 1)
+    def action_toward(self, destination: Array, yaw: float | None = None) -> Array:
+        """Return the action entries that move the tool's target toward a point, and any yaw."""
+        move = clip_norm((destination - self.point)[self.axes] / self.step, 1)
+        if not self.yaw_step:
+            return move
+        return np.append(
+            move, 0 if yaw is None else np.clip((yaw - self.yaw) / self.yaw_step, -1, 1)
+        )
 
     def set_targets(self, targets: Array) -> None:
         """Compute where these joint targets would put the end effector, and keep it in `point`."""
@@ -211,21 +239,45 @@ class DiffIKController:
 
         In the null space, redundant joints drift back to the start pose.
         """
-        self._move[self.axes] = action * self.step
+        self._move[self.axes] = action[: len(self.axes)] * self.step
         point = _move_targets(self.point, self._move, data.site_xpos[self._site], LEAD * self.step)
         point = _clip(point, self.low, self.high)
         mujoco.mj_comPos(self._model, self._scratch)
         mujoco.mj_jacSite(
             self._model, self._scratch, self._jacobian[:3], self._jacobian[3:], self._site
         )
-        rows = self.coordinates.columns(self._jacobian[:5], self._scratch.qpos) * self._weights
+        rows = self.coordinates.columns(self._jacobian[: len(self._wanted)], self._scratch.qpos)
+        rows = rows * self._weights
         x, y, _ = (self._frame @ self.down).tolist()
         self._wanted[:3] = point - self.point
-        self._wanted[3:] = -y * self.tilt_weight, x * self.tilt_weight
+        self._wanted[3:5] = -y * self.tilt_weight, x * self.tilt_weight
+        if self.yaw_step:
+            turned = (yaw := self.yaw) + action[-1] * self.yaw_step
+            self._wanted[5] = (min(max(turned, -YAW_RANGE), YAW_RANGE) - yaw) * self.step
         drift = POSTURE_GAIN * (self.posture - targets)
-        return np.asarray(
-            drift + damped_least_squares(rows, self._wanted - rows @ drift, self.damping)
-        )
+        change = drift + damped_least_squares(rows, self._wanted - rows @ drift, self.damping)
+        if self.yields_at_limits:
+            possible = _clip(change, self._limits[0] - targets, self._limits[1] - targets)
+            if not (is_free := possible == change).all():
+                missing = rows @ (change - possible)
+                change = possible + damped_least_squares(rows * is_free, missing, self.damping)
+        return np.asarray(change)
+
+
+def other_actuators(scene: SceneModel, settings: SceneSettings) -> list[Actuator]:
+    """Return the actuators that have an entry of the action each."""
+    names = [name for name in settings.actuators or () if name not in (settings.grip or ())]
+    arm = scene.arm(names) if settings.control == "tool" else []
+    return [actuator for actuator in map(scene.actuator, names) if actuator not in arm]
+
+
+def action_size(scene: SceneModel, settings: SceneSettings) -> int:
+    """Return the number of an action's entries."""
+    size = len(other_actuators(scene, settings)) + bool(settings.grip)
+    if settings.control != "tool":
+        return size
+    axes = np.greater(settings.tool_high or (), settings.tool_low or ()).sum()
+    return size + int(axes) + bool(settings.yaw_step)
 
 
 def is_slowed(scene: SceneModel, settings: SceneSettings, actuator: Actuator) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from goalrl_envs.scene.inspect.actuators import Actuator, bias_of, limits_of, standstill_forces
 from goalrl_envs.scene.inspect.kinematic_tree import FREE
 from goalrl_envs.scene.inspect.scene_model import SceneModel
-from goalrl_envs.scene.runtime.controller import LEAD, POSTURE_GAIN, Controller
+from goalrl_envs.scene.runtime.controller import LEAD, POSTURE_GAIN, YAW_RANGE, Controller
 from goalrl_envs.scene.runtime.observer import Observer
 from goalrl_envs.scene.settings import BY_BODY, SceneSettings
 
@@ -28,7 +28,10 @@ def describe(
         "substeps": substeps,
         "control": settings.control,
         "action": [f"tool {'xyz'[axis]}" for axis in controller.axes]
-        + [actuator.name for actuator in controller.others],
+        + ["tool yaw"] * bool(settings.yaw_step)
+        + [actuator.name for actuator in controller.others]
+        + ["grip"] * bool(settings.grip),
+        "grip": _grip(scene, settings, controller),
         "lead": LEAD,
         "ramp": controller.ramp.tolist(),
         "limiter": _limiter(controller),
@@ -39,7 +42,7 @@ def describe(
         "held_actuators": [
             _actuator(scene, settings, controller, actuator)
             for actuator in scene.actuators
-            if actuator not in driven
+            if actuator not in driven and actuator.name not in (settings.grip or ())
         ],
         "joint_limits": {
             model.joint(joint).name: _limits(model, "jnt", joint)
@@ -64,14 +67,14 @@ def describe(
         "joints": [model.joint(joint).name for joint in range(model.njnt)],
         "tasks": [
             {
-                "name": keypoint.name,
+                "name": keypoint.task,
                 "site": keypoint.site,
                 "kind": keypoint.kind,
                 "free_qpos": int(model.jnt_qposadr[keypoint.joints[0]])
                 if model.jnt_type[keypoint.joints[0]] == FREE
                 else None,
             }
-            | {key: settings.of(key, keypoint.name) for key in BY_BODY}
+            | {key: settings.of(key, keypoint.task) for key in BY_BODY}
             for keypoint in scene.moved
         ],
         "angle_tolerance": settings.angle_tolerance if settings.orientation else None,
@@ -88,6 +91,7 @@ def _tool(scene: SceneModel, settings: SceneSettings, controller: Controller) ->
         "low": diff_ik.low,
         "high": diff_ik.high,
         "down": diff_ik.down,
+        "heading": diff_ik.heading,
         "qpos": diff_ik.coordinates.entries,
         "dofs": diff_ik.coordinates.dofs,
     }
@@ -99,8 +103,24 @@ def _tool(scene: SceneModel, settings: SceneSettings, controller: Controller) ->
             "damping": diff_ik.damping,
             "tilt_weight": diff_ik.tilt_weight,
             "posture_gain": POSTURE_GAIN,
+            "yaw_step": diff_ik.yaw_step,
+            "yaw_range": YAW_RANGE,
+            "yields_at_limits": diff_ik.yields_at_limits,
         }
     )
+
+
+def _grip(scene: SceneModel, settings: SceneSettings, controller: Controller) -> Any:
+    """Return the step of any grip, and its actuators with their closed and open controls."""
+    if controller.grip is None:
+        return None
+    actuators = [
+        _actuator(scene, settings, controller, actuator)
+        | dict(zip(("closed", "open"), settings.of("grip", actuator.name), strict=True))
+        | {"ramped": actuator in controller.ramped}
+        for actuator in controller.grip.actuators
+    ]
+    return {"step": controller.grip.step, "actuators": actuators}
 
 
 def _limiter(controller: Controller) -> dict[str, Any] | None:

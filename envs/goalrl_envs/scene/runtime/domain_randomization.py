@@ -9,7 +9,7 @@ import mujoco
 import numpy as np
 
 from goalrl_envs.scene.inspect.scene_model import SceneModel
-from goalrl_envs.scene.settings import UNITS, Randomization
+from goalrl_envs.scene.settings import UNITS, Randomization, SceneError
 
 FIELDS = {
     "mass": ("body_mass", "body_inertia"),
@@ -25,7 +25,7 @@ FIELDS = {
 class DomainRandomizer:
     """This multiplies each randomized quantity, throughout the model, by one factor.
 
-    It also draws the episode's delay and sensor errors, which it leaves to others to apply.
+    It also draws the episode's delay, sensor errors and object size, which it leaves to others to apply.
     """
 
     def __init__(self, scene: SceneModel, randomization: Randomization) -> None:
@@ -39,7 +39,16 @@ class DomainRandomizer:
         }
         # Other kinds, such as muscles, keep lengths and shapes among their parameters.
         self._linear = model.actuator_gaintype <= mujoco.mjtGain.mjGAIN_AFFINE.value
-        self._scratch = mujoco.MjData(model) if "mass" in self._ranges else None
+        self._objects = [keypoint.body for keypoint in scene.added]
+        for name in sorted({"object_mass", "object_size"} & self._ranges.keys()):
+            if not self._objects:
+                raise SceneError(
+                    f"scene.randomize.{name} varies added objects, and there are none."
+                )
+            self._nominal["mass"] = {
+                field: getattr(model, field).copy() for field in FIELDS["mass"]
+            }
+        self._scratch = mujoco.MjData(model) if "mass" in self._nominal else None
 
     def randomize(
         self, random: np.random.Generator, pinned: Mapping[str, float]
@@ -63,10 +72,13 @@ class DomainRandomizer:
         for name, fields in self._nominal.items():
             rows = self._linear if name == "gain" else slice(None)
             for field, nominal in fields.items():
-                getattr(self._model, field)[rows] = nominal[rows] * values[name]
+                getattr(self._model, field)[rows] = nominal[rows] * values.get(name, 1)
         if "gain" in values:
             self._motor_limits.apply(values["gain"])
         if self._scratch is not None:
+            mass, size = values.get("object_mass", 1), values.get("object_size", 1)
+            self._model.body_mass[self._objects] *= mass
+            self._model.body_inertia[self._objects] *= mass * size**2
             # The softness of contacts and limits is scaled by the masses.
             mujoco.mj_setConst(self._model, self._scratch)
         return values

@@ -8,7 +8,7 @@ import numpy as np
 
 from goalrl_envs.scene.inspect.scene_model import GOAL_SITE, MARKER_OPACITY, SceneModel
 
-POSITION_SIZE, POSE_SIZE = 3, 7
+POSITION_SIZE = 3
 # Three different sides show which way a box is turned.
 _BOX_SIDES = np.array([1, 0.6, 0.3])
 

@@ -64,6 +64,13 @@ class Sensors:
         joints = offset_joints(scene) if "joint_offset" in ranges else []
         self._entries = scene.model.jnt_qposadr[joints]
         self._sites = np.array(noisy_sites(scene) if "position_noise" in ranges else [], int)
+        sites = self._sites.tolist()
+        self._goal_joints = [
+            (scene.model.jnt_qposadr[point.goal_joint], sites.index(point.site), scene.lever(point))
+            for point in scene.moved
+            if point.goal_joint is not None and point.site in sites
+        ]
+        """A tracker reads the joint of a drawer or a door from the position of its handle."""
         self.are_exact = not (joints or len(self._sites))
         self.data = data if self.are_exact else mujoco.MjData(scene.model)
         self._fields = [(getattr(self.data, name), getattr(data, name)) for name in _COPIED_FIELDS]
@@ -103,6 +110,8 @@ class Sensors:
             mujoco.mj_kinematics(self._model, self.data)
             mujoco.mj_comPos(self._model, self.data)
             self.data.site_xpos[self._sites] += self._errors
+            for entry, row, lever in self._goal_joints:
+                self.data.qpos[entry] += self._errors[row, 0] / lever
         return self.data
 
     def _draw_noise(self) -> None:

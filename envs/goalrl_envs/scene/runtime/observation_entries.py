@@ -8,6 +8,7 @@ import numpy as np
 
 from goalrl_envs.scene.inspect.kinematic_tree import BALL, FREE, HINGE, SLIDE
 from goalrl_envs.scene.inspect.scene_model import Keypoint, SceneModel
+from goalrl_envs.scene.runtime.controller import action_size, other_actuators
 from goalrl_envs.scene.settings import SceneError, SceneSettings, unknown_name_error
 
 _RESERVED = ("tool", "joints", "all_joints")
@@ -29,7 +30,8 @@ class Block(NamedTuple):
             sines ("sin"), or relative to the tool's position ("from_tool"). "difference" is the
             first half minus the second. "yaw1", "yaw2" and "yaw4" take pairs x, y of horizontal
             axes, and give the real and imaginary part of the sum of (x + iy) to that power.
-            "quaternion" takes a rotation matrix.
+            "relative_yaw1", and so on, take a last pair too, whose yaw is subtracted. "quaternion"
+            takes a rotation matrix. "distance" is that from the tool, up to the release distance.
         names: The joint, body or sensor that each number belongs to.
     """
 
@@ -48,8 +50,11 @@ def label_of(scene: SceneModel, keypoint: Keypoint) -> str:
 
 
 def keypoints_of(scene: SceneModel) -> list[Keypoint]:
-    """Return the tool, the moved bodies and the other added objects, each once."""
-    return list({point.site: point for point in (scene.tool, *scene.moved, *scene.added)}.values())
+    """Return the tool, the moved bodies their bases and the other added objects, each once."""
+    points: dict[int, Keypoint] = {}
+    for point in (scene.tool, *scene.moved, *scene.bases, *scene.added):
+        points.setdefault(point.site, point)
+    return list(points.values())
 
 
 def observed_blocks(scene: SceneModel, settings: SceneSettings) -> list[Block]:
@@ -67,11 +72,8 @@ def observed_blocks(scene: SceneModel, settings: SceneSettings) -> list[Block]:
 def known_entries(scene: SceneModel, settings: SceneSettings) -> dict[str, list[Block]]:
     """Return the blocks of every entry. One that does not apply to the model may have none."""
     model, keypoints = scene.model, keypoints_of(scene)
-    names = settings.actuators or ()
-    arm = scene.arm(names) if settings.control == "tool" else []
-    others = [actuator for actuator in map(scene.actuator, names) if actuator not in arm]
-    axes = np.greater(settings.tool_high or (), settings.tool_low or ()).sum() if arm else 0
-    size, gripper = int(axes) + len(others), others if arm else []
+    size, gripper = action_size(scene, settings), list(map(scene.actuator, settings.grip or ()))
+    gripper += other_actuators(scene, settings) if settings.control == "tool" else []
     sensors = scene.file_sensors if settings.sensors is None else settings.sensors
     readings = [
         (int(sensor.adr[0]) + at, sensor.name)
@@ -98,6 +100,13 @@ def known_entries(scene: SceneModel, settings: SceneSettings) -> dict[str, list[
     mujoco.mj_kinematics(model, data)
     for keypoint in keypoints:
         blocks += _keypoint_blocks(scene, keypoint, data)
+        if settings.release_distance is not None:
+            entry, labels = f"{label_of(scene, keypoint)}.distance", [keypoint.name] * 3
+            blocks.append(Block(entry, "site_xpos", _point(keypoint), "distance", labels))
+        if keypoint.goal_joint is not None:
+            joint = model.joint(keypoint.goal_joint)
+            entry = f"{label_of(scene, keypoint)}.joint"
+            blocks.append(plain(entry, "qpos", [(int(joint.qposadr[0]), joint.name)]))
     for point, origin in permutations(keypoints[1:], 2):
         entry = f"{label_of(scene, point)}.from_{label_of(scene, origin)}"
         indices, labels = _point(point) + _point(origin), [point.name] * 3 + [origin.name] * 3
@@ -130,12 +139,16 @@ def _keypoint_blocks(scene: SceneModel, keypoint: Keypoint, data: Any) -> list[B
     # A square has two horizontal axes on whichever face it lies, and the third adds nothing.
     level = np.abs(data.site_xmat[keypoint.site, 6:]).argmin()
     axes = {0: [], 4: [0, 1, 2]}.get(symmetry, [level])
+    pairs = matrix.reshape(3, 3)[:2, axes].T.ravel().tolist()
+    heading = 9 * scene.tool.site + np.abs(data.site_xmat[scene.tool.site, 6:]).argmin()
+    relative = [*pairs, int(heading), int(heading) + 3] if pairs else []
     sources = {
         "position": ("site_xpos", _point(keypoint), "plain"),
         "from_tool": ("site_xpos", _point(keypoint), "from_tool"),
         "orientation": ("site_xmat", matrix[:6].tolist(), "plain"),
         "quaternion": ("site_xmat", matrix.tolist(), "quaternion"),
-        "yaw": ("site_xmat", matrix.reshape(3, 3)[:2, axes].T.ravel().tolist(), f"yaw{symmetry}"),
+        "yaw": ("site_xmat", pairs, f"yaw{symmetry}"),
+        "yaw_from_tool": ("site_xmat", relative, f"relative_yaw{symmetry}"),
     }
     label = label_of(scene, keypoint)
     return [

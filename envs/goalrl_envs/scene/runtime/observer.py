@@ -1,5 +1,6 @@
 """The observer builds the observation vector of a scene."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -39,7 +40,7 @@ class Observer:
         upright: Mapping[str, Array],
     ) -> None:
         self._controller, self._data, self._upright = controller, data, upright
-        self._tool = data.site_xpos[scene.tool.site]
+        self._tool, self._release = data.site_xpos[scene.tool.site], settings.release_distance or 0
         self._earlier_tool, self._tool_move = np.zeros((2, 3))
         self._actions = np.zeros((2, controller.size))
         self.blocks = observed_blocks(scene, settings)
@@ -53,6 +54,7 @@ class Observer:
         entries = [block.entry for block in self.blocks]
         entries += ["tool.lead"] * (controller.diff_ik is not None)
         entries += ["servos.lead"] * (len(controller.servos) > len(controller.arm))
+        entries += ["gripper.command"] * (controller.grip is not None)
         self.names: dict[str, list[int]] = {}
         size = 0
         for entry, piece in zip(entries, self._pieces(), strict=True):
@@ -80,16 +82,18 @@ class Observer:
         return np.concatenate(self._pieces())
 
     def describe(self, block: Block) -> dict[str, Any]:
-        """Return a block as plain data. A quaternion's has the one that it is kept `near`."""
+        """Return a block as plain data. It may be kept `near` a quaternion, or to a `most`."""
         near = {"near": self._near(block).tolist()} if block.form == "quaternion" else {}
-        return block._asdict() | near
+        return (
+            block._asdict() | near | ({"most": self._release} if block.form == "distance" else {})
+        )
 
     def _near(self, block: Block) -> Array:
         """Return the quaternion with which a block's body starts, if it is moved, or no turn."""
         return self._upright.get(block.names[0], np.array([1.0, 0, 0, 0]))
 
     def _pieces(self) -> list[Any]:
-        """Return the values of each block, and then the leads."""
+        """Return the values of each block, and then the leads and the grip."""
         np.subtract(self._tool, self._earlier_tool, out=self._tool_move)
         pieces = [
             values[indices] if form is None else form(values[indices])
@@ -100,18 +104,23 @@ class Observer:
             pieces.append(controller.diff_ik.point - self._tool)
         if len(controller.servos) > (count := len(controller.arm)):
             pieces.append((controller.targets - controller.positions(self._data))[count:])
+        if controller.grip is not None:
+            pieces.append(controller.grip.command)
         return pieces
 
     def _form(self, block: Block) -> Callable[[Array], Any] | None:
         """Return the function that gives a block's numbers their form, or None if they have it."""
         if block.form.startswith("yaw"):
             return partial(_yaw, int(block.form.removeprefix("yaw")))
+        if block.form.startswith("relative_yaw"):
+            return partial(_relative_yaw, int(block.form.removeprefix("relative_yaw")))
         forms: dict[str, Callable[[Array], Any] | None] = {
             "plain": None,
             "cos": np.cos,
             "sin": np.sin,
             "from_tool": lambda point: point - self._tool,
             "difference": lambda points: points[:3] - points[3:],
+            "distance": lambda point: [min(math.dist(point, self._tool), self._release)],
             "quaternion": partial(_quaternion, self._near(block)),
         }
         return forms[block.form]
@@ -120,6 +129,12 @@ class Observer:
 def _yaw(symmetry: int, axes: Array) -> tuple[float, float]:
     """Return a multiple of the cosine and sine of `symmetry` times the yaw of horizontal axes."""
     total = sum(axis**symmetry for axis in axes.view(complex).tolist())
+    return total.real, total.imag
+
+
+def _relative_yaw(symmetry: int, axes: Array) -> tuple[float, float]:
+    """Return what `_yaw` does for all but the last axis, less the yaw of that."""
+    total = complex(*_yaw(symmetry, axes[:-2])) * complex(axes[-2], -axes[-1]) ** symmetry
     return total.real, total.imag
 
 

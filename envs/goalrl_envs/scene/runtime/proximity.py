@@ -1,5 +1,6 @@
 """Distances between geoms show what is near to something avoided, and overlaps without a force."""
 
+from functools import reduce
 from itertools import combinations, product
 from typing import Any
 
@@ -7,8 +8,9 @@ import mujoco
 import numpy as np
 
 from goalrl_envs.common import Array
+from goalrl_envs.scene.inspect.handle import JointPath
 from goalrl_envs.scene.inspect.inverse_kinematics import IKSolver
-from goalrl_envs.scene.inspect.scene_model import SceneModel
+from goalrl_envs.scene.inspect.scene_model import Keypoint, SceneModel
 from goalrl_envs.scene.inspect.workspace import Box
 from goalrl_envs.scene.runtime.contact_sensors import avoided_geoms
 from goalrl_envs.scene.settings import SceneSettings
@@ -93,7 +95,7 @@ def links_that_never_collide(scene: SceneModel) -> GeomPairs:
 
 def obstacles(scene: SceneModel, settings: SceneSettings) -> list[Box]:
     """Return a box around each avoided geom that stands between the starts and the goals."""
-    data, corners = IKSolver(scene, 1).forward(scene.start), box_corners(settings)
+    data, corners = IKSolver(scene, 1).forward(scene.start), box_corners(scene, settings)
     boxes = (geom_bounds(scene.model, data, geom) for geom in sorted(avoided_geoms(scene.model)))
     low, high = corners.min(axis=0), corners.max(axis=0)
     # Whatever rises above the bottom of an object is in its way, and the table under it is not.
@@ -103,10 +105,21 @@ def obstacles(scene: SceneModel, settings: SceneSettings) -> list[Box]:
     return [box for box in boxes if ((box.low < high) & (box.high > low)).all()]
 
 
-def box_corners(settings: SceneSettings) -> Array:
+def box_corners(scene: SceneModel, settings: SceneSettings) -> Array:
     """Return the lower and the upper corner of every start box and goal box, as rows."""
-    keys = ("start_low", "start_high", "goal_low", "goal_high")
-    return np.array([settings.of(key, name) for key in keys for name in settings.moved])
+    boxes = (
+        world_box(scene, settings, key, point) for key in ("start", "goal") for point in scene.moved
+    )
+    return np.concatenate(list(boxes))
+
+
+def world_box(scene: SceneModel, settings: SceneSettings, key: str, keypoint: Keypoint) -> Array:
+    """Return the corners of a task's "start" or "goal" box. A joint's is around its handle."""
+    corners = np.array([settings.of(f"{key}_{end}", keypoint.task) for end in ("low", "high")])
+    if keypoint.goal_joint is None:
+        return corners
+    path = JointPath(IKSolver(scene, 1), scene.start, keypoint)
+    return np.sort([path.point(position) for (position,) in corners], axis=0)
 
 
 def geom_bounds(model: Any, data: Any, geom: int) -> Box:
@@ -114,6 +127,25 @@ def geom_bounds(model: Any, data: Any, geom: int) -> Box:
     frame, (offset, half) = data.geom_xmat[geom].reshape(3, 3), model.geom_aabb[geom].reshape(2, 3)
     center, half = data.geom_xpos[geom] + frame @ offset, np.abs(frame) @ half
     return Box(center - half, center + half)
+
+
+def bounds_of(model: Any, data: Any, geoms: list[int]) -> Box:
+    """Return a box around several geoms, along the world's axes."""
+    return reduce(Box.joined, (geom_bounds(model, data, geom) for geom in geoms))
+
+
+def surface_heights(solver: IKSolver, qpos: Array) -> list[float]:
+    """Return the heights of the fixed surfaces below the tool in a pose, highest first."""
+    model, data, tree = solver.model, solver.forward(qpos), solver.scene.tree
+    added = [model.body(name).id for name in solver.scene.fixed_bodies.values()]
+    is_surface = tree.solid & tree.static[model.geom_bodyid] & ~np.isin(model.geom_bodyid, added)
+    tops = set()
+    for geom in np.flatnonzero(is_surface).tolist():
+        is_flat = model.geom_type[geom] == mujoco.mjtGeom.mjGEOM_PLANE.value
+        top = data.geom_xpos[geom, 2] if is_flat else geom_bounds(model, data, geom).high[2]
+        tops.add(round(float(top), 5))
+    tool = data.site_xpos[solver.scene.tool.site, 2]
+    return sorted([top for top in tops if top <= tool] or sorted(tops)[:1], reverse=True)
 
 
 def _distance(model: Any, data: Any, first: int, second: int, most: float) -> float:

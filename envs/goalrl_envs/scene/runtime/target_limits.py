@@ -161,7 +161,7 @@ def _outlines(scene: SceneModel, data: Any, bodies: list[int]) -> Array:
 def _floor_height(scene: SceneModel, settings: SceneSettings, data: Any) -> float | None:
     """Return the height of the highest floor or table that lies under all starts and goals."""
     model, tree = scene.model, scene.tree
-    points = np.array([*box_corners(settings), data.site_xpos[scene.tool.site]])
+    points = np.array([*box_corners(scene, settings), data.site_xpos[scene.tool.site]])
     # A box may reach a little beyond a table's edge.
     inner, tops = (3 * points + points.mean(axis=0)) / 4, []
     for geom in np.flatnonzero(tree.solid & tree.static[model.geom_bodyid]).tolist():

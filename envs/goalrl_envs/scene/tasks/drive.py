@@ -16,7 +16,7 @@ _MAX_LENGTHS = 2
 class Drive(Task):
     """Goals lie around the vehicle, as far away as it gets in a few seconds. It has no script."""
 
-    name = "reach"
+    kinds = ("reach",)
 
     @staticmethod
     def applies(keypoint: Keypoint, settings: SceneSettings) -> bool:
@@ -28,7 +28,7 @@ class Drive(Task):
         robot = tree.outline(solver.forward(qpos), tree.robot_bodies)
         tall = float(np.ptp(robot[:, 2]))
         start, goal = (
-            Box.given(layout.settings, key, keypoint.name, point[2], tall)
+            Box.given(layout.settings, key, keypoint.task, point[2], tall)
             for key in ("start", "goal")
         )
         axes = HORIZONTAL & (np.abs(solver.jacobian(qpos, keypoint)[:3]).max(axis=1) > 0.1)

@@ -27,14 +27,14 @@ class ExploringStarts:
 
     def __init__(self, scene: SceneModel, settings: SceneSettings) -> None:
         self._scene, self._settings = scene, settings
-        boxes = {keypoint.name: self._surroundings(keypoint) for keypoint in scene.moved}
+        boxes = {keypoint.task: self._surroundings(keypoint) for keypoint in scene.moved}
         corners = {
             f"{key}_{end}": {name: tuple(getattr(box, end)) for name, box in boxes.items()}
             for key in ("start", "goal")
             for end in ("low", "high")
         }
         self._sampler = ResetSampler(scene, settings.model_copy(update=corners))
-        self._tolerance = min(settings.of("tolerance", name) for name in settings.moved)
+        self._tolerance = min(scene.tolerances.values())
         self._solver = IKSolver(scene, 3 * self._tolerance)
         self._by_design = set(
             filter(scene.may_overlap_by_design, self._solver.overlaps(scene.start))
@@ -43,11 +43,11 @@ class ExploringStarts:
         self._down = self._solver.downward(scene.start, scene.tool) if settings.upright else None
 
     def sample(
-        self, tasks: list[Task], random: np.random.Generator, keypoint: Keypoint
-    ) -> tuple[Array, Array]:
-        """Return a start as `qpos` and the goals of all tasks, for an episode of one moved body."""
-        start, goals = sample_episode(tasks, self._sampler, random)
-        return self._with_tool_beside(random, keypoint, start), goals
+        self, tasks: list[Task], random: np.random.Generator, pursued: Task
+    ) -> tuple[Array, dict[str, Array]]:
+        """Return a start as `qpos` and goals by task, for an episode of one task."""
+        start, goals = sample_episode(tasks, self._sampler, random, pursued)
+        return self._with_tool_beside(random, pursued.keypoint, start), goals
 
     def _with_tool_beside(
         self, random: np.random.Generator, keypoint: Keypoint, qpos: Array
@@ -71,11 +71,11 @@ class ExploringStarts:
         """Return the box around a moved body's starts and goals, and the obstacles among them."""
         settings = self._settings
         start, goal = (
-            Box(*(np.array(settings.of(f"{key}_{end}", keypoint.name)) for end in ("low", "high")))
+            Box(*(np.array(settings.of(f"{key}_{end}", keypoint.task)) for end in ("low", "high")))
             for key in ("start", "goal")
         )
         box = start.joined(goal)
-        margin = _AROUND * settings.of("tolerance", keypoint.name)
+        margin = _AROUND * settings.of("tolerance", keypoint.task)
         # An object starts on its surface, and a wall may be far longer than the way around it.
         most = np.where([True, True, False], 2 * box.half.max(), 0) * (box.half > 0)
         bounds = box.low - most, box.high + most

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from itertools import chain, product
 
-import mujoco
 import numpy as np
 
 from goalrl_envs.common import Array
@@ -14,6 +13,7 @@ from goalrl_envs.scene.inspect.kinematic_tree import FREE
 from goalrl_envs.scene.inspect.object_shape import HORIZONTAL, Shape, bodies_of
 from goalrl_envs.scene.inspect.scene_model import Keypoint
 from goalrl_envs.scene.inspect.workspace import Box, Workspace, directions
+from goalrl_envs.scene.runtime.proximity import surface_heights
 from goalrl_envs.scene.settings import SceneError, SceneSettings
 from goalrl_envs.scene.tasks.task import Layout
 
@@ -57,18 +57,33 @@ class ObjectPlacement:
                 "body or a site farther out."
             )
 
+    @property
+    def bottom(self) -> float:
+        """Return the height of the object's underside, measured from its keypoint."""
+        return self._shape.bottom
+
+    @property
+    def is_unplaced(self) -> bool:
+        """Return whether it is left to the scene where the object starts."""
+        return self._has_no_position and self.given_box("start", 0) is None
+
+    @property
+    def _has_no_position(self) -> bool:
+        """Return whether the object is an added one, and has been given no position."""
+        added = self._settings.objects.get(self._keypoint.name)
+        return added is not None and added.position is None
+
     def given_box(self, key: str, height: float) -> Box | None:
         """Return the object's "start" or "goal" box if the user set it, or else None."""
         return Box.given(
-            self._settings, key, self._keypoint.name, height, self._shape.top - self._shape.bottom
+            self._settings, key, self._keypoint.task, height, self._shape.top - self._shape.bottom
         )
 
     def places(self) -> Iterator[Array]:
         """Yield the places at which the object may start, best first."""
-        solver, settings, name = self._solver, self._settings, self._keypoint.name
-        present = solver.point(self._qpos, self._keypoint)
-        unplaced = name in settings.objects and settings.objects[name].position is None
-        for height in self._resting_heights() if unplaced else [present[2]]:
+        solver, settings = self._solver, self._settings
+        present, unplaced = solver.point(self._qpos, self._keypoint), self._has_no_position
+        for height in self.resting_heights() if unplaced else [present[2]]:
             start, goal = (self.given_box(key, height) for key in ("start", "goal"))
             if start is not None:
                 # What is to be avoided may stand in the middle of the box.
@@ -79,7 +94,7 @@ class ObjectPlacement:
                 levels = self._points_in_front(height) if goal is None else [goal.center[:2]]
                 places = [np.array([*level, height]) for level in levels]
             chosen = unplaced and start is None
-            yield from (place for place in places if not unplaced or self._is_free(place, chosen))
+            yield from (place for place in places if not unplaced or self.is_free(place, chosen))
 
     def needs_lifting(self) -> bool:
         """Return whether the user's goals lie at several heights, or higher than the starts."""
@@ -126,19 +141,18 @@ class ObjectPlacement:
 
         That is beside its fingers on the same surface if there is room, and else on top of them.
         """
-        added = self._settings.objects.get(self._keypoint.name)
-        if added is None or added.position is not None or self.given_box("start", 0) is not None:
+        if not self.is_unplaced:
             return place
         steps = self._shape.width * _SHIFTS
         shifts = sorted(product(steps, steps, [0]), key=lambda shift: math.hypot(*shift))
-        beside = (point for point in place + np.array(shifts) if self._is_supported(point))
+        beside = (point for point in place + np.array(shifts) if self.is_supported(point))
         above = place - np.outer(steps - steps[0], DOWN)
         for point in chain([place], beside, above):
             if not self._solver.collides(self.pose_at(point), self._bodies, self._tree.robot):
                 return np.asarray(point)
         return place
 
-    def _is_free(self, place: Array, needs_room: bool) -> bool:
+    def is_free(self, place: Array, needs_room: bool) -> bool:
         """Return whether the object can rest at a place, and optionally has room around it."""
         others = ~(self._bodies | self._tree.robot | self._tree.static) & needs_room
         around = [
@@ -152,24 +166,14 @@ class ObjectPlacement:
         points = around if self._settings.avoid else [place]
         return all(self.can_lie_at(point, True) for point in points) and not crowded
 
-    def _is_supported(self, point: Array) -> bool:
+    def is_supported(self, point: Array) -> bool:
         """Return whether the object would rest with its center over the surface, not an edge."""
         around = (point + self._shape.width / 2 * direction for direction in directions(HORIZONTAL))
         return all(self.can_lie_at(nearby, True) for nearby in (point, *around))
 
-    def _resting_heights(self) -> list[float]:
+    def resting_heights(self) -> list[float]:
         """Return the object's heights on the fixed surfaces below the tool, highest first."""
-        model, data = self._solver.model, self._solver.forward(self._qpos)
-        tops = set()
-        for geom in np.flatnonzero(self._tree.solid & self._tree.static[model.geom_bodyid]):
-            center, half = model.geom_aabb[geom].reshape(2, 3)
-            upward = data.geom_xmat[geom][6:]
-            flat = model.geom_type[geom] == mujoco.mjtGeom.mjGEOM_PLANE.value
-            rise = 0 if flat else upward @ center + np.abs(upward) @ half
-            tops.add(round(float(data.geom_xpos[geom, 2] + rise), 5))
-        tool = data.site_xpos[self._solver.scene.tool.site, 2]
-        below = [top for top in tops if top <= tool] or sorted(tops)[:1]
-        return sorted((top - self._shape.bottom for top in below), reverse=True)
+        return [top - self._shape.bottom for top in surface_heights(self._solver, self._qpos)]
 
     def _points_in_front(self, height: float) -> Iterator[Array]:
         """Yield points of the horizontal plane, first those toward which the robot faces."""
@@ -193,13 +197,16 @@ class ObjectPlacement:
 def place_beside_others(layout: Layout, keypoint: Keypoint) -> None:
     """Put an added object that has no position near the first body that has been laid out."""
     solver, settings, qpos = layout.solver, layout.settings, layout.qpos.copy()
-    scene, added = solver.scene, settings.objects.get(keypoint.name)
-    if added is None or added.position is not None or settings.of("start_low", keypoint.name):
+    scene = solver.scene
+    has_a_box = settings.of("start_low", keypoint.task)
+    if layout.has_a_place(keypoint) or (has_a_box and not settings.grasps):
         return
-    first = next(other for other in scene.moved if other.name in layout.regions)
-    start, shape = layout.regions[first.name].start, Shape.of(solver, qpos, keypoint)
+    first = next(other for other in scene.moved if other.task in layout.regions)
+    start, shape = layout.regions[first.task].start, Shape.of(solver, qpos, keypoint)
     ground = settings.floor_height or 0.0
-    if first.kind == "object":
+    if first.goal_joint is not None:
+        start = Box.around(solver.point(qpos, first), 4 * shape.width)
+    elif first.kind == "object":
         ground = start.low[2] + Shape.of(solver, qpos, first).bottom
     is_object = np.arange(scene.model.nbody) == keypoint.body
     tool = solver.point(qpos, scene.tool) - start.center
@@ -211,10 +218,6 @@ def place_beside_others(layout: Layout, keypoint: Keypoint) -> None:
         place[2] = ground - shape.bottom
         scene.place_added(qpos, keypoint, place)
         if not solver.collides(qpos, is_object, ~is_object):
-            placed = {keypoint.name: added.model_copy(update={"position": tuple(place)})}
-            layout.settings = settings.model_copy(
-                update={"objects": {**settings.objects, **placed}}
-            )
-            layout.qpos = qpos
+            layout.settings, layout.qpos = settings.placed(keypoint.name, place), qpos
             return
     raise SceneError(f"found no free place for {keypoint.name!r}. Give it a position.")

@@ -8,7 +8,6 @@ import numpy as np
 
 from goalrl_envs.common import Array
 from goalrl_envs.scene.inspect import dynamics
-from goalrl_envs.scene.inspect.actuator_choice import carrying_actuators, helping_actuators
 from goalrl_envs.scene.inspect.end_effector import hand, pointing
 from goalrl_envs.scene.inspect.inverse_kinematics import IKSolver
 from goalrl_envs.scene.inspect.object_shape import HORIZONTAL, clearance
@@ -43,7 +42,7 @@ _ALIGNED, _STILL_ALIGNED, _ARC = 0.3, 0.7, 0.7
 class Push(Task):
     """Goals lie around the object, on its surface, where the tool can get behind it."""
 
-    name = "push"
+    kinds = ("push",)
     closes_gripper = True
 
     @staticmethod
@@ -60,23 +59,9 @@ class Push(Task):
         layout.pose_is_fixed = True
         layout.add(self.keypoint, region, tool_box)
 
-    def needs_gripper(self, solver: IKSolver, settings: SceneSettings) -> bool:
-        """Return whether the user's goals lie where the object has to be lifted."""
-        scene, name = solver.scene, self.keypoint.name
-        if len(self.keypoint.dofs) <= 2 or np.size(settings.of("goal_low", name)) < 3:
-            return False
-        if not ObjectPlacement(solver, None, self.keypoint, scene.start, settings).needs_lifting():
-            return False
-        if scene.tool.kind == "driven" and carrying_actuators(scene) == helping_actuators(scene):
-            raise SceneError(
-                f"scene.goal_low and scene.goal_high lift {name!r}, and the robot has no "
-                "gripper. Leave out z."
-            )
-        return True
-
     def shortest_period(self, layout: Layout, step: float) -> float:
         """Return the period at which the pushed object slides on by at most half its tolerance."""
-        max_slide = layout.regions[self.keypoint.name].tolerance / 2
+        max_slide = layout.regions[self.name].tolerance / 2
         return dynamics.period_for_sliding(
             layout.solver, layout.qpos, self.keypoint, step, max_slide
         )
@@ -92,11 +77,11 @@ class Push(Task):
         radius = clearance(
             solver, self.keypoint, scene.start, np.where(HORIZONTAL, tool, body), share=1
         )
-        tolerance = settings.of("tolerance", self.keypoint.name)
+        tolerance = settings.of("tolerance", self.name)
 
         def act(goal: Array) -> Array:
             tool, body = data.site_xpos[[scene.tool.site, self.keypoint.site], :2]
-            waypoint = _waypoint(tool, body, goal[:2], radius, diff_ik.step, tolerance)
+            waypoint = push_waypoint(tool, body, goal[:2], radius, diff_ik.step, tolerance)
             return diff_ik.action_toward(np.append(waypoint, diff_ik.low[2]))
 
         return act
@@ -105,7 +90,7 @@ class Push(Task):
 TASK = Push
 
 
-def _waypoint(
+def push_waypoint(
     tool: Array, body: Array, goal: Array, radius: float, step: float, tolerance: float
 ) -> Array:
     """Return where in the horizontal plane the tool goes next, circling the body at `radius`."""
@@ -146,7 +131,7 @@ class _PushPlanner(ObjectPlacement):
                 "give the object a position."
             )
         arm = self._arm
-        tolerance: float = self._settings.of("tolerance", self._keypoint.name) or 0
+        tolerance: float = self._settings.of("tolerance", self._keypoint.task) or 0
         widest = _TOLERANCES_PER_HALF_WIDTH * max(tolerance, self._shape.width)
         if arm is not None:
             widest = min(max(widest, _MIN_HALF_WIDTH * arm.size), arm.size)

@@ -27,7 +27,7 @@ _POOR = 0.4
 class Reach(Task):
     """Goals lie in a box that the arm can reach throughout without a collision."""
 
-    name = "reach"
+    kinds = ("reach",)
 
     @staticmethod
     def applies(keypoint: Keypoint, settings: SceneSettings) -> bool:
@@ -35,6 +35,9 @@ class Reach(Task):
 
     def lay_out(self, layout: Layout) -> None:
         is_tool = self.keypoint is layout.solver.scene.tool
+        if is_tool and layout.settings.grasps and layout.settings.of("goal_low", self.name) is None:
+            self._lay_out_above_the_work(layout)
+            return
         workspace = Workspace(layout.solver, self.keypoint, layout.qpos)
         layout.qpos, region = _find_region(
             workspace, layout.settings, layout.pose_is_fixed, layout.down if is_tool else None
@@ -52,7 +55,16 @@ class Reach(Task):
         """Return a script that moves the tool straight to the goal, if actions move only that."""
         if (diff_ik := controller.diff_ik) is None or controller.others or settings.orientation:
             return None
-        return diff_ik.action_toward if self.keypoint is scene.tool else None
+        if self.keypoint is not scene.tool:
+            return None
+        return lambda goal: np.append(diff_ik.action_toward(goal), [0.0] * bool(controller.grip))
+
+    def _lay_out_above_the_work(self, layout: Layout) -> None:
+        """Put the goals in the upper half of the box that another task has given the tool."""
+        box = next(box for box in layout.tool_boxes if box is not None)
+        goal = Box(box.center - box.half * [0.8, 0.8, 0], box.center + 0.8 * box.half)
+        start = Box.around(layout.solver.point(layout.qpos, self.keypoint), 0)
+        layout.add(self.keypoint, Region(start, goal, tolerance_for(start, goal, 3)), box)
 
 
 TASK = Reach
@@ -69,7 +81,7 @@ def _find_region(
             "robot is blocked. Name a body or a site farther out."
         )
     qpos, height = workspace.poses[0], workspace.points[0, 2]
-    start, goal = (Box.given(settings, key, keypoint.name, height) for key in ("start", "goal"))
+    start, goal = (Box.given(settings, key, keypoint.task, height) for key in ("start", "goal"))
     for key, box in (("start", start), ("goal", goal)):
         if box is not None and box.half.max() > _TOO_WIDE * workspace.size:
             raise _out_of_reach(workspace, key)
