@@ -41,9 +41,9 @@ def _discount(step_limit: int, crossing_steps: float = math.inf, most: float = 0
     return round(_clip(1 - 1 / horizon, 0.9, most), 3)
 
 
-def _episode_cut(steps: float, step_limit: int) -> int | None:
-    """Return a length of at least 30 steps for exploring episodes, if it is below the limit."""
-    return round(length) if (length := max(steps, 30)) < step_limit else None
+def _episode_cut(steps: float, step_limit: int, least: int = 30) -> int | None:
+    """Return a length of at least `least` steps for exploring episodes, if below the limit."""
+    return round(length) if (length := max(steps, least)) < step_limit else None
 
 
 def _clip(value: float, least: float, most: float) -> float:
@@ -392,6 +392,8 @@ class Measurements(NamedTuple):
         coasts: Whether that object slides on after it is struck.
         mirrorable: Whether the replay buffer could mirror the run's transitions.
         self_contained: Whether the environment is a simulator that can be copied freely.
+        is_scene: Whether it is a scene, which is built from a robot's model file.
+        grasps: Whether the environment says that the policy drives a gripper.
     """
 
     step_limit: int
@@ -401,6 +403,8 @@ class Measurements(NamedTuple):
     coasts: bool = False
     mirrorable: bool = False
     self_contained: bool = False
+    is_scene: bool = False
+    grasps: bool = False
 
 
 _MEASURED_HORIZON: Preset[Measurements] = Preset(
@@ -452,6 +456,32 @@ DISCOVERY_PRESETS: tuple[Preset[Measurements], ...] = (
         "steps for the longer wait for its episodes to matter.",
     ),
     Preset(
+        "object in a scene",
+        "to the same runs, in a [scene](scenes.md)",
+        lambda found: found.has_object and not found.coasts and found.is_scene,
+        {"replay.n_step": 3},
+        "Commands are ramped and arrive late, so an action shows its effect only after some steps.",
+    ),
+    Preset(
+        "grasping",
+        "to the same runs, if the policy drives a gripper",
+        lambda found: found.has_object and found.grasps,
+        {
+            "learner.discount": Computed(
+                "set for a horizon of 0.75 crossings, between 0.9 and 0.99",
+                lambda found: _discount(found.step_limit, found.crossing_steps * 0.625),
+            ),
+            "exploration.max_episode_steps": Computed(
+                "two crossings and at least 25 steps, if that is below the step limit",
+                lambda found: _episode_cut(2 * found.crossing_steps, found.step_limit, least=25),
+            ),
+            "learner.learning_rate": 0.001,
+            "replay.prioritized": True,
+        },
+        "A few steps of each episode decide whether the grasp succeeds. Short episodes have more "
+        "of those, and prioritized replay returns to them.",
+    ),
+    Preset(
         "coasting object",
         f"{_TO_SUITABLE_LEARNERS}, where the object slides on after most hits",
         lambda found: found.coasts,
@@ -483,9 +513,9 @@ DISCOVERY_PRESETS: tuple[Preset[Measurements], ...] = (
     ),
     Preset(
         "mirror images",
-        f"{_TO_SUITABLE_LEARNERS}, where there is an end effector and transitions "
-        "[can be mirrored](replay.md#mirror-images)",
-        lambda found: found.mirrorable,
+        f"{_TO_SUITABLE_LEARNERS}, where there is an end effector that does not grasp, and "
+        "transitions [can be mirrored](replay.md#mirror-images)",
+        lambda found: found.mirrorable and not found.grasps,
         {"replay.mirror_steps": 50_000},
         "Mirror images help most early on, and ending them limits the harm of an inexact symmetry.",
     ),

@@ -296,6 +296,8 @@ class InfluenceEvidence(NamedTuple):
     guided: bool
     handed_over: bool
     terminated: bool = False
+    head_start: bool = False
+    """This says whether the episode started where its guide would have led it."""
 
 
 class EpisodeResult(NamedTuple):

@@ -10,6 +10,7 @@ from goalrl.core.data import NO_TASK, Array, Columns, Episode, InfluenceEvidence
 from goalrl.core.protocols import GoalSpec
 from goalrl.curriculum.influence import responses
 from goalrl.goals.environment_spec import EnvironmentSpec
+from goalrl.goals.tasks import TaskSet
 from goalrl.replay.useful_steps import met_tasks
 
 # The first two are shares of the distance from an episode's start to its goal.
@@ -17,6 +18,8 @@ _MOVED = 0.2
 _CHANGED = 0.01
 _TAKEN_BACK = 0.25
 _NOISE_FACTOR = 4
+# This is a multiple of the distance at which a guide hands over.
+_ARRIVED = 2.0
 
 
 def evidence_of(
@@ -46,7 +49,16 @@ def evidence_of(
         guided=bool(memory.get("guided", False)),
         handed_over=bool(memory.get("touched", False)),
         terminated=bool(episode.terminated),
+        head_start=_has_head_start(episode, tasks),
     )
+
+
+def _has_head_start(episode: Episode, tasks: TaskSet) -> bool:
+    """Return whether an episode starts with the end effector where its guide would lead it."""
+    if (guide := tasks.guides[episode.task]) not in tasks.toward:
+        return False
+    goals = tasks.goals_of(guide, start := episode.achieved[:1], episode.desired[:1])
+    return bool(tasks.within(guide, start, goals, tasks.configs[guide].hand_over, _ARRIVED)[0])
 
 
 def _sensor_noise(path: Array) -> float:

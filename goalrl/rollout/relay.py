@@ -72,7 +72,10 @@ class Relay(CheckpointedAttributes):
     def add(self, result: EpisodeResult) -> None:
         """Record how soon a training episode moved its object, with or without the guide."""
         evidence = result.evidence
-        if result.task in self.guides and evidence is not None and evidence.stone == NO_TASK:
+        if result.task not in self.guides or evidence is None:
+            return
+        # An object that starts in the gripper moves at once, which says nothing of the guide.
+        if evidence.stone == NO_TASK and not evidence.head_start:
             arm = result.task, int(evidence.guided)
             self._promptness[arm] = _DECAY * self._promptness[arm] + evidence.promptness
             self._episodes[arm] = _DECAY * self._episodes[arm] + 1

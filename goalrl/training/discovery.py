@@ -213,10 +213,7 @@ def _published_relay(config: Config, problem: EnvironmentProblem) -> Discovery |
     ]
     crossing = max((item.crossing_steps or math.inf for _, item in found), default=math.inf)
     facts = _measurements(config, problem, crossing, [effector.coasts for _, effector in found])
-    # A grip and a yaw seldom have a mirror image, and a wrong one would teach to miss the object.
-    facts = facts._replace(
-        mirrorable=facts.mirrorable and not any(item.grasps for _, item in found)
-    )
+    facts = facts._replace(grasps=any(effector.grasps for _, effector in found))
     findings: Table = reduce(merge, tables, {"relay": {"discovery_steps": 0}})
     config = with_measured_defaults(config, facts, findings, ENVIRONMENT)
     clauses = (
@@ -251,6 +248,7 @@ def _measurements(
         coasts=has_object and any(coasting),
         mirrorable=has_object and mirror_obstacle(config, problem.env_spec) is None,
         self_contained=is_self_contained(problem),
+        is_scene=config.scene is not None,
     )
 
 

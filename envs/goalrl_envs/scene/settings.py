@@ -175,7 +175,8 @@ class Limits(_FrozenSettings):
         joint_speed: The top speed for all driven joints or by joint, in radians or meters a second.
             By default an arm's hinges get 1 to 2, by its length, or less if its URDF says so.
         contact_force: The largest force of the robot on itself, a fixture or an object, in newtons.
-            By default it is the arm's weight within 20 to 100, or more for a heavy object.
+            By default it is the arm's weight or the force of its grip, within 20 to 100, or more
+            for a heavy object.
     """
 
     tool_speed: Limit | None = None

@@ -16,7 +16,7 @@ from goalrl_envs.scene.settings import SceneError, SceneSettings, list_names
 _TIMESTEP = 0.004
 _IMPRATIO = 10
 # A contact's softness scales with mass, so a strong jaw would go right through a light object.
-_SOLIMP, _SOLREF = (0.99, 0.999, 0.001, 0.5, 2), (0.01, 1)
+_SOLIMP, _SOLREF = (0.99, 0.999, 0.001, 0.5, 2), (0.02, 1)
 # With this weight, an object's parameters win over those of a geom with the same priority.
 _SOLMIX = 1000
 
@@ -67,14 +67,18 @@ def firm_up_contacts(spec: Any) -> list[str]:
     """Make friction hold and loose objects hard, and return a note on that."""
     spec.option.cone = mujoco.mjtCone.mjCONE_ELLIPTIC
     spec.option.impratio = max(spec.option.impratio, _IMPRATIO)
+    # A solver that is cut short now and then shoots a pinched object across the room.
+    for key in ("iterations", "ls_iterations"):
+        setattr(spec.option, key, max(getattr(spec.option, key), getattr(mujoco.MjOption(), key)))
     for joint in (joint for joint in spec.joints if joint.type.value == FREE):
         for geom in joint.parent.find_all("geom"):
             geom.solimp, geom.solref, geom.solmix = np.array(_SOLIMP), np.array(_SOLREF), _SOLMIX
             # A pad that touches at one point would let the object swing about it.
             geom.condim = max(geom.condim, 4)
     return [
-        f"Friction cones are elliptic with an impratio of {spec.option.impratio:g}, and loose "
-        "objects are hard and resist twisting (scene.firm_contacts)."
+        f"Friction cones are elliptic with an impratio of {spec.option.impratio:g}, the solver has "
+        f"{spec.option.iterations} iterations, and loose objects are hard and resist twisting "
+        "(scene.firm_contacts)."
     ]
 
 

@@ -13,7 +13,7 @@ from goalrl_envs.scene.settings import SceneError, SceneSettings
 from goalrl_envs.scene.tasks.task import Task
 
 # The gripper opens by this share of the object's width on each side, and at least so many meters.
-_SLACK, _LEAST_SLACK = 0.6, 0.015
+_SLACK, _LEAST_SLACK = 0.75, 0.015
 # An object needs this many meters less than the opening, or no grasp would ever hit it.
 _PLAY = 0.004
 # The tool lets go of an object by moving away this many times its width.

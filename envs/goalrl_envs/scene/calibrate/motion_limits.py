@@ -125,7 +125,9 @@ def _contact_force(settings: SceneSettings, layout: Layout) -> Any:
     model = scene.model
     if scene.tool.kind == "roaming":
         return OFF
-    arm = float(np.clip(_GRAVITY * model.body_mass[scene.tree.robot].sum(), *_FORCES))
+    # The finger that touches first presses with the whole force of the grip.
+    grip = scene.gripper.force if settings.grip and scene.gripper is not None else 0
+    arm = float(np.clip(max(_GRAVITY * model.body_mass[scene.tree.robot].sum(), grip), *_FORCES))
     objects = [keypoint for keypoint in scene.moved if keypoint.kind == "object"]
     masses = [model.body_subtreemass[model.jnt_bodyid[moved.joints[0]]] for moved in objects]
     posed = SceneModel(scene.assembly, settings)

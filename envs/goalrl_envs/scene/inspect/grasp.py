@@ -12,9 +12,11 @@ from goalrl_envs.scene.inspect.inverse_kinematics import IKSolver
 
 _FRACTIONS = np.linspace(0, 1, 21)
 # Fingers reach this far down an object, unless that takes more than this share of their length.
-_OF_THE_OBJECT, _OF_THE_FINGERS = 0.75, 0.7
+_OF_THE_OBJECT, _OF_THE_FINGERS = 0.8, 0.7
 # A fixed jaw passes the object at this share of its width, and at most so many meters.
-_MARGIN, _WIDEST_MARGIN = 0.25, 0.006
+_MARGIN, _WIDEST_MARGIN = 0.35, 0.009
+# A link that ends this fraction of the opening behind the fingertips is none of them.
+_BEHIND = 0.25
 ANGLES = np.radians(np.arange(0, 180, 3))
 """An object's width is measured in the horizontal directions at these angles."""
 _DIRECTIONS = np.array([np.cos(ANGLES), np.sin(ANGLES)])
@@ -46,7 +48,10 @@ class Fingers:
         self.across: Array | None = None
         if self._gripper is None or len(self._gripper.tips) < 2:
             return
-        tips = np.array([self._tips(fraction) for fraction in _FRACTIONS])
+        # The outer links of a four-bar linkage branch off like fingers, and end well before them.
+        depths = self._tips(0) @ self.ahead
+        self._pads = depths >= np.sort(depths)[-2] - _BEHIND * self._gripper.opening
+        tips = np.array([self._tips(fraction)[self._pads] for fraction in _FRACTIONS])
         spans = np.array(
             [
                 tips[:, first] - tips[:, second]
@@ -78,7 +83,7 @@ class Fingers:
     def grasp_point(self, extent: Extent) -> Array:
         """Return where the middle of a held object is. It lies beyond the tips if it is tall."""
         fraction = self.fraction_for(extent.width + 2 * min(_MARGIN * extent.width, _WIDEST_MARGIN))
-        between = self._tips(fraction).mean(axis=0)
+        between = self._tips(fraction)[self._pads].mean(axis=0)
         overlap = min(_OF_THE_OBJECT * extent.height, _OF_THE_FINGERS * self._length(between))
         return np.asarray(between + (extent.height / 2 - overlap) * self.ahead)
 

@@ -10,7 +10,7 @@ from goalrl_envs.scene.inspect.inverse_kinematics import IKSolver
 from goalrl_envs.scene.inspect.scene_model import SceneModel
 from goalrl_envs.scene.inspect.workspace import Workspace
 from goalrl_envs.scene.prove.finding import GRASP, SCRIPT, Finding
-from goalrl_envs.scene.prove.mechanism import Mechanism
+from goalrl_envs.scene.prove.mechanism import UNSTABLE, Mechanism
 from goalrl_envs.scene.settings import SceneSettings
 
 # Calibration stops at half of these seconds, which is too short for a very slow arm.
@@ -38,7 +38,7 @@ def find_cures(
             {"exclude": (*(measured.exclude or ()), problem.jamming)},
             f"{first!r} and {second!r} do not collide (scene.exclude)",
         )
-    if problem.name in (SCRIPT, GRASP, "joints") and measured.grasps:
+    if measured.grasps and (problem.name == GRASP or UNSTABLE in problem.message):
         yield from _shorter_timestep(given, measured)
     if problem.name == SCRIPT:
         yield from () if measured.grasps else _another_tool(given, scene)

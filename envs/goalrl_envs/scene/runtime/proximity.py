@@ -134,16 +134,20 @@ def bounds_of(model: Any, data: Any, geoms: list[int]) -> Box:
     return reduce(Box.joined, (geom_bounds(model, data, geom) for geom in geoms))
 
 
-def surface_heights(solver: IKSolver, qpos: Array) -> list[float]:
-    """Return the heights of the fixed surfaces below the tool in a pose, highest first."""
+def surface_heights(solver: IKSolver, qpos: Array, at: Array | None = None) -> list[float]:
+    """Return the heights of the fixed surfaces below the tool in a pose, highest first.
+
+    With `at`, only those count that lie under the x and y of that point.
+    """
     model, data, tree = solver.model, solver.forward(qpos), solver.scene.tree
     added = [model.body(name).id for name in solver.scene.fixed_bodies.values()]
     is_surface = tree.solid & tree.static[model.geom_bodyid] & ~np.isin(model.geom_bodyid, added)
     tops = set()
     for geom in np.flatnonzero(is_surface).tolist():
         is_flat = model.geom_type[geom] == mujoco.mjtGeom.mjGEOM_PLANE.value
-        top = data.geom_xpos[geom, 2] if is_flat else geom_bounds(model, data, geom).high[2]
-        tops.add(round(float(top), 5))
+        low, high = geom_bounds(model, data, geom)
+        if is_flat or at is None or ((low <= at) & (at <= high))[:2].all():
+            tops.add(round(float(data.geom_xpos[geom, 2] if is_flat else high[2]), 5))
     tool = data.site_xpos[solver.scene.tool.site, 2]
     return sorted([top for top in tops if top <= tool] or sorted(tops)[:1], reverse=True)
 

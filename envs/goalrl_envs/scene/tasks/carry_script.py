@@ -80,8 +80,10 @@ class CarryScript(StagedScript):
     ) -> tuple[Stage, Array]:
         """Return the stage and the action for one object, which is at `point`."""
         aim, aside = self._diff_ik.point, math.dist(point[:2], target[:2])
-        is_down = aside < moved.tolerance / 3 and point[2] - target[2] < _SET_DOWN * moved.height
-        if is_placed and (self._opening > 0 or is_down):
+        # An object may ride up between the fingers, whose tips are then what is lowest.
+        lowest = min(point[2], self._tool[2])
+        is_down = aside < moved.tolerance / 3 and lowest - target[2] < _SET_DOWN * moved.height
+        if (is_placed and self._opening > 0) or (is_down and self._lets_go):
             is_free = self._opening == 1 and not moved.touch.holds(self._data)
             return Stage.FINISHING, self._action(
                 self._at(aim, point[2] + self._retreat) if is_free else aim, None, OPEN
@@ -91,9 +93,9 @@ class CarryScript(StagedScript):
         is_near = not self._lets_go and math.dist(point, target) < 2 * moved.tolerance
         clear = self._highest_top(moved) + (0.5 * self._growth + _LIFT) * moved.height
         if aside > moved.tolerance / 3:
-            is_low = point[2] < clear - _LIFT * moved.height * 0.75
+            is_low = lowest < clear - _LIFT * moved.height * 0.75
             target = self._at(point if is_low else target, max(clear, target[2]))
-        destination = target + self._tool - point
+        destination = target + self._tool - self._at(point, lowest)
         return Stage.FINISHING if is_near else Stage.MOVING, self._action(destination, None, CLOSE)
 
     def _take(self, moved: _Object, point: Array) -> tuple[Stage, Array]:

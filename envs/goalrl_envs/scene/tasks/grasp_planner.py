@@ -96,8 +96,9 @@ class GraspPlanner(ObjectPlacement):
         both, tool = start.joined(goal), self._solver.point(self._layout.qpos, self._tool)
         margin = 0.75 * self.width * HORIZONTAL
         box = Box(both.low - margin, both.high + margin + headroom * UP)
+        # Any lower, it could press an object that it holds into the floor.
         smallest = self._settings.size_factors[0]
-        box.low[2] += self._shape.bottom * (1 - 0.8 * smallest)
+        box.low[2] += self._shape.bottom * (1 - smallest)
         box.high[2] -= self._shape.bottom * (self._largest - 1)
         return box.joined(Box.around(tool, 0))
 

@@ -82,16 +82,16 @@ class HandlePlanner:
             yield None
             return
         geoms = scene.tree.geoms(scene.tree.subtree(scene.model.body(scene.fixed_bodies[name]).id))
-        ground = surface_heights(solver, layout.qpos)[0]
         levels = list(islice(arm.points_in_front(_DISTANCES), len(_DISTANCES)))
         outward = np.append(levels[0] - arm.base[:2], 0)
         yaw = float(np.arctan2(outward[1], outward[0])) if added.yaw is None else added.yaw
-        scene.place_fixed(name, [0, 0, ground], yaw)
+        scene.place_fixed(name, [0, 0, 0], yaw)
         middle = self.path.point(self.path.limits.mean()) * HORIZONTAL
         width = 2 * bounds_of(solver.model, solver.forward(layout.qpos), geoms).half.max()
         side = np.cross(DOWN, outward) / np.linalg.norm(outward)
         for shift, level in product(_SHIFTS, levels):
-            position = np.append(level, ground) - middle + shift * (width + self.standoff) * side
+            position = np.append(level, 0) - middle + shift * (width + self.standoff) * side
+            position[2] = next(iter(surface_heights(solver, layout.qpos, position)), 0)
             layout.place_fixed(name, position, yaw)
             low, high = bounds_of(solver.model, solver.forward(layout.qpos), geoms)
             taken = [box for box in layout.tool_boxes if box is not None]
