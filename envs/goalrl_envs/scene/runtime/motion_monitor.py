@@ -96,12 +96,14 @@ class MotionMonitor:
         peaks[count + 1 :] *= self._counts
         np.maximum(self._peaks, peaks, out=self._peaks)
         for index in (peaks > self._bounds).nonzero()[0].tolist():
+            # The controller holds the speeds, but only the policy can avoid a blow that breaks one.
+            self.crashed |= bool(peaks[count + 1 :].any())
             if index < count:
                 self.broken.setdefault("joint_speed", repr(self.joints[index]))
             elif index == count:
                 self.broken.setdefault("tool_speed", repr(self._tool))
             else:
-                sensor, self.crashed = index - count - 1, True
+                sensor = index - count - 1
                 key = "avoid" if self._kinds[sensor] == "avoid" else "contact_force"
                 self.broken.setdefault(key, self._pair(sensor))
 
