@@ -5,6 +5,7 @@ A scene is an environment that the config's `scene` table builds from a MuJoCo m
 
 from copy import deepcopy
 from functools import reduce
+from itertools import product
 
 from goalrl.config.recipes import recipe_files
 from goalrl.config.tables import Table, merge, nested
@@ -43,7 +44,7 @@ def with_kept_environment(table: Table, stored: EnvConfig, by_recipe: frozenset[
     kept: Table = {"env": stored.model_dump(mode="json", include=keys, exclude_defaults=True)}
     if stored.scene is not None and "scene" in table:
         scene = stored.scene.model_dump(mode="json", exclude={"file", "sha256"}, exclude_none=True)
-        kept["scene"] = without_stale_heights(scene, table["scene"]) | stored.kept_gripper
+        kept["scene"] = merge(without_stale_heights(scene, table["scene"]), stored.kept_parts)
     for name, settings in kept.items():
         for key, value in table.get(name, {}).items():
             if value == {}:
@@ -75,21 +76,28 @@ def without_empty_settings(table: Table) -> Table:
 def without_stale_heights(scene: Table, changes: Table) -> Table:
     """Return a measured scene without the resting heights of the objects that `changes` resizes.
 
-    Those are measured again, or a larger object would start inside the floor.
+    Those are measured again, or a larger object would start inside the floor. An object that
+    gets a mesh also loses its old shape and size.
     """
     before, after = dict(dotted(scene)), dict(dotted(merge(scene, changes)))
     scene = deepcopy(scene)
-    moved = scene.get("move", [])
+    moved, kinds = scene.get("move", []), scene.get("task")
+    # Where `task` is a list, the boxes go by its items, and not by the moved bodies.
+    listed = (
+        [kind for kind in kinds if kind not in ("reach", "open")] if isinstance(kinds, list) else []
+    )
     for name, added in scene.get("objects", {}).items():
-        keys = f"objects.{name}.size", f"objects.{name}.shape", "floor_height"
-        if all(before.get(key) == after.get(key) for key in keys):
+        keys = [f"objects.{name}.{key}" for key in ("size", "shape", "mesh", "scale")]
+        if all(before.get(key) == after.get(key) for key in (*keys, "floor_height")):
             continue
         added.pop("position", None)
-        for box in (
-            ("start", "goal") if name in ([moved] if isinstance(moved, str) else moved) else ()
-        ):
+        if f"objects.{name}.mesh" in after:
+            for key in ("shape", "size"):
+                added.pop(key, None)
+        is_moved = name in ([moved] if isinstance(moved, str) else moved)
+        for box, task in product(("start", "goal") * is_moved, listed or [name]):
             corners = [scene[f"{box}_{end}"] for end in ("low", "high")]
-            low, high = (corner[name] if isinstance(corner, dict) else corner for corner in corners)
+            low, high = (corner[task] if isinstance(corner, dict) else corner for corner in corners)
             # A box that spans a range of heights is in the air, where nothing rests.
             if low[2:] == high[2:]:
                 del low[2:], high[2:]

@@ -27,9 +27,9 @@ from goalrl.config.value_sources import (
 from goalrl.core.errors import InputError, suggest
 from goalrl.core.user_code.imports import TEAM_PREFIX
 from goalrl.environments.config import NO_ENVIRONMENT, EnvConfig, Source
-from goalrl.environments.scenes import MODEL_KEYS, absolute_model_path, is_model_file
+from goalrl.environments.scenes import MODEL_KEYS, absolute_model_path, is_model_file, is_model_key
 from goalrl.storage.paths import user_path
-from goalrl.storage.toml_tables import read_toml
+from goalrl.storage.toml_tables import dotted, read_toml
 
 _ENVIRONMENT_TABLES = ("env", "scene")
 
@@ -67,7 +67,8 @@ def changed_env_config(config: EnvConfig, overrides: Mapping[str, Any]) -> EnvCo
         tables.pop("scene", None)
     elif isinstance(changes.get("scene"), dict):
         tables["scene"] = without_stale_heights(tables["scene"], changes["scene"])
-        tables["scene"] |= config.kept_gripper if "file" in changes["scene"] else {}
+        if _names_a_model(changes):
+            tables["scene"] = merge(tables["scene"], config.kept_parts)
     changed = validate_as(EnvironmentTables, with_changes(tables, changes)).env
     if changed.id != config.id:
         return changed.with_source(changed.id)
@@ -126,11 +127,16 @@ def keys_of_recipe(sources: ValueSources) -> frozenset[str]:
 
 
 def with_changes(table: Table, changes: Table) -> Table:
-    """Return the table with the changes. A new model file clears the old one's digest."""
+    """Return the table with the changes. A new model or mesh clears the old one's digest."""
     changes = _with_absolute_model_path(Path(), changes)
-    if isinstance(scene := changes.get("scene"), dict) and scene.keys() & MODEL_KEYS:
+    if _names_a_model(changes):
         changes = merge({"scene": {"sha256": None}}, changes)
     return merge(table, changes)
+
+
+def _names_a_model(changes: Table) -> bool:
+    """Return whether the changes name a file that a scene's digest identifies."""
+    return any(is_model_key(key) for key, _ in dotted(changes))
 
 
 def _environment_changes(overrides: Mapping[str, Any]) -> Table:
@@ -152,9 +158,17 @@ def _with_absolute_model_path(folder: Path, table: Table) -> Table:
     """Return the table with its scene's files as absolute paths, resolved from the folder."""
     if not isinstance(scene := table.get("scene"), dict):
         return table
-    paths = {
-        key: absolute_model_path(scene[key], folder)
-        for key in MODEL_KEYS
-        if isinstance(scene.get(key), str | os.PathLike) and scene[key] != "none"
-    }
+
+    def absolute(settings: Any, keys: tuple[str, ...]) -> Table:
+        given = {key: settings.get(key) for key in keys if isinstance(settings, dict)}
+        return {
+            key: absolute_model_path(path, folder)
+            for key, path in given.items()
+            if isinstance(path, str | os.PathLike) and path != "none"
+        }
+
+    paths = absolute(scene, MODEL_KEYS)
+    if isinstance(objects := scene.get("objects"), dict):
+        meshes = {name: absolute(added, ("mesh",)) for name, added in objects.items()}
+        paths["objects"] = {name: mesh for name, mesh in meshes.items() if mesh}
     return merge(table, {"scene": paths}) if paths else table

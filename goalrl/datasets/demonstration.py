@@ -146,6 +146,11 @@ class EnvironmentOrigin(NamedTuple):
             # The hash identifies the model, wherever its file is.
             for key in (*MODEL_KEYS, "notes", "proof"):
                 options.pop(key, None)
+            if "objects" in options:
+                options["objects"] = {
+                    name: {key: value for key, value in added.items() if key != "mesh"}
+                    for name, added in options["objects"].items()
+                }
         active = [
             [wrapper["name"], wrapper["kwargs"] or {}]
             for wrapper in wrappers

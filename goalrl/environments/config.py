@@ -202,11 +202,17 @@ class EnvConfig(Settings):
         return self._stored_model is not None and self._stored_model.exists()
 
     @property
-    def kept_gripper(self) -> dict[str, str]:
-        """Return the scene's key that mounts this gripper on another arm, from the run's copy."""
-        if self._scene is None or self._scene.gripper is None or not self.has_stored_model:
+    def kept_parts(self) -> dict[str, Any]:
+        """Return the scene's keys that take its gripper and meshes from the run's copy.
+
+        With those, they can go with another arm after their own files are gone.
+        """
+        if self._scene is None or not self.has_stored_model:
             return {}
-        return {"gripper": str(self._stored_model)}
+        stored = str(self._stored_model)
+        objects = {name: {"mesh": stored} for name in self._scene.meshes}
+        parts = {"gripper": self._scene.gripper and stored, "objects": objects}
+        return {key: value for key, value in parts.items() if value}
 
     @property
     def _model(self) -> Path:
@@ -236,7 +242,11 @@ class EnvConfig(Settings):
                 raise InputError(
                     f"{source} is a model file, and this run has no scene to set it in."
                 )
-            other = {"file": absolute_model_path(str(source)), "sha256": None} | self.kept_gripper
+            other = {"file": absolute_model_path(str(source)), "sha256": None} | self.kept_parts
+            other["objects"] = {
+                name: added.model_copy(update=self.kept_parts.get("objects", {}).get(name))
+                for name, added in self._scene.objects.items()
+            }
             return self.with_scene(self._scene.model_copy(update=other))
         if self._scene is not None and source != SCENE_ID:
             return self.with_scene(None).with_source(source)

@@ -6,6 +6,7 @@ A scene is an environment that is built from a MuJoCo model file.
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ from goalrl_envs.scene.settings import (
 MODEL_SUFFIXES = (".xml", ".mjcf", ".urdf", ".xacro")
 MODEL_KEYS = ("file", "gripper")
 """These keys of a scene name models, which `sha256` identifies wherever they lie."""
+_MESH_KEY = "scene.objects.{}.mesh"
 STORED_MODELS = "model-*.zip"
 _VERDICTS = {
     "passed": "the task's script solves it",
@@ -78,9 +80,22 @@ class SceneConfig(Settings, SceneSettings):
         """Return whether the scene is to be proved: it has no verdict, or none for this model."""
         return self.proof is None or (self.sha256 is None and self.proof != "off")
 
+    @property
+    def model_paths(self) -> dict[str, str]:
+        """Return the path of each file that `sha256` identifies, by its dotted config key."""
+        paths = {f"scene.{key}": getattr(self, key) for key in MODEL_KEYS}
+        paths |= {_MESH_KEY.format(name): mesh for name, mesh in self.meshes.items()}
+        return {key: path for key, path in paths.items() if path is not None}
+
     def to_table(self) -> dict[str, Any]:
         """Return the settings that have a value, as plain data."""
         return self.model_dump(mode="json", exclude_none=True)
+
+
+def is_model_key(key: str) -> bool:
+    """Return whether a dotted config key names a scene's model, its gripper or an object's mesh."""
+    is_mesh = fnmatchcase(key, _MESH_KEY.format("*"))
+    return is_mesh or key in (f"scene.{name}" for name in MODEL_KEYS)
 
 
 def is_model_file(target: object) -> bool:
@@ -125,6 +140,7 @@ def measured(scene: SceneConfig, model: Path, horizon: int | None = None) -> Sce
 def store_model(scene: SceneConfig, model: Path, folder: Path) -> None:
     """Store the model as an archive in `folder`, as a hard link where possible to save space."""
     from goalrl_envs.scene.load import model_files
+    from goalrl_envs.scene.load.object_meshes import mesh_sources
 
     if (stored := folder / scene.stored_name).exists():
         return
@@ -134,7 +150,7 @@ def store_model(scene: SceneConfig, model: Path, folder: Path) -> None:
         if model.suffix == ".zip":
             link_or_copy(model, partial)
         else:
-            model_files.write_archive(model, partial, scene.gripper)
+            model_files.write_archive(model, partial, scene.gripper, mesh_sources(scene))
             if model_files.digest(partial) != scene.sha256:
                 raise InputError(f"{model} has changed since the config was loaded. Load it again.")
         flush(partial)

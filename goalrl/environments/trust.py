@@ -76,9 +76,7 @@ def _texts(config: EnvConfig) -> Iterator[tuple[str, str]]:
     for wrapper in config.wrappers:
         yield from ((f"an argument of {wrapper.name}", text) for text in _texts_in(wrapper.kwargs))
     if config.scene is not None and not config.has_stored_model:
-        yield "scene.file", config.scene.file
-        if config.scene.gripper is not None:
-            yield "scene.gripper", config.scene.gripper
+        yield from config.scene.model_paths.items()
 
 
 def _texts_in(value: Any) -> Iterator[str]:

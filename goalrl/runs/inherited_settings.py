@@ -17,6 +17,7 @@ from goalrl.rollout.exploration import ExplorationConfig
 from goalrl.runs.formats.policy_file import locate_policy, reading_policy
 from goalrl.storage.links import require_inside
 from goalrl.storage.paths import is_redacted
+from goalrl.storage.toml_tables import dotted
 
 _NOISE_KEYS = ("noise", "noise_kind", "noise_reversion", "random_actions")
 _DATASET_BATCH_SHARE = 0.5
@@ -36,8 +37,9 @@ def with_inherited_settings(draft: Draft) -> Draft:
         stored = description["config"]
         tables = {name: stored[name] for name in ("env", "scene") if name in stored}
         environment = validate(tables).env.with_model_in(path.parent)
-        if environment.kept_gripper and not init.trust_code:
-            require_inside(path.parent, Path(environment.kept_gripper["gripper"]))
+        if not init.trust_code:
+            for _, archive in dotted(environment.kept_parts):
+                require_inside(path.parent, Path(archive))
         inherited = _learner_settings(stored)
         inherited["exploration"] = _noise_settings(stored)
         if "updates" in stored["train"]:

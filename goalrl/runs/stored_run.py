@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from goalrl.core.errors import InputError
+from goalrl.environments.scenes import is_model_key
 from goalrl.evaluation.report import describe_environment
 from goalrl.evaluation.thresholds import StoppingRule
 from goalrl.runs.formats.description import holds_run, read_config_table, read_description
@@ -69,8 +70,7 @@ class StoredRun:
         rows = read_metrics(folder)
         digests = description["input_sha256"] | {
             "demos.dataset": description["dataset_sha256"],
-            "scene.file": settings.get("scene.sha256"),
-            "scene.gripper": settings.get("scene.sha256"),
+            **dict.fromkeys(filter(is_model_key, settings), settings.get("scene.sha256")),
         }
         return cls(
             folder,

@@ -20,9 +20,7 @@ def current_file_digests(
     if config.demos.dataset is not None:
         digests["demos.dataset"] = digest_of_dataset(Path(config.demos.dataset))
     if config.scene is not None:
-        digests["scene.file"] = str(config.scene.sha256)
-        if config.scene.gripper is not None:
-            digests["scene.gripper"] = str(config.scene.sha256)
+        digests |= dict.fromkeys(config.scene.model_paths, str(config.scene.sha256))
     return digests
 
 

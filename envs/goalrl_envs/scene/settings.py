@@ -1,6 +1,7 @@
 """These are the settings of a scene. Calibration fills in those that are left as None."""
 
 import math
+import os
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, Final, Literal, Self
@@ -66,7 +67,11 @@ class ObjectSettings(_FrozenSettings):
 
     Attributes:
         shape: A box, cylinder or sphere is a loose object. From a list of these, each episode draws
-            one. The other shapes are ready-made objects that are fixed in place.
+            one. The other shapes are ready-made objects that are fixed in place. An object with a
+            `mesh` has the shape "mesh".
+        mesh: The path of an STL or OBJ file, in place of `shape` and `size`. The object is loose,
+            and collides as the mesh's convex hull.
+        scale: The factor on the mesh's lengths, such as 0.001 for a file in millimeters.
         size: One half width or radius, or MuJoCo's list of half sizes, in meters. By default it
             suits the robot.
         mass: The mass in kilograms of what moves. By default a loose object is as dense as water,
@@ -80,9 +85,11 @@ class ObjectSettings(_FrozenSettings):
 
     shape: (
         Primitive
-        | Literal["platform", "bin", "drawer", "door", "button", "knob"]
+        | Literal["platform", "bin", "drawer", "door", "button", "knob", "mesh"]
         | Annotated[tuple[Primitive, ...], Field(min_length=1)]
     ) = "box"
+    mesh: str | None = None
+    scale: PositiveFloat | None = None
     size: PositiveFloat | tuple[PositiveFloat, ...] | None = None
     mass: PositiveFloat | None = None
     friction: PositiveFloat = 0.5
@@ -98,6 +105,24 @@ class ObjectSettings(_FrozenSettings):
     def is_loose(self) -> bool:
         """Return whether the object is free to move, and not fixed in place."""
         return self.shape not in (*SUPPORTS, *MECHANISMS)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_mesh(cls, given: Any) -> Any:
+        """Give an object with a mesh the shape "mesh" by default, and read a path as text."""
+        if not isinstance(given, Mapping) or (mesh := given.get("mesh")) is None:
+            return given
+        path = os.fspath(mesh) if isinstance(mesh, os.PathLike) else mesh
+        return {"shape": "mesh", **given, "mesh": path}
+
+    @model_validator(mode="after")
+    def _check_mesh(self) -> Self:
+        """Refuse a shape or a size beside a mesh, and the keys of a mesh without its file."""
+        if self.mesh is not None and (self.shape != "mesh" or self.size is not None):
+            raise ValueError("a mesh takes no shape and no size. To resize it, set its scale")
+        if self.mesh is None and (self.shape == "mesh" or self.scale is not None):
+            raise ValueError('a scale, or the shape "mesh", needs mesh, the path of a file')
+        return self
 
     @model_validator(mode="after")
     def _check_shape(self) -> Self:
@@ -206,7 +231,8 @@ class SceneSettings(_FrozenSettings):
         file: The path of the MJCF or URDF file, or of a run's archive of it, or `menagerie:NAME`.
         gripper: A gripper's model, given as `file` is, to mount on the arm's bare flange. The names
             of its parts then begin with `gripper/`.
-        sha256: The digest of both with their includes and assets. Another model is refused.
+        sha256: The digest of both with their includes and assets, and of the objects' meshes.
+            Another model is refused.
         task: What the robot is to do: "reach", "push", "pick", "place", "stack" or "open". A list
             of these trains one policy for all. An object is added if the task needs one and the
             model has none. By default the task follows from `move` and the goals.
@@ -365,6 +391,19 @@ class SceneSettings(_FrozenSettings):
     def loose_objects(self) -> dict[str, ObjectSettings]:
         """Return those of the added objects that are free to move."""
         return {name: added for name, added in self.objects.items() if added.is_loose}
+
+    @property
+    def meshes(self) -> dict[str, str]:
+        """Return the path of the mesh file, by added object that has one."""
+        return {name: added.mesh for name, added in self.objects.items() if added.mesh is not None}
+
+    @model_validator(mode="after")
+    def _check_meshes_keep_their_size(self) -> Self:
+        """Refuse to randomize the size of a mesh, since a renderer would not show the change."""
+        if self.meshes and self.randomize.object_size is not None:
+            names = list_names(list(self.meshes))
+            raise ValueError(f"randomize.object_size cannot resize an object with a mesh: {names}")
+        return self
 
     @property
     def size_factors(self) -> Range:

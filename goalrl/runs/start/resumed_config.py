@@ -12,6 +12,7 @@ from goalrl.config.tables import Table
 from goalrl.config.validation import validate_whole
 from goalrl.core.errors import InputError
 from goalrl.datasets.reader import dataset_digest, locate
+from goalrl.environments.scenes import is_model_key
 from goalrl.evaluation.thresholds import StoppingRule
 from goalrl.runs.dataset_settings import with_stored_dataset_settings
 from goalrl.runs.formats.checkpoint import Checkpoint
@@ -21,7 +22,7 @@ from goalrl.runs.input_files import input_digests
 from goalrl.storage.toml_tables import dotted
 
 # These may change on resuming. They say how long a run goes on, or where it runs and how it is
-# watched, but not what it learns.
+# watched, but not what it learns. The paths of a scene's files may change too.
 _CHANGEABLE_KEYS = frozenset(
     {
         "demos.allow_mismatch",
@@ -31,8 +32,6 @@ _CHANGEABLE_KEYS = frozenset(
         "eval.interval",
         "eval.most_share",
         "init.trust_code",
-        "scene.file",
-        "scene.gripper",
         "scene.notes",
         "scene.proof",
         "train.base_steps",
@@ -94,6 +93,7 @@ def with_stored_defaults(config: Config, stored: Table, description: Table) -> C
     kept = {"eval.episodes", *measured, *description["kept_tables"]}
     restated = description["restated_keys"]
     fixed, table = config.typed | _CHANGEABLE_KEYS | _KEYS_THAT_NAME_CODE, config.to_table()
+    fixed |= {key for key, _ in (*dotted(table), *dotted(stored)) if is_model_key(key)}
 
     def restore(prefix: str, values: Table, stored_values: Table) -> None:
         for name in {*values, *stored_values}:
@@ -170,4 +170,8 @@ def _identifying_settings(table: Mapping[str, Any]) -> dict[str, Any]:
     settings["demos.dataset given"] = "demos.dataset" in settings
     settings["env.id"] = "a factory" if settings.get("env.factory") else settings["env.id"]
     settings["env.id"] = settings["env.id"].rpartition(":")[2]
-    return {key: value for key, value in settings.items() if key not in _CHANGEABLE_KEYS}
+    return {
+        key: value
+        for key, value in settings.items()
+        if key not in _CHANGEABLE_KEYS and not is_model_key(key)
+    }

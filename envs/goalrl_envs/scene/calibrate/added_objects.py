@@ -4,14 +4,17 @@ A ready-made object stands on its origin, with its front toward lower x. Its han
 top, so that a gripper which points down can take it, and can slide along it.
 """
 
+from pathlib import Path
 from typing import Any
 
 import mujoco
 import numpy as np
 
-from goalrl_envs.scene.inspect.object_sizer import half_sizes
+from goalrl_envs.scene.calibrate.object_mesh import ObjectMesh, measure_mesh
+from goalrl_envs.scene.inspect.object_sizer import ObjectSizer, half_sizes
 from goalrl_envs.scene.inspect.scene_model import BODY_SITE, FRAME_BODY
-from goalrl_envs.scene.settings import MECHANISMS, ObjectSettings
+from goalrl_envs.scene.load.object_meshes import mesh_sources
+from goalrl_envs.scene.settings import MECHANISMS, ObjectSettings, SceneSettings
 
 Color = tuple[float, ...]
 _ALL_BITS = 2**31 - 1
@@ -24,10 +27,40 @@ _WALL, _BAR, _BAR_LENGTH, _STANDOFF = 0.06, 0.15, 0.85, 1.0
 # What moves in a mechanism weighs this many kilograms for each meter of its size, and a push of
 # this many newtons for each kilogram moves it.
 _MASS, _RESISTANCE = 2.5, 3.0
+# The radius of a mesh's feet is this fraction of its shortest side.
+_FOOT = 0.025
 
 
-def add_object(spec: Any, name: str, added: ObjectSettings, color: Color) -> None:
+class MeshObjects:
+    """This measures the objects that have a mesh file, which it copies to a model's assets."""
+
+    def __init__(self, settings: SceneSettings, folder: Path) -> None:
+        self.meshes = {
+            source.name: measure_mesh(source, settings.objects[source.name].scale or 1, folder)
+            for source in mesh_sources(settings)
+        }
+        self.notes = [
+            f"{name!r} would fall over as its mesh file has it, so it starts on another side."
+            for name, mesh in self.meshes.items()
+            if mesh.is_turned
+        ]
+
+    def weighed(self, sizer: ObjectSizer, settings: SceneSettings) -> dict[str, ObjectSettings]:
+        """Return all objects, in which those with a mesh have a mass if a task lifts them."""
+        lifted = self.meshes if {"pick", "place", "stack"} & {*settings.kinds} else {}
+        return dict(settings.objects) | {
+            name: sizer.weighed(settings.objects[name], mesh.volume)
+            for name, mesh in lifted.items()
+        }
+
+
+def add_object(
+    spec: Any, name: str, added: ObjectSettings, color: Color, mesh: ObjectMesh | None = None
+) -> None:
     """Add an object. One that moves gets a site at its center, or at its handle."""
+    if mesh is not None:
+        _add_mesh_object(spec, name, added, color, mesh)
+        return
     if added.shape in MECHANISMS:
         getattr(_Mechanism(spec, name, added, color), added.shapes[0])()
         return
@@ -56,12 +89,35 @@ def add_site(body: Any, name: str, **others: Any) -> None:
     body.add_site(name=name, type=mujoco.mjtGeom.mjGEOM_SPHERE, **defaults | others)
 
 
-def _make_loose(body: Any, added: ObjectSettings, color: Color) -> None:
+def _add_mesh_object(
+    spec: Any, name: str, added: ObjectSettings, color: Color, mesh: ObjectMesh
+) -> None:
+    """Add a loose object with a hidden hull that collides, and a mesh that is only seen."""
+    inertia = mujoco.mjtMeshInertia
+    hull = spec.add_mesh(name=f"goalrl/{name}/hull", uservert=mesh.hull.ravel())
+    hull.scale, hull.maxhullvert, hull.inertia = [1] * 3, -1, inertia.mjMESH_INERTIA_CONVEX
+    seen = spec.add_mesh(name=f"goalrl/{name}/visual", file=mesh.file)
+    seen.scale, seen.inertia = [added.scale or 1] * 3, inertia.mjMESH_INERTIA_SHELL
+    body = spec.worldbody.add_body(name=name)
+    _make_loose(body, added, color, meshname=hull.name, group=3)
+    # MuJoCo finds too few contacts under a hull, which would rock for ever without feet.
+    radius = _FOOT * np.ptp(mesh.hull, axis=0).min()
+    for foot in mesh.feet + np.array([0, 0, 0.9 * radius]):
+        geom = add_geom(body, "sphere", [radius] * 3, color, pos=foot, mass=0, group=3, priority=1)
+        geom.friction[0] = added.friction
+    pose = {"pos": mesh.position, "quat": mesh.quaternion}
+    geom = add_geom(body, "mesh", [0] * 3, color, meshname=seen.name, mass=0, **pose)
+    geom.contype = geom.conaffinity = 0
+    spec.compiler.discardvisual = False
+
+
+def _make_loose(body: Any, added: ObjectSettings, color: Color, **others: Any) -> None:
     """Give a body a free joint and one geom. Of several shapes, it gets the box around them all."""
     body.add_freejoint(name=f"goalrl/{body.name}")
     shape = added.shapes[0] if len(added.shapes) == 1 else "box"
     # With its priority, its friction applies to every contact that it has.
-    geom = add_geom(body, shape, np.resize(added.size or 0, 3), color, priority=1, density=1000)
+    size = np.resize(added.size or 0, 3)
+    geom = add_geom(body, shape, size, color, priority=1, density=1000, **others)
     geom.friction[0] = added.friction
     if "sphere" in added.shapes:
         # Without rolling friction, a sphere would never stop.
@@ -82,7 +138,7 @@ def _add_tray(body: Any, half: Any, center: Any, color: Color) -> None:
 
 
 class _Mechanism:
-    """This builds a fixed frame and the part that moves in it, with lengths in units of its size."""
+    """This builds a fixed frame and the part that moves in it. Lengths are in units of its size."""
 
     def __init__(self, spec: Any, name: str, added: ObjectSettings, color: Color) -> None:
         self._added, self._color, self._size = added, color, float(half_sizes(added)[0])

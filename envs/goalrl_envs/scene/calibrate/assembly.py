@@ -9,7 +9,7 @@ import mujoco
 import numpy as np
 
 from goalrl_envs.common import Array
-from goalrl_envs.scene.calibrate.added_objects import add_geom, add_object, add_site
+from goalrl_envs.scene.calibrate.added_objects import MeshObjects, add_geom, add_object, add_site
 from goalrl_envs.scene.calibrate.grasp_physics import (
     choose_physics,
     cut_concave_meshes,
@@ -30,6 +30,7 @@ from goalrl_envs.scene.inspect.scene_model import (
     Assembly,
 )
 from goalrl_envs.scene.load import model_files
+from goalrl_envs.scene.load.object_meshes import mesh_sources
 from goalrl_envs.scene.load.spec_loader import LoadedModel
 from goalrl_envs.scene.runtime.contact_sensors import add_motion_sensors
 from goalrl_envs.scene.settings import SceneError, SceneSettings, unknown_name_error
@@ -52,11 +53,13 @@ def assemble(settings: SceneSettings) -> tuple[Assembly, SceneSettings]:
     """
     path = Path(settings.file)
     is_new = settings.sha256 is None
-    settings = settings.filled(sha256=(digest := model_files.digest(path, settings.gripper)))
+    digest = model_files.digest(path, settings.gripper, mesh_sources(settings))
+    settings = settings.filled(sha256=digest)
     if digest != settings.sha256:
+        meshes = ", with the objects' meshes," * bool(settings.meshes)
         raise SceneError(
-            f"{path} is not the model that these settings were measured on. Restore that, or "
-            "leave out scene.sha256 to use them on this one."
+            f"{path}{meshes} is not the model that these settings were measured on. Restore "
+            "that, or leave out scene.sha256 to use them on this one."
         )
     if (assembly := _cache.get(_cache_key(settings))) is None:
         with open_robot(settings, is_new=is_new) as (robot, plain):
@@ -106,9 +109,10 @@ def build(robot: LoadedModel, plain: Any, settings: SceneSettings) -> Assembly:
     )
     settings, tool = settings.model_copy(update=choices), choices["tool"]
     places = find_moved(tree, settings) | find_bases(tree, settings)
-    choices |= choose_physics(ObjectSizer(tree, home, tool), settings)
+    sizer, mesh_objects = ObjectSizer(tree, home, tool), MeshObjects(settings, robot.folder)
+    choices |= choose_physics(sizer, settings) | {"objects": mesh_objects.weighed(sizer, settings)}
     settings = settings.model_copy(update=choices)
-    notes = [*robot.notes, *cut_concave_meshes(spec, plain, settings)]
+    notes = [*robot.notes, *mesh_objects.notes, *cut_concave_meshes(spec, plain, settings)]
     sites = {BODY_SITE.format(name): place for name, place in places.items()}
     sites[TOOL_SITE] = find_place(plain, "tool", tool, [])
     pose = {plain.joint(joint).name: home[tree.positions(joint)] for joint in range(plain.njnt)}
@@ -136,7 +140,7 @@ def build(robot: LoadedModel, plain: Any, settings: SceneSettings) -> Assembly:
     if floor is not None:
         add_geom(spec.worldbody, "plane", [0, 0, 1], (0.8, 0.8, 0.8), pos=[0, 0, floor])
     for number, (name, added) in enumerate(settings.objects.items()):
-        add_object(spec, name, added, _color(number))
+        add_object(spec, name, added, _color(number), mesh_objects.meshes.get(name))
     notes += firm_up_contacts(spec) if settings.firm_contacts else []
     # A declared task may have a goal for the tool, or for any object.
     marked = [*settings.moved, tool, *settings.loose_objects, *places]

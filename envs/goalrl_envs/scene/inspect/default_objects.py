@@ -112,7 +112,8 @@ class _ObjectSearch:
             return str(name)
         others = [name for name in self._free_objects() if name not in carried]
         twin = self.objects.get(carried[0])
-        if others or twin is None:
+        # A mesh may have no level top to stack on.
+        if others or twin is None or twin.mesh is not None:
             return others[0] if others else self._add_cube(_BASE)
         return self._add(_BASE, twin.model_copy(update={"position": None}))
 

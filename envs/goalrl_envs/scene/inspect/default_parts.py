@@ -28,7 +28,7 @@ def default_parts(tree: KinematicTree, home: Array, settings: SceneSettings) -> 
         check_tool(tree, settings.tool)
     loose = _loose_bodies(tree)
     settings = settings.filled(task=_evident_task(tree, settings, loose))
-    if settings.on is not None and not {"place", "stack"} & {*settings.kinds}:
+    if settings.on and not {"place", "stack"} & {*settings.kinds}:
         raise SceneError('scene.on needs "place" or "stack" in scene.task.')
     if settings.grasps or isinstance(settings.task, tuple):
         tool = settings.tool or _default_tool(tree, home, settings)

@@ -47,18 +47,21 @@ class ObjectSizer:
         return ObjectSettings(size=size, mass=mass, friction=friction)
 
     def sized(self, added: ObjectSettings) -> ObjectSettings:
-        """Return an object with a size, which is its own if it has one."""
-        if added.size is not None:
+        """Return an object with a size, which is its own if it has one or has a mesh."""
+        if added.size is not None or added.mesh is not None:
             return added
         widths = 0.5 if added.is_loose else _FIXED_SIZES.get(added.shapes[0], _MECHANISM_SIZE)
         sizes = tuple(_rounded(self._width * share) for share in np.atleast_1d(widths))
         return added.model_copy(update={"size": sizes if len(sizes) > 1 else sizes[0]})
 
-    def weighed(self, added: ObjectSettings) -> ObjectSettings:
-        """Return a loose object with a mass: its own, or else one that the gripper can hold."""
-        if added.mass is not None or not added.is_loose:
+    def weighed(self, added: ObjectSettings, volume: float | None = None) -> ObjectSettings:
+        """Return a loose object with a mass: its own, or else one that the gripper can hold.
+
+        An object with a mesh gets one only once its `volume` is given.
+        """
+        if added.mass is not None or not added.is_loose or (added.mesh and volume is None):
             return added
-        volume = _FILLED[added.shapes[0]] * np.prod(2 * half_sizes(added))
+        volume = volume or _FILLED[added.shapes[0]] * float(np.prod(2 * half_sizes(added)))
         mass = _rounded(min(_WATER * volume, self._held(added.friction)))
         return added.model_copy(update={"mass": mass})
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from goalrl_envs.scene.load import xml_parser
 from goalrl_envs.scene.load.limits import LIMITS, check_limits
 from goalrl_envs.scene.load.menagerie import locate
+from goalrl_envs.scene.load.object_meshes import MeshSource
 from goalrl_envs.scene.load.portable_copy import GRIPPER_PREFIX, portable_copy
 from goalrl_envs.scene.load.references import FOLDER_KEYS, References, names_a_document, path_in
 from goalrl_envs.scene.load.stores import (
@@ -27,27 +28,30 @@ from goalrl_envs.scene.settings import SceneError
 
 Mention = tuple[Path, str, str]
 """A mention is an XML file, an attribute in it, and the path that the attribute holds."""
+Meshes = tuple[MeshSource, ...]
 
 
-def digest(path: Path, gripper: str | None = None) -> str:
+def digest(path: Path, gripper: str | None = None, meshes: Meshes = ()) -> str:
     """Return a digest that is the same for the files and for their archive, wherever either is."""
     path = locate(path)
     if is_archive(path):
-        return _digest(path, None, _stamps([path]))
+        return _digest(path, None, (), _stamps([path]))
     references = References(FolderStore(path), path)
-    if gripper is None and not references.is_urdf:
-        return _digest(path, None, _stamps(_gather(references)[0]))
-    files = references.files
+    if gripper is None and not (meshes or references.is_urdf):
+        return _digest(path, None, (), _stamps(_gather(references)[0]))
+    files = references.files + [mesh.checked_path() for mesh in meshes]
     if source := gripper_source(path, gripper):
         source = locate(source, gripper=True)
         files += [source] if is_archive(source) else References(FolderStore(source), source).files
-    return _digest(path, gripper, _stamps(files))
+    return _digest(path, gripper, meshes, _stamps(files))
 
 
-def write_archive(path: Path, archive: Path, gripper: str | None = None) -> None:
-    """Write the model at `path` and any gripper, with all of their files, to a zip archive."""
+def write_archive(
+    path: Path, archive: Path, gripper: str | None = None, meshes: Meshes = ()
+) -> None:
+    """Write the model at `path`, any gripper and any objects' meshes to a zip archive."""
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as target:
-        for name, content in _contents(locate(path), gripper):
+        for name, content in _contents(locate(path), gripper, meshes):
             target.writestr(name, content)
 
 
@@ -57,21 +61,21 @@ def _stamps(files: list[Path]) -> tuple[object, ...]:
 
 
 @lru_cache(maxsize=16)
-def _digest(path: Path, gripper: str | None, stamps: object) -> str:
+def _digest(path: Path, gripper: str | None, meshes: Meshes, stamps: object) -> str:
     """Return the hash of a model's files. `stamps` renews the cache when a file changes."""
     hasher = hashlib.sha256()
-    for name, content in _contents(path, gripper):
+    for name, content in _contents(path, gripper, meshes):
         hasher.update(hashlib.sha256(name.encode()).digest() + hashlib.sha256(content).digest())
     return hasher.hexdigest()
 
 
-def _contents(path: Path, gripper: str | None) -> Iterator[tuple[str, bytes]]:
+def _contents(path: Path, gripper: str | None, meshes: Meshes) -> Iterator[tuple[str, bytes]]:
     """Yield the name and the content of each entry of the model's archive."""
     with open_store(path) as store:
         if isinstance(store, ArchiveStore):
             yield from store.contents()
-        elif (references := References(store, path)).is_urdf or gripper is not None:
-            yield from _portable_files(references, gripper_source(path, gripper))
+        elif (references := References(store, path)).is_urdf or gripper is not None or meshes:
+            yield from _portable_files(references, gripper_source(path, gripper), meshes)
         else:
             yield from _original_files(references)
 
@@ -88,18 +92,27 @@ def _original_files(references: References) -> Iterator[tuple[str, bytes]]:
         yield _checked_name(file.relative_to(root).as_posix(), file), references.store.read(file)
 
 
-def _portable_files(references: References, gripper: Path | None) -> Iterator[tuple[str, bytes]]:
-    """Yield portable copies of the robot and any gripper, whose files may lie anywhere."""
+def _portable_files(
+    references: References, gripper: Path | None, meshes: Meshes
+) -> Iterator[tuple[str, bytes]]:
+    """Yield portable copies of the robot, any gripper and meshes, whose files may lie anywhere."""
     copies = {"main": portable_copy(references)}
     if gripper is not None:
         with open_store(gripper, gripper=True) as other:
             copies["gripper"] = portable_copy(References(other, gripper), GRIPPER_PREFIX)
     files = {name: content for copy in copies.values() for name, content in copy.files.items()}
-    size = sum(map(len, files.values()))
-    check_limits(references.display_path, {"files": len(files), "bytes in its files": size})
+    _check_total(references.display_path, files)
+    for mesh in meshes:
+        files.update([mesh.read()])
+        _check_total(references.display_path, files)
     yield INDEX, json.dumps({key: copy.main for key, copy in copies.items()}).encode()
     for name, content in files.items():
         yield _checked_name(name, Path(Path(name).name)), content
+
+
+def _check_total(path: Path, files: dict[str, bytes]) -> None:
+    """Refuse a model whose files are too many or too large together."""
+    check_limits(path, {"files": len(files), "bytes in its files": sum(map(len, files.values()))})
 
 
 def _checked_name(name: str, file: Path) -> str:
