@@ -18,6 +18,7 @@ from goalrl.runs.stored_run import StoredRun
 from goalrl.sweeps.same_files import current_file_digests, stored_paths
 from goalrl_envs import SCENE_ID
 from goalrl_envs.scene.load import model_files
+from goalrl_envs.scene.prove.trial import TrialScene
 from goalrl_envs.scene.settings import SceneError
 from helpers import SMALL, set_flags
 from scene_models import ARM, changed, make, success
@@ -71,6 +72,11 @@ def test_the_script_solves_each_task_with_a_mesh(tmp_path, task):
     environment = scene_with(write_mesh(tmp_path / "part.stl", prism(origin=(1, -2, 3))), task)
     assert environment.unwrapped.settings.move == "part"
     assert success(environment, environment.unwrapped.scripted_expert().act, 2) == 1
+
+
+def test_a_mesh_with_flat_sides_stays_in_a_shaken_gripper(tmp_path):
+    trial = TrialScene(scene_with(write_mesh(tmp_path / "part.stl")).unwrapped.settings)
+    assert max(trial.shake("part", seed) for seed in range(2)) < 0.005
 
 
 @pytest.mark.parametrize(("name", "text"), [("a.STL", False), ("a.stl", True), ("a.obj", True)])

@@ -27,8 +27,8 @@ _WALL, _BAR, _BAR_LENGTH, _STANDOFF = 0.06, 0.15, 0.85, 1.0
 # What moves in a mechanism weighs this many kilograms for each meter of its size, and a push of
 # this many newtons for each kilogram moves it.
 _MASS, _RESISTANCE = 2.5, 3.0
-# The radius of a mesh's feet is this fraction of its shortest side.
-_FOOT = 0.025
+# The radius of a mesh's feet, and its rolling friction, are these fractions of its shortest side.
+_FOOT, _ROLLING = 0.025, 0.25
 
 
 class MeshObjects:
@@ -39,6 +39,7 @@ class MeshObjects:
             source.name: measure_mesh(source, settings.objects[source.name].scale or 1, folder)
             for source in mesh_sources(settings)
         }
+        self._are_lifted = bool({"pick", "place", "stack"} & {*settings.kinds})
         self.notes = [
             f"{name!r} would fall over as its mesh file has it, so it starts on another side."
             for name, mesh in self.meshes.items()
@@ -47,20 +48,24 @@ class MeshObjects:
 
     def weighed(self, sizer: ObjectSizer, settings: SceneSettings) -> dict[str, ObjectSettings]:
         """Return all objects, in which those with a mesh have a mass if a task lifts them."""
-        lifted = self.meshes if {"pick", "place", "stack"} & {*settings.kinds} else {}
+        lifted = self.meshes if self._are_lifted else {}
         return dict(settings.objects) | {
             name: sizer.weighed(settings.objects[name], mesh.volume)
             for name, mesh in lifted.items()
         }
 
+    def add(self, spec: Any, name: str, added: ObjectSettings, color: Color) -> None:
+        """Add one of the objects that have a mesh."""
+        hull = _add_mesh_object(spec, name, added, color, mesh := self.meshes[name])
+        if self._are_lifted:
+            # A finger that is not quite parallel to a face would touch it at one point, and chatter
+            # until the object slips. With a margin MuJoCo looks for more, and friction calms it.
+            hull.margin, hull.condim = 1e-6, 6
+            hull.friction[2] = _ROLLING * np.ptp(mesh.hull, axis=0).min()
 
-def add_object(
-    spec: Any, name: str, added: ObjectSettings, color: Color, mesh: ObjectMesh | None = None
-) -> None:
+
+def add_object(spec: Any, name: str, added: ObjectSettings, color: Color) -> None:
     """Add an object. One that moves gets a site at its center, or at its handle."""
-    if mesh is not None:
-        _add_mesh_object(spec, name, added, color, mesh)
-        return
     if added.shape in MECHANISMS:
         getattr(_Mechanism(spec, name, added, color), added.shapes[0])()
         return
@@ -91,8 +96,8 @@ def add_site(body: Any, name: str, **others: Any) -> None:
 
 def _add_mesh_object(
     spec: Any, name: str, added: ObjectSettings, color: Color, mesh: ObjectMesh
-) -> None:
-    """Add a loose object with a hidden hull that collides, and a mesh that is only seen."""
+) -> Any:
+    """Add a loose object whose mesh is only seen, and return the hidden hull that collides."""
     inertia = mujoco.mjtMeshInertia
     hull = spec.add_mesh(name=f"goalrl/{name}/hull", uservert=mesh.hull.ravel())
     hull.scale, hull.maxhullvert, hull.inertia = [1] * 3, -1, inertia.mjMESH_INERTIA_CONVEX
@@ -109,6 +114,7 @@ def _add_mesh_object(
     geom = add_geom(body, "mesh", [0] * 3, color, meshname=seen.name, mass=0, **pose)
     geom.contype = geom.conaffinity = 0
     spec.compiler.discardvisual = False
+    return body.first_geom()
 
 
 def _make_loose(body: Any, added: ObjectSettings, color: Color, **others: Any) -> None:

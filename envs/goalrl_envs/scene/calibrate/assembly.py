@@ -140,7 +140,8 @@ def build(robot: LoadedModel, plain: Any, settings: SceneSettings) -> Assembly:
     if floor is not None:
         add_geom(spec.worldbody, "plane", [0, 0, 1], (0.8, 0.8, 0.8), pos=[0, 0, floor])
     for number, (name, added) in enumerate(settings.objects.items()):
-        add_object(spec, name, added, _color(number), mesh_objects.meshes.get(name))
+        add = add_object if added.mesh is None else mesh_objects.add
+        add(spec, name, added, _color(number))
     notes += firm_up_contacts(spec) if settings.firm_contacts else []
     # A declared task may have a goal for the tool, or for any object.
     marked = [*settings.moved, tool, *settings.loose_objects, *places]
