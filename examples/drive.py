@@ -32,6 +32,12 @@ def yaw(symmetry, axes):
     return np.array([total.real, total.imag])
 
 
+def relative_yaw(symmetry, axes):
+    """Return the observed yaw of a body, less that of the last axis, which is the tool's."""
+    total = complex(*yaw(symmetry, axes[:-2])) * complex(axes[-2], -axes[-1]) ** symmetry
+    return np.array([total.real, total.imag])
+
+
 def quaternion(matrix):
     """Return a quaternion for a flat rotation matrix."""
     mujoco.mju_mat2Quat(result := np.zeros(4), matrix)
@@ -40,6 +46,7 @@ def quaternion(matrix):
 
 FORMS = {"plain": np.array, "cos": np.cos, "sin": np.sin, "quaternion": quaternion}
 FORMS |= {f"yaw{symmetry}": partial(yaw, symmetry) for symmetry in (1, 2, 4)}
+FORMS |= {f"relative_yaw{symmetry}": partial(relative_yaw, symmetry) for symmetry in (1, 2, 4)}
 FORMS["difference"] = lambda points: points[:3] - points[3:]
 
 
@@ -104,7 +111,9 @@ class Controller:
         self.leads = np.array([actuator["lead"] for actuator in self.servos])
         self.moves = np.array([actuator["move"] or np.inf for actuator in self.servos])
         self.limiter = description["limiter"] and Limiter(description, model, self.moves)
-        self.ramped = [actuator["index"] for actuator in self.servos if actuator["ramped"]]
+        self.grip, self.command = description["grip"], 1.0
+        driven = self.servos + (self.grip["actuators"] if self.grip else [])
+        self.ramped = [actuator["index"] for actuator in driven if actuator["ramped"]]
         self.last_controls = [data.ctrl.copy()] * 3
         self.limits = (
             np.array([limits_of(actuator["limits"]) for actuator in self.servos]).reshape(-1, 2).T
@@ -132,7 +141,9 @@ class Controller:
         tool = self.data.site_xpos[self.tool["site"]].copy()
         history = {"actions": self.actions, "tool_move": tool - self.earlier_tool}
         self.earlier_tool = tool
+        most = self.description["release_distance"]
         forms = FORMS | {"from_tool": lambda point: point - tool}
+        forms["distance"] = lambda point: np.minimum([np.linalg.norm(point - tool)], most)
         pieces = []
         for block in self.description["observation"]:
             field = block["field"]
@@ -141,24 +152,35 @@ class Controller:
             pieces.append(-piece if "near" in block and piece @ block["near"] < 0 else piece)
         if self.arm:
             pieces.append(self.tool_at_targets().xpos - tool)
-        return np.concatenate([*pieces, (self.targets - self.positions())[len(self.arm) :]])
+        pieces.append((self.targets - self.positions())[len(self.arm) :])
+        return np.concatenate([*pieces, [self.command] * bool(self.grip)])
 
     def differential_ik(self, action):
         """Return the change of the arm's targets, by one step of damped least squares."""
         tool, site, move = self.tool, self.tool_at_targets(), np.zeros(3)
-        move[tool["axes"]] = action * tool["step"]
+        move[tool["axes"]] = action[: len(tool["axes"])] * tool["step"]
         lead = self.description["lead"] * tool["step"]
         point = move_targets(site.xpos, move, self.data.site_xpos[site.id], lead)
         jacobian = np.zeros((6, self.model.nv))
         mujoco.mj_comPos(self.model, self.scratch)
         mujoco.mj_jacSite(self.model, self.scratch, jacobian[:3], jacobian[3:], site.id)
         x, y, _ = site.xmat.reshape(3, 3) @ tool["down"]
-        weights = np.array([1, 1, 1, tool["tilt_weight"], tool["tilt_weight"]])
-        wanted = weights * [*(np.clip(point, tool["low"], tool["high"]) - site.xpos), -y, x]
-        rows = weights[:, None] * jacobian[:5, tool["dofs"]]
+        weights = [1, 1, 1, tool["tilt_weight"], tool["tilt_weight"]]
+        errors = [*(np.clip(point, tool["low"], tool["high"]) - site.xpos), -y, x]
+        if tool["yaw_step"]:
+            present = np.arctan2(*(site.xmat.reshape(3, 3) @ tool["heading"])[1::-1])
+            turned = present + action[-1] * tool["yaw_step"]
+            errors.append(np.clip(turned, -tool["yaw_range"], tool["yaw_range"]) - present)
+            weights.append(tool["step"])
+        wanted = np.multiply(weights, errors)
+        rows = np.array(weights)[:, None] * jacobian[: len(weights), tool["dofs"]]
         posture = np.array(self.description["start"]["qpos"])[tool["qpos"]]
         drift = tool["posture_gain"] * (posture - self.targets[: len(self.arm)])
         change = drift + solve(rows, wanted - rows @ drift, tool["damping"])
+        if tool["yields_at_limits"]:
+            possible = np.clip(change, *(self.limits - self.targets)[:, : len(self.arm)])
+            missing = rows @ (change - possible)
+            change = possible + solve(rows * (possible == change), missing, tool["damping"])
         return change / max(np.abs(change / self.steps[: len(self.arm)]).max(), 1)
 
     def apply(self, action):
@@ -167,7 +189,9 @@ class Controller:
         Send the rows to the robot in turn, spread evenly over the control period.
         """
         self.actions = np.array([action, self.actions[0]])
-        axes = len(self.tool.get("axes", []))
+        if self.grip:
+            action = self.drive_gripper(action)
+        axes = len(self.tool.get("axes", [])) + bool(self.tool.get("yaw_step"))
         changes = list(self.differential_ik(action[:axes])) if self.arm else []
         for actuator, value in zip(self.actuators[len(self.arm) :], action[axes:], strict=True):
             if "step" in actuator:
@@ -182,6 +206,14 @@ class Controller:
         rows = np.tile(self.data.ctrl, (self.description["substeps"], 1))
         rows[:, self.ramped] = np.dot(self.description["ramp"], self.last_controls)[:, self.ramped]
         return rows
+
+    def drive_gripper(self, action):
+        """Set the gripper's controls by the action's last entry, and return the other entries."""
+        self.command = np.clip(self.command + action[-1] * self.grip["step"], 0, 1)
+        for actuator in self.grip["actuators"]:
+            ends = actuator["closed"], actuator["open"]
+            self.data.ctrl[actuator["index"]] = np.interp(self.command, [0, 1], ends)
+        return action[:-1]
 
     def drive_servos(self, changes):
         """Move the targets within all of their limits, and set the servos' controls."""
@@ -206,7 +238,8 @@ class Controller:
 def joint_forces(description, model, data):
     """Return the force that each joint's motors are to give now, within all of their limits."""
     forces, joints = {}, description["joint_limits"]
-    for actuator in description["actuators"] + description["held_actuators"]:
+    fingers = description["grip"]["actuators"] if description["grip"] else []
+    for actuator in description["actuators"] + description["held_actuators"] + fingers:
         if (name := actuator["joint"]) is None or actuator["gain"] is None:
             continue
         state = [1, data.qpos[joints[name]["qpos"]], data.qvel[joints[name]["dof"]]]
@@ -234,6 +267,7 @@ def start_episode(description, model, random):
     data.qpos, data.ctrl, data.act = start["qpos"], start["ctrl"], start["act"]
     mujoco.mj_forward(model, data)
     for task in description["tasks"]:
+        mujoco.mj_kinematics(model, data)
         point = data.site_xpos[task["site"]].copy()
         if task["free_qpos"] is not None:
             there = random.uniform(task["start_low"], task["start_high"])
@@ -249,13 +283,16 @@ def start_episode(description, model, random):
 def success_rate(path, episodes):
     """Print each joint's peak force, and return the success rate of the first task.
 
-    Its goals must be positions alone.
+    Its goals must be positions alone, as they are for reaching, pushing and picking.
     """
     description, peaks = json.loads(path.read_text(encoding="utf-8")), {}
     if description["format_version"] != 2:
         sys.exit(f"{path} is from another release, with other limits. Export the run again.")
     if description.get("coupled_joints"):
         sys.exit(f"{path} is for an arm with coupled joints, which this example cannot drive.")
+    sizes = [len(task["goal"]) for task in description["tasks"]]
+    if set(sizes) != {3} or len(sizes) != len(description["goal_names"]):
+        sys.exit(f"{path} has other goals than a position for each task. Use `Controller` alone.")
     model = mujoco.MjModel.from_binary_path(str(path.with_name(description["model"])))
     session = onnxruntime.InferenceSession(path.with_name(description["network"]))
     random, tasks, successes = np.random.default_rng(0), description["tasks"], 0

@@ -54,11 +54,10 @@ def curriculum_pair(name, recipe, overrides):
     }
 
 
-def scene(name, **more):
+def scene(name, overrides=None, **more):
     interval = 1000 if "reach" in name else 5000
-    return Experiment(
-        str(SCENES[name][0]), scene_settings(name, **more), interval, stop_at_target=True
-    )
+    settings = scene_settings(name, **more) | (overrides or {})
+    return Experiment(str(SCENES[name][0]), settings, interval, stop_at_target=True)
 
 
 EXPERIMENTS = {
@@ -67,6 +66,11 @@ EXPERIMENTS = {
         f"{name}-joints": scene(name, control="joints")
         for name in ("ur5e-reach", "arm-cube", "planar-arm")
     },
+    "pick-jaw-arm-ordinary-starts": scene("pick-jaw-arm", exploring_starts=0),
+    "pick-jaw-arm-no-relay": scene(
+        "pick-jaw-arm", {"relay.guide_probability": 0, "relay.replay_share": 0}
+    ),
+    "four-tasks-panda-uniform": scene("four-tasks-panda", UNIFORM),
     "reach-ddpg": Experiment("fetch-reach", interval=200),
     "reach-sac": Experiment("fetch-reach", {"learner.name": "sac"}, interval=200),
     "reach-defaults": Experiment("FetchReach-v4", interval=200, stop_at_target=True),

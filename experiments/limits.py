@@ -18,7 +18,7 @@ from scene_list import EXAMPLES, SCENES
 from scenes import make
 
 WALL_STEPS, WALL_SUCCESS, WALL_TOUCHES = 150_000, 0.8, 0.05
-ABRUPT_EPISODES = 20
+CONTROL_STEPS, ABRUPT_EPISODES = 40_000, 20
 
 
 class WallWatcher(goalrl.Callback):
@@ -62,8 +62,11 @@ class WallWatcher(goalrl.Callback):
         return True
 
 
-def wall(_, seed):
+def wall(name, seed):
+    """The name "ordinary-starts" is the control without exploring starts, on fewer steps."""
     settings = {"train.seed": seed, "train.steps": WALL_STEPS}
+    if name == "ordinary-starts":
+        settings |= {"scene.exploring_starts": 0, "train.steps": CONTROL_STEPS}
     settings |= {"eval.interval": 5000, "eval.episodes": 1}
     watcher = WallWatcher(config := goalrl.load_config(EXAMPLES / "wall.toml", settings))
     with tempfile.TemporaryDirectory() as folder:

@@ -1,7 +1,12 @@
-"""How learning is measured: steps to 90%, confirmed on fresh episodes, and final success."""
+"""How learning is measured: steps to 90%, confirmed on fresh episodes, and final success.
+
+If the variable KEEP_RUNS names a folder, each run is copied there, so that it can be watched.
+"""
 
 import json
 import math
+import os
+import shutil
 import tempfile
 import time
 from collections import Counter
@@ -148,6 +153,8 @@ def measure(experiment: Experiment, seed: int, overrides: dict[str, Any]) -> dic
         rows = [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
         run = json.loads(Path(folder, "run.json").read_text())
         policy = goalrl.load_policy(folder, trust_code=True)
+        if kept := os.environ.get("KEEP_RUNS"):
+            shutil.copytree(folder, Path(kept, f"seed-{seed}"), dirs_exist_ok=True)
     figures = {
         "seed": seed,
         "ranks": communicator.size,

@@ -1,8 +1,8 @@
 """The scenes that are measured.
 
 MENAGERIE names a clone of google-deepmind/mujoco_menagerie. PUBLISHED_ARMS names a folder that
-holds the unpacked wheels `so101_nexus` and `robosuite`, each in a folder of that name, and a
-clone of TheRobotStudio/SO-ARM100.
+holds the unpacked wheels `so101_nexus`, `robosuite` and `ogbench`, each in a folder of that name,
+and a clone of TheRobotStudio/SO-ARM100.
 """
 
 import os
@@ -48,6 +48,35 @@ SCENES |= {
     f"{task}-{name}": (file, {"task": task}, steps)
     for task, steps in (("reach", 5_000), ("push", 40_000))
     for name, file in PUBLISHED_ARMS.items()
+}
+
+ROBOTIQ = PUBLISHED / "ogbench/ogbench/manipspace/descriptions/robotiq_2f85/2f85.xml"
+GRASPING_ARMS = {
+    "arm": (EXAMPLES / "arm.xml", {}),
+    "jaw-arm": (EXAMPLES / "jaw_arm.xml", {}),
+    "ur5e": (UR5E, {"gripper": str(ROBOTIQ)}),
+    **{name: (file, {}) for name, file in PUBLISHED_ARMS.items() if name[:3] in ("pan", "so1")},
+}
+# Boxes and cylinders from 2 to 6 cm.
+ASSORTED = {
+    "objects": {"item": {"shape": ["box", "cylinder"], "size": 0.02, "friction": 0.8}},
+    "randomize": {"object_size": [0.5, 1.5]},
+}
+TOWER = {"objects": {name: {"friction": 0.8} for name in ("bottom", "middle", "top")}}
+GRASPING_TASKS = {
+    "pick": ({"task": "pick"}, 40_000),
+    "place": ({"task": "place"}, 60_000),
+    "stack": ({"task": "stack"}, 200_000),
+    "drawer": ({"task": "open", "move": "drawer"}, 40_000),
+    "door": ({"task": "open", "move": "door"}, 40_000),
+    "four-tasks": ({"task": ["reach", "push", "pick", "stack"]}, 200_000),
+    "assorted": ({"task": "pick"} | ASSORTED, 100_000),
+    "tower": ({"task": "stack"} | TOWER, 200_000),
+}
+SCENES |= {
+    f"{task}-{name}": (file, settings | mounted, steps)
+    for task, (settings, steps) in GRASPING_TASKS.items()
+    for name, (file, mounted) in GRASPING_ARMS.items()
 }
 
 

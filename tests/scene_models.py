@@ -8,8 +8,8 @@ import goalrl_envs  # noqa: F401
 from helpers import ROOT
 
 EXAMPLES = ROOT / "examples"
-ARM, GANTRY, PLANAR_ARM, ROVER = (
-    EXAMPLES / f"{name}.xml" for name in ("arm", "gantry", "planar_arm", "rover")
+ARM, JAW_ARM, GANTRY, PLANAR_ARM, ROVER = (
+    EXAMPLES / f"{name}.xml" for name in ("arm", "jaw_arm", "gantry", "planar_arm", "rover")
 )
 CUBE = {"cube": {"shape": "box", "size": 0.025}}
 REACH, PUSH = {"move": "flange"}, {"move": "cube", "tool": "palm", "objects": CUBE}

@@ -20,6 +20,7 @@ from scene_models import (
     EXACT,
     EXAMPLES,
     GANTRY,
+    JAW_ARM,
     PLANAR_ARM,
     PUSH,
     ROVER,
@@ -255,6 +256,8 @@ runpy.run_path({str(EXAMPLES / "drive.py")!r}, run_name="__main__")"""
     [
         (ARM, PUSH | {"actuators": ["pan", "shoulder", "elbow", "pitch", "gripper"]}),
         (ARM, PUSH | {"control": "joints"}),
+        (ARM, {"task": "stack"}),
+        (JAW_ARM, {"task": ["pick", "open"]}),
         (GANTRY, {"move": "puck"}),
         (PLANAR_ARM, {"move": "puck"}),
         (ROVER, {"move": "base"}),

@@ -226,7 +226,7 @@ class Scene(MujocoTaskEnv):
     def describe_controller(self) -> dict[str, Any]:
         """Return the controller as plain data, with physics that no episode has randomized."""
         scene = SceneModel(self._scene.assembly, self.settings)
-        return describe(scene, self.settings, self._observer, self._substeps)
+        return describe(scene, self.settings, self._observer, self._goals, self._substeps)
 
     def save_model(self, path: str | os.PathLike[str]) -> None:
         """Save the model in MuJoCo's binary format, with nominal physics.

@@ -10,12 +10,13 @@ from goalrl_envs.scene.inspect.actuators import Actuator, bias_of, limits_of, st
 from goalrl_envs.scene.inspect.kinematic_tree import FREE
 from goalrl_envs.scene.inspect.scene_model import SceneModel
 from goalrl_envs.scene.runtime.controller import LEAD, POSTURE_GAIN, YAW_RANGE, Controller
+from goalrl_envs.scene.runtime.goal_vector import GoalVector
 from goalrl_envs.scene.runtime.observer import Observer
 from goalrl_envs.scene.settings import BY_BODY, SceneSettings
 
 
 def describe(
-    scene: SceneModel, settings: SceneSettings, observer: Observer, substeps: int
+    scene: SceneModel, settings: SceneSettings, observer: Observer, goals: GoalVector, substeps: int
 ) -> dict[str, Any]:
     """Return all that a program needs to run an exported policy, in a form that JSON can hold."""
     model, data = scene.model, mujoco.MjData(scene.model)
@@ -58,6 +59,8 @@ def describe(
         "armature": dict(settings.armature or {}),
         "observation": list(map(observer.describe, observer.blocks)),
         "observation_names": observer.names,
+        "goal_names": goals.indices,
+        "release_distance": settings.release_distance,
         "randomize": settings.randomize.ranges,
         "start": {
             "qpos": scene.start.tolist(),
@@ -70,6 +73,7 @@ def describe(
                 "name": keypoint.task,
                 "site": keypoint.site,
                 "kind": keypoint.kind,
+                "goal": goals.of_task[keypoint.task].tolist(),
                 "free_qpos": int(model.jnt_qposadr[keypoint.joints[0]])
                 if model.jnt_type[keypoint.joints[0]] == FREE
                 else None,
