@@ -267,7 +267,7 @@ def test_goals_on_a_box_give_the_policy_an_open_gripper_and_room_above_them(tmp_
     step = '<geom type="box" size="0.06 0.06 0.04" pos="0.5 0.18 0.04"/></worldbody>'
     boxes = {"goal_low": [0.47, 0.15, 0.1], "goal_high": [0.53, 0.21, 0.1]}
     boxes |= {"start_low": [0.45, -0.1], "start_high": [0.55, 0]}
-    found = make(changed(ARM, tmp_path, "</worldbody>", step), task="push", **boxes)
+    found = make(changed(ARM, tmp_path, "</worldbody>", step), task="pick", **boxes)
     found = found.unwrapped.settings
     assert "gripper" in found.actuators
     assert found.start_pose["left"] == pytest.approx(0.04, abs=1e-3)

@@ -90,7 +90,9 @@ def test_a_body_pushes_with_its_tip_pointing_down_and_its_gripper_closed():
 def test_goals_in_the_air_give_the_policy_height_and_the_gripper():
     box = {"goal_low": [0.35, -0.1, 0.025], "goal_high": [0.55, 0.1, 0.2]}
     environment = make(ARM, **PUSH | box)
-    assert environment.unwrapped.describe_controller()["action"][2:] == ["tool z", "gripper"]
+    actions = environment.unwrapped.describe_controller()["action"]
+    assert actions[2:] == ["tool z", "tool yaw", "grip"]
+    assert environment.unwrapped.settings.task == "pick"
 
 
 def test_a_turned_site_does_not_tilt_the_tool(tmp_path):

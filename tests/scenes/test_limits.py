@@ -259,7 +259,7 @@ def test_evaluation_fails_an_episode_that_breaks_a_limit_and_says_which(untraine
     assert fallen.motion["broken_limits"]["tool_speed"] == {"episodes": 8, "cause": "'flange'"}
     lines = list(describe_details(fallen))
     assert any(
-        "8 of the episodes failed by breaking scene.limits.contact_force" in line for line in lines
+        "8 of the episodes failed by breaking scene.limits.tool_speed" in line for line in lines
     )
 
 

@@ -148,10 +148,10 @@ def test_a_config_finds_its_model_beside_itself(goalrl_command, tmp_path):
         ("scene.move=flang", "Near names: 'flange'"),
         ("scene.tolerence=1", "Did you mean 'tolerance'"),
         ("scene.tolerance=-1", "scene.tolerance = -1: input should be greater than 0"),
-        ("scene.goal_low=[1]", "scene.goal_low = [1]: "),
+        ("scene.goal_low=[1,2,3,4]", "scene.goal_low = [1, 2, 3, 4]: "),
         ("scene.tool_low=[1,2]", "scene.tool_low = [1, 2]: that is too few numbers"),
         ("scene.randomize.mass=[2,1]", "Put the lower factor first"),
-        ("scene.objects.cube.shape=box", "scene.objects.cube.size is missing"),
+        ("scene.objects.cube.size=[1,2]", "a box's size is one number, or 3"),
         ("scene.objects.cube={size=0.02,shape='cone'}", "scene.objects.cube.shape = 'cone'"),
         ("env.id=Pendulum-v1", "a scene is an environment"),
     ],
@@ -272,7 +272,7 @@ def test_the_described_controller_repeats_the_scenes_every_step(tmp_path, file, 
     model = mujoco.MjModel.from_binary_path(str(tmp_path / "scene.mjb"))
     observation, _ = scene.reset(seed=0)
     data, _ = drive.start_episode(described, model, random := np.random.default_rng(0))
-    data.qpos = scene.data.qpos
+    data.qpos, data.ctrl = scene.data.qpos, scene.data.ctrl
     mujoco.mj_forward(model, data)
     controller = drive.Controller(described, model, data)
     for action in np.repeat(random.uniform(-1, 1, (3, *scene.action_space.shape)), 4, axis=0):

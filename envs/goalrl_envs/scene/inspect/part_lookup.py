@@ -60,7 +60,7 @@ def find_moved(tree: KinematicTree, settings: SceneSettings) -> dict[str, Place]
         names = [model.body(body).name for body in np.flatnonzero(~tree.static)]
         names += [model.site(site).name for site in np.flatnonzero(~tree.static[model.site_bodyid])]
         raise SceneError(
-            'set scene.task, such as to "reach" or "pick", or set scene.move to the body or site whose '
+            'set scene.task to a task such as "pick", or set scene.move to the body or site whose '
             "position is the goal, such as one of: "
             f"{list_names(list(filter(None, reversed(names))))}."
         )

@@ -35,4 +35,4 @@ def _describe(keypoint: Keypoint) -> str:
     """Return what kind of thing a keypoint is on, for a message."""
     if keypoint.kind != "object":
         return "a part of the robot"
-    return "a loose object" if keypoint.freedom > 2 else "an object on a joint"
+    return "an object that is loose" if keypoint.freedom > 2 else "an object on a joint"
