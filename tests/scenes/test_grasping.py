@@ -2,11 +2,11 @@
 
 from collections import Counter
 
-import gripper_models
 import mujoco
 import numpy as np
 import pytest
 
+import gripper_models
 from goalrl_envs.scene.prove.proof import prove, proven_settings
 from goalrl_envs.scene.settings import SceneError, SceneSettings
 from scene_models import ARM, EXACT, GANTRY, JAW_ARM, changed, make, play
@@ -50,13 +50,18 @@ def test_each_kind_of_gripper_picks_with_one_action(tmp_path, gripper):
     assert outcomes(environment)[None] >= 3
 
 
-def test_a_concave_jaw_lifts_nothing_as_its_hull(tmp_path):
+def test_a_concave_jaw_leaves_room_for_the_cube_only_once_it_is_cut(tmp_path):
     file = gripper_models.concave_jaw(tmp_path)
-    scene = make(file, task="pick").unwrapped
-    assert scene.settings.convex_pieces == {"hook": (1, 1, 10)}
-    assert any("'hook'" in note for note in scene.notes)
-    complete = scene.settings.model_dump(exclude_none=True, exclude={"file"})
-    assert outcomes(make(file, **complete | {"convex_pieces": {}}))[None] == 0
+    cut = make(file, task="pick").unwrapped
+    assert cut.settings.convex_pieces == {"hook": (1, 1, 10)}
+    assert any("'hook'" in note for note in cut.notes)
+    complete = cut.settings.model_dump(exclude_none=True, exclude={"file"})
+    whole = make(file, **complete | {"convex_pieces": {}}).unwrapped
+    for scene, is_blocked in ((cut, False), (whole, True)):
+        between_the_jaws = scene.data.site("goalrl/tool").xpos
+        scene.data.joint("goalrl/cube").qpos = [*between_the_jaws, 1, 0, 0, 0]
+        mujoco.mj_forward(scene.model, scene.data)
+        assert bool(scene.data.ncon) == is_blocked
 
 
 def test_a_solver_that_the_model_cuts_short_gets_its_iterations_back(tmp_path):
@@ -290,7 +295,7 @@ def test_a_crash_costs_more_than_any_episode_in_relabeled_steps_too():
         ({"objects": {"cube": {"position": [1.3, 0, 0.02]}}}, "cannot point down .* 1.30 m from"),
         ({"objects": {"cube": {"mass": 1}}}, r"too heavy: it weighs 9.8 N.* bear 2 N"),
         ({"objects": {"cube": {"mass": 0.05, "friction": 0.05}}}, "too slippery"),
-        ({"goal_low": [2, 0, 0.1], "goal_high": [2.1, 0.1, 0.2]}, "go out of reach"),
+        ({"goal_low": [0.5, 0, 2], "goal_high": [0.6, 0.1, 2.2]}, "go out of reach"),
         ({"goal_low": 0.1, "goal_high": 0.2}, r"each \[x, y\] or \[x, y, z\]"),
         ({"task": "place", "on": "box"}, "'box' is out of reach.* 1.44 m from the arm's base"),
         ({"task": "place", "on": "bix"}, "scene.on: unknown body or geom 'bix'.*'box'"),

@@ -1,9 +1,9 @@
 """A joint is a goal: that of a ready-made object, or of one in the user's model."""
 
-import gripper_models
 import numpy as np
 import pytest
 
+import gripper_models
 from goalrl_envs.scene.settings import SceneError
 from scene_models import ARM, JAW_ARM, changed, make, play, success
 

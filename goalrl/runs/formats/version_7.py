@@ -209,11 +209,14 @@ def _act_with_the_latest_weights(checkpoint: StateDict) -> None:
 
 
 def _count_no_endings(checkpoint: StateDict) -> None:
-    """Give the diagnosis no crashed or unstable episode, since those were not counted."""
+    """Give the diagnosis no crashed or unstable episode, since those were not counted.
+
+    Nor did any episode have a head start.
+    """
     checkpoint["trainer"]["diagnosis"]["endings"] = np.zeros(3)
 
     def restated(result: Any) -> Any:
-        return result and [*result[:3], result[3] and [*result[3], False]]
+        return result and [*result[:3], result[3] and [*result[3], False, False]]
 
     for rank in checkpoint["ranks"]:
         rank["unshared"] = list(map(restated, rank["unshared"]))

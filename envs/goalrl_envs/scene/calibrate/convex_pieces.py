@@ -14,9 +14,10 @@ import numpy as np
 from goalrl_envs.common import Array
 from goalrl_envs.scene.inspect.gripper import Gripper
 from goalrl_envs.scene.inspect.kinematic_tree import KinematicTree
+from goalrl_envs.scene.inspect.part_lookup import PIECE
 from goalrl_envs.scene.settings import unknown_name_error
 
-Counts = tuple[int, ...]
+Counts = tuple[int, int, int]
 _SLICES, _COLUMNS = 10, 7
 # A mesh is concave if it fills less than this fraction of its hull.
 _FULL = 0.7
@@ -37,7 +38,7 @@ def pieces_to_cut(
     model, data = tree.model, mujoco.MjData(tree.model)
     data.qpos = qpos if gripper is None else gripper.opened(qpos, 0)
     mujoco.mj_kinematics(model, data)
-    pieces = {}
+    pieces: dict[str, Counts] = {}
     for geom in np.flatnonzero(tree.solid & (model.geom_type == _MESH.value)).tolist():
         mesh, body = int(model.geom_dataid[geom]), model.geom_bodyid[geom]
         frame = data.geom_xmat[geom].reshape(3, 3)
@@ -78,7 +79,8 @@ def cut_meshes(spec: Any, model: Any, pieces: Mapping[str, Counts]) -> None:
             if geom.meshname == name:
                 values = {key: getattr(geom, key) for key in _COPIED_KEYS}
                 values |= {"pos": model.geom_pos[number], "quat": model.geom_quat[number]}
-                for piece in added:
+                for index, piece in enumerate(added):
+                    values["name"] = geom.name and f"{PIECE.format(geom.name)}{index}"
                     geom.parent.add_geom(type=_MESH, meshname=piece, mass=0, group=3, **values)
                 geom.contype = geom.conaffinity = 0
 

@@ -1,4 +1,4 @@
-"""This module finds the objects that tasks need, in the settings or the model, or else adds them."""
+"""This module finds the objects that tasks need in the settings or the model, or adds them."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -53,7 +53,8 @@ class JointPath:
         step = 1e-3 * (self.far_end - self.rest)
         move = self.point(self.rest + step) - self.point(self.rest)
         length = float(np.linalg.norm(move))
-        return move / length if length > 1e-2 * abs(step) * self._solver.length else 0 * move
+        is_on_axis = length <= 1e-2 * abs(step) * self._solver.length
+        return np.zeros(3) if is_on_axis else np.asarray(move / length)
 
 
 class Handle(NamedTuple):

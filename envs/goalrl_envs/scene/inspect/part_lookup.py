@@ -16,6 +16,9 @@ from goalrl_envs.scene.settings import (
     unknown_name_error,
 )
 
+PIECE = "goalrl/piece/{}/"
+"""This begins the name of each convex piece of a geom that has a name."""
+
 
 class Place(NamedTuple):
     """This is a pose in the frame of a body, at which a site is to be added."""
@@ -83,7 +86,7 @@ def find_moved(tree: KinematicTree, settings: SceneSettings) -> dict[str, Place]
 
 def find_bases(tree: KinematicTree, settings: SceneSettings) -> dict[str, Place]:
     """Return the places of the file's loose objects that `scene.on` names, and refuse bad names."""
-    places = {}
+    places: dict[str, Place] = {}
     for task in settings.task_names:
         if (name := settings.of("on", task)) is None:
             continue
@@ -116,7 +119,7 @@ def geoms_named(tree: KinematicTree, name: str) -> list[int]:
     if name in bodies:
         named = np.isin(model.geom_bodyid, tree.subtree(bodies.index(name)))
     elif name and name in geoms:
-        named = np.arange(model.ngeom) == geoms.index(name)
+        named = np.array([geom == name or geom.startswith(PIECE.format(name)) for geom in geoms])
     else:
         raise unknown_name_error("on", "body or geom", name, filter(None, [*bodies[1:], *geoms]))
     if tree.robot[model.geom_bodyid[named]].any():

@@ -111,7 +111,8 @@ class TaskChecks:
             if len(outcomes) == _CONCLUSIVE and not _successes(outcomes):
                 break
         share = _successes(outcomes) / len(outcomes)
-        count = f"{self._label(keypoint)} ends at its goal in {_successes(outcomes)} of {len(outcomes)} episodes"
+        count = f"{_successes(outcomes)} of {len(outcomes)} episodes"
+        count = f"{self._label(keypoint)} ends at its goal in {count}"
         if share <= _EASY:
             return Finding("doing nothing", "ok", f"{count}.")
         cause = f"Its goals span {width:.2g} m, and the tolerance is {tolerance:.2g} m."

@@ -25,7 +25,7 @@ FIELDS = {
 class DomainRandomizer:
     """This multiplies each randomized quantity, throughout the model, by one factor.
 
-    It also draws the episode's delay, sensor errors and object size, which it leaves to others to apply.
+    It also draws the episode's delay, sensor errors and object size, which others apply.
     """
 
     def __init__(self, scene: SceneModel, randomization: Randomization) -> None:

@@ -62,7 +62,7 @@ class Carry(Task):
         radii = np.where(np.arange(len(dofs)) < 3, 1, scene.tolerances[keypoint.task])
 
         def read(data: Any) -> Array:
-            distance = min(np.linalg.norm(np.subtract(*data.site_xpos[sites])), far)
+            distance = min(float(np.linalg.norm(np.subtract(*data.site_xpos[sites]))), far)
             if distance > far / 2:
                 moves = np.abs(data.qvel[dofs] * radii).max() > _AT_REST
                 distance = far / 2 if moves or touch.touches(data) else distance

@@ -138,7 +138,7 @@ class HandlePlanner:
     def _follow(self, start: Array, down: Array, frame: Array | None, pressed: bool) -> list[float]:
         """Return the joint's positions, on both sides of its rest, that the tool can follow."""
         path, reached = self.path, []
-        samples = np.linspace(*path.limits, _POSITIONS)
+        samples = np.linspace(path.limits[0], path.limits[1], _POSITIONS)
         for side in (samples[samples > path.rest], samples[samples < path.rest][::-1]):
             pose: Array | None = start
             for position in (path.rest, *side.tolist()):

@@ -95,7 +95,8 @@ class Open(Task):
             )
         if not low <= goal.item() <= high:
             raise SceneError(
-                f"the goal {goal.item():g} is outside the range for {self.name!r}, {low:g} to {high:g}."
+                f"the goal {goal.item():g} is outside the range for {self.name!r}, "
+                f"{low:g} to {high:g}."
             )
         return goal.reshape(1)
 

@@ -118,7 +118,7 @@ class ResetSampler:
         if settings.tool_step is None:
             return qpos
         point = solver.point(qpos, tool) + 1.5 * settings.tool_step * random.uniform(-1, 1, 3)
-        point = point.clip(settings.tool_low, settings.tool_high)
+        point = np.clip(point, settings.tool_low, settings.tool_high)
         turn = solver.quaternion(qpos, tool) if settings.yaw_step else None
         pose = solver.solve(qpos, tool, point, self._down, turn)
         return qpos if pose.angle_error > 0.05 or solver.overlaps(pose.qpos) else pose.qpos
@@ -220,7 +220,8 @@ class ResetSampler:
         others = [other for other in others if other.name in self._widths]
         if keypoint.name not in self._widths or not others:
             return self._sample_point(random, "start", keypoint)
-        points = random.uniform(*self.box("start", keypoint), (_TRIES, 3))
+        low, high = self.box("start", keypoint)
+        points = random.uniform(low, high, (_TRIES, 3))
         places = self._solver.forward(qpos).site_xpos[[other.site for other in others]]
         widths = np.array([self._widths[other.name] for other in others])
         width = self._widths[keypoint.name]

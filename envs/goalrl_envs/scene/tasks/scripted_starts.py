@@ -24,7 +24,7 @@ def advance_by_script(
 
     `advance` simulates an action, and returns False for a crash.
     """
-    level = random.integers(script.levels)
+    level = int(random.integers(script.levels))
     further = 0 if random.random() < _AROUND else random.integers(2, _MOST_FURTHER + 1)
     for _ in range(_MOST_STEPS_PER_OBJECT * script.levels):
         action = script(goal)
