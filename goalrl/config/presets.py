@@ -32,7 +32,8 @@ def default_learner(run: RunFacts) -> str:
         return "dqn"
     if run.given.train.offline:
         return "iql"
-    return "ddpg" if run.has_goals and not run.expert else "sac"
+    grasps = run.given.scene is not None and run.given.scene.grasps
+    return "ddpg" if grasps or (run.has_goals and not run.expert) else "sac"
 
 
 def _discount(step_limit: int, crossing_steps: float = math.inf, most: float = 0.99) -> float:
@@ -103,8 +104,8 @@ PRESETS: tuple[Preset[RunFacts], ...] = (
         {
             "learner.name": Computed(
                 "`maddpg` for a team, or else `dqn` for discrete actions, or else `iql` offline. "
-                "Any other run gets `ddpg` if it has goals and is not an expert, and "
-                "otherwise `sac`",
+                "Any other run gets `ddpg` if it has goals and is not an expert, or is a scene "
+                "that grasps, and otherwise `sac`",
                 default_learner,
             ),
             "env.max_episode_steps": Computed(

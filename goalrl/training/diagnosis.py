@@ -17,6 +17,8 @@ _FEWEST_UPDATES = 200
 _PATIENCE = (20_000, 50_000)
 _ABOVE_FLOOR = 0.1
 _NEVER = 0.05
+# Placing and stacking show no success until a whole chain of skills is learned.
+_TO_SET_DOWN = 3
 _SELDOM = 0.5
 _NEAR_BOUND = 0.05
 _MOST = 0.9
@@ -72,7 +74,7 @@ class Diagnosis(CheckpointedAttributes):
         The run needs a minimum of episodes and updates. It also needs enough steps, unless `last`
         says that it is ending.
         """
-        patience = np.clip((self._config.train.steps or 0) / 2, *_PATIENCE)
+        patience = np.clip((self._config.train.steps or 0) / 2, *self._patience)
         episodes = self._counts[0] + self._endings[2] * (self._counts[0] > 0)
         enough = episodes >= _FEWEST_EPISODES and self._clock.updates >= _FEWEST_UPDATES
         return bool(enough and not self._said and (last or self._clock.env_steps >= patience))
@@ -143,7 +145,7 @@ class Diagnosis(CheckpointedAttributes):
             )
         advice = "and try more --steps."
         if is_flat and self._clock.env_steps >= (
-            _STEPS_TO_REACH if self._reaches else _PATIENCE[0]
+            _STEPS_TO_REACH if self._reaches else self._patience[0]
         ):
             advice = (
                 f"and test the environment with {_CHECK}. Success has been flat for so long that "
@@ -154,6 +156,12 @@ class Diagnosis(CheckpointedAttributes):
             "steps to reach, lengthen the horizon, which is now set by "
             f"{describe_horizon(self._config)}."
         )
+
+    @property
+    def _patience(self) -> Array:
+        """Return the fewest and the most steps after which a lack of success is reported."""
+        scene = self._config.scene
+        return np.multiply(_PATIENCE, _TO_SET_DOWN if scene is not None and scene.on else 1)
 
     @property
     def _reaches(self) -> bool:

@@ -56,6 +56,15 @@ def test_the_own_robot_guide_goes_from_the_model_file_to_onnx(follow, tmp_path, 
     assert done.stdout.splitlines()[-1].startswith("success rate"), done.stderr
 
 
+def test_the_grasping_guide_trains_each_task_and_says_where_episodes_fail(follow, tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    smaller = {"train": SHORT_TRAINING, "eval": ["--episodes=2"], "check-env": ["--steps=100"]}
+    smaller["runs/shown"] = [*SHORT_TRAINING, "--set=demos.cloning_updates=10"]
+    printed = follow("guides/grasping", smaller)
+    assert "stays in place in" in printed["check-env examples/jaw_arm.xml"]
+    assert "failed episodes: " in printed["eval runs/pick-cube"]
+
+
 def test_the_tasks_guide_ends_in_a_policy_for_two_tasks(follow, tmp_path):
     printed = follow("guides/tasks", {"train": SHORT_TRAINING, "eval": ["--episodes=1"]})
     task_lines = printed["eval runs/two-tasks"].splitlines()[1:-1]

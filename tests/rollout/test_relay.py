@@ -102,6 +102,15 @@ def test_a_guide_is_used_as_far_as_it_gets_the_object_moving_sooner(alone, guide
     assert relay.guided_share(CARRY) == pytest.approx(share, abs=0.01)
 
 
+@pytest.mark.parametrize(("head_start", "share"), [(True, 0.85), (False, 0.15)])
+def test_an_object_that_starts_in_the_gripper_does_not_put_the_guide_out_of_work(head_start, share):
+    relay = make_relay()
+    for is_guided in [False, True] * 100:
+        evidence = InfluenceEvidence(ALL, ALL, np.zeros(0), 1, NO_TASK, True, is_guided, False)
+        relay.add(EpisodeResult(CARRY, None, None, evidence._replace(head_start=head_start)))
+    assert relay.guided_share(CARRY) == pytest.approx(share, abs=0.01)
+
+
 class Echo:
     """Its action is the task that it is asked to act for."""
 

@@ -62,6 +62,31 @@ def test_pushing_and_driving_are_learned_with_no_settings(tmp_path, file, move, 
 
 @pytest.mark.parametrize("absolute", [False, True])
 @pytest.mark.slow
+@pytest.mark.slow
+@pytest.mark.parametrize(("task", "steps"), [("pick", 25_000), ("open", 12_000)])
+def test_an_expert_learns_to_grasp_from_the_model_file_alone(tmp_path, task, steps):
+    settings = {"scene.task": task, "train.steps": steps, "train.until_success": 0.8}
+    result = goalrl.train(goalrl.load_config(ARM, settings, expert=True), tmp_path)
+    assert goalrl.evaluate(result.policy, episodes=30).success_rate >= 0.6
+    idle = goalrl.evaluate(result.policy, episodes=2, do_nothing=True)
+    assert idle.motion["failures"] == {"never reached": 2}
+
+
+def test_tasks_on_one_object_share_a_guide_and_a_tower_is_guided_level_by_level(tmp_path):
+    def guides(**scene):
+        config = small_config(ARM, BRIEF | {"scene": scene, "eval.episodes": 0})
+        tasks = goalrl.train(config, tmp_path / str(len(scene))).policy.env_spec.tasks
+        return {name: task.guide for name, task in zip(tasks.names, tasks.configs, strict=True)}
+
+    shared = dict.fromkeys(("pick", "stack"), "approach-cube")
+    assert guides(task=["reach", "pick", "stack"]) == shared | {
+        "reach": None,
+        "approach-cube": None,
+    }
+    tower = guides(task="stack", objects={name: {} for name in "abc"})
+    assert tower == {"b": "approach-b", "c": "approach-c", "approach-b": None, "approach-c": "b"}
+
+
 def test_a_run_holds_its_model_and_nothing_else_of_that_folder(
     goalrl_command, tmp_path, caplog, absolute
 ):
