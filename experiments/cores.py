@@ -1,10 +1,9 @@
 """This checkout on one core and on two, beside an earlier one. Run it on an idle machine.
 
-python experiments/cores.py NAME --baseline FOLDER [--seeds N ...] [--part steps|pace]
+python experiments/cores.py NAME --baseline FOLDER [--seeds N ...]
 
 NAME is pick-and-place, arm-cube or eval. FOLDER is the other checkout, with its `.venv`. Each seed
-adds a line to results/cores-NAME.jsonl. The time to 90% can also be measured in two parts: the
-steps to 90%, which need no idle machine, and the pace of the first 10,000 steps.
+adds a line to results/cores-NAME.jsonl.
 """
 
 import argparse
@@ -86,7 +85,7 @@ def same_scene(table):
     return {f"scene.{key}": value for key, value in scene.items() if key not in ("file", "sha256")}
 
 
-def race(name, part, seed, baseline, cores):
+def race(name, seed, baseline, cores):
     """Time both checkouts at once on a core each, and then this one on both."""
     target, settings = TARGETS[name]
     new_settings = settings
@@ -94,15 +93,12 @@ def race(name, part, seed, baseline, cores):
         new_settings = same_scene(call(baseline, cores, config_table, target, settings)())
     # The seeds take turns at which core each checkout gets.
     first, second = cores[::-1] if seed % 2 else cores
-    function, *limit = (time_to_step, SHORT_STEPS) if part == "pace" else (time_to_90,)
-    old = call(baseline, [first], function, target, settings, seed, *limit)
-    new = call(sys.executable, [second], function, target, new_settings, seed, *limit)
+    old = call(baseline, [first], time_to_90, target, settings, seed)
+    new = call(sys.executable, [second], time_to_90, target, new_settings, seed)
     figures = {"baseline": old(), "one_core": new()}
-    if part == "steps":
-        return {key: run | {"seconds_to_90": None} for key, run in figures.items()}
-    steps = SHORT_STEPS if part else figures["one_core"]["steps_to_90"]
+    steps = figures["one_core"]["steps_to_90"]
     both = steps and call(sys.executable, cores, time_to_step, target, new_settings, seed, steps)()
-    return figures | {"two_cores": both if part else {"seconds_to_90": both}}
+    return figures | {"two_cores": {"seconds_to_90": both}}
 
 
 def evaluation(seed, baseline, cores):
@@ -136,19 +132,18 @@ def main():
     parser.add_argument("name", choices=[*TARGETS, "eval"])
     parser.add_argument("--baseline", type=Path, required=True)
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
-    parser.add_argument("--part", choices=["steps", "pace"])
     options = parser.parse_args()
     folder = options.baseline.absolute()
     command = ["git", "-C", folder, "rev-parse", "--short", "HEAD"]
     commit = subprocess.check_output(command, text=True).strip()
     # `python -m` would import whichever checkout it is started in.
     os.chdir(tempfile.gettempdir())
-    name, part = options.name, options.part
+    name = options.name
     for seed in options.seeds:
         setup = seed, folder / ".venv/bin/python", sorted(os.sched_getaffinity(0))[:2]
-        figures = evaluation(*setup) if name == "eval" else race(name, part, *setup)
+        figures = evaluation(*setup) if name == "eval" else race(name, *setup)
         row = {"seed": seed, **figures, "baseline_commit": commit}
-        add_run(RESULTS / f"{'-'.join(filter(None, ('cores', name, part)))}.jsonl", row, ["seed"])
+        add_run(RESULTS / f"cores-{name}.jsonl", row, ["seed"])
 
 
 if __name__ == "__main__":

@@ -60,8 +60,6 @@ def test_pushing_and_driving_are_learned_with_no_settings(tmp_path, file, move, 
     assert goalrl.evaluate(goalrl.train(config, tmp_path).policy, episodes=50).success_rate >= 0.8
 
 
-@pytest.mark.parametrize("absolute", [False, True])
-@pytest.mark.slow
 @pytest.mark.slow
 @pytest.mark.parametrize(("task", "steps"), [("pick", 25_000), ("open", 12_000)])
 def test_an_expert_learns_to_grasp_from_the_model_file_alone(tmp_path, task, steps):
@@ -87,6 +85,8 @@ def test_tasks_on_one_object_share_a_guide_and_a_tower_is_guided_level_by_level(
     assert tower == {"b": "approach-b", "c": "approach-c", "approach-b": None, "approach-c": "b"}
 
 
+@pytest.mark.parametrize("absolute", [False, True])
+@pytest.mark.slow
 def test_a_run_holds_its_model_and_nothing_else_of_that_folder(
     goalrl_command, tmp_path, caplog, absolute
 ):
