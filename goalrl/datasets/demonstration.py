@@ -143,8 +143,8 @@ class EnvironmentOrigin(NamedTuple):
         """Return an environment's origin, without options and wrappers that only render or log."""
         options = {key: value for key, value in kwargs.items() if key not in _RENDER_OPTIONS}
         if name == SCENE_ID and "sha256" in options:
-            # The hash identifies the model, wherever its file is.
-            for key in (*MODEL_KEYS, "notes", "proof"):
+            # The hash identifies the model, wherever its file is. The last two are goalrl's to set.
+            for key in (*MODEL_KEYS, "notes", "proof", "training", "crash_penalty"):
                 options.pop(key, None)
             if "objects" in options:
                 options["objects"] = {
@@ -161,6 +161,13 @@ class EnvironmentOrigin(NamedTuple):
     def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
         """Return the origin with default values for the options that it lacks."""
         return self._replace(options=_as_json({**defaults}) | self.options)
+
+    def without_shared(self, other: Self) -> Self:
+        """Return the origin without the options that have the same value in another."""
+        shared = other.options.items()
+        return self._replace(
+            options=dict(item for item in self.options.items() if item not in shared)
+        )
 
     def __str__(self) -> str:
         wrappers = "".join(

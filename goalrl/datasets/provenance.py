@@ -120,6 +120,9 @@ def _check_origin(origin: EnvironmentOrigin | None, problem: EnvironmentProblem)
     if spec.id == SCENE_ID and "observe" not in origin.options:
         origin = origin._replace(options=_with_later_scene_keys(origin.options, current.options))
     if origin.with_defaults(defaults) != current.with_defaults(defaults):
+        if origin.id == current.id == SCENE_ID:
+            # Among its forty settings, nobody would find the one that differs.
+            origin, current = origin.without_shared(current), current.without_shared(origin)
         raise InputError(f"it was recorded on {origin}, and this is {current}. {_OVERRIDE_HINT}")
 
 

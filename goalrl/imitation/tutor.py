@@ -58,7 +58,8 @@ def find_expert(environment: gymnasium.Env[Any, Any]) -> Expert:
     if (expert := scripted_expert(environment)) is None:
         raise InputError(
             "this environment has no scripted expert. These environments have one: "
-            f"{', '.join(SCRIPTED_IDS)}."
+            f"{', '.join(SCRIPTED_IDS)}. So has a scene whose actions move the tool, unless its "
+            "goals have an orientation."
         )
     return expert
 

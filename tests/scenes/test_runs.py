@@ -143,6 +143,15 @@ def test_two_ranks_train_a_scene(tmp_path):
     assert (done.returncode, done.stderr.count("scene arm.xml")) == (0, 1), done.stderr
 
 
+def test_demonstrations_fit_a_scene_that_starts_further_along_in_training(goalrl_command):
+    scene = [ARM, "--set=scene.task=pick", "--set=scene.proof=off"]
+    recorded = ["--expert=scripted", "--episodes=2", "--out=./shown"]
+    assert goalrl_command("demos", "record", *scene, *recorded)[0] == 0
+    shown = ["--demos=./shown", "--set=demos.cloning_updates=2", "--set=eval.episodes=1"]
+    code, _, errors = goalrl_command("train", *scene, *shown, "--steps=20")
+    assert code == 0, errors
+
+
 def test_demonstrations_of_a_scene_fit_its_run(goalrl_command):
     recorded = [
         "demos",
@@ -158,6 +167,8 @@ def test_demonstrations_of_a_scene_fit_its_run(goalrl_command):
     assert code == 0, errors
     code, _, errors = goalrl_command("train", ARM, *REACHING, *shown, "--set=scene.tool_step=0.01")
     assert (code, "it was recorded on" in errors) == (2, True)
+    refusal = errors[errors.index("it was recorded on") :]
+    assert ('"tool_step": 0.01' in refusal, "sha256" in refusal) == (True, False)
 
 
 def test_a_config_finds_its_model_beside_itself(goalrl_command, tmp_path):
