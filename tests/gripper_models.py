@@ -55,6 +55,57 @@ def four_bar_linkage(folder):
     )
 
 
+def wide_fingers(folder):
+    """The fingers are mounted far apart, and leave a gap of 5 cm when they are closed."""
+    finger = """<body name="{0}_finger" pos="0 {1}.03 .024">
+    <joint name="{0}" type="slide" axis="0 {1}1 0" range="0 0.02"/>
+    <geom type="box" size=".01 .005 .03" pos="0 0 .03"/></body>"""
+    servo = '<position name="{0}" joint="{0}" kp="1000" kv="30" ctrlrange="0 0.02"/>'
+    fingers = finger.format("left", "") + finger.format("right", "-")
+    return _arm_with(folder, fingers, motors=servo.format("left") + servo.format("right"))
+
+
+def hand_without_a_unit(folder):
+    """This gripper's file has radians and does not say so, as if an arm were to include it."""
+    finger = """<body name="{0}" pos="0 {1}.01 .03"><joint name="{0}" axis="{2}1 0 0" range="0 .6"
+    damping=".05"/><geom type="box" size=".01 .004 .035" pos="0 0 .035"/></body>"""
+    servo = '<position joint="{0}" kp="2" ctrlrange="0 .6"/>'
+    (file := folder / "hand.xml").write_text(
+        f"""<mujoco><worldbody><body name="palm"><geom type="box" size=".02 .02 .01"/>
+        {finger.format("a", "", "-")}{finger.format("b", "-", "")}</body></worldbody>
+        <actuator>{servo.format("a")}{servo.format("b")}</actuator></mujoco>"""
+    )
+    return file
+
+
+def mimic_four_bar(folder, meshes=False):
+    """This URDF has links that overlap where a loop closes, and a huge effort limit."""
+    corners = [(-0.01, 0), (0.01, 0), (0.01, 0.05), (-0.01, 0.05)]
+    (folder / "pad.obj").write_text(prism(corners, [(0, 1, 2), (0, 2, 3)], 0.008))
+    link = """<link name="{0}"><inertial><mass value="0.02"/>
+    <inertia ixx="1e-5" iyy="1e-5" izz="1e-5" ixy="0" ixz="0" iyz="0"/></inertial>
+    <collision><origin xyz="{1}"/><geometry>{2}</geometry></collision></link>"""
+    joint = """<joint name="{0}" type="revolute"><parent link="{1}"/><child link="{0}"/>
+    <origin xyz="{2}"/><axis xyz="{3} 0 0"/>
+    <limit lower="0" upper="0.9" effort="1000" velocity="2"/>
+    {4}</joint>"""
+    mimic, bar = '<mimic joint="left"/>', '<box size="0.006 0.004 0.05"/>'
+    pad = ("0 0 0.025", '<box size="0.02 0.008 0.05"/>')
+    pad = ("0 0 0", '<mesh filename="pad.obj"/>') if meshes else pad
+    parts = [link.format("palm", "0 0 0.01", '<box size="0.04 0.04 0.02"/>')]
+    for name, side in (("left", 1), ("right", -1)):
+        parts += [
+            link.format(name, "0 0 0.025", bar),
+            joint.format(name, "palm", f"0 {side * 0.004} 0.03", -side, mimic * (side < 0)),
+            link.format(f"{name}_pad", *pad),
+            joint.format(f"{name}_pad", name, "0 0 0.05", side, mimic),
+            link.format(f"{name}_strut", *pad),
+            joint.format(f"{name}_strut", "palm", f"0.008 {side * 0.004} 0.033", -side, mimic),
+        ]
+    (file := folder / "hand.urdf").write_text(f'<robot name="hand">{"".join(parts)}</robot>')
+    return file
+
+
 def suction_cup(folder):
     cup = """<body name="cup" pos="0 0 .024">
     <geom type="cylinder" size=".012 .02" pos="0 0 .02" margin=".004" gap=".004"/></body>"""

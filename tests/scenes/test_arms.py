@@ -271,7 +271,7 @@ def test_goals_on_a_box_give_the_policy_an_open_gripper_and_room_above_them(tmp_
     found = found.unwrapped.settings
     assert "gripper" in found.actuators
     assert found.start_pose["left"] == pytest.approx(0.04, abs=1e-3)
-    assert found.tool_high[2] > 0.1 + 0.02
+    assert found.tool_high[2] == pytest.approx(0.1 + found.objects["cube"].size)
 
 
 def test_the_default_cube_suits_the_size_of_the_arm(tmp_path):

@@ -50,6 +50,59 @@ def test_each_kind_of_gripper_picks_with_one_action(tmp_path, gripper):
     assert outcomes(environment)[None] >= 3
 
 
+def test_fingers_that_do_not_meet_get_objects_and_handles_that_are_wide_enough(tmp_path):
+    file = gripper_models.wide_fingers(tmp_path)
+    for task in ("pick", "open"):
+        assert outcomes(make(file, task=task), episodes=2) == {None: 2}
+    assert outcomes(make(file, task="pick", objects={"crate": {"size": 0.033}}))[None] >= 3
+    with pytest.raises(SceneError, match=r"'die' is too narrow.* 20 mm across.* 50 mm apart"):
+        make(file, task="pick", objects={"die": {"size": 0.01}})
+
+
+def test_a_mounted_gripper_that_does_not_state_its_radians_still_opens(tmp_path):
+    hand = gripper_models.hand_without_a_unit(tmp_path)
+    scene = make(gripper_models.bare_flange(tmp_path), gripper=hand, task="pick").unwrapped
+    assert scene.model.joint("gripper/a").range[1] == pytest.approx(0.6)
+    assert any("read as radians" in note for note in scene.notes)
+
+
+def test_a_four_bar_gripper_from_a_urdf_neither_jams_nor_crushes_its_object(tmp_path):
+    hand = gripper_models.mimic_four_bar(tmp_path)
+    environment = make(gripper_models.bare_flange(tmp_path), gripper=hand, task="pick")
+    scene = environment.unwrapped
+    assert ("gripper/left_pad", "gripper/left_strut") in scene.settings.exclude
+    assert 1 < scene.model.actuator("gripper/left").forcerange[1] < 5
+    assert scene.settings.rolling_friction is None
+    assert outcomes(environment)[None] >= 3
+
+
+def test_an_object_resists_rolling_between_fingers_that_are_only_meshes(tmp_path):
+    hand = gripper_models.mimic_four_bar(tmp_path, meshes=True)
+    scene = make(gripper_models.bare_flange(tmp_path), gripper=hand, task="pick").unwrapped
+    cube = scene.model.geom(scene.model.body("cube").geomadr[0])
+    assert (cube.condim[0], cube.friction[2]) == (6, pytest.approx(cube.size[0] / 2))
+    assert any("scene.rolling_friction" in note for note in scene.notes)
+
+
+def test_a_hinged_jaw_picks_a_cube_of_the_model_that_has_the_default_friction(tmp_path):
+    cube = LOOSE.format("block", "0.2 0 0.013", "box", "0.013 0.013 0.013")
+    file = changed(JAW_ARM, tmp_path, "</worldbody>", f"{cube}</worldbody>")
+    counts = outcomes(make(file, task="pick"), episodes=6)
+    assert (counts["crash"], counts[None] >= 5) == (0, True)
+
+
+def test_a_ball_is_stacked_on_a_cube_and_not_on_its_twin():
+    objects = make(
+        ARM, task="stack", objects={"ball": {"shape": "sphere"}}
+    ).unwrapped.settings.objects
+    assert objects["base_cube"].shape == "box"
+
+
+def test_a_grip_needs_two_different_controls():
+    with pytest.raises(ValueError, match="one control to close and another to open"):
+        make(ARM, task="pick", grip={"gripper": [0, 0]})
+
+
 def test_a_concave_jaw_leaves_room_for_the_cube_only_once_it_is_cut(tmp_path):
     file = gripper_models.concave_jaw(tmp_path)
     cut = make(file, task="pick").unwrapped
@@ -301,6 +354,12 @@ def test_a_crash_costs_more_than_any_episode_in_relabeled_steps_too():
         ({"task": "place", "on": "bix"}, "scene.on: unknown body or geom 'bix'.*'box'"),
         ({"task": "place", "on": "forearm"}, "part of the robot"),
         ({"task": "stack", "on": "cube", "move": "cube"}, "cannot be set on itself"),
+        ({"task": "stack", "on": "box"}, "'box' is fixed.* Use \"place\""),
+        ({"task": "stack", "orientation": True}, 'orientation does not go with "stack"'),
+        ({"task": "place", "avoid": "platform"}, "scene.avoid: an object is to be set on"),
+        ({"task": "place", "on": "a", "objects": {"a": {"shape": "door"}}}, "a ready-made door"),
+        ({"objects": {"cube": {"position": [0.5, 0, 0]}}}, "sunk into the floor.* z = 0.02"),
+        ({"grip": {"pan": [0, 1]}}, "none of the gripper's actuators: 'gripper'"),
         ({"on": "box"}, 'scene.on needs "place" or "stack"'),
         ({"move": "flange"}, "\"pick\" cannot move 'flange', which is a part of the robot"),
         ({"actuators": ["pan", "shoulder", "elbow", "pitch"]}, "gripper's too: 'gripper'"),

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import gripper_models
-from goalrl_envs.scene.settings import SceneError
+from goalrl_envs.scene.prove.proof import prove
+from goalrl_envs.scene.settings import SceneError, SceneSettings
 from scene_models import ARM, JAW_ARM, changed, make, play, success
 
 # A bar at the front, and the joint has another name than its body.
@@ -61,6 +62,31 @@ def test_a_handle_under_a_counter_is_taken_from_the_front(tmp_path):
     scene = environment.unwrapped
     assert scripted(environment) == 1
     np.testing.assert_allclose(scene.data.body("palm").xmat[2::3], [1, 0, 0], atol=0.05)
+
+
+def test_a_door_stands_sideways_for_a_jaw_that_would_open_into_it(tmp_path):
+    joint = '<joint name="jaw" range="0 1.3"/>'
+    bulge = '<geom class="jaw" size="0.004 0.008 0.008" pos="0.012 0 0.045"/>'
+    turned = '<body name="hand"', '<body name="hand" quat="0 0 0 1"'
+    file = changed(JAW_ARM, tmp_path, joint, joint + bulge, *turned, '"-2.7 2.7"', '"-2.2 2.2"')
+    environment = make(file, move="door")
+    assert abs(environment.unwrapped.settings.objects["door"].yaw) == pytest.approx(1.57, abs=0.01)
+    assert scripted(environment) >= 0.75
+
+
+def test_the_name_of_a_ready_made_object_is_enough():
+    assert make(ARM, move="door").unwrapped.settings.task == "open"
+
+
+def test_a_cabinet_is_refused_with_the_name_of_its_drawer(tmp_path):
+    with pytest.raises(SceneError, match="Name a part that moves: 'drawer'"):
+        make(kitchen(tmp_path), move="cabinet")
+
+
+def test_the_proof_says_when_a_joint_is_too_stiff_for_the_grip(tmp_path):
+    file = changed(kitchen(tmp_path), tmp_path, 'name="runner"', 'name="runner" frictionloss="30"')
+    problem = prove(SceneSettings(file=str(file), move="drawer"), 50, cure=False).problem
+    assert "its joint takes 30 N at the handle" in problem.message
 
 
 def test_an_arm_without_fingers_presses_a_button(tmp_path):

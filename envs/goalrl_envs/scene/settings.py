@@ -37,7 +37,9 @@ OFF: Final = "off"
 BY_BODY = ("goal_low", "goal_high", "start_low", "start_high", "tolerance")
 """These keys take one value for all tasks, or a table with a value for each."""
 TaskKind = Literal["reach", "push", "pick", "place", "stack", "open"]
-GRASPING = ("pick", "place", "stack", "open")
+LIFTING = ("pick", "place", "stack")
+"""In these tasks the gripper bears an object's weight."""
+GRASPING = (*LIFTING, "open")
 """In these tasks the policy drives the gripper, and turns the tool."""
 Primitive = Literal["box", "cylinder", "sphere"]
 SUPPORTS, MECHANISMS = ("platform", "bin"), ("drawer", "door", "button", "knob")
@@ -80,7 +82,7 @@ class ObjectSettings(_FrozenSettings):
         position: Where the middle of a loose object lies, or of a fixed one's underside. By default
             calibration finds a place within the robot's reach.
         yaw: The angle by which a fixed object is turned about the vertical. At 0, its front looks
-            toward lower x. By default it faces the robot.
+            toward lower x. By default it faces the robot, if its handle can be taken so.
     """
 
     shape: (
@@ -252,6 +254,8 @@ class SceneSettings(_FrozenSettings):
             and for grasping at least 0.004 if the grasp holds at that.
         firm_contacts: Whether friction cones are elliptic and objects are hard, so that a grasp
             neither creeps nor sinks in. By default they are, for grasping.
+        rolling_friction: Whether those contacts also resist rolling. By default they do if fingers
+            that are only meshes have to lift an object, which would rock between them.
         convex_pieces: The number of pieces to cut a concave mesh into, along its x, y and z, by
             mesh. MuJoCo would collide with its convex hull. By default jaws and containers are cut.
         gravity_compensation: Whether the motors hold up the links' weight, within their limits.
@@ -314,6 +318,7 @@ class SceneSettings(_FrozenSettings):
     exclude: tuple[tuple[str, str], ...] | None = None
     timestep: Annotated[float, Field(ge=1e-5, le=0.05)] | None = None
     firm_contacts: bool | None = None
+    rolling_friction: bool | None = None
     convex_pieces: Mapping[str, tuple[_Count, _Count, _Count]] | None = None
     gravity_compensation: bool = True
 
@@ -359,6 +364,15 @@ class SceneSettings(_FrozenSettings):
         """Read a single name as a list of one."""
         return (given,) if isinstance(given, str) else given
 
+    @field_validator("grip")
+    @classmethod
+    def _check_grip_moves(cls, grip: Any) -> Any:
+        """Refuse a grip that has the same control for closed and open."""
+        for name, (closed, opened) in (grip or {}).items():
+            if closed == opened:
+                raise ValueError(f"{name!r} needs one control to close and another to open")
+        return grip
+
     @property
     def moved(self) -> tuple[str, ...]:
         """Return the names in `move` as a tuple, however they were given."""
@@ -386,6 +400,11 @@ class SceneSettings(_FrozenSettings):
     def grasps(self) -> bool:
         """Return whether any task is one for the gripper."""
         return any(kind in GRASPING for kind in self.kinds)
+
+    @property
+    def lifts(self) -> bool:
+        """Return whether the gripper has to lift an object in any task."""
+        return any(kind in LIFTING for kind in self.kinds)
 
     @property
     def loose_objects(self) -> dict[str, ObjectSettings]:

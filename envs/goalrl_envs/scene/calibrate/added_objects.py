@@ -10,8 +10,9 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from goalrl_envs.scene.calibrate.grasp_physics import ROLLING
 from goalrl_envs.scene.calibrate.object_mesh import ObjectMesh, measure_mesh
-from goalrl_envs.scene.inspect.object_sizer import ObjectSizer, half_sizes
+from goalrl_envs.scene.inspect.object_sizer import BAR, ObjectSizer, half_sizes
 from goalrl_envs.scene.inspect.scene_model import BODY_SITE, FRAME_BODY
 from goalrl_envs.scene.load.object_meshes import mesh_sources
 from goalrl_envs.scene.settings import MECHANISMS, ObjectSettings, SceneSettings
@@ -23,12 +24,12 @@ _GEOM_KEYS = ["pos", "quat", "fromto", "friction", "condim", "margin", "gap", "s
 _GEOM_KEYS += ["mass", "group", "material"]
 _JOINT_KEYS = ("pos", "ref", "stiffness", "springref", "armature", "margin", "actfrcrange")
 # These are half thicknesses and lengths, in units of a mechanism's size.
-_WALL, _BAR, _BAR_LENGTH, _STANDOFF = 0.06, 0.15, 0.85, 1.0
+_WALL, _BAR_LENGTH, _STANDOFF = 0.06, 0.85, 1.0
 # What moves in a mechanism weighs this many kilograms for each meter of its size, and a push of
 # this many newtons for each kilogram moves it.
 _MASS, _RESISTANCE = 2.5, 3.0
-# The radius of a mesh's feet, and its rolling friction, are these fractions of its shortest side.
-_FOOT, _ROLLING = 0.025, 0.25
+# The radius of a mesh's feet is this fraction of its shortest side.
+_FOOT = 0.025
 
 
 class MeshObjects:
@@ -39,7 +40,7 @@ class MeshObjects:
             source.name: measure_mesh(source, settings.objects[source.name].scale or 1, folder)
             for source in mesh_sources(settings)
         }
-        self._are_lifted = bool({"pick", "place", "stack"} & {*settings.kinds})
+        self._are_lifted = settings.lifts
         self.notes = [
             f"{name!r} would fall over as its mesh file has it, so it starts on another side."
             for name, mesh in self.meshes.items()
@@ -61,7 +62,7 @@ class MeshObjects:
             # A finger that is not quite parallel to a face would touch it at one point, and chatter
             # until the object slips. With a margin MuJoCo looks for more, and friction calms it.
             hull.margin, hull.condim = 1e-6, 6
-            hull.friction[2] = _ROLLING * np.ptp(mesh.hull, axis=0).min()
+            hull.friction[2] = ROLLING * np.ptp(mesh.hull, axis=0).min()
 
 
 def add_object(spec: Any, name: str, added: ObjectSettings, color: Color) -> None:
@@ -187,7 +188,7 @@ class _Mechanism:
     def knob(self) -> None:
         """Build a knob, which turns either way about the vertical."""
         self._box(self._frame, [0.7, 0.7, 0.15], [0, 0, 0.15], _WOOD)
-        self._box(self._body, [_BAR, 0.6, 0.25], [0, 0, 0.6], self._color)
+        self._box(self._body, [BAR, 0.6, 0.25], [0, 0, 0.6], self._color)
         add_site(self._body, BODY_SITE.format(self._body.name), pos=[0, 0, 0.6 * self._size])
         self._joint("hinge", [0, 0, 1], (-1.3, 1.3), lever=0.1 * self._size)
 
@@ -200,8 +201,8 @@ class _Mechanism:
 
     def _handle(self, front: float, aside: float) -> None:
         """Add a bar on two posts, with room for a finger between it and the front."""
-        bar = np.array([front - _STANDOFF, aside, 1 - _BAR])
-        self._box(self._body, [_BAR, _BAR_LENGTH, _BAR], bar, _METAL)
+        bar = np.array([front - _STANDOFF, aside, 1 - BAR])
+        self._box(self._body, [BAR, _BAR_LENGTH, BAR], bar, _METAL)
         for end in (-_BAR_LENGTH, _BAR_LENGTH):
             post = bar + np.array([_STANDOFF / 2, end, 0])
             self._box(self._body, [_STANDOFF / 2, _WALL, _WALL], post, _METAL)

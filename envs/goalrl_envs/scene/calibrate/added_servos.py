@@ -31,6 +31,8 @@ _LOWEST_FREQUENCY = 20.0
 # times the effort that its joint needs.
 _MOST_SURPLUS = 5.0
 _LEAST_PUSH = 10.0
+# Two hinged fingers press with so many newtons each, at this fraction of their range from closed.
+_GRIP_FORCE, _OF_A_FINGERS_RANGE = 20.0, 0.25
 _POSES = 100
 _JOINT_TIE = mujoco.mjtEq.mjEQ_JOINT.value
 
@@ -63,7 +65,7 @@ def joints_to_drive(model: Any, *, every_mechanism: bool) -> list[str]:
 def add_servos(spec: Any, joints: list[str], speeds: dict[str, float]) -> list[str]:
     """Add a critically damped servo to each of the joints, and return notes on them."""
     model = spec.compile()
-    demand, estimated = _demand(model), []
+    demand, estimated, weakened = _demand(model), [], []
     shortest = max(_SHORTEST_RESPONSE, _FEWEST_TIME_STEPS * model.opt.timestep)
     for name in joints:
         joint = model.joint(name)
@@ -74,9 +76,19 @@ def add_servos(spec: Any, joints: list[str], speeds: dict[str, float]) -> list[s
         else:
             efforts = np.array([-needed, needed])
             estimated.append(f"{name!r} {needed:g} {'N m' if joint.type[0] == HINGE else 'N'}")
+        full_error = scales.full_error
+        if (grip := _grip_effort(model, joint.id)) is not None:
+            # As stiff as an arm's, it would need such armature that the fingers hit like hammers.
+            full_error = _OF_A_FINGERS_RANGE * np.ptp(joint.range)
+            if np.abs(efforts).max() > grip:
+                efforts = efforts.clip(-grip, grip)
+                weakened.append(f"{name!r} {grip:g} N m")
+            # As a motor's does, its torque fades with speed, or a slip would break the speed limit.
+            fading = np.abs(efforts).max() / speeds.get(name, math.inf)
+            spec.joint(name).damping[0] = max(model.dof_damping[dof], fading)
         effort = np.abs(efforts).max()
         stiffness = max(
-            min(effort, _MOST_SURPLUS * needed) / scales.full_error, inertia * _LOWEST_FREQUENCY**2
+            min(effort, _MOST_SURPLUS * needed) / full_error, inertia * _LOWEST_FREQUENCY**2
         )
         # From its top speed, the joint must begin to brake early enough to stop at its target.
         braking = inertia * min(speeds.get(name, math.inf), scales.top_speed) / (2 * effort)
@@ -96,7 +108,34 @@ def add_servos(spec: Any, joints: list[str], speeds: dict[str, float]) -> list[s
             "Where the model states no effort limit, it is estimated from the robot's weight and "
             f"size: {', '.join(estimated)}."
         )
+    if weakened:
+        notes.append(
+            "So that it does not crush what it holds, a gripper's servo gives at most: "
+            f"{', '.join(weakened)}."
+        )
     return notes
+
+
+def _grip_effort(model: Any, joint: int) -> float | None:
+    """Return the torque for a firm grip if a twin finger mimics this hinge, or else None."""
+    if model.jnt_type[joint] != HINGE or not model.jnt_limited[joint]:
+        return None
+    body, ties = model.jnt_bodyid[joint], (model.eq_type == _JOINT_TIE) & (model.eq_obj2id == joint)
+    followers, hands = (
+        model.jnt_bodyid[model.eq_obj1id[ties]],
+        model.body_weldid[model.body_parentid],
+    )
+    are_alike = np.isclose(model.body_subtreemass[followers], model.body_subtreemass[body], 0.1, 0)
+    if not (are_alike & (hands[followers] == hands[body])).any():
+        return None
+    mujoco.mj_kinematics(model, data := mujoco.MjData(model))
+    return round_value(2 * _GRIP_FORCE * _lever(KinematicTree(model), data, joint))
+
+
+def _lever(tree: KinematicTree, data: Any, joint: int) -> float:
+    """Return the distance from a joint to the farthest point of all that it carries."""
+    points = tree.outline(data, tree.subtree(tree.model.jnt_bodyid[joint]))
+    return float(np.linalg.norm(points - data.xanchor[joint], axis=1).max())
 
 
 def _independent(model: Any, joints: list[int]) -> list[int]:
@@ -143,8 +182,7 @@ def _demand(model: Any) -> _Demand:
             model.jnt_dofadr[joint],
             _SCALES[model.jnt_type[joint]],
         )
-        points = tree.outline(data, tree.subtree(body))
-        levers[joint] = np.linalg.norm(points - data.xanchor[joint], axis=1).max()
+        levers[joint] = _lever(tree, data, joint)
         first = tree.chain(body)[0]
         # An arm can push with about half of its own weight, and a wrist must bear that too.
         push = max(_LEAST_PUSH, 5 * model.body_subtreemass[model.jnt_bodyid[first]])

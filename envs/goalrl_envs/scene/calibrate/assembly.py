@@ -37,6 +37,7 @@ from goalrl_envs.scene.settings import SceneError, SceneSettings, unknown_name_e
 
 _BUILT_FROM = {"sha256", "move", "tool", "objects", "floor", "floor_height", "gravity_compensation"}
 _BUILT_FROM |= {"task", "exclude", "avoid", "on", "timestep", "firm_contacts", "convex_pieces"}
+_BUILT_FROM |= {"rolling_friction"}
 _COLORS = ((0.9, 0.3, 0.2), (0.2, 0.6, 0.3), (0.2, 0.4, 0.9), (0.9, 0.7, 0.1))
 _CACHE_SIZE = 4
 _PLACE = {"position", "yaw"}
@@ -104,12 +105,13 @@ def build(robot: LoadedModel, plain: Any, settings: SceneSettings) -> Assembly:
     tree = KinematicTree(plain)
     home = _home_pose(tree)
     choices = default_parts(tree, home, settings)
-    choices["exclude"] = (
-        overlapping_links(tree, home) if settings.exclude is None else settings.exclude
-    )
     settings, tool = settings.model_copy(update=choices), choices["tool"]
     places = find_moved(tree, settings) | find_bases(tree, settings)
     sizer, mesh_objects = ObjectSizer(tree, home, tool), MeshObjects(settings, robot.folder)
+    choices["exclude"] = settings.exclude
+    if settings.exclude is None:
+        driven = sizer.gripper if settings.grasps else None
+        choices["exclude"] = overlapping_links(tree, home, driven)
     choices |= choose_physics(sizer, settings) | {"objects": mesh_objects.weighed(sizer, settings)}
     settings = settings.model_copy(update=choices)
     notes = [*robot.notes, *mesh_objects.notes, *cut_concave_meshes(spec, plain, settings)]
@@ -142,7 +144,7 @@ def build(robot: LoadedModel, plain: Any, settings: SceneSettings) -> Assembly:
     for number, (name, added) in enumerate(settings.objects.items()):
         add = add_object if added.mesh is None else mesh_objects.add
         add(spec, name, added, _color(number))
-    notes += firm_up_contacts(spec) if settings.firm_contacts else []
+    notes += firm_up_contacts(spec, settings) if settings.firm_contacts else []
     # A declared task may have a goal for the tool, or for any object.
     marked = [*settings.moved, tool, *settings.loose_objects, *places]
     for number, name in enumerate(dict.fromkeys(marked)):

@@ -9,7 +9,7 @@ from goalrl_envs.scene.inspect.end_effector import tip
 from goalrl_envs.scene.inspect.grasp import Fingers
 from goalrl_envs.scene.inspect.inverse_kinematics import IKSolver
 from goalrl_envs.scene.inspect.scene_model import SceneModel
-from goalrl_envs.scene.settings import SceneError, SceneSettings
+from goalrl_envs.scene.settings import SceneError, SceneSettings, list_names
 from goalrl_envs.scene.tasks.task import Task
 
 # The gripper opens by this share of the object's width on each side, and at least so many meters.
@@ -45,6 +45,9 @@ def fit_gripper(
     if gripper is None or not gripper.actuators:
         offset = round_point(tip(solver, qpos))
         return _with_tool_offset(scene, settings, offset), qpos
+    if settings.grip is not None and not set(settings.grip) & set(gripper.actuators):
+        names = list_names(list(gripper.actuators))
+        raise SceneError(f"scene.grip has none of the gripper's actuators: {names}.")
     fingers = Fingers(solver, qpos)
     holding = sorted(
         (task for task in tasks if task.drives_gripper), key=lambda task: not task.lifts
@@ -53,12 +56,18 @@ def fit_gripper(
     widest = 0.0
     for task, extent in zip(holding, extents, strict=True):
         name = task.keypoint.name
-        width = extent.width * (settings.size_factors[1] if name in settings.loose_objects else 1)
+        least, most = settings.size_factors if name in settings.loose_objects else (1, 1)
+        width = extent.width * most
         if task.lifts and width > fingers.opening - _PLAY:
             raise SceneError(
                 f"{name!r} is too wide for the gripper: as it lies, it is {1000 * width:.0f} mm "
                 f"across where it is narrowest, and the gripper opens {1000 * fingers.opening:.0f} "
                 f"mm, of which {1000 * _PLAY:.0f} have to be spare."
+            )
+        if task.lifts and (narrowest := extent.width * least) < gripper.closed_gap:
+            raise SceneError(
+                f"{name!r} is too narrow for the gripper: it is {1000 * narrowest:.0f} mm across, "
+                f"and the closed fingers are {1000 * gripper.closed_gap:.0f} mm apart."
             )
         widest = max(widest, width)
     if fingers.across is None:

@@ -31,6 +31,7 @@ _SWING_SPEED, _HINGE_SPEEDS = 1.0, (1.0, 2.0)
 _FORCES = (20.0, 100.0)
 # A push begins with an impact of several times the object's weight.
 _OBJECT_WEIGHTS = 10
+_WEDGING_FRICTION = 1.0
 _GRAVITY = 9.81
 _TRIAL_SWINGS = 6
 
@@ -125,11 +126,22 @@ def _contact_force(settings: SceneSettings, layout: Layout) -> Any:
     model = scene.model
     if scene.tool.kind == "roaming":
         return OFF
-    # The finger that touches first presses with the whole force of the grip.
-    grip = scene.gripper.force if settings.grip and scene.gripper is not None else 0
+    grip = _finger_force(layout) if settings.grip else 0
     arm = float(np.clip(max(_GRAVITY * model.body_mass[scene.tree.robot].sum(), grip), *_FORCES))
     objects = [keypoint for keypoint in scene.moved if keypoint.kind == "object"]
     masses = [model.body_subtreemass[model.jnt_bodyid[moved.joints[0]]] for moved in objects]
     posed = SceneModel(scene.assembly, settings)
     resting = MotionMonitor(posed, settings).resting_force
     return round_value(max(arm, _OBJECT_WEIGHTS * _GRAVITY * max(masses, default=0), 2 * resting))
+
+
+def _finger_force(layout: Layout) -> float:
+    """Return the force of the finger that touches an object first, which is the whole grip's."""
+    scene = layout.solver.scene
+    if (gripper := scene.gripper) is None:
+        return 0.0
+    tree, lifting = scene.tree, [task.keypoint for task in layout.tasks if task.lifts]
+    geoms = tree.geoms([body for point in lifting for body in tree.subtree(point.body)])
+    friction = float(scene.model.geom_friction[geoms, 0].max(initial=0))
+    # A rough object wedges between a slanted finger and the table, and friction adds to the force.
+    return gripper.force * (math.hypot(1, friction) if friction >= _WEDGING_FRICTION else 1)

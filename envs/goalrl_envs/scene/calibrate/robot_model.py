@@ -12,7 +12,7 @@ from goalrl_envs.common import Array
 from goalrl_envs.scene.calibrate.added_servos import add_servos, joints_to_drive
 from goalrl_envs.scene.calibrate.flange import find_flange
 from goalrl_envs.scene.calibrate.grasp_physics import set_timestep
-from goalrl_envs.scene.inspect.kinematic_tree import KinematicTree
+from goalrl_envs.scene.inspect.kinematic_tree import HINGE, TURN_AS_DEGREES, KinematicTree
 from goalrl_envs.scene.load.limits import SHORTEST_TIME_STEP, check_limits
 from goalrl_envs.scene.load.spec_loader import LoadedModel, load_gripper, open_model
 from goalrl_envs.scene.load.stores import gripper_source
@@ -128,6 +128,12 @@ def _mount(
     joints = [*KinematicTree(arm).driven_joints, *(arm.joint(joint).id for joint in undriven)]
     flange = find_flange(arm, joints, settings.file)
     hand = _checked_model(gripper.spec, str(settings.gripper), 0)
+    if _has_radians_as_degrees(gripper, hand):
+        gripper.spec.compiler.degree = False
+        gripper.notes.append(
+            "Its angles are read as radians, since as degrees they would let no finger move."
+        )
+        hand = gripper.spec.compile()
     home = _keyframe(spec, arm, "") | _keyframe(gripper.spec, hand, GRIPPER)
     _remove_surroundings(gripper.spec)
     hand = gripper.spec.compile()
@@ -153,6 +159,13 @@ def _mount(
         *(f"In {name}: {note}" for note in gripper.notes),
     ]
     return [GRIPPER + joint for joint in fingers]
+
+
+def _has_radians_as_degrees(gripper: LoadedModel, hand: Any) -> bool:
+    """Return whether a gripper lacks its unit of angle, as one does that an arm is to include."""
+    hinges = (hand.jnt_type == HINGE) & hand.jnt_limited.astype(bool)
+    are_narrow = hinges.any() and np.abs(hand.jnt_range[hinges]).max() < TURN_AS_DEGREES
+    return bool(are_narrow and gripper.spec.compiler.degree and not gripper.is_urdf)
 
 
 def _keyframe(spec: Any, model: Any, prefix: str) -> dict[str, Array]:

@@ -11,7 +11,13 @@ import mujoco
 import numpy as np
 
 from goalrl_envs.common import Array
-from goalrl_envs.scene.inspect.kinematic_tree import HINGE, SLIDE, KinematicTree, geom_outline
+from goalrl_envs.scene.inspect.kinematic_tree import (
+    HINGE,
+    SLIDE,
+    KinematicTree,
+    distance_to_box,
+    geom_outline,
+)
 from goalrl_envs.scene.inspect.transmissions import measure
 
 _MAX_FINGER_JOINTS, _MIN_FINGERS_OF_A_HAND = 5, 3
@@ -194,12 +200,11 @@ def _distances(tree: KinematicTree, data: Any, bodies: list[int], points: Array)
     """Return each point's distance from the bodies: from a mesh's vertices, or a bounding box."""
     model, distances = tree.model, np.full(len(points), np.inf)
     for geom in tree.geoms(bodies):
-        center, half = model.geom_aabb[geom].reshape(2, 3)
-        local = (points - data.geom_xpos[geom]) @ data.geom_xmat[geom].reshape(3, 3)
         if model.geom_type[geom] == mujoco.mjtGeom.mjGEOM_MESH.value:
+            local = (points - data.geom_xpos[geom]) @ data.geom_xmat[geom].reshape(3, 3)
             vertices = geom_outline(model, geom)
             gaps = [np.linalg.norm(vertices - point, axis=1).min() for point in local]
         else:
-            gaps = np.linalg.norm(local - local.clip(center - half, center + half), axis=1)
+            gaps = distance_to_box(model, data, geom, points)
         distances = np.minimum(distances, gaps)
     return distances

@@ -21,7 +21,6 @@ CUBE = "cube"
 _BASE, _PLATFORM, _DRAWER = "base_cube", "platform", "drawer"
 # This is about that of rubber pads on wood.
 _FRICTION = 0.8
-_CARRYING = ("pick", "place", "stack")
 _PARTS = [getattr(mujoco.mjtObj, f"mjOBJ_{kind}") for kind in ("BODY", "SITE", "GEOM", "JOINT")]
 
 
@@ -34,7 +33,7 @@ def objects_for_tasks(
     """
     search = _ObjectSearch(sizer, settings, loose)
     kinds, is_list = settings.kinds, isinstance(settings.task, tuple)
-    carried = search.carried() if {"push", *_CARRYING} & {*kinds} else []
+    carried = search.carried() if settings.lifts or "push" in kinds else []
     opened = search.opened() if "open" in kinds else []
     named = [*[sizer.tool] * ("reach" in kinds), *carried, *opened]
     move = tuple(dict.fromkeys([*named, *settings.moved]))
@@ -46,7 +45,7 @@ def objects_for_tasks(
         on |= dict(zip(names, [search.base(names[0], carried), *carried], strict=False))
     on |= settings.on if isinstance(settings.on, Mapping) else {}
     objects = {name: sizer.sized(added) for name, added in search.objects.items()}
-    if {*_CARRYING} & {*kinds}:
+    if settings.lifts:
         objects = {name: sizer.weighed(added) for name, added in objects.items()}
     return {
         "task": settings.task,
@@ -112,8 +111,8 @@ class _ObjectSearch:
             return str(name)
         others = [name for name in self._free_objects() if name not in carried]
         twin = self.objects.get(carried[0])
-        # A mesh may have no level top to stack on.
-        if others or twin is None or twin.mesh is not None:
+        # A mesh or a sphere may have no level top to stack on.
+        if others or twin is None or {"mesh", "sphere"} & {*twin.shapes}:
             return others[0] if others else self._add_cube(_BASE)
         return self._add(_BASE, twin.model_copy(update={"position": None}))
 

@@ -30,6 +30,8 @@ def default_parts(tree: KinematicTree, home: Array, settings: SceneSettings) -> 
     settings = settings.filled(task=_evident_task(tree, settings, loose))
     if settings.on and not {"place", "stack"} & {*settings.kinds}:
         raise SceneError('scene.on needs "place" or "stack" in scene.task.')
+    if settings.orientation and "stack" in settings.kinds:
+        raise SceneError('scene.orientation does not go with "stack", whose goals have none.')
     if settings.grasps or isinstance(settings.task, tuple):
         tool = settings.tool or _default_tool(tree, home, settings)
         return objects_for_tasks(ObjectSizer(tree, home, tool), settings, loose)
@@ -52,7 +54,8 @@ def _evident_task(tree: KinematicTree, settings: SceneSettings, loose: list[str]
             return objects[name].shape in MECHANISMS
         kinds = (mujoco.mjtObj.mjOBJ_BODY, mujoco.mjtObj.mjOBJ_SITE, mujoco.mjtObj.mjOBJ_GEOM)
         is_a_part = any(mujoco.mj_name2id(model, kind, name) >= 0 for kind in kinds)
-        return not is_a_part and mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_JOINT, name) >= 0
+        is_named = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_JOINT, name) >= 0
+        return not is_a_part and (is_named or name in MECHANISMS)
 
     return "open" if any(map(is_a_joint, settings.moved or objects)) else None
 

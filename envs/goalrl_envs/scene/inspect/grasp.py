@@ -63,7 +63,7 @@ class Fingers:
         gaps = np.linalg.norm(spans, axis=2)
         widest = gaps.max(axis=1).argmax()
         # A hinged jaw that swings far out comes back toward the wrist.
-        self._gaps = np.maximum.accumulate(gaps[widest])
+        self._gaps = self._gripper.closed_gap + np.maximum.accumulate(gaps[widest])
         middle = spans[widest, len(_FRACTIONS) // 2]
         self.across = middle / max(np.linalg.norm(middle), 1e-12)
 

@@ -1,7 +1,7 @@
 """This module finds an arm's gripper, and opens and closes it in simulation to measure it."""
 
 from copy import copy
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any, NamedTuple
 
 import mujoco
@@ -16,13 +16,16 @@ from goalrl_envs.scene.inspect.actuators import (
     read_actuators,
 )
 from goalrl_envs.scene.inspect.arms import Arm
-from goalrl_envs.scene.inspect.kinematic_tree import HINGE, SLIDE, KinematicTree
+from goalrl_envs.scene.inspect.kinematic_tree import HINGE, SLIDE, KinematicTree, distance_to_box
 
 _LONGEST_SECONDS, _CHECK_SECONDS, _AT_REST = 1.5, 0.05, 1e-4
 _IMMOVABLE_INERTIA = 1e6
 _CLOSING_POSES = 41
 # A fingertip is this fraction of the finger's length, and pads touch at this depth in meters.
 _TIP_FRACTION, _TOUCHING = 0.05, 2e-4
+# These are fractions of the fingers' stroke: how near to a fingertip the geoms of its pad are, and
+# the gap between pads that counts as none.
+_PAD_REACH, _NEGLIGIBLE = 0.25, 0.1
 
 
 class Gripper(NamedTuple):
@@ -33,11 +36,12 @@ class Gripper(NamedTuple):
         joints: The joints of its fingers, with those that only follow. Suction has none.
         entries: The entries of `qpos` of its hinges and slides.
         open: The values of those entries when it is fully open.
-        closed: Their values when the fingertips meet.
+        closed: Their values when the fingertips meet, or get no nearer.
         open_controls: The control of each actuator that opens it.
         closed_controls: The control of each actuator that closes it with full force.
-        opening: How far apart the fingertips move, in meters.
-        force: The force in newtons with which each finger presses on an object half that wide.
+        opening: The gap between the fingertips when it is fully open, in meters.
+        closed_gap: The gap that is left when it is closed. Most grippers leave none.
+        force: The force in newtons with which each finger presses on an object half way between.
         tips: The body of each fingertip, and the tip's place in that body's frame.
     """
 
@@ -49,6 +53,7 @@ class Gripper(NamedTuple):
     open_controls: Array
     closed_controls: Array
     opening: float
+    closed_gap: float
     force: float
     tips: list[tuple[int, Array]]
 
@@ -61,6 +66,14 @@ class Gripper(NamedTuple):
     def fingertips(self, data: Any) -> Array:
         """Return the position of each fingertip, in the pose that `data` has."""
         return _positions(self.tips, data)
+
+    def friction_on(self, tree: KinematicTree, root: int) -> float:
+        """Return the coefficient of friction between the fingers and the object at a root body."""
+        model = tree.model
+        geoms = [*tree.geoms(tree.subtree(root)), *tree.geoms([body for body, _ in self.tips])]
+        # The geoms with the highest priority decide, and of those the roughest.
+        ranked = zip(model.geom_priority[geoms], model.geom_friction[geoms, 0], strict=True)
+        return float(max(ranked)[1])
 
 
 def find_gripper(tree: KinematicTree, arm: Arm, qpos: Array) -> Gripper | None:
@@ -82,8 +95,11 @@ def find_gripper(tree: KinematicTree, arm: Arm, qpos: Array) -> Gripper | None:
     opening_controls, closing_controls = np.reshape(ends, (-1, 2)).T
     opened, shut = trial.pose_under(opening_controls), trial.pose_under(closing_controls)
     closed = trial.first_touch(opened, shut)
-    opening = float((trial.gaps(opened) - trial.gaps(closed)).max(initial=0))
-    force = trial.work(opened, closed, closing_controls) / opening if opening > 0 else 0.0
+    strokes = trial.gaps(opened) - trial.gaps(closed)
+    stroke = float(strokes.max(initial=0))
+    force = trial.work(opened, closed, closing_controls) / stroke if stroke > 0 else 0.0
+    stops_short = stroke > 0 and np.array_equal(closed, shut)
+    closed_gap = trial.gap_left(closed, strokes) if stops_short else 0.0
     return Gripper(
         tuple(actuator.name for actuator in actuators),
         joints,
@@ -92,7 +108,8 @@ def find_gripper(tree: KinematicTree, arm: Arm, qpos: Array) -> Gripper | None:
         closed[trial.entries],
         opening_controls,
         closing_controls,
-        opening,
+        closed_gap + stroke,
+        closed_gap,
         force,
         trial.tips,
     )
@@ -171,6 +188,26 @@ class _GripperTrial:
         """Return the distance between each two fingertips."""
         tips = _positions(self.tips, self._forward(qpos))
         return np.array([np.linalg.norm(first - second) for first, second in combinations(tips, 2)])
+
+    def gap_left(self, closed: Array, strokes: Array) -> float:
+        """Return the gap between closed fingertips, whose pairs have come `strokes` nearer."""
+        tree, data, stroke = self._tree, self._forward(closed), strokes.max()
+        pads = [
+            [
+                geom
+                for geom in tree.geoms(tree.subtree(self._model.body_weldid[body]))
+                if distance_to_box(tree.model, data, geom, tip) < _PAD_REACH * stroke
+            ]
+            for (body, _), tip in zip(self.tips, _positions(self.tips, data), strict=True)
+        ]
+        distances = [
+            mujoco.mj_geomDistance(tree.model, data, *geoms, 1, None)
+            for facing, nearer in zip(combinations(pads, 2), strokes, strict=True)
+            if nearer > stroke / 2
+            for geoms in product(*facing)
+        ]
+        gap = float(min(distances, default=0))
+        return gap if gap > _NEGLIGIBLE * stroke else 0.0
 
     def work(self, opened: Array, closed: Array, controls: Array) -> float:
         """Return the work of closing the gripper, with the force that it has half way."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from goalrl_envs.common import Array
 from goalrl_envs.scene.inspect.inverse_kinematics import IKSolver
-from goalrl_envs.scene.inspect.kinematic_tree import HINGE, geom_outline
+from goalrl_envs.scene.inspect.kinematic_tree import HINGE, distance_to_box, geom_outline
 from goalrl_envs.scene.inspect.scene_model import Keypoint
 
 _NAMED = re.compile("handle|knob|grip", re.IGNORECASE)
@@ -69,14 +69,8 @@ class Handle(NamedTuple):
     def at(cls, solver: IKSolver, qpos: Array, keypoint: Keypoint) -> "Handle":
         """Return the geom of a keypoint's mechanism that is nearest to it, in a pose."""
         model, data = solver.model, solver.forward(qpos)
-
-        def distance(geom: int) -> float:
-            center, half = model.geom_aabb[geom].reshape(2, 3)
-            offset = data.site_xpos[keypoint.site] - data.geom_xpos[geom]
-            local = offset @ data.geom_xmat[geom].reshape(3, 3)
-            return float(np.linalg.norm(local - local.clip(center - half, center + half)))
-
-        geom = min(moving_geoms(solver, keypoint), key=distance)
+        point, geoms = data.site_xpos[keypoint.site], moving_geoms(solver, keypoint)
+        geom = min(geoms, key=lambda geom: distance_to_box(model, data, geom, point))
         sides = 2 * model.geom_aabb[geom, 3:]
         return cls(
             geom, np.sort(sides), data.geom_xmat[geom].reshape(3, 3)[:, sides.argmax()].copy()

@@ -16,6 +16,8 @@ Kind = Literal["fixed", "object", "driven", "roaming"]
 A "fixed" body is carried by no joint. An "object" is moved only by contact. A "driven" body is part
 of a robot with a fixed base, and a "roaming" one of a mobile robot.
 """
+TURN_AS_DEGREES = np.radians(6.3)
+"""Read as degrees, a hinge's range of a full turn in radians ends at this angle."""
 _CORNERS = np.array(list(product((-1, 1), repeat=3)))
 _UP = np.array([0, 0, 1])
 _SPHERE_POINTS = np.array(
@@ -212,3 +214,10 @@ def geom_outline(model: Any, geom: int) -> Array:
         rim = _SPHERE_POINTS[_SPHERE_POINTS[:, 2] == 0]
         return np.asarray(center + half * np.concatenate([rim + _UP, rim - _UP]))
     return np.asarray(center + half * _CORNERS)
+
+
+def distance_to_box(model: Any, data: Any, geom: int, points: Array) -> Any:
+    """Return how far a point, or each of several, is from the box around a geom."""
+    center, half = model.geom_aabb[geom].reshape(2, 3)
+    local = (points - data.geom_xpos[geom]) @ data.geom_xmat[geom].reshape(3, 3)
+    return np.linalg.norm(local - local.clip(center - half, center + half), axis=-1)

@@ -10,7 +10,7 @@ from goalrl_envs.scene.inspect.arms import Arm
 from goalrl_envs.scene.inspect.gripper import Gripper, find_gripper
 from goalrl_envs.scene.inspect.kinematic_tree import KinematicTree
 from goalrl_envs.scene.inspect.part_lookup import arm_of, find_place
-from goalrl_envs.scene.settings import ObjectSettings
+from goalrl_envs.scene.settings import MECHANISMS, ObjectSettings
 
 GRAVITY = 9.81
 # The cube's width is this fraction of the arm's length or the vehicle's, and of the opening.
@@ -22,6 +22,10 @@ _SAFETY = 8.0
 # These are the half sizes of the ready-made objects, in widths of the cube.
 _FIXED_SIZES = {"platform": (1.5, 1.5, 1.0), "bin": (2.0, 2.0, 0.4)}
 _MECHANISM_SIZE = 1.5
+BAR = 0.15
+"""This is half of the thickness of a ready-made handle, in units of its mechanism's size."""
+# Fingers that do not close fully still have this fraction of their stroke to go, on an object.
+_SQUEEZE = 0.15
 # These are the volumes of the shapes, as fractions of that of the box around them.
 _FILLED = {"box": 1.0, "cylinder": np.pi / 4, "sphere": np.pi / 6}
 
@@ -52,6 +56,8 @@ class ObjectSizer:
             return added
         widths = 0.5 if added.is_loose else _FIXED_SIZES.get(added.shapes[0], _MECHANISM_SIZE)
         sizes = tuple(_rounded(self._width * share) for share in np.atleast_1d(widths))
+        if added.shape in MECHANISMS:
+            sizes = (max(*sizes, _rounded(self._narrowest / (2 * BAR))),)
         return added.model_copy(update={"size": sizes if len(sizes) > 1 else sizes[0]})
 
     def weighed(self, added: ObjectSettings, volume: float | None = None) -> ObjectSettings:
@@ -79,7 +85,14 @@ class ObjectSizer:
             return _OF_VEHICLE * float(np.ptp(outline, axis=0).max())
         grips = self.gripper is not None and self.gripper.force > 0
         opening = self.gripper.opening if self.gripper is not None and grips else np.inf
-        return min(_OF_ARM * self._arm.length, _OF_OPENING * opening)
+        return max(min(_OF_ARM * self._arm.length, _OF_OPENING * opening), self._narrowest)
+
+    @cached_property
+    def _narrowest(self) -> float:
+        """Return the least width that the fingers squeeze firmly. It is 0 if they close fully."""
+        if self.gripper is None or not (gap := self.gripper.closed_gap):
+            return 0.0
+        return gap + _SQUEEZE * (self.gripper.opening - gap)
 
     def _held(self, friction: float) -> float:
         """Return the most kilograms that the fingers hold safely, or infinity if there are none."""

@@ -12,6 +12,7 @@ import mujoco
 import numpy as np
 
 from goalrl_envs.common import Array
+from goalrl_envs.scene.inspect.gripper import Gripper
 from goalrl_envs.scene.inspect.kinematic_tree import SLIDE, KinematicTree
 
 _POSES = 40
@@ -21,8 +22,13 @@ _MAX_JOINTS_BETWEEN_NEIGHBORS = 2
 _FLUSH_METERS = 1e-5
 
 
-def overlapping_links(tree: KinematicTree, home: Array) -> tuple[tuple[str, str], ...]:
-    """Return the names of each pair of bodies between which contacts should be excluded."""
+def overlapping_links(
+    tree: KinematicTree, home: Array, gripper: Gripper | None = None
+) -> tuple[tuple[str, str], ...]:
+    """Return the names of each pair of bodies between which contacts should be excluded.
+
+    The links of a `gripper` that is to move are tried in its own poses too.
+    """
     model, data = tree.model, mujoco.MjData(tree.model)
     driven = [joint for joint in tree.robot_joints if not tree.base_joints(model.jnt_bodyid[joint])]
     poses = tree.random_poses(home, driven, _POSES)
@@ -34,6 +40,8 @@ def overlapping_links(tree: KinematicTree, home: Array) -> tuple[tuple[str, str]
         for pair in sorted({*at_rest, *counts})
         if driven and _is_by_design(tree, pair, pair in at_rest, counts[pair] / _POSES)
     ]
+    if gripper is not None:
+        pairs = sorted({*pairs, *_touching_in_every_grip(tree, data, home, gripper)})
     return tuple((model.body(first).name, model.body(second).name) for first, second in pairs)
 
 
@@ -51,6 +59,20 @@ def _touching(tree: KinematicTree, data: Any, qpos: Array) -> set[tuple[int, int
         if min(pair) >= 0 and frozenset(pair) not in asked
     )
     return {(min(pair), max(pair)) for pair in bodies}
+
+
+def _touching_in_every_grip(
+    tree: KinematicTree, data: Any, home: Array, gripper: Gripper
+) -> set[tuple[int, int]]:
+    """Return the pairs of finger links that touch however far the gripper is open.
+
+    A URDF closes a four-bar linkage by mimic joints, and random poses would tear that apart.
+    """
+    links = {
+        body for joint in gripper.joints for body in tree.subtree(tree.model.jnt_bodyid[joint])
+    }
+    touching = (_touching(tree, data, gripper.opened(home, share)) for share in (0, 0.5, 1))
+    return {pair for pair in set.intersection(*touching) if links.issuperset(pair)}
 
 
 def _flush_with_the_base(tree: KinematicTree, data: Any) -> set[tuple[int, int]]:

@@ -9,6 +9,7 @@ from goalrl_envs.common import Array
 from goalrl_envs.scene.inspect.arms import Arm, find_arms
 from goalrl_envs.scene.inspect.kinematic_tree import KinematicTree
 from goalrl_envs.scene.settings import (
+    MECHANISMS,
     SUPPORTS,
     SceneError,
     SceneSettings,
@@ -77,7 +78,12 @@ def find_moved(tree: KinematicTree, settings: SceneSettings) -> dict[str, Place]
     }
     for name, place in places.items():
         if tree.static[place.body]:
-            raise SceneError(f"scene.move: nothing can move {name!r}, since no joint carries it.")
+            inner = [body for body in tree.subtree(place.body) if len(tree.chain(body)) == 1]
+            parts = [model.body(body).name for body in inner if model.body_jntnum[body]]
+            hint = f" Name a part that moves: {list_names(parts)}." * bool(place.body and parts)
+            raise SceneError(
+                f"scene.move: nothing can move {name!r}, since no joint carries it.{hint}"
+            )
     for name, described in settings.objects.items():
         if described.shape in SUPPORTS and name in settings.moved:
             raise SceneError(f"scene.move: nothing can move {name!r}, a fixed {described.shape}.")
@@ -92,9 +98,21 @@ def find_bases(tree: KinematicTree, settings: SceneSettings) -> dict[str, Place]
             continue
         if name == task or (name in settings.moved and isinstance(settings.task, tuple)):
             raise SceneError(f"scene.on: {name!r} cannot be set on itself.")
-        if name not in settings.objects:
-            body = tree.model.geom_bodyid[geoms_named(tree, name)[0]]
-            places |= {} if tree.static[body] else {name: find_place(tree.model, "on", name, [])}
+        if name in (settings.avoid or ()):
+            raise SceneError(
+                f"scene.avoid: an object is to be set on {name!r}, so it touches that."
+            )
+        if name in settings.objects:
+            if (shape := settings.objects[name].shape) in MECHANISMS:
+                raise SceneError(f"scene.on: nothing can be set on {name!r}, a ready-made {shape}.")
+            is_fixed = shape in SUPPORTS
+        else:
+            is_fixed = tree.static[tree.model.geom_bodyid[geoms_named(tree, name)[0]]]
+            places |= {} if is_fixed else {name: find_place(tree.model, "on", name, [])}
+        if is_fixed and "stack" in (task, settings.task):
+            raise SceneError(
+                f'scene.on: {name!r} is fixed, and "stack" needs a loose base. Use "place" for it.'
+            )
     return places
 
 

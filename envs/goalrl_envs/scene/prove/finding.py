@@ -2,6 +2,7 @@
 
 from typing import Literal, NamedTuple
 
+Level = Literal["ok", "warning", "fault"]
 IN_DOUBT = "In doubt: "
 """This begins a scene's note of a warning."""
 SCRIPT = "script"
@@ -22,6 +23,6 @@ class Finding(NamedTuple):
     """
 
     name: str
-    level: Literal["ok", "warning", "fault"]
+    level: Level
     message: str
     jamming: tuple[str, str] | None = None

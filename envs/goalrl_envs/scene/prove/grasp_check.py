@@ -4,7 +4,7 @@ import math
 
 from goalrl_envs.scene.inspect.object_sizer import GRAVITY
 from goalrl_envs.scene.inspect.scene_model import Keypoint, SceneModel
-from goalrl_envs.scene.prove.finding import GRASP, Finding
+from goalrl_envs.scene.prove.finding import GRASP, Finding, Level
 from goalrl_envs.scene.prove.trial import TrialScene
 from goalrl_envs.scene.settings import SceneSettings
 
@@ -33,32 +33,42 @@ def check_grasps(trial: TrialScene, scene: SceneModel, settings: SceneSettings) 
             )
         elif 2 * len(held) > len(slips):
             findings.append(Finding(GRASP, "ok", f"{count}, to within {1000 * max(held):.1f} mm."))
-        elif cause := _lack_of_friction(scene, settings, task.keypoint):
-            is_lost = all(map(math.isinf, slips)) and not settings.randomize.ranges.keys() & _VARIED
-            findings.append(Finding(GRASP, "fault" if is_lost else "warning", f"{count}. {cause}"))
         else:
-            findings.append(
-                Finding(GRASP, "warning", f"{count}. It slips, though the grip is firm.")
-            )
+            is_weak, cause = _cause_of_slipping(scene, settings, task.keypoint)
+            is_lost = all(map(math.isinf, slips)) and not settings.randomize.ranges.keys() & _VARIED
+            level: Level = "fault" if is_weak and is_lost else "warning"
+            findings.append(Finding(GRASP, level, f"{count}. {cause}"))
     return findings
 
 
-def _lack_of_friction(scene: SceneModel, settings: SceneSettings, keypoint: Keypoint) -> str | None:
-    """Return that an object is too heavy or too slippery, with the figures, or else None."""
+def joint_resistance(scene: SceneModel, keypoint: Keypoint) -> str:
+    """Return a sentence if a goal joint's friction is more than the gripper bears, or else ""."""
+    model, gripper, joint = scene.model, scene.gripper, keypoint.goal_joint
+    if joint is None or gripper is None or not gripper.force:
+        return ""
+    needed = model.dof_frictionloss[model.jnt_dofadr[joint]] / scene.lever(keypoint)
+    borne = 2 * gripper.friction_on(scene.tree, model.jnt_bodyid[joint]) * gripper.force
+    return (
+        f" The friction of its joint takes {needed:.2g} N at the handle, and two fingers that "
+        f"press with {gripper.force:.2g} N bear {borne:.2g} N."
+    ) * bool(_SAFETY * needed > borne)
+
+
+def _cause_of_slipping(
+    scene: SceneModel, settings: SceneSettings, keypoint: Keypoint
+) -> tuple[bool, str]:
+    """Return whether an object is too heavy or too slippery, and a sentence with the figures."""
     model, tree, gripper = scene.model, scene.tree, scene.gripper
     if gripper is None or not gripper.force:
-        return None
+        return False, "It slips."
     root = model.jnt_bodyid[keypoint.joints[0]]
-    geoms = [*tree.geoms(tree.subtree(root)), *tree.geoms([body for body, _ in gripper.tips])]
-    # The geoms with the highest priority decide, and of those the roughest.
-    _, friction = max((model.geom_priority[geom], model.geom_friction[geom, 0]) for geom in geoms)
+    friction = gripper.friction_on(tree, root)
     ranges = dict.fromkeys(_VARIED, (1.0, 1.0)) | settings.randomize.ranges
     mass = model.body_subtreemass[root] * ranges["mass"][1] * ranges["object_mass"][1]
     friction, force = friction * ranges["friction"][0], gripper.force * ranges["gain"][0]
-    if (borne := 2 * friction * force) > _SAFETY * GRAVITY * mass:
-        return None
-    return (
-        f"It is too {'slippery' if friction < _SLIPPERY else 'heavy'}: it weighs "
-        f"{GRAVITY * mass:.2g} N, and two fingers that press with {force:.2g} N at a friction of "
-        f"{friction:.2g} bear {borne:.2g} N."
+    is_weak = bool((borne := 2 * friction * force) <= _SAFETY * GRAVITY * mass)
+    cause = f"It is too {'slippery' if friction < _SLIPPERY else 'heavy'}:"
+    return is_weak, (
+        f"{cause if is_weak else 'It slips, though'} it weighs {GRAVITY * mass:.2g} N, and two "
+        f"fingers that press with {force:.2g} N at a friction of {friction:.2g} bear {borne:.2g} N."
     )

@@ -9,7 +9,7 @@ import numpy as np
 from goalrl_envs.scene.inspect.kinematic_tree import FREE
 from goalrl_envs.scene.inspect.scene_model import Keypoint, SceneModel
 from goalrl_envs.scene.prove.finding import SCRIPT, Finding
-from goalrl_envs.scene.prove.grasp_check import check_grasps
+from goalrl_envs.scene.prove.grasp_check import check_grasps, joint_resistance
 from goalrl_envs.scene.prove.mechanism import UNSTABLE, Mechanism
 from goalrl_envs.scene.prove.trial import Actor, Outcome, TrialScene
 from goalrl_envs.scene.settings import SceneSettings
@@ -183,7 +183,8 @@ class TaskChecks:
             return not keys, f"The tool does not follow its commands.{advice}"
         if self._settings.grasps:
             stage = mode(outcome.failure for outcome in failures)
-            return False, f"Its episodes most often end with {name!r} {stage}.{advice}"
+            resistance = joint_resistance(self._scene, keypoint)
+            return False, f"Its episodes most often end with {name!r} {stage}.{resistance}{advice}"
         if is_stuck and all(outcome.touched for outcome in outcomes):
             # The script knows nothing of hinges and handles.
             is_free = model.jnt_type[keypoint.joints[0]] == FREE

@@ -1,18 +1,15 @@
 """These checks find angles and lengths that look as if they were written in another unit."""
 
-import math
 from pathlib import Path
 
 import mujoco
 import numpy as np
 
-from goalrl_envs.scene.inspect.kinematic_tree import HINGE, SLIDE, KinematicTree
+from goalrl_envs.scene.inspect.kinematic_tree import HINGE, SLIDE, TURN_AS_DEGREES, KinematicTree
 from goalrl_envs.scene.inspect.scene_model import TOOL_SITE, Assembly
 from goalrl_envs.scene.load.spec_loader import open_model
 from goalrl_envs.scene.prove.finding import Finding
 
-# Read as degrees, a full turn in radians ends at this angle.
-_TURN_AS_DEGREES = math.radians(6.3)
 # Read as radians, a limit in degrees lies between these. Larger ones stand for no limit at all.
 _DEGREES_AS_RADIANS = (20, 360)
 # No arm is this many meters long, and even a small one is longer if its millimeters count as such.
@@ -63,7 +60,7 @@ def _wrong_angle(tree: KinematicTree, joints: list[int], file: str) -> str | Non
     hinges = np.array([joint for joint in joints if model.jnt_type[joint] == HINGE], int)
     ends = np.abs(model.jnt_range[hinges]).max(axis=1)
     least, most = _DEGREES_AS_RADIANS
-    narrow, wide = hinges[ends < _TURN_AS_DEGREES], hinges[(ends >= least) & (ends <= most)]
+    narrow, wide = hinges[ends < TURN_AS_DEGREES], hinges[(ends >= least) & (ends <= most)]
     if 2 * len(suspects := max(narrow, wide, key=len)) <= len(hinges):
         return None
     with open_model(Path(file)) as robot:

@@ -14,6 +14,7 @@ from goalrl_envs.scene.inspect.object_shape import HORIZONTAL
 from goalrl_envs.scene.inspect.scene_model import Keypoint
 from goalrl_envs.scene.inspect.workspace import FOLDED, Box, directions
 from goalrl_envs.scene.runtime.controller import YAW_RANGE
+from goalrl_envs.scene.runtime.proximity import surface_heights
 from goalrl_envs.scene.settings import SceneError
 from goalrl_envs.scene.tasks.object_placement import ObjectPlacement, place_beside_others
 from goalrl_envs.scene.tasks.task import Layout
@@ -204,6 +205,12 @@ class GraspPlanner(ObjectPlacement):
                 f"found no free place for {name!r} to rest on. Set scene.floor = true, or give the "
                 "object a position."
             )
+        for top in surface_heights(self._solver, self._qpos, places[0]):
+            if self.height / 4 < top - self.bottom - places[0][2] <= self.height:
+                return SceneError(
+                    f"at {places[0].round(3).tolist()}, {name!r} is sunk into the floor or table. "
+                    f"Its position is that of its middle, which rests at z = {top - self.bottom:g}."
+                )
         return SceneError(
             f"the gripper cannot point down at {name!r} at {places[0].round(3).tolist()}, which is "
             f"{np.linalg.norm(places[0] - arm.base):.2f} m from the arm's base. Stretched out, the "

@@ -22,10 +22,30 @@ _POSITIONS, _POSES_TRIED = 9, 2
 _ENOUGH, _TOO_LITTLE = 0.99, 0.3
 # The tool starts this fraction of the solver's length scale before the handle.
 _STANDOFF = 0.6
-# An added mechanism is tried at these fractions of the arm's reach, and then to either side.
-_DISTANCES, _SHIFTS = (0.5, 0.6, 0.4), (0, 1, -1, 1.5, -1.5)
 # A bar is at least this many times as long as it is thick.
 _ELONGATED = 1.5
+
+
+class _Search(NamedTuple):
+    """These are the places at which an added mechanism is tried.
+
+    Attributes:
+        distances: Its distances from the base, as fractions of the arm's reach.
+        shifts: How far it is to the side, in its own widths.
+        turn: The angle by which it is turned from facing the arm.
+    """
+
+    distances: tuple[float, ...]
+    shifts: tuple[float, ...]
+    turn: float
+
+
+# A short wrist points down only near the base. And a hinged jaw has to open away from a door,
+# which a wrist with less than a full turn manages only from the side.
+_SEARCHES = (
+    _Search((0.5, 0.6, 0.4), (0, 1, -1, 1.5, -1.5), 0),
+    *(_Search((0.4, 0.33), (0, 0.5, -0.5), turn) for turn in (np.pi / 2, -np.pi / 2)),
+)
 
 
 class HandleGrasp(NamedTuple):
@@ -49,47 +69,62 @@ class HandlePlanner:
         if self._tool.kind != "driven":
             raise SceneError(f"only an arm with a fixed base can open {keypoint.name!r}.")
         self._fingers = Fingers(layout.solver, layout.qpos)
+        self._added = layout.settings.objects.get(keypoint.name)
         self.standoff = _STANDOFF * layout.solver.length
         self.path = JointPath(layout.solver, layout.qpos, keypoint)
 
     def find(self) -> HandleGrasp:
         """Return the grasp that follows the joint farthest, with any added mechanism in place."""
-        layout, name = self._layout, self._keypoint.name
-        best, best_place, whole = HandleGrasp(layout.qpos, []), None, np.ptp(self.path.limits)
-        for place in self._places():
+        for search in _SEARCHES:
+            if self._share(best := self._best_grasp(search)) >= _TOO_LITTLE:
+                return best
+        point, arm = self.path.point(self.path.rest), self._layout.arm
+        advice = (
+            "If it is not the handle, set scene.move to the handle's site or geom"
+            if self._added is None
+            else "Try another size or position for it, in scene.objects"
+        )
+        raise SceneError(
+            f"the gripper cannot move {self._keypoint.name!r} by its handle at "
+            f"{point.round(3).tolist()}, from above or from the front. That is "
+            f"{np.linalg.norm(point - arm.base):.2f} m from the base of an arm that reaches about "
+            f"{arm.reach:.2f} m. {advice}."
+        )
+
+    def _best_grasp(self, search: _Search) -> HandleGrasp:
+        """Return the best grasp of one search, and leave any added mechanism where that is."""
+        best, best_place = HandleGrasp(self._layout.qpos, []), None
+        for place in self._places(search):
             for grasp in self._grasps():
                 if len(grasp.positions) > len(best.positions):
                     best, best_place = grasp, place
-                if np.ptp(best.positions or [0]) > _ENOUGH * whole:
+                if self._share(best) > _ENOUGH:
                     return best
         if best_place is not None:
-            layout.place_fixed(name, *best_place)
-        if np.ptp(best.positions or [0]) < _TOO_LITTLE * whole:
-            point, arm = self.path.point(self.path.rest), layout.arm
-            raise SceneError(
-                f"the gripper cannot move {name!r} by its handle at {point.round(3).tolist()}, "
-                f"from above or from the front. That is {np.linalg.norm(point - arm.base):.2f} m "
-                f"from the base of an arm that reaches about {arm.reach:.2f} m. If it is not the "
-                "handle, set scene.move to the handle's site or geom."
-            )
+            self._layout.place_fixed(self._keypoint.name, *best_place)
         return best
 
-    def _places(self) -> Iterator[tuple[Array, float] | None]:
+    def _share(self, grasp: HandleGrasp) -> float:
+        """Return the share of the joint's range through which a grasp follows it."""
+        return float(np.ptp(grasp.positions or [0]) / np.ptp(self.path.limits))
+
+    def _places(self, search: _Search) -> Iterator[tuple[Array, float] | None]:
         """Move an added mechanism that has no position to one place after another."""
         layout, solver, name = self._layout, self._solver, self._keypoint.name
-        added, arm, scene = layout.settings.objects.get(name), layout.arm, solver.scene
+        added, arm, scene = self._added, layout.arm, solver.scene
         if added is None or added.position is not None:
             yield None
             return
         geoms = scene.tree.geoms(scene.tree.subtree(scene.model.body(scene.fixed_bodies[name]).id))
-        levels = list(islice(arm.points_in_front(_DISTANCES), len(_DISTANCES)))
+        levels = list(islice(arm.points_in_front(search.distances), len(search.distances)))
         outward = np.append(levels[0] - arm.base[:2], 0)
-        yaw = float(np.arctan2(outward[1], outward[0])) if added.yaw is None else added.yaw
+        facing = float(np.arctan2(outward[1], outward[0]))
+        yaw = facing + search.turn if added.yaw is None else added.yaw
         scene.place_fixed(name, [0, 0, 0], yaw)
         middle = self.path.point(self.path.limits.mean()) * HORIZONTAL
         width = 2 * bounds_of(solver.model, solver.forward(layout.qpos), geoms).half.max()
         side = np.cross(DOWN, outward) / np.linalg.norm(outward)
-        for shift, level in product(_SHIFTS, levels):
+        for shift, level in product(search.shifts, levels):
             position = np.append(level, 0) - middle + shift * (width + self.standoff) * side
             position[2] = next(iter(surface_heights(solver, layout.qpos, position)), 0)
             layout.place_fixed(name, position, yaw)
