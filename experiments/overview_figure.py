@@ -13,9 +13,9 @@ ROWS = {
     "push": "FetchPush",
     "pick-and-place": "FetchPickAndPlace",
     "point-maze": "PointMaze, U shape",
-    "panda-reach": "Panda model, reach",
-    "panda-push": "Panda model, push",
-    "ur5e-push": "UR5e model, push",
+    "reach-panda": "Panda model, reach",
+    "push-panda": "Panda model, push",
+    "pick-panda": "Panda model, pick",
 }
 # Relay HER's steps to 90%, from its own logs.
 PUBLISHED = {"push": 43_000, "pick-and-place": 103_000}

@@ -18,8 +18,6 @@ CUBE = {"move": "cube", "objects": {"cube": {"shape": "box", "size": 0.025}}}
 # Each with the steps that it gets.
 SCENES = {
     "ur5e-reach": (UR5E, {"move": "attachment_site"}, 10_000),
-    "panda-reach": (PANDA, {"move": "hand"}, 10_000),
-    "so-arm100-reach": (SO_ARM100, {"move": "Fixed_Jaw"}, 10_000),
     "ur5e-push": (UR5E, CUBE | {"tool": "attachment_site"}, 100_000),
     "panda-push": (PANDA, CUBE | {"tool": "hand"}, 100_000),
     "arm-cube": (EXAMPLES / "arm.xml", CUBE | {"tool": "palm"}, 100_000),

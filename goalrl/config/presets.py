@@ -36,6 +36,13 @@ def default_learner(run: RunFacts) -> str:
     return "ddpg" if grasps or (run.has_goals and not run.expert) else "sac"
 
 
+def _has_scene_object(run: RunFacts) -> bool:
+    """Return whether a run is to explore from scratch, in a scene that moves more than its tool."""
+    scene = run.given.scene
+    explores = run.given.discovers and not run.has_dataset and run.suits_family("continuous-goals")
+    return scene is not None and scene.moved != (scene.tool,) and explores
+
+
 def _discount(step_limit: int, crossing_steps: float = math.inf, most: float = 0.99) -> float:
     """Return the discount for a horizon of a third of the step limit, or 1.2 crossings if less."""
     horizon = min(step_limit / 3, 1.2 * crossing_steps)
@@ -239,6 +246,13 @@ PRESETS: tuple[Preset[RunFacts], ...] = (
         "critic which goals came from hindsight, and little would carry over to the real ones.",
     ),
     Preset(
+        "object in a scene",
+        "to DDPG, SAC and their like, in a scene with an object that a relay is to lead to",
+        lambda run: _has_scene_object(run) and run.learner.gives_errors and not run.has_memory,
+        {"replay.n_step": 3},
+        "Commands are ramped and arrive late, so an action shows its effect only after some steps.",
+    ),
+    Preset(
         "vector environment",
         "to a Gymnasium vector environment",
         lambda run: run.sub_environments,
@@ -393,7 +407,6 @@ class Measurements(NamedTuple):
         coasts: Whether that object slides on after it is struck.
         mirrorable: Whether the replay buffer could mirror the run's transitions.
         self_contained: Whether the environment is a simulator that can be copied freely.
-        is_scene: Whether it is a scene, which is built from a robot's model file.
         grasps: Whether the environment says that the policy drives a gripper.
     """
 
@@ -404,7 +417,6 @@ class Measurements(NamedTuple):
     coasts: bool = False
     mirrorable: bool = False
     self_contained: bool = False
-    is_scene: bool = False
     grasps: bool = False
 
 
@@ -455,13 +467,6 @@ DISCOVERY_PRESETS: tuple[Preset[Measurements], ...] = (
         {"train.environments": 8},
         "Acting and sampling cost less for each step in larger batches. Such a task takes too many "
         "steps for the longer wait for its episodes to matter.",
-    ),
-    Preset(
-        "object in a scene",
-        "to the same runs, in a [scene](scenes.md)",
-        lambda found: found.has_object and not found.coasts and found.is_scene,
-        {"replay.n_step": 3},
-        "Commands are ramped and arrive late, so an action shows its effect only after some steps.",
     ),
     Preset(
         "grasping",

@@ -248,7 +248,6 @@ def _measurements(
         coasts=has_object and any(coasting),
         mirrorable=has_object and mirror_obstacle(config, problem.env_spec) is None,
         self_contained=is_self_contained(problem),
-        is_scene=config.scene is not None,
     )
 
 

@@ -33,6 +33,7 @@ def test_every_block_of_commands_is_run_by_a_test():
         "reference/extending",
         "guides/gymnasium",
         "guides/own-robot",
+        "guides/grasping",
         "guides/tasks",
         "guides/cluster",
         "guides/troubleshooting",

@@ -70,6 +70,11 @@ def test_an_expert_learns_to_grasp_from_the_model_file_alone(tmp_path, task, ste
     assert idle.motion["failures"] == {"never reached": 2}
 
 
+@pytest.mark.parametrize(("task", "n_step"), [("reach", 1), ("push", 3), ("pick", 3)])
+def test_returns_span_the_delay_where_an_object_is_moved(task, n_step):
+    assert goalrl.load_config(ARM, {"scene.task": task}).replay.n_step == n_step
+
+
 def test_tasks_on_one_object_share_a_guide_and_a_tower_is_guided_level_by_level(tmp_path):
     def guides(**scene):
         config = small_config(ARM, BRIEF | {"scene": scene, "eval.episodes": 0})
