@@ -55,8 +55,10 @@ def curriculum_pair(name, recipe, overrides):
 
 
 def scene(name, overrides=None, **more):
-    interval = 1000 if "reach" in name else 5000
     settings = scene_settings(name, **more) | (overrides or {})
+    # What counts for assorted objects is the final success.
+    intervals = {"reach": 1000, "assorted": settings["train.steps"]}
+    interval = next((steps for word, steps in intervals.items() if word in name), 5000)
     return Experiment(str(SCENES[name][0]), settings, interval, stop_at_target=True)
 
 
