@@ -57,6 +57,7 @@ if TYPE_CHECKING:
     from goalrl.rollout.policy import Policy
     from goalrl.runs.callbacks import Callback, Progress, RunHandle
     from goalrl.runs.check_env import check_env
+    from goalrl.runs.distill import distill
     from goalrl.runs.formats.policy_file import load_policy
     from goalrl.runs.load_config import load_config
     from goalrl.runs.result import Result
@@ -109,6 +110,7 @@ __all__ = [
     "Tuning",
     "check_env",
     "compare",
+    "distill",
     "evaluate",
     "export",
     "load_config",

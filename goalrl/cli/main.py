@@ -30,6 +30,7 @@ app.command("train", help="Train a policy.")(train.training_command(expert=False
 app.command("expert", help="Train an expert up to a threshold, by default with SAC.")(
     train.training_command(expert=True)
 )
+app.command("distill")(train.distill)
 app.command("resume")(train.resume)
 app.command("eval")(evaluate.evaluate)
 app.command("export")(evaluate.export)
@@ -113,7 +114,7 @@ def _resume_hint(folder: Path) -> str:
     """
     words = ["goalrl", *sys.argv[1:]]
     flags = {word.partition("=")[0] for word in words}
-    if words[1] in ("train", "expert"):
+    if words[1] in ("train", "expert", "distill"):
         words += ["--out", str(folder)] * ("--out" not in flags)
         words += ["--resume"] * ("--resume" not in flags)
     launcher = ", under the same launcher" * (not launched_as().alone and "--workers" not in flags)

@@ -32,6 +32,10 @@ _FLAG_KEYS = {
     "offline": "train.offline",
     "updates": "train.updates",
     "actors": "train.actors",
+    "teacher": "learner.teacher",
+    "camera": "scene.vision.cameras",
+    "backgrounds": "scene.vision.backgrounds",
+    "goal_picture": "scene.vision.goal_picture",
 }
 
 

@@ -1,11 +1,11 @@
-"""The commands `goalrl train` and `goalrl expert`, which share their flags, and `goalrl resume`."""
+"""The commands that train: `goalrl train`, `expert`, `distill` and `resume`."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -64,37 +64,46 @@ def training_command(*, expert: bool) -> Callable[..., None]:
         overrides = options.parse_settings(settings) | flags
         if expert:
             require_extra("plot", "an expert's plot")
-        ranks = _start_ranks(workers, dry_run)
-
-        communicator = connect()
-        from goalrl.config.combinations import check_ranks
-        from goalrl.config.explanation import explain_config
-        from goalrl.environments.wrappers.shared_environment import sharing_single_instances
-        from goalrl.runs.shared_proof import load_on_all_ranks
-
-        with sharing_single_instances():
-            resumed = user_path(out) if resume and out is not None else None
-            config = load_on_all_ranks(target, overrides, expert, communicator, resumed)
-            with sharing_input_errors(communicator):
-                if workers is None:
-                    ranks = config.train.all_ranks(ranks)
-                check_ranks(config, ranks)
-            if dry_run:
-                if communicator.rank == 0:
-                    unit = "updates" if config.offline else "steps"
-                    print(f"# The budget is {config.budget:,} {unit}.")
-                    names = options.flag_names(flags)
-                    print(explain_config(config, names) if explain else config.to_toml(), end="")
-                return
-            if ranks > communicator.size:
-                _start_ranks(ranks, dry_run=False)
-            with progress_display(show_return=config.train.until_return is not None) as show:
-                result = goalrl.train(config, out, resume=resume, on_progress=show)
-        _print_result(result)
-        if expert and communicator.rank == 0:
-            _finish_expert(config, result)
+        explained = options.flag_names(flags) if explain else None
+        _train(target, overrides, out, workers, resume, dry_run, explained, expert=expert)
 
     return command
+
+
+def distill(
+    run: Annotated[Path, Argument(help="The run folder or policy file of a scene's policy.")],
+    out: options.Out = None,
+    camera: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="See through this camera of the model or of scene.cameras."),
+    ] = None,
+    backgrounds: Annotated[
+        str | None, Option(metavar="DIR", help="Use the photographs in this folder as backgrounds.")
+    ] = None,
+    goal_picture: Annotated[
+        bool, Option("--goal-picture", help="Take the goal as a picture, in place of numbers.")
+    ] = False,
+    seed: options.Seed = None,
+    steps: options.Steps = None,
+    workers: options.Workers = None,
+    device: options.Device = None,
+    settings: options.Settings = None,
+    dry_run: options.DryRun = False,
+    resume: options.Resume = False,
+    trust_code: options.TrustCode = False,
+) -> None:
+    """Teach a scene's policy to see through a camera, so that it needs no tracker."""
+    flags = options.flag_overrides(
+        teacher=str(run),
+        camera=camera,
+        backgrounds=backgrounds,
+        goal_picture=goal_picture,
+        seed=seed,
+        steps=steps,
+        device=device,
+        trust_code=trust_code,
+    )
+    _train(None, options.parse_settings(settings) | flags, out, workers, resume, dry_run)
 
 
 def resume(
@@ -129,6 +138,49 @@ def resume(
             on_progress=show,
         )
     _print_result(result)
+
+
+def _train(
+    target: str | None,
+    overrides: dict[str, Any],
+    out: str | None,
+    workers: int | None,
+    resume: bool,
+    dry_run: bool,
+    explained: dict[str, str] | None = None,
+    *,
+    expert: bool = False,
+) -> None:
+    """Start the ranks, load the config and train. `explained` names the flags for `--explain`."""
+    ranks = _start_ranks(workers, dry_run)
+
+    communicator = connect()
+    from goalrl.config.combinations import check_ranks
+    from goalrl.config.explanation import explain_config
+    from goalrl.environments.wrappers.shared_environment import sharing_single_instances
+    from goalrl.runs.shared_proof import load_on_all_ranks
+
+    with sharing_single_instances():
+        resumed = user_path(out) if resume and out is not None else None
+        config = load_on_all_ranks(target, overrides, expert, communicator, resumed)
+        with sharing_input_errors(communicator):
+            if workers is None:
+                ranks = config.train.all_ranks(ranks)
+            check_ranks(config, ranks)
+        if dry_run:
+            if communicator.rank == 0:
+                unit = "updates" if config.offline else "steps"
+                print(f"# The budget is {config.budget:,} {unit}.")
+                text = config.to_toml() if explained is None else explain_config(config, explained)
+                print(text, end="")
+            return
+        if ranks > communicator.size:
+            _start_ranks(ranks, dry_run=False)
+        with progress_display(show_return=config.train.until_return is not None) as show:
+            result = goalrl.train(config, out, resume=resume, on_progress=show)
+    _print_result(result)
+    if expert and communicator.rank == 0:
+        _finish_expert(config, result)
 
 
 def _print_result(result: Result) -> None:

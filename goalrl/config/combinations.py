@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from goalrl.config.image_checks import check_image_settings
 from goalrl.config.rank_share import imitated_rows
 from goalrl.config.schema import Config
 from goalrl.core.errors import InputError
@@ -20,7 +21,7 @@ from goalrl.learners.base import AnyLearner
 from goalrl.learners.families.base import Family
 from goalrl.learners.families.registry import make_family
 from goalrl.learners.needs import Inputs, Needs
-from goalrl.learners.registry import LEARNERS, TEAM_LEARNERS, find_learner, only_clones
+from goalrl.learners.registry import LEARNERS, find_learner, only_clones
 from goalrl.storage.toml_tables import dotted
 
 _MOST_ENVIRONMENTS = 1024
@@ -54,6 +55,7 @@ def check_config(config: Config, problem: Problem[EnvironmentSpec]) -> None:
                 "or name an environment and set the budget with --steps."
             )
     _check_imitation(config, learner.needs)
+    check_image_settings(config, family)
     _check_plugins(config, family)
     if config.replay.mirror_steps and (obstacle := mirror_obstacle(config, env_spec)):
         raise InputError(f"replay.mirror_steps must be 0 {obstacle}.")
@@ -172,7 +174,7 @@ def _check_actions(config: Config, env_spec: EnvironmentSpec) -> None:
             name
             for name, learner in LEARNERS.items()
             if fits(learner)
-            and name not in TEAM_LEARNERS
+            and learner.family not in ("team", "distillation")
             and (learner.needs.takes_demonstrations or not config.offline)
         ]
         source = config.env.id if config.env.exists else "the dataset"

@@ -22,7 +22,9 @@ from goalrl.config.validation import validate
 from goalrl.config.value_sources import (
     INIT_RUN,
     SCENE,
+    ValueSource,
     ValueSources,
+    attribute,
     attribute_changes,
 )
 from goalrl.core.errors import InputError
@@ -80,24 +82,32 @@ class Draft:
         return Draft(table, config, _sources_in(table, self.sources | sources))
 
 
-def read_draft(target: Source | os.PathLike[str] | None, overrides: Mapping[str, Any]) -> Draft:
-    """Return what a target and the dotted `overrides` state, validated as far as it can be."""
+def read_draft(
+    target: Source | os.PathLike[str] | None,
+    overrides: Mapping[str, Any],
+    base: tuple[Table, ValueSource] | None = None,
+) -> Draft:
+    """Return what a target and the dotted `overrides` state, validated as far as it can be.
+
+    In place of a target there may be a `base`, which is a table with the source of its values.
+    """
     changes, factory = nested(overrides), None
     table: Table
     if target is None:
-        table = {}
+        table = {} if base is None else base[0]
     elif isinstance(target, str | os.PathLike):
         table = without_empty_settings(read_target(os.fspath(target)))
     else:
         factory, table = target, {"env": {"id": label(target), "factory": True}}
         table["env"] |= {"one_instance": True} if is_env_instance(target) else {}
-    sources = stated_sources(target, table, changes)
+    sources = stated_sources(target, {} if base else table, changes)
+    sources = sources if base is None else attribute(*base) | sources
     table = with_changes(
         _without_replaced_learners(without_repeated_agent_keys(table, changes), changes), changes
     )
     if _has_only_a_dataset(table):
         table = merge(table, {"env": {"id": NO_ENVIRONMENT}})
-    elif target is None:
+    elif target is None and base is None:
         raise InputError("name a target to train, or give --demos DATASET with --offline.")
     for key in table.keys() - Config.model_fields.keys():
         _refuse_if_misplaced(key)

@@ -253,6 +253,31 @@ PRESETS: tuple[Preset[RunFacts], ...] = (
         "Commands are ramped and arrive late, so an action shows its effect only after some steps.",
     ),
     Preset(
+        "state beside images",
+        "to an environment that gives [a state beside its images](images.md#a-state-beside-the-images)",
+        lambda run: run.state_keys and not run.is_team,
+        {"learner.privileged": Computed("the keys of that state", lambda run: run.state_keys)},
+        "A policy that saw the state would not learn to see.",
+    ),
+    Preset(
+        "images",
+        "with images and continuous actions, to DDPG, SAC, behavior cloning and their like, unless "
+        "they have a memory",
+        lambda run: run.has_images and run.learner.needs.shares_encoder and not run.has_memory,
+        {
+            "learner.shared_encoder": Computed(
+                "true, unless the critics see a state or a pretrained encoder is frozen",
+                lambda run: not (run.privileged or run.has_frozen_encoder),
+            ),
+            "replay.image_shift": Computed(
+                "2, or 0 with a frozen encoder", lambda run: 0 if run.has_frozen_encoder else 2
+            ),
+            "learner.batch_size": 64,
+            "learner.learning_rate": 0.001,
+        },
+        "Convolutions cost far more than the dense layers, so a frame should pass them only once.",
+    ),
+    Preset(
         "vector environment",
         "to a Gymnasium vector environment",
         lambda run: run.sub_environments,

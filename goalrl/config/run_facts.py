@@ -17,6 +17,7 @@ from goalrl.config.teams import agent_tables
 from goalrl.core.errors import InputError
 from goalrl.core.protocols import Problem
 from goalrl.environments.make_env import find_spec
+from goalrl.environments.state_keys import state_keys
 from goalrl.goals.environment_spec import EnvironmentSpec
 from goalrl.learners.base import Learner
 from goalrl.learners.families.registry import find_family
@@ -60,6 +61,12 @@ class RunFacts:
 
         stated = draft.table.get("learner", {})
         self.has_memory: bool = stated.get("memory", "none") != "none"
+        self.has_images: bool = bool(env_spec.images or env_spec.goal_image)
+        self.has_frozen_encoder: bool = "image_encoder" in stated and stated.get(
+            "freeze_encoder", True
+        )
+        self.state_keys: list[str] = state_keys(problem)
+        self.privileged: bool = bool(stated.get("privileged", self.state_keys))
         self.learner_name: str = stated.get("name", default_learner(self))
         self.learner: type[Learner[Any]] = find_learner(self.learner_name)
         self.family = find_family(self.learner_name)
@@ -89,9 +96,7 @@ class RunFacts:
     @property
     def has_only_vector_goals(self) -> bool:
         """Return whether every task has a goal, and neither goals nor observations are images."""
-        env_spec = self._env_spec
-        has_images = env_spec.images or env_spec.goal_image
-        return not has_images and bool(env_spec.tasks.masks.any(1).all())
+        return not self.has_images and bool(self._env_spec.tasks.masks.any(1).all())
 
     @cached_property
     def has_few_demonstrations(self) -> bool:

@@ -171,4 +171,6 @@ def _with_absolute_model_path(folder: Path, table: Table) -> Table:
     if isinstance(objects := scene.get("objects"), dict):
         meshes = {name: absolute(added, ("mesh",)) for name, added in objects.items()}
         paths["objects"] = {name: mesh for name, mesh in meshes.items() if mesh}
+    if folders := absolute(scene.get("vision"), ("backgrounds",)):
+        paths["vision"] = folders
     return merge(table, {"scene": paths}) if paths else table

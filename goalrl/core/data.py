@@ -184,6 +184,14 @@ class Image(NamedTuple):
     channels: int
     channels_first: bool
 
+    @classmethod
+    def of_shape(cls, shape: Sequence[int]) -> Self:
+        """Return the layout of an array with two or three axes. The shorter outer one is channels."""
+        first, middle, last = (*shape, 1)[:3]
+        if len(shape) == 3 and first < last:
+            return cls((middle, last), first, channels_first=True)
+        return cls((first, middle), last, channels_first=False)
+
     @property
     def size(self) -> int:
         """Return the number of values in one image."""

@@ -9,6 +9,7 @@ _MODULES = {
     "tune": ("optuna",),
     "video": ("imageio_ffmpeg",),
     "lerobot": ("pyarrow",),
+    "timm": ("timm",),
     "dm-control": ("shimmy", "dm_control"),
     "export": ("onnx", "onnxruntime", "onnxscript"),
 }

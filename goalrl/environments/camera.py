@@ -1,11 +1,8 @@
 """This module renders frames from an environment, with or without a display."""
 
-import os
-import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from copy import copy
-from ctypes.util import find_library
 from importlib import import_module
 from typing import Any
 
@@ -16,22 +13,7 @@ from PIL import Image
 from goalrl.core.data import Array
 from goalrl.core.errors import InputError
 from goalrl.environments.draft_quality import draft_quality
-
-
-def _has_no_display() -> bool:
-    """Return whether this is a headless Linux machine."""
-    return sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
-
-
-def select_headless_opengl() -> None:
-    """Select a headless OpenGL backend for MuJoCo, if one is needed and installed.
-
-    Call it before importing a package, such as dm_control, that picks its backend on import. The
-    backend is only set if its library exists, since that import would otherwise fail.
-    """
-    found = [name for name in ("OSMesa", "EGL") if _has_no_display() and find_library(name)]
-    if found:
-        os.environ.setdefault("MUJOCO_GL", found[0].lower())
+from goalrl_envs.opengl import OPENGL_CURE, select_opengl
 
 
 class Camera:
@@ -49,13 +31,12 @@ class Camera:
         self._simulator = getattr(environment.unwrapped, "single_agent_env", environment).unwrapped
         self._width = width
         # By default Gymnasium picks a windowed backend, even where no window can open.
-        if _has_no_display():
-            os.environ.setdefault("MUJOCO_GL", "osmesa" if find_library("OSMesa") else "egl")
+        if (backend := select_opengl()) is not None:
             # PyOpenGL keeps the call stack of its first import alive, and a renderer on that stack
             # would outlive `close`. A failed import matters only once MuJoCo renders.
             with suppress(Exception):
-                import_module(f"mujoco.{os.environ['MUJOCO_GL']}")
-        self._draft = draft and os.environ.get("MUJOCO_GL") == "osmesa"
+                import_module(f"mujoco.{backend}")
+        self._draft = draft and backend == "osmesa"
         self._has_rendered = False
 
     def frame(self) -> Array:
@@ -64,10 +45,7 @@ class Camera:
             with _preserving_simulation(self._simulator), self._quality():
                 frame = np.asarray(self._environment.render())
         except Exception as error:  # Each OpenGL backend fails in its own way.
-            raise InputError(
-                f"cannot render: {error}. Without a display, MuJoCo needs OSMesa (Debian's "
-                "libosmesa6) or EGL."
-            ) from error
+            raise InputError(f"cannot render: {error}. {OPENGL_CURE}") from error
         self._has_rendered = True
         if frame.ndim != 3:
             raise InputError("the environment renders no 'rgb_array' images.")

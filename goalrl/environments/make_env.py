@@ -23,7 +23,6 @@ from goalrl.core.user_code.error_origin import (
     note_environment_error,
 )
 from goalrl.core.user_code.imports import TEAM_PREFIX, import_module_of, module_of
-from goalrl.environments.camera import select_headless_opengl
 from goalrl.environments.config import BorrowedEnvironment, EnvConfig, Environment, Factory
 from goalrl.environments.scenes import refusing_bad_scenes
 from goalrl.environments.teams import TeamEnv, as_team, find_parallel_env
@@ -45,6 +44,7 @@ from goalrl.environments.wrappers.user_wrappers import check_wrappers, layers_of
 from goalrl.spaces.limits import check_action_size, check_observation_size
 from goalrl_envs import FAST_ENTRY_POINTS, SCENE_ID
 from goalrl_envs.adapters import private_temp_folder, wrap_in_adapter
+from goalrl_envs.opengl import select_opengl
 
 # Hindsight experience replay (HER) needs finished episodes, so this is the default time limit.
 DEFAULT_STEP_LIMIT = 1000
@@ -83,7 +83,8 @@ def find_spec(identifier: str) -> EnvSpec:
     known = registered_ids()
     if name.startswith("dm_control/"):
         require_extra("dm-control", "DeepMind Control")
-        select_headless_opengl()
+        # dm_control picks its backend as it is imported.
+        select_opengl()
         known = registered_ids(["shimmy"])
     if name not in known and not module:
         known = registered_ids(_OTHER_SUITES)
@@ -289,7 +290,7 @@ def _from_id(config: EnvConfig, training: bool) -> Environment:
     limit = config.max_episode_steps or spec.max_episode_steps or DEFAULT_STEP_LIMIT
     limit = limit if config.scene is None else config.scene_horizon
     # Only training may start a scene's episodes elsewhere.
-    explores = training and config.scene is not None and config.scene.exploring_starts
+    explores = training and config.scene and (config.scene.exploring_starts or config.scene.vision)
     keywords = config.keywords | ({"training": True} if explores else {})
     # The replay buffer values a crash itself, and a penalty would scare a policy off its object.
     keywords = ({} if config.scene is None else {"crash_penalty": 0}) | keywords

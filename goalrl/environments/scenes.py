@@ -26,6 +26,7 @@ from goalrl_envs.scene.settings import (
     SceneError,
     SceneSettings,
 )
+from goalrl_envs.scene.vision_settings import CameraSettings, VisionSettings
 
 MODEL_SUFFIXES = (".xml", ".mjcf", ".urdf", ".xacro")
 MODEL_KEYS = ("file", "gripper")
@@ -53,11 +54,21 @@ class LimitsConfig(Settings, Limits):
     """This config table sets a scene's limits of speed and contact force."""
 
 
+class CameraConfig(Settings, CameraSettings):
+    """This config table describes a camera that is added to a scene."""
+
+
+class VisionConfig(Settings, VisionSettings):
+    """This config table lets a scene's policy see through cameras."""
+
+
 class SceneConfig(Settings, SceneSettings):
     """This config table turns a MuJoCo model file into an environment."""
 
     objects: Mapping[str, ObjectConfig] = Field(default_factory=dict)
     limits: LimitsConfig = LimitsConfig()
+    cameras: Mapping[str, CameraConfig] | None = None
+    vision: VisionConfig | None = None
     randomize: RandomizationConfig = RandomizationConfig()
 
     @model_validator(mode="before")
@@ -69,6 +80,13 @@ class SceneConfig(Settings, SceneSettings):
         if any(value is False or value == "none" for value in values):
             raise ValueError('to lift one of the limits, or all, set it to "off"')
         return table
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_vision_switch(cls, table: Any) -> Any:
+        """Read a boolean in place of the table `vision`, before other keys' booleans are refused."""
+        switch = table.get("vision") if isinstance(table, dict) else None
+        return table | {"vision": {} if switch else None} if isinstance(switch, bool) else table
 
     @property
     def stored_name(self) -> str:
@@ -210,6 +228,15 @@ def describe_scene(scene: SceneConfig) -> str:
         task = name if name in scene.kinds else f"{scene.task if scene.grasps else 'move'} {name!r}"
         task += f" on {scene.of('on', name)!r}" * bool(scene.of("on", name))
         lines.append(f"  {task}: tolerance {scene.of('tolerance', name)}, {', '.join(regions)}")
+    if (vision := scene.vision) is not None:
+        lines.append(
+            f"  vision: {vision.sides[0]}x{vision.sides[1]} images, each camera off by up to "
+            f"{vision.position_error} m and {vision.angle_error} rad"
+        )
+        for name in vision.cameras or ():
+            table = scene.to_table().get("cameras", {}).get(name, {})
+            keys = ", ".join(f"{key} {value!r}" for key, value in table.items())
+            lines.append(f"  camera {name!r}: {keys or 'as in the model'}")
     if scene.proof is not None:
         lines.append(f"  proof: {_VERDICTS[scene.proof]}")
     lines.append("  Set any of these as scene.KEY. config.toml has them all, with the start_pose.")

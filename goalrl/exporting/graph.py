@@ -49,7 +49,7 @@ class PolicyGraph(nn.Module):
 
     It takes batches in the order of `names`: the parts of the observation, the goals, and where
     needed `task`, `goal`, the action mask and the memory. With a history, each part of the
-    observation has a second axis, with the newest step first.
+    observation has a second axis, with the newest step first. What is privileged has no input.
     """
 
     def __init__(self, policy: Policy) -> None:
@@ -80,6 +80,9 @@ class PolicyGraph(nn.Module):
         self.boxed = [task for task in self.tasks if tasks.configs[task].low is not None]
         self.goal_size = max((len(tasks.entries[task]) for task in self.boxed), default=0)
         self.names = [graph_input.name for graph_input in (*self.observed, *self.goals)]
+        unseen = policy.privileged.keys
+        self._unseen = [item for item in (*self.observed, *self.goals) if item.name in unseen]
+        self.names = [name for name in self.names if name not in unseen]
         self.names += ["task"] * (len(self.tasks) > 1) + ["goal"] * bool(self.boxed)
         self.outputs = ["/".join(map(str, ("action", *path))) for path in env_spec.actions.paths]
         self.names += self.masks.names + self.memory_names
@@ -91,6 +94,9 @@ class PolicyGraph(nn.Module):
         """Return the actions and the next memory, in the order of `outputs`."""
         given, env_spec = dict(zip(self.names, tensors, strict=True)), self._env_spec
         rows = tensors[0].shape[0]
+        for unseen in self._unseen:
+            steps = self._history if unseen in self.observed else 1
+            given[unseen.name] = torch.zeros(rows, steps, math.prod(unseen.space.shape or ()))
         numbers = [torch.zeros(rows, self._history, 0, dtype=self._real)]
         images = {}
         for observed in self.observed:

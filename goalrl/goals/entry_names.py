@@ -25,10 +25,15 @@ class EntryNames(NamedTuple):
 
     def label(self, index: int) -> str:
         """Return the words for an entry in a message: its index, and its name if it has one."""
+        name = self.name_of(index)
+        return f"entry {index}" + f" ({name})" * (name is not None)
+
+    def name_of(self, index: int) -> str | None:
+        """Return the name and selection that stand for one entry, or None if it has no name."""
         for name, indices in self.indices_by_name.items():
             if index in indices:
-                return f"entry {index} ({name}[{list(indices).index(index)}])"
-        return f"entry {index}"
+                return f"{name}[{list(indices).index(index)}]"
+        return None
 
     def _named(self, text: str, where: str) -> Sequence[int]:
         """Return the indices that a name stands for, with any selection after it."""

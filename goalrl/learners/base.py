@@ -5,7 +5,7 @@ A family builds the policy, collector and sampler for one kind of learner, such 
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Generic, Literal, Protocol, Self
 
 import torch
@@ -19,6 +19,7 @@ from goalrl.learners.needs import BatchPlan, Footprint, Inputs, Needs
 from goalrl.nn.batch import Batch, ImitationBatch
 from goalrl.nn.encoders.planning_encoder import FeatureLayout
 from goalrl.nn.native.kernels import Precision
+from goalrl.nn.networks.image_encoder import ImageEncoder
 from goalrl.nn.networks.lstm import LSTMMemory
 from goalrl.nn.optimizer import Optimizer, OptimizerConfig
 from goalrl.nn.policies.actors import Actor
@@ -41,6 +42,17 @@ class LearnerConfig(OptimizerConfig):
             layers.
         image_channels: The number of channels of each convolutional layer, for observations with
             images.
+        shared_encoder: Whether the actor and the critics share one CNN, which the critics' loss
+            trains. Otherwise every network has its own.
+        image_encoder: A pretrained network to use in place of the CNN: a name in timm, such as
+            `timm/resnet18.a1_in1k`, or a folder with such a model's files.
+        freeze_encoder: Whether that network's weights stay as they are. Each frame is then encoded
+            only once. Otherwise it is fine-tuned as the shared encoder.
+        encoder_architecture: goalrl sets this to timm's name for that network, so that a stored
+            policy opens without its folder.
+        privileged: The keys of the observation that hold a simulator's state. The critics then see
+            the state in place of any images, and the actor sees neither these keys nor the achieved
+            goal.
         batch_size: The number of transitions in a minibatch, which the MPI ranks share out. For an
             off-policy learner with an LSTM, it is the number of sequences.
         discount: The discount factor, gamma. It must be below 1, except for on-policy learners.
@@ -73,6 +85,11 @@ class LearnerConfig(OptimizerConfig):
     hidden_sizes: Sizes = (128, 128, 128)
     layer_norm: bool = False
     image_channels: Sizes = (16, 32, 32)
+    shared_encoder: bool = False
+    image_encoder: str | None = None
+    freeze_encoder: bool = True
+    encoder_architecture: str | None = None
+    privileged: tuple[str, ...] = ()
     batch_size: Annotated[int, Field(gt=0, le=2**20)] = 256
     discount: Annotated[float, Field(ge=0, lt=1)] = 0.98
     target_rate: Annotated[float, Field(gt=0, le=1)] = 0.05
@@ -100,8 +117,15 @@ class LearnerConfig(OptimizerConfig):
         """Return whether the policy has an LSTM."""
         return self.memory != "none"
 
+    @property
+    def has_frozen_encoder(self) -> bool:
+        """Return whether the features hold a pretrained network's embeddings, and no pixels."""
+        return self.image_encoder is not None and self.freeze_encoder
+
     def find_unused_keys(self) -> Iterator[tuple[str, Sequence[str]]]:
         yield from super().find_unused_keys()
+        if self.image_encoder is None:
+            yield "without learner.image_encoder", ["freeze_encoder"]
         if not self.remembers:
             keys = "memory_size", "sequence_length", "burn_in", "stored_state"
             yield "without learner.memory", keys
@@ -132,7 +156,8 @@ class LearnerConfig(OptimizerConfig):
 
         Weights can have the same shapes and yet mean something else.
         """
-        return ["hidden_sizes", "layer_norm", "network", "sees_achieved_goal", "memory"]
+        keys = ["hidden_sizes", "layer_norm", "network", "sees_achieved_goal", "memory"]
+        return [*keys, "shared_encoder", "privileged"]
 
     def fixed_parameters(self) -> tuple[str, ...]:
         """Return the parameters that this config fixes, and that fine-tuning does not load."""
@@ -171,6 +196,15 @@ class Networks:
     """Without images or an LSTM, this splits features into the state's and the goal's."""
     layout: tuple[FeatureLayout, Callable[[Sequence[Image]], NetworkFactory]] | None = None
     """For search, this has the features' layout, and gives a factory for any list of images."""
+    image_encoder: ImageEncoder | None = None
+    """If one is shared, the features are its output, and `make` gives networks without a CNN."""
+    make_for_actor: NetworkFactory | None = None
+    """If some features are privileged, this makes the networks that do not see them."""
+
+    @property
+    def for_actor(self) -> Self:
+        """Return the sizes and the factory that `Learner.make_actor` gets."""
+        return replace(self, make=self.make_for_actor or self.make)
 
     @property
     def heads(self) -> Heads:
@@ -180,6 +214,7 @@ class Networks:
 
 ConfigType = TypeVar("ConfigType", bound=LearnerConfig)
 BatchType = TypeVar("BatchType", default=Batch)
+Result = TypeVar("Result")
 
 
 class Learner(nn.Module, ABC, Generic[ConfigType, BatchType]):
@@ -219,10 +254,11 @@ class Learner(nn.Module, ABC, Generic[ConfigType, BatchType]):
         self.config = config
         self.generator = generator
         self._communicator = communicator
-        self.actor = self.make_actor(config, networks)
-        self.memory = networks.memory
+        self.actor = self.make_actor(config, networks.for_actor)
+        self.memory, self.image_encoder = networks.memory, networks.image_encoder
         if type(self).needs.takes_demonstrations:
-            self._cloning_optimizer = self.make_optimizer(self.actor.parameters())
+            cloned = nn.ModuleList(filter(None, (self.actor, self.image_encoder)))
+            self._cloning_optimizer = self.make_optimizer(cloned.parameters())
         self.build(networks)
 
     @property
@@ -238,8 +274,8 @@ class Learner(nn.Module, ABC, Generic[ConfigType, BatchType]):
 
     @property
     def acting(self) -> nn.Module:
-        """Return the networks of which a policy has copies: the actor and any LSTM."""
-        return nn.ModuleList(filter(None, (self.actor, self.memory)))
+        """Return the networks of which a policy has copies: the actor, and what it reads from."""
+        return nn.ModuleList(filter(None, (self.actor, self.memory, self.image_encoder)))
 
     @classmethod
     @abstractmethod
@@ -313,9 +349,29 @@ class Learner(nn.Module, ABC, Generic[ConfigType, BatchType]):
         """
         return Optimizer(parameters, self.config, self._communicator)
 
-    def with_memory(self, network: nn.Module) -> list[nn.Parameter]:
-        """Return the network's parameters and any LSTM's, which learns from the same loss."""
-        return [*network.parameters(), *(self.memory.parameters() if self.memory else ())]
+    def with_shared(self, network: nn.Module) -> list[nn.Parameter]:
+        """Return the network's parameters, and those of any LSTM or shared image encoder."""
+        trained = nn.ModuleList(filter(None, (network, self.memory, self.image_encoder)))
+        return list(trained.parameters())
+
+    def encoding_images(self, use: Callable[[Batch], Result]) -> Callable[[Batch], Result]:
+        """Return a function of a batch that first passes it through any shared image encoder."""
+        if (encoder := self.image_encoder) is None:
+            return use
+
+        def encode_and_use(batch: Batch) -> Result:
+            features, following = encoder(batch.features), batch.next_features
+            # Cloning never looks at the next state.
+            if self.learns_beside_actor and use != self.clone:
+                with torch.no_grad():
+                    following = encoder(following)
+            if (imitated := batch.imitated) is not None:
+                imitated = imitated._replace(features=features[-len(imitated.actions) :])
+            return use(
+                batch._replace(features=features, next_features=following, imitated=imitated)
+            )
+
+        return encode_and_use
 
     def set_progress(self, share: float) -> None:
         """Tell the learning-rate schedules what fraction of the run's budget is used."""

@@ -17,6 +17,8 @@ class Needs:
     """If this is True, it takes both discrete and continuous actions."""
     takes_memory: bool = False
     """If this is True, it can have an LSTM."""
+    shares_encoder: bool = False
+    """If this is True, its networks can share one image encoder."""
     normalized_features: bool = True
     """If this is False, its features are not standardized."""
     takes_demonstrations: bool = False

@@ -8,6 +8,7 @@ from goalrl.core.errors import InputError, suggest
 from goalrl.core.user_code.imports import import_named
 from goalrl.learners.base import AnyLearner, Learner, LearnerConfig
 from goalrl.learners.continuous.bc import BC
+from goalrl.learners.continuous.dagger import DAgger
 from goalrl.learners.continuous.ddpg import D4PG, DDPG, TD3
 from goalrl.learners.continuous.iql import IQL
 from goalrl.learners.continuous.mpo import MPO
@@ -31,6 +32,7 @@ LEARNERS: dict[str, type[AnyLearner]] = {
     "mpo": MPO,
     "iql": IQL,
     "bc": BC,
+    "dagger": DAgger,
     "dqn": DQN,
     "discrete-sac": DiscreteSAC,
     "actor-critic-dqn": ActorCriticDQN,

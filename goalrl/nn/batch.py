@@ -91,6 +91,10 @@ class Batch(NamedTuple):
         """Return the action masks of the states in `next_features`, or None."""
         return self._masks(lambda rows: rows.next_state.allowed)
 
+    def entry(self, key: str) -> Tensor:
+        """Return the states' values under one key of the environment's observation."""
+        return self._raw(lambda rows: rows.state.entry(key))
+
     def to_imitate(self, rows: slice = slice(None)) -> ImitationBatch:
         """Return these rows as actions to imitate, without a filter."""
         allowed = None if (masks := self.allowed) is None else masks[rows]

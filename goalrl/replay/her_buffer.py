@@ -56,6 +56,8 @@ class ReplayConfig(PrioritiesConfig):
         n_step: The number of rewards that are summed before a target bootstraps. An n-step return
             stays under one goal and within one episode.
         history: The number of recent observations that the networks see, as in frame stacking.
+        image_shift: The most pixels by which a replayed image is shifted at random, along each of
+            its axes. This is data augmentation, as in DrQ.
         reward_clip: If this is set, the learner sees each reward clipped to plus or minus this
             value. Reported returns are unchanged.
         absorbing_endings: Whether a termination leads to an absorbing state, so that the agent
@@ -69,6 +71,7 @@ class ReplayConfig(PrioritiesConfig):
     mirror_steps: NonNegativeInt = 0
     n_step: Annotated[int, Field(gt=0, le=1000)] = 1
     history: Annotated[int, Field(gt=0, le=100)] = 1
+    image_shift: Annotated[int, Field(ge=0, le=64)] = 0
     reward_clip: PositiveFloat | None = None
     absorbing_endings: bool = True
 

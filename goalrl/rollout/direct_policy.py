@@ -56,7 +56,7 @@ class DirectPolicy:
             and (behavior.history, behavior.memory, behavior.generator) == (1, None, None)
             and type(encoder) is Encoder
             and encoder.normalizing
-            and not encoder.images
+            and not encoder.image_features
             and isinstance(behavior.actor, _ACTORS)
             and type(behavior.actor).__module__.startswith("goalrl.")
         )

@@ -22,6 +22,7 @@ from goalrl.nn.policies.behavior import ActorBehavior
 from goalrl.rollout.direct_policy import DirectPolicy
 from goalrl.rollout.episode_context import EpisodeContext, act_on_contexts
 from goalrl.rollout.masks import MaskRecord, missing_mask
+from goalrl.rollout.privileged_keys import PrivilegedKeys
 from goalrl.spaces.flattener import ValueCheck, are_usable
 
 
@@ -45,9 +46,9 @@ class Policy:
         self.behavior = behavior
         self.encoder, self.actor = behavior.encoder, behavior.actor
         self.weights = nn.ModuleDict({"encoder": self.encoder, "actor": self.actor})
-        if behavior.memory is not None:
-            self.weights["memory"] = behavior.memory
-        self.acting = nn.ModuleList(filter(None, (self.actor, behavior.memory)))
+        shared = {"memory": behavior.memory, "image_encoder": behavior.image_encoder}
+        self.weights.update({name: part for name, part in shared.items() if part is not None})
+        self.acting = nn.ModuleList(filter(None, (self.actor, *shared.values())))
         """These modules are the policy's copy of a learner's networks."""
         self.goal_moves = torch.tensor(False)
         """This is true if the environment changed its goal within any training episode."""
@@ -57,6 +58,7 @@ class Policy:
         self.export_obstacle = export_obstacle
         self.declared: tuple[Mapping[str, PartConfig], Mapping[str, TaskConfig]] = {}, {}
         """These parts and tasks come from the run's config, and not from the environment."""
+        self.privileged = PrivilegedKeys(env_spec, ())
         self.trusted = True
         """This is false for a stored policy whose environment the user has not vouched for."""
         self.versions: dict[str, str] = {}
@@ -105,7 +107,8 @@ class Policy:
         """Return the action for one observation.
 
         Args:
-            observation: One observation, as the environment gives it.
+            observation: One observation, as the environment gives it. It may lack the keys that the
+                actor does not see: those of `learner.privileged`, and with them the achieved goal.
             task: The name of the task to pursue. It is needed if the policy has several.
             goal: Values that replace the environment's goal for the task's parts, in their declared
                 order.
@@ -120,7 +123,7 @@ class Policy:
         """
         if (index := self._task_indices.get(task)) is None:
             index = self._task_indices[task] = self._index_of(task)
-        state = self._read(observation)
+        state = self._read(observation := self.privileged.filled(observation))
         if (allowed := self._allowed(observation, info)) is not None:
             state = state._replace(allowed=allowed)
         entries = self.env_spec.tasks.entries[index]

@@ -35,6 +35,8 @@ from goalrl.runs.callback_list import CallbackList
 from goalrl.runs.dataset_settings import with_checked_dataset, with_fields, with_logged_observation
 from goalrl.runs.fine_tuning import start_from_policy
 from goalrl.runs.inherited_settings import with_inherited_settings
+from goalrl.runs.pretrained_weights import with_encoder_architecture
+from goalrl.runs.teacher import TEACHER_KEY, read_student_draft
 from goalrl.training.datasets import AnyProblem
 from goalrl.training.factories.policy_factory import build_learner, build_policy, learner_kernels
 from goalrl.training.factories.trainer_factory import dataset_problem
@@ -54,7 +56,7 @@ def load_config(
 
     Args:
         target: A recipe's name, a TOML, MJCF or URDF file, a Gymnasium id, a factory or an
-            environment. It may be None for an offline run.
+            environment. It may be None for an offline run, or with a `learner.teacher`.
         overrides: Values by dotted key, such as `{"learner.name": "sac"}`, which replace the
             target's. Keys that neither sets get defaults that suit the environment.
         expert: Whether to use the defaults of `goalrl expert`.
@@ -78,11 +80,15 @@ def load_with_size(
     prove: bool = True,
 ) -> tuple[Config, float]:
     """Return the config that `load_config` does, and the bytes of memory that each rank needs."""
-    draft = read_draft(target, overrides)
+    is_student = target is None and TEACHER_KEY in overrides
+    draft = read_student_draft(overrides) if is_student else read_draft(target, overrides)
     if draft.config.init.run is not None:
         draft = with_inherited_settings(draft)
+    draft = with_encoder_architecture(draft)
     # An earlier run's scene has been trained on, and the user has not set its keys.
-    draft = draft.with_calibrated_scene(prove=prove and draft.config.init.run is None)
+    draft = draft.with_calibrated_scene(
+        prove=prove and draft.config.init.run is None and not is_student
+    )
     draft = replace(draft, config=with_logged_observation(draft.config))
     with closing(_open_without_stepping(draft.config)) as problem:
         if isinstance(problem, EnvironmentProblem):

@@ -125,6 +125,11 @@ class Diagnosis(CheckpointedAttributes):
 
     def _cause(self, values: Array | None, is_flat: bool) -> str:
         """Return the likeliest cause of the failure to learn, with its cure."""
+        if self._config.learner.name == "dagger":
+            return (
+                "Check with `goalrl eval` that the teacher succeeds. If it does, see with --video "
+                "whether the camera shows the objects, and try more --steps."
+            )
         episodes, moved, _, _ = self._counts
         has_goals = self._tasks.masks.any()
         if has_goals and moved < _SELDOM * episodes:

@@ -74,7 +74,8 @@ class OfflineTrainer(AgentTrainer):
         self._interval = config.evaluation_schedule.interval
         self._cloning_only = config.demos.cloning_only
         if self._cloning_only:
-            self._learner_update, self._held_until = components.learner.clone, -1
+            learner = components.learner
+            self._learner_update, self._held_until = learner.encoding_images(learner.clone), -1
 
     @property
     def time(self) -> int:
@@ -120,7 +121,7 @@ class OfflineTrainer(AgentTrainer):
         )
         noise = learner.generator.get_state()
         with torch.no_grad():
-            losses = learner.held_out_losses(batch)
+            losses = learner.encoding_images(learner.held_out_losses)(batch)
         learner.generator.set_state(noise)
         names = ["cloning_loss"] if self._cloning_only else losses
         return {f"held_out/{name}": losses[name].item() for name in names}

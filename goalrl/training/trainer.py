@@ -181,7 +181,8 @@ class AgentTrainer:
             return None
         if isinstance(batch, Batch) and (span := batch.value_range)[0] < span[1]:
             with torch.no_grad():
-                values = self.components.learner.estimate_values(batch)
+                learner = self.components.learner
+                values = learner.encoding_images(learner.estimate_values)(batch)
             if values is not None:
                 shares = (values.cpu().numpy() - span[0]) / (span[1] - span[0])
         return diagnosis.explain(successes, shares)

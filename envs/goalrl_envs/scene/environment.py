@@ -37,6 +37,7 @@ from goalrl_envs.scene.tasks.reset_sampler import ResetSampler
 from goalrl_envs.scene.tasks.scripted_starts import advance_by_script
 from goalrl_envs.scene.tasks.staged_script import StagedScript
 from goalrl_envs.scene.tasks.task import Script, goal_vector, sample_episode
+from goalrl_envs.scene.vision.camera_observer import CameraObserver
 
 
 class Scene(MujocoTaskEnv):
@@ -53,7 +54,8 @@ class Scene(MujocoTaskEnv):
     Args:
         file: The path of the MJCF or URDF file, or `menagerie:NAME`.
         render_mode: None, or "rgb_array" for images.
-        training: Whether to use `exploring_starts`. An evaluation never does.
+        training: Whether to use `exploring_starts`, and patterns beside any `vision.backgrounds`.
+            An evaluation never does.
         crash_penalty: What is taken from the reward for a contact that ends the episode. Without
             it, most learners would crash in order to end the stream of -1 rewards.
         **settings: The other keys of `SceneSettings`. Those that are left out are calibrated by
@@ -63,6 +65,8 @@ class Scene(MujocoTaskEnv):
         settings: The complete settings.
         notes: Sentences that say what the scene changed in the model, or left out of it.
         observation_names: The indices in the `observation` of each named entry.
+        privileged_keys: With `vision`, the observation's keys that a real robot would not have.
+            The indices of the names count through `observation` and then `privileged_state`.
         goal_names: The indices in the goals of each named entry.
         sensed_goal: The observed entries that are the sensors' reading of the achieved goal, which
             is the true state. This is None if the sensors are exact.
@@ -113,11 +117,16 @@ class Scene(MujocoTaskEnv):
         self._observer = Observer(
             scene, complete, self._controller, self._sensors.data, self._sampler.upright
         )
-        self.observation_names = self._observer.names
+        self._cameras = complete.vision and CameraObserver(
+            scene, complete, self._observer, training
+        )
+        self.observation_names = (self._cameras or self._observer).names
+        self.privileged_keys = self._cameras.privileged_keys if self._cameras else []
         self.goal_names = self._goals.indices
         is_observed = self.goal_names.keys() <= self.observation_names.keys()
         # Only the simulation knows whether an object that was let go is at rest.
         is_exact = self._sensors.are_exact and complete.release_distance is None
+        is_exact &= self._cameras is None
         self.sensed_goal = None if is_exact else list(self.goal_names) * is_observed
         self._failures: FailureWatch | None = None
         self._options: dict[str, Any] = {}
@@ -127,9 +136,12 @@ class Scene(MujocoTaskEnv):
         # This refuses now a region in which nothing can start.
         self._reset_simulation(np.random.default_rng(0))
         self.action_space = spaces.Box(-1, 1, (self._controller.size,))
-        self.observation_space = goal_space(
-            unbounded(len(self._observer.observe())), unbounded(len(self.goal))
-        )
+        goals = unbounded(len(self.goal))
+        self.observation_space = goal_space(unbounded(len(self._observer.observe())), goals)
+        if self._cameras is not None:
+            keys = self._cameras.spaces | {"achieved_goal": goals, "desired_goal": goals}
+            # As a list, the keys keep their order.
+            self.observation_space = spaces.Dict(list(keys.items()))
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -155,10 +167,16 @@ class Scene(MujocoTaskEnv):
     def start_episode(self) -> None:
         task = self._tasks[self.task]
         self._reset_simulation(self.np_random)
+        start = self.data.qpos.copy()
         if self.settings.grasps and self._exploring_share:
             self._start_further_along(self.np_random)
         if (goal := self._options.get("goal")) is not None:
             self.goal[self._goals.of_task[self.task]] = self.checked_goal(self.task, goal)
+        if self._cameras is not None and (vision := self.settings.vision) is not None:
+            goal = self.goal[self._goals.of_task[self.task]]
+            pose = task.goal_pose(self._sampler, start, goal) if vision.goal_picture else None
+            # With a stream of its own, the look changes nothing else about an episode.
+            self._cameras.reset(self.np_random.spawn(1)[0], pose)
         self._monitor.reset()
         is_watched = self._options.get("watch") and task.keypoint.kind == "object"
         watched = self._scene, task.keypoint, task.lifts, task.lets_go
@@ -188,11 +206,24 @@ class Scene(MujocoTaskEnv):
 
     def observe(self) -> Observation:
         self._sensors.read()
-        return {
-            "observation": self._observer.observe(),
+        vector = self._observer.observe()
+        seen = (
+            self._cameras.observe(vector, self.data) if self._cameras else {"observation": vector}
+        )
+        return seen | {
             "achieved_goal": self._goals.read(self.data),
             "desired_goal": self.goal.copy(),
         }
+
+    def render(self) -> Any:
+        """Return a frame of the whole scene, and beside it any images that the policy sees."""
+        frame = super().render()
+        return frame if frame is None or self._cameras is None else self._cameras.beside(frame)
+
+    def close(self) -> None:
+        super().close()
+        # The last copy of the scene to let go of the renderer frees it.
+        self._cameras = None
 
     def compute_reward(self, achieved_goal: Array, desired_goal: Array, info: Any) -> Any:
         """Return the sparse reward for a goal or a batch, less the penalty for any crash."""
@@ -226,7 +257,14 @@ class Scene(MujocoTaskEnv):
     def describe_controller(self) -> dict[str, Any]:
         """Return the controller as plain data, with physics that no episode has randomized."""
         scene = SceneModel(self._scene.assembly, self.settings)
-        return describe(scene, self.settings, self._observer, self._goals, self._substeps)
+        table = describe(scene, self.settings, self._observer, self._goals, self._substeps)
+        if self._cameras is None:
+            return table
+        size = self._cameras.spaces["observation"].shape or ()
+        names = {name: at for name, at in self.observation_names.items() if at[0] < size[0]}
+        blocks = [block for block in table["observation"] if block["entry"] in names]
+        cameras = self._cameras.describe()
+        return table | {"observation": blocks, "observation_names": names, "cameras": cameras}
 
     def save_model(self, path: str | os.PathLike[str]) -> None:
         """Save the model in MuJoCo's binary format, with nominal physics.
@@ -261,6 +299,7 @@ class Scene(MujocoTaskEnv):
         The `source` is "goal" or "observation". None means that the entry is something else.
         """
         if source == "observation":
+            index = self._cameras.index_in_vector(index) if self._cameras else index
             return self._observer.coordinates.get(index)
         for keypoint in self._scene.moved:
             label = label_of(self._scene, keypoint)

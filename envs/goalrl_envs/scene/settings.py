@@ -7,9 +7,7 @@ from difflib import get_close_matches
 from typing import Annotated, Any, Final, Literal, Self
 
 from pydantic import (
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     NonNegativeFloat,
     PositiveFloat,
@@ -17,7 +15,9 @@ from pydantic import (
     model_validator,
 )
 
-Point = tuple[float, float, float]
+from goalrl_envs.scene.frozen_settings import FrozenSettings, Point
+from goalrl_envs.scene.vision_settings import CameraSettings, VisionSettings
+
 Corner = Annotated[
     tuple[float, ...],
     Field(min_length=1, max_length=3),
@@ -49,6 +49,7 @@ UNITS = {"delay": "s", "position_noise": "m", "joint_offset": "rad"}
 # These bounds catch milliseconds, millimeters and degrees.
 _Seconds = Annotated[float, Field(ge=0, le=5)]
 _Amount = Annotated[float, Field(ge=0, le=0.5)]
+_Level = Annotated[float, Field(ge=0, le=1)]
 _Count = Annotated[int, Field(ge=1, le=20)]
 _SIZES = {"box": 3, "cylinder": 2, "platform": 3, "bin": 3}
 _MAX_LISTED = 12
@@ -58,13 +59,7 @@ class SceneError(ValueError):
     """This error says that the model or its settings cannot make a scene."""
 
 
-class _FrozenSettings(BaseModel):
-    """This is the base of immutable settings that refuse unknown keys and non-finite numbers."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class ObjectSettings(_FrozenSettings):
+class ObjectSettings(FrozenSettings):
     """These settings describe an object that the scene adds to the model.
 
     Attributes:
@@ -79,6 +74,8 @@ class ObjectSettings(_FrozenSettings):
         mass: The mass in kilograms of what moves. By default a loose object is as dense as water,
             or lighter if the gripper has to hold it and could not.
         friction: The coefficient of sliding friction against all that the object touches.
+        color: Its red, green and blue, from 0 to 1. By default objects are red, green, blue and
+            yellow, in their order.
         position: Where the middle of a loose object lies, or of a fixed one's underside. By default
             calibration finds a place within the robot's reach.
         yaw: The angle by which a fixed object is turned about the vertical. At 0, its front looks
@@ -95,6 +92,7 @@ class ObjectSettings(_FrozenSettings):
     size: PositiveFloat | tuple[PositiveFloat, ...] | None = None
     mass: PositiveFloat | None = None
     friction: PositiveFloat = 0.5
+    color: tuple[_Level, _Level, _Level] | None = None
     position: Point | None = None
     yaw: float | None = None
 
@@ -138,7 +136,7 @@ class ObjectSettings(_FrozenSettings):
         return self
 
 
-class Randomization(_FrozenSettings):
+class Randomization(FrozenSettings):
     """Domain randomization gives each episode other physics, another delay and other sensor errors.
 
     The first six keys take the lowest and the highest factor on the model's own values, which are
@@ -191,7 +189,7 @@ class Randomization(_FrozenSettings):
         return self
 
 
-class Limits(_FrozenSettings):
+class Limits(FrozenSettings):
     """These limits keep a robot's motion gentle. Set one to "off" to lift it, or `limits` for all.
 
     The controller holds the speeds, and a harder contact ends the episode. An evaluated episode
@@ -223,7 +221,7 @@ class Limits(_FrozenSettings):
         return dict.fromkeys(cls.model_fields, OFF) if given == OFF else given
 
 
-class SceneSettings(_FrozenSettings):
+class SceneSettings(FrozenSettings):
     """These are the keys of a config's `scene` table, and the arguments of `Scene`.
 
     Lengths are in meters, angles in radians and positions in the world's frame. The keys from
@@ -297,6 +295,9 @@ class SceneSettings(_FrozenSettings):
             they describe the task, and under joint control the robot's joints too.
         sensors: The model's sensors that the entry "sensors" holds. By default there are none under
             tool control, and otherwise all that do not read an object.
+        cameras: The cameras to add, by name. They cost nothing unless `vision` uses them.
+        vision: With this table, or `true` for its defaults, the policy sees images in place of
+            the objects' positions.
         randomize: The ranges for domain randomization.
         proof: The verdict of the checks and the scripted trial that a new scene has to pass before
             training. It is not tried again while it has its `sha256`, and "off" skips the proof.
@@ -354,6 +355,8 @@ class SceneSettings(_FrozenSettings):
     exploring_starts: Annotated[float, Field(ge=0, le=1)] | None = None
     observe: Names | None = None
     sensors: tuple[str, ...] | None = None
+    cameras: Mapping[str, CameraSettings] | None = None
+    vision: VisionSettings | None = None
     randomize: Randomization = Randomization()
     proof: Literal["passed", "cured", "unscripted", "doubtful", "off"] | None = None
     notes: tuple[str, ...] | None = None
@@ -363,6 +366,12 @@ class SceneSettings(_FrozenSettings):
     def _read_one_name(cls, given: Any) -> Any:
         """Read a single name as a list of one."""
         return (given,) if isinstance(given, str) else given
+
+    @field_validator("vision", mode="before")
+    @classmethod
+    def _read_switch(cls, given: Any) -> Any:
+        """Read true as the table with its defaults, and false as none."""
+        return ({} if given else None) if isinstance(given, bool) else given
 
     @field_validator("grip")
     @classmethod

@@ -86,7 +86,7 @@ class ActorCritic(Learner[ConfigType]):
     """An update trains the critics, then the actor if it is due, then the target networks."""
 
     gives_errors = True
-    needs = Needs(takes_demonstrations=True, takes_memory=True)
+    needs = Needs(takes_demonstrations=True, takes_memory=True, shares_encoder=True)
 
     def build(self, networks: Networks) -> None:
         config = self.config
@@ -94,7 +94,7 @@ class ActorCritic(Learner[ConfigType]):
         self.values: Values = kind(config.huber_delta) if kind else config.make_values()
         self.critic = Critic(self._make_critic(networks) for _ in range(config.critics))
         self.target_critic = self.make_target(self.critic)
-        self.critic_optimizer = self.make_optimizer(self.with_memory(self.critic))
+        self.critic_optimizer = self.make_optimizer(self.with_shared(self.critic))
 
     @abstractmethod
     def critic_targets(self, batch: Batch) -> Tensor:
@@ -111,7 +111,7 @@ class ActorCritic(Learner[ConfigType]):
     def update(self, batch: Batch) -> dict[str, Tensor]:
         loss = self.critic_loss(batch)
         self.critic_optimizer.step(loss.mean)
-        if self.memory is not None:
+        if batch.features.requires_grad:
             batch = batch._replace(features=batch.features.detach())
         metrics = self.update_actor(batch) if self.actor_is_due else {}
         self.update_targets()

@@ -24,7 +24,11 @@ class BC(Learner[BCConfig]):
     """This learner only clones. `demos.cloning_only` does that too, but leaves a critic idle."""
 
     config_type = BCConfig
-    needs = Needs(takes_demonstrations=True, required_settings={"demos.cloning_only": True})
+    needs = Needs(
+        takes_demonstrations=True,
+        shares_encoder=True,
+        required_settings={"demos.cloning_only": True},
+    )
     defaults: ClassVar[dict[str, Any]] = {"demos": {"cloning_only": True}}
 
     @classmethod

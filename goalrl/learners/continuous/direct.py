@@ -35,7 +35,7 @@ _COVERED = frozenset(
         *("learning_rate", "gradient_clip", "weight_decay", "batch_size", "discount"),
         *("schedule", "schedule_updates", "schedule_end", "schedule_warmup"),
         *("target_rate", "target_interval", "imitation_weight", "action_l2", "temperature"),
-        "common_goal_scale",
+        *("common_goal_scale", "image_encoder", "freeze_encoder", "encoder_architecture"),
         *("sees_achieved_goal", "memory_size", "sequence_length", "burn_in", "stored_state"),
         *("critics", "target_critics", "actor_interval"),
     }
@@ -43,6 +43,8 @@ _COVERED = frozenset(
 # The keys that they honor with one value. Any key that is in neither place rules them out.
 _PLAIN_CRITIC = {
     "memory": "none",
+    "shared_encoder": False,
+    "privileged": (),
     "critic": "plain",
     "critic_groups": (),
     "huber_delta": None,

@@ -59,6 +59,7 @@ class IQL(ActorCritic[IQLConfig]):
     config_type = IQLConfig
     needs = Needs(
         takes_demonstrations=True,
+        shares_encoder=True,
         stitching_defaults={"learner": {"critic": "distance", "critics": 1, "imitation_weight": 1}},
     )
     defaults: ClassVar[dict[str, Any]] = {"exploration": {"noise": 0.1, "random_actions": 0.0}}

@@ -70,7 +70,12 @@ class SAC(ActorCritic[SACConfig]):
     """SAC trains a squashed Gaussian actor, for continuous actions, on value plus entropy."""
 
     config_type = SACConfig
-    needs = Needs(takes_demonstrations=True, takes_memory=True, expert_defaults=_EXPERT_DEFAULTS)
+    needs = Needs(
+        takes_demonstrations=True,
+        takes_memory=True,
+        shares_encoder=True,
+        expert_defaults=_EXPERT_DEFAULTS,
+    )
     actor: GaussianActor
 
     @classmethod

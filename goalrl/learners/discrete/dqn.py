@@ -122,7 +122,7 @@ class DQN(Learner[DQNConfig]):
         self.target_values = TargetNetwork(
             self.actor.network, config.target_rate, config.target_interval, config.averaged_targets
         )
-        self.optimizer = self.make_optimizer(self.with_memory(self.actor))
+        self.optimizer = self.make_optimizer(self.with_shared(self.actor))
 
     def critic_loss(self, batch: Batch) -> CriticLoss:
         """Return the temporal-difference loss, and each row's error."""

@@ -6,6 +6,7 @@ behavior is an object that chooses actions for a batch of episodes, with or with
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -23,12 +24,14 @@ from goalrl.learners.families.run_config import RunConfig
 from goalrl.learners.registry import FEEDBACK_LEARNERS, TEAM_LEARNERS, find_learner
 from goalrl.learners.values import Values
 from goalrl.nn.encoders.encoder import Encoder
+from goalrl.nn.encoders.pretrained_encoder import PretrainedEncoder
 from goalrl.nn.native.kernels import Kernels
 from goalrl.nn.policies.behavior import ActorBehavior
 from goalrl.replay.samplers.transitions import SamplerSetup
 from goalrl.rollout.collector import Collector, CollectorParts
 from goalrl.rollout.paced_collector import PacedCollector
 from goalrl.rollout.policy import Policy
+from goalrl.rollout.privileged_keys import PrivilegedKeys
 
 Update = Callable[[Any], Mapping[str, Any]]
 """An update takes a sampler's batch, trains on it, and returns the scalars to log."""
@@ -36,6 +39,8 @@ Update = Callable[[Any], Mapping[str, Any]]
 _NETWORK_KEYS = (
     *("hidden_sizes", "layer_norm", "discount"),
     *("sees_achieved_goal", "common_goal_scale", "memory", "memory_size"),
+    *("image_channels", "shared_encoder", "privileged"),
+    *("image_encoder", "freeze_encoder", "encoder_architecture"),
 )
 
 
@@ -77,30 +82,37 @@ class Family(ABC):
 
     def make_encoder(self) -> Encoder:
         """Return a new encoder, which the policy and the sampler share."""
+        kind: Callable[..., Encoder] = self.encoder_type
+        if self.config.learner.has_frozen_encoder:
+            kind = partial(PretrainedEncoder, self.config.learner.encoder_architecture)
         return build_encoder(
             self.env_spec,
             self.config.replay.history,
             self.config.learner.sees_achieved_goal,
             self.learner_type.needs.normalized_features,
-            self.encoder_type,
+            kind,
             self.config.learner.common_goal_scale,
         )
 
     def make_networks(self, encoder: Encoder, kernels: Kernels | None, device: str) -> Networks:
         """Return the sizes and factories from which the learner makes its networks."""
-        return make_networks(self.config.learner, encoder, self.env_spec.actions, kernels, device)
+        config, env_spec = self.config.learner, self.env_spec
+        privileged = encoder.privileged_features(env_spec.layout, config.privileged)
+        return make_networks(config, encoder, env_spec.actions, kernels, device, privileged)
 
     def make_policy(self) -> Policy:
         """Return a policy with a plain float32 actor, which acts alike wherever it was trained."""
         config, env_spec, encoder = self.config, self.env_spec, self.make_encoder()
         networks = self.make_networks(encoder, None, "cpu")
-        actor = self.learner_type.make_actor(config.learner, networks)
+        actor = self.learner_type.make_actor(config.learner, networks.for_actor)
         behavior = self.behavior_type(
             encoder, actor, env_spec.tasks.goal_sources, config.replay.history, networks.memory
         )
+        behavior.image_encoder = networks.image_encoder
         obstacle = self.learner_type.needs.export_obstacle
         policy = Policy(config.env, env_spec, behavior, config.exploration.noop_action, obstacle)
         policy.declared = config.parts, config.tasks
+        policy.privileged = PrivilegedKeys(env_spec, config.learner.privileged)
         return policy
 
     def make_learner(

@@ -1,6 +1,6 @@
 """Functions that make encoders and networks as a learner's config asks, built-in or the user's."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import partial
 
@@ -15,7 +15,10 @@ from goalrl.learners.base import LearnerConfig, NetworkFactory, Networks
 from goalrl.learners.families.run_config import TrainTable
 from goalrl.nn.encoders.encoder import Encoder
 from goalrl.nn.native.kernels import Kernels, choose_kernels
+from goalrl.nn.networks.backbone import Backbone
+from goalrl.nn.networks.column_filter import ColumnFilter
 from goalrl.nn.networks.convolution import CNN
+from goalrl.nn.networks.image_encoder import LATENT_SIZE, ImageEncoder
 from goalrl.nn.networks.lstm import LSTMMemory
 from goalrl.nn.networks.mlp import MLP
 from goalrl.nn.networks.noisy_mlp import NoisyMLP
@@ -27,7 +30,7 @@ def build_encoder(
     history: int,
     sees_achieved: bool,
     normalizing: bool = True,
-    kind: type[Encoder] = Encoder,
+    kind: Callable[..., Encoder] = Encoder,
     common_goal_scale: bool = False,
 ) -> Encoder:
     """Return an encoder of the `kind` for these spaces, and so many stacked observations."""
@@ -80,24 +83,73 @@ def make_networks(
     actions: ActionScale,
     kernels: Kernels | None,
     device: str,
+    privileged: Sequence[int] = (),
 ) -> Networks:
-    """Return the sizes, the factory and any LSTM from which a learner builds its networks."""
-    make = network_maker(config, encoder.images, kernels, device)
+    """Return the sizes, factories and shared networks from which a learner builds its own.
+
+    The actor does not see the `privileged` features.
+    """
+    make, size = network_maker(config, encoder.images, kernels, device), encoder.size
+    make_for_actor = image_encoder = None
+    if privileged:
+        make_for_actor = _without(privileged, make)
+    if privileged and encoder.image_features and not encoder.goal_is_image:
+        make = _without(range(encoder.image_features), network_maker(config, (), kernels, device))
+    if config.shared_encoder:
+        image_encoder = _make_image_encoder(config, encoder, kernels).to(device)
+        make = network_maker(config, (), kernels, device)
+        size += LATENT_SIZE - encoder.image_features
 
     def apart(features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         # A target network would copy a bound method, and with it the encoder as it is now.
         return encoder.apart(features)
 
-    memory = _make_memory(config, encoder).to(device) if config.remembers else None
-    size = encoder.size + (memory.size if memory else 0)
+    memory = _make_memory(config, encoder, privileged).to(device) if config.remembers else None
     return Networks(
-        size, actions.size, make, encoder.observation_size, actions.heads, memory, apart
+        size + (memory.size if memory else 0),
+        actions.size,
+        make,
+        encoder.observation_size,
+        actions.heads,
+        memory,
+        apart,
+        image_encoder=image_encoder,
+        make_for_actor=make_for_actor,
     )
 
 
-def _make_memory(config: LearnerConfig, encoder: Encoder) -> LSTMMemory:
+def _without(hidden: Sequence[int], make: NetworkFactory) -> NetworkFactory:
+    """Return a factory of networks that take the same rows, but never see the `hidden` columns."""
+
+    def make_filtered(
+        inputs: int, outputs: int, hidden_sizes: Sequence[int] = (), *, noisy: bool = False
+    ) -> nn.Module:
+        return ColumnFilter(
+            inputs, hidden, lambda size: make(size, outputs, hidden_sizes, noisy=noisy)
+        )
+
+    return make_filtered
+
+
+def _make_image_encoder(
+    config: LearnerConfig, encoder: Encoder, kernels: Kernels | None
+) -> ImageEncoder:
+    """Return the shared encoder: a small CNN, or a pretrained network that is to be fine-tuned."""
+    project, pixels = partial(nn.Linear, out_features=LATENT_SIZE), encoder.image_features
+    if config.encoder_architecture is None:
+        bfloat16 = kernels is not None and kernels.bfloat16
+        network = CNN(encoder.images, config.image_channels, pixels, project, bfloat16)
+        return ImageEncoder(network, pixels, centered=True)
+    backbone = Backbone(config.encoder_architecture, encoder.images)
+    embedded = len(encoder.images) * backbone.image_size
+    return ImageEncoder(nn.Sequential(backbone, project(embedded)), pixels, centered=False)
+
+
+def _make_memory(config: LearnerConfig, encoder: Encoder, privileged: Sequence[int]) -> LSTMMemory:
     """Return an LSTM over the observation, behind convolutions if that has images."""
     observed, size = encoder.observed_features(), config.memory_size
+    # The actor reads the LSTM's output.
+    observed = observed[~torch.isin(observed, torch.tensor(privileged, dtype=torch.long))]
     if not (images := encoder.observed_images):
         return LSTMMemory(observed, nn.Identity(), len(observed), size)
     front = CNN(images, config.image_channels, len(observed), partial(nn.Linear, out_features=size))

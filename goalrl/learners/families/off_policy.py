@@ -37,7 +37,7 @@ class OffPolicyFamily(Family):
     def make_update(self, learner: AnyLearner) -> Update:
         """Return the learner's update, after its LSTM if it has one, or a faster equivalent."""
         if (memory := learner.memory) is None:
-            return fastest_update(learner)
+            return learner.encoding_images(fastest_update(learner))
         return lambda sequences: learner.update(unroll_lstm(memory, sequences))
 
     def find_mirror_obstacle(self) -> str | None:

@@ -6,6 +6,7 @@ A family builds the policy, collector and sampler for one kind of learner, such 
 from goalrl.core.errors import InputError, suggest
 from goalrl.goals.environment_spec import EnvironmentSpec
 from goalrl.learners.families.base import Family
+from goalrl.learners.families.distillation import DistillationFamily
 from goalrl.learners.families.feedback import FeedbackFamily
 from goalrl.learners.families.off_policy import OffPolicyFamily
 from goalrl.learners.families.on_policy import OnPolicyFamily
@@ -20,13 +21,14 @@ FAMILIES: dict[str, type[Family]] = {
     "on-policy": OnPolicyFamily,
     "search": SearchFamily,
     "team": TeamFamily,
+    "distillation": DistillationFamily,
 }
 
 
 def find_family(learner_name: str) -> type[Family]:
     """Return the class that builds the named learner's policy, collector and sampler.
 
-    This is its family: off-policy, on-policy, feedback, search, team, or a user's `Family`.
+    This is its family: off-policy, on-policy, feedback, search, team, distillation or a user's `Family`.
     """
     family = find_learner(learner_name).family
     if not isinstance(family, str):

@@ -98,7 +98,7 @@ class A2C(OnPolicyLearner[Any]):
         super().build(networks)
         self.critic = networks.make(networks.feature_size, 1)
         self.optimizer = self.make_optimizer(
-            [*self.with_memory(self.actor), *self.critic.parameters()]
+            [*self.with_shared(self.actor), *self.critic.parameters()]
         )
 
     def update(self, batch: TrajectoryBatch) -> dict[str, Tensor]:

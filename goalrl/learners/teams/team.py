@@ -112,7 +112,7 @@ class TeamLearner(Learner[TeamConfig, TeamBatch]):
     ) -> None:
         """Join the groups' learners. `owners` has the agent of each entry of the joint action."""
         nn.Module.__init__(self)
-        self.actor, self.memory = actor, None
+        self.actor, self.memory, self.image_encoder = actor, None, None
         self.learners = nn.ModuleList(learners)
         self.groups = [
             (learner, slices) for learner, (_, slices) in zip(learners, actor.groups, strict=True)

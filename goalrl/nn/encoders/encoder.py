@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from goalrl.core.data import Array, Image, State
+from goalrl.core.observation_layout import ObservationLayout
 from goalrl.core.protocols import Communicator
 from goalrl.nn.encoders.normalizer import Normalizer, find_glitches
 from goalrl.nn.rows import difference, joined, relative, rows_of
@@ -35,6 +36,9 @@ class Encoder(nn.Module):
     it, so that no feature depends on the true one.
 
     Each of the `positions` lists entries of the goal that are normalized by one common scale.
+
+    Attributes:
+        image_features: The number of features that come from images.
     """
 
     observation_origin: Tensor
@@ -54,12 +58,12 @@ class Encoder(nn.Module):
         super().__init__()
         self.observation_size = observation_size
         self.images = [*images, *([] if goal_image is None else [goal_image] * 2)]
-        self._goal_is_image = goal_image is not None
+        self.goal_is_image = goal_image is not None
         self.normalizing = normalizing
         self.sees_achieved = sees_achieved
         self.sensed_goal = list(sensed_goal)
         self.observed_images = list(images)
-        masks = masks[:, :0] if self._goal_is_image else masks
+        masks = masks[:, :0] if self.goal_is_image else masks
         self.input_masks = np.hstack(
             [np.ones((len(masks), observation_size)), masks, masks * sees_achieved]
         )
@@ -71,9 +75,8 @@ class Encoder(nn.Module):
         starts = observation_size, observation_size + masks.shape[1]
         groups = [np.add(position, start) for position in positions for start in starts]
         self.normalizer = Normalizer(self.input_masks.shape[1], groups)
-        self.size = (
-            sum(image.size for image in self.images) + self.input_masks.shape[1] + len(masks)
-        )
+        self.image_features = sum(image.size for image in self.images)
+        self.size = self.image_features + self.input_masks.shape[1] + len(masks)
 
     def forward(self, state: State, tasks: Array) -> Tensor:
         """Return a row of float32 features for each state. In an export, the arrays are tensors."""
@@ -81,9 +84,9 @@ class Encoder(nn.Module):
         values = self.normalizer.forward(numbers) if self.normalizing else numbers
         values *= rows_of(self._mask_table, tasks)
         features = torch.as_tensor(joined([values, rows_of(self._task_codes, tasks)]))
-        if not self.images:
+        if not self.image_features:
             return features
-        return torch.cat([torch.as_tensor(self._pixels(state)).div_(255), features], dim=1)
+        return torch.cat([self._image_features(state), features], dim=1)
 
     def as_sensed(self, state: State) -> State:
         """Return the states with the sensors' reading in place of a privileged achieved goal."""
@@ -96,9 +99,23 @@ class Encoder(nn.Module):
 
     def observed_features(self) -> Tensor:
         """Return the indices of the features that no goal or task changes."""
-        pixels = sum(image.size for image in self.images)
-        seen = sum(image.size for image in self.observed_images)
-        return torch.cat([torch.arange(seen), pixels + torch.arange(self.observation_size)])
+        seen = torch.arange(sum(image.size for image in self.observed_images))
+        return torch.cat([seen, self.image_features + torch.arange(self.observation_size)])
+
+    def privileged_features(self, layout: ObservationLayout, keys: Sequence[str]) -> list[int]:
+        """Return the indices of the features that come from these keys of the observation.
+
+        If there are any, the difference between the goals is among them.
+        """
+        if not keys:
+            return []
+        observed = np.zeros(self.observation_size, bool)
+        for key in keys:
+            if layout.entries[key].field == "observation":
+                layout.view(key, observed)[...] = True
+        goal_is_hidden = any(layout.entries[key].field == "desired" for key in keys)
+        goals = np.repeat([goal_is_hidden, True], len(self.goal_origin))
+        return (self.image_features + np.flatnonzero(np.append(observed, goals))).tolist()
 
     def apart(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Split features without images into those of the state and those of the desired goal.
@@ -158,7 +175,7 @@ class Encoder(nn.Module):
     def _glitches(self, state: State) -> Array:
         """Return a mask of the vector inputs that are outliers, such as a sensor's dropouts."""
         marks = [find_glitches(state.observation)]
-        if not self._goal_is_image:
+        if not self.goal_is_image:
             desired = find_glitches(state.desired)
             marks += [desired, desired | find_glitches(state.achieved)]
         return np.hstack(marks)
@@ -184,9 +201,9 @@ class Encoder(nn.Module):
         ]
         return [stack[:, age] for age in range(history) for stack in stacks]
 
-    def _pixels(self, state: State) -> Any:
-        """Return the pixels of all images side by side, as float32 that is not yet scaled."""
+    def _image_features(self, state: State) -> Tensor:
+        """Return the pixels of all images side by side, divided by 255."""
         seen = self._frames(state)
-        if self._goal_is_image:
+        if self.goal_is_image:
             seen += [state.desired, difference(state.desired, state.achieved)]
-        return joined(seen)
+        return torch.as_tensor(joined(seen)).div_(255)

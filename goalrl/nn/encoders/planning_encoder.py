@@ -63,7 +63,7 @@ class PlanningEncoder(Encoder):
         counted = masks.any(axis=0)
         self.input_masks[:, size:] = np.concatenate([counted * self.sees_achieved, counted])
         self._mask_table = torch.from_numpy(self.input_masks).float()
-        goal_image = self.images[-1] if self._goal_is_image else None
+        goal_image = self.images[-1] if self.goal_is_image else None
         self.layout = FeatureLayout(
             self.images[: len(self.images) - bool(goal_image)], goal_image, size, masks
         )
@@ -86,4 +86,4 @@ class PlanningEncoder(Encoder):
 
     def _pixels(self, state: State) -> Any:
         """Return the pixels of the observed images, then those of any achieved and desired goal."""
-        return joined(self._frames(state) + [state.achieved, state.desired] * self._goal_is_image)
+        return joined(self._frames(state) + [state.achieved, state.desired] * self.goal_is_image)

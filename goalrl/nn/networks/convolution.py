@@ -12,7 +12,8 @@ class CNN(nn.Module):
     """This network passes images through a CNN, and the result and other inputs through a head.
 
     Images of the same size are stacked as channels, so that the filters can compare a goal image
-    with the observed one. `make` builds the head from its number of inputs.
+    with the observed one. `make` builds the head from its number of inputs. With `bfloat16`, the
+    convolutions multiply in that type.
     """
 
     def __init__(
@@ -21,9 +22,10 @@ class CNN(nn.Module):
         channels: Sequence[int],
         inputs: int,
         make: Callable[[int], nn.Module],
+        bfloat16: bool = False,
     ) -> None:
         super().__init__()
-        self._images = images
+        self._images, self._bfloat16 = images, bfloat16
         self._split_sizes = [image.size for image in images]
         self._split_sizes.append(inputs - sum(self._split_sizes))
         self._sides = list(dict.fromkeys(image.sides for image in images))
@@ -44,16 +46,17 @@ class CNN(nn.Module):
         embeddings = []
         for sides, stack in zip(self._sides, self.stacks, strict=True):
             planes = [
-                _channels_last(values, image)
+                channels_last(values, image)
                 for values, image in zip(pixels, self._images, strict=True)
                 if image.sides == sides
             ]
-            embeddings.append(stack(torch.cat(planes, dim=3).permute(0, 3, 1, 2)))
+            with torch.autocast("cpu", enabled=self._bfloat16):
+                embeddings.append(stack(torch.cat(planes, dim=3).permute(0, 3, 1, 2)).float())
         outputs: Tensor = self.rest(torch.cat([*embeddings, others], dim=1))
         return outputs
 
 
-def _channels_last(values: Tensor, image: Image) -> Tensor:
+def channels_last(values: Tensor, image: Image) -> Tensor:
     """Return flattened images as [rows, height, width, channels], the fastest layout on a CPU."""
     if image.channels_first:
         return values.view(-1, image.channels, *image.sides).permute(0, 2, 3, 1)

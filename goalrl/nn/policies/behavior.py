@@ -14,6 +14,7 @@ from torch import Tensor
 from goalrl.core.data import NO_TASK, Array, Columns, PolicyInput, PolicyOutput, State
 from goalrl.core.errors import InputError
 from goalrl.nn.encoders.encoder import Encoder
+from goalrl.nn.networks.image_encoder import ImageEncoder
 from goalrl.nn.networks.lstm import MEMORY, LSTMMemory
 from goalrl.nn.policies.actors import Actor, choose_actions
 from goalrl.nn.policies.masks import mask_tensor
@@ -45,6 +46,7 @@ class ActorBehavior:
         self.actor = actor
         self.history = history
         self.memory = memory
+        self.image_encoder: ImageEncoder | None = None
         self.generator: torch.Generator | None = None
         follows_a_part = (goal_sources >= goal_sources.shape[1]).any()
         self._goal_sources = goal_sources if follows_a_part else None
@@ -109,7 +111,7 @@ class ActorBehavior:
             goals = picked([state.desired, achieved], self._goal_sources, tasks)
             state = state._replace(desired=goals)
         features: Tensor = self.encoder(state, tasks)
-        return features
+        return features if self.image_encoder is None else self.image_encoder(features)
 
 
 class StochasticBehavior(ActorBehavior):

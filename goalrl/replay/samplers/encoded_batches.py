@@ -11,7 +11,7 @@ from goalrl.nn.batch import Batch
 from goalrl.nn.encoders.encoder import Encoder
 
 # The features of so many rows stay in the CPU's cache until their updates have read them.
-_ROWS_AT_ONCE = 2048
+_ROWS_AT_ONCE, _FEATURES_AT_ONCE = 2048, 2**20
 
 
 class EncodedBatches(Sequence[Batch]):
@@ -35,8 +35,9 @@ class EncodedBatches(Sequence[Batch]):
         self._value_range = value_range
         self._encoder = encoder
         self._device = device
+        rows = min(_ROWS_AT_ONCE, _FEATURES_AT_ONCE // encoder.size)
         # Each copy to a GPU waits for it.
-        self._at_once = max(_ROWS_AT_ONCE // max(*sizes, 1), 1) if device == "cpu" else len(sizes)
+        self._at_once = max(rows // max(*sizes, 1), 1) if device == "cpu" else len(sizes)
         self._encoded: list[Batch] = []
 
     def __len__(self) -> int:

@@ -5,7 +5,7 @@ A practiced task is one that gets training episodes.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
@@ -13,18 +13,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from goalrl.core.data import Array, Clock, State, Transitions
+from goalrl.core.data import Array, Clock, Image, State, Transitions
 from goalrl.core.protocols import Communicator, GoalSpec
 from goalrl.core.state import CheckpointedAttributes
 from goalrl.nn.batch import Batch
 from goalrl.nn.encoders.encoder import Encoder
 from goalrl.replay.buffers import ImitationRows, ReplayBuffers
 from goalrl.replay.samplers.encoded_batches import EncodedBatches
+from goalrl.replay.samplers.image_shifts import shifted
 
 _NORMALIZER_ROWS = 1024
 # Larger samples spread the Python overhead of a call, but beyond these sizes they spill the cache.
 _MAX_ROWS_AT_ONCE = 16_384
 _MAX_FEATURES_AT_ONCE = 2**22
+# Images stay bytes until their update. A whole cycle's must fit, or it could not overlap the steps.
+_MAX_PIXELS_AT_ONCE = 2**25
 
 BatchType = TypeVar("BatchType")
 
@@ -76,6 +79,8 @@ class SamplerSetup:
     cycle_length: int
     cycle_steps: int
     """This is the number of environment steps that this rank takes in a cycle."""
+    image_shift: int = 0
+    goal_image: Image | None = None
 
 
 class ReplaySampler(CheckpointedAttributes, ABC, Generic[BatchType]):
@@ -93,7 +98,8 @@ class ReplaySampler(CheckpointedAttributes, ABC, Generic[BatchType]):
         self._replay, self._store = setup.stores.replay, setup.stores.replay.store
         self._size = setup.plan.size
         self._device = setup.device
-        rows = min(_MAX_ROWS_AT_ONCE, _MAX_FEATURES_AT_ONCE // setup.encoder.size)
+        features = _MAX_PIXELS_AT_ONCE if setup.encoder.image_features else _MAX_FEATURES_AT_ONCE
+        rows = min(_MAX_ROWS_AT_ONCE, features // setup.encoder.size)
         self._max_batches = max(rows // self._size, 1)
         self._updates_owed = 0.0
 
@@ -167,6 +173,12 @@ class ReplaySampler(CheckpointedAttributes, ABC, Generic[BatchType]):
     def _to_batches(self, sampled: Transitions, sizes: list[int]) -> Sequence[Batch]:
         """Update the normalizer, and return the transitions as encoded minibatches."""
         self._update_normalizer(sampled)
+        if most := self.setup.image_shift:
+            state, next_state = (
+                shifted(states, self.setup.goal_image, most, self.setup.random)
+                for states in (sampled.state, sampled.next_state)
+            )
+            sampled = replace(sampled, state=state, next_state=next_state)
         # A categorical critic's support follows the range, so the ranks must agree on it.
         span = widest_range(self.setup.communicator.gather(sampled.value_range))
         return EncodedBatches(sampled, sizes, span, self.setup.encoder, self._device)

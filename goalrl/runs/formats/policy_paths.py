@@ -10,7 +10,17 @@ from goalrl.runs.formats.description import holds_run, read_config_table
 from goalrl.storage.paths import redact_path
 
 # Elsewhere a leading slash belongs to a name, as that of a body or of an HDF5 field.
-_KEYS_WITH_PATHS = {"file", "gripper", "mesh", "dataset", "run", "kwargs", "learner", "agents"}
+_KEYS_WITH_PATHS = {
+    "file",
+    "gripper",
+    "mesh",
+    "backgrounds",
+    "dataset",
+    "run",
+    "kwargs",
+    "learner",
+    "agents",
+}
 
 
 def without_paths(value: Any, holds_paths: bool = False) -> Any:

@@ -43,6 +43,9 @@ def migrate_config(config: StateDict) -> StateDict:
     _allow_discovery_beside_demonstrations(config)
     for learner in (config["learner"], *config.get("agents", {}).values()):
         learner.setdefault("common_goal_scale", False)
+        # Every network had convolutions of its own, and saw the whole observation.
+        learner |= {"shared_encoder": False, "freeze_encoder": True, "privileged": []} | learner
+    config.setdefault("replay", {}).setdefault("image_shift", 0)
     if "scene" in config:
         _list_the_observed_entries(config["scene"])
         _switch_off_delay_and_noise(config["scene"])

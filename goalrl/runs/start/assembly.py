@@ -7,12 +7,14 @@ from functools import partial
 from goalrl.config.schema import Config
 from goalrl.environments.problem import EnvironmentProblem
 from goalrl.evaluation.evaluator import Evaluator
+from goalrl.nn.encoders.pretrained_encoder import PretrainedEncoder
 from goalrl.parallel.communicator import sharing_input_errors
 from goalrl.rollout.policy import Policy
 from goalrl.runs.actor_ranks import start_actors
 from goalrl.runs.fine_tuning import start_from_policy, start_learner
 from goalrl.runs.formats.unfinished_episodes import recover_observations
 from goalrl.runs.history import EvaluationHistory
+from goalrl.runs.pretrained_weights import load_pretrained_weights
 from goalrl.runs.run import Run
 from goalrl.runs.start.job import LearnerJob
 from goalrl.runs.start.restoration import SavedRun
@@ -65,6 +67,10 @@ def build_run(
             saved.restore_run(run)
         elif config.init.run is not None:
             start_learner(config, policy, trainer.components.learner)
+        else:
+            load_pretrained_weights(config, policy, trainer.components.learner)
+        if isinstance(policy.encoder, PretrainedEncoder):
+            policy.encoder.keep_embeddings()
     return run
 
 

@@ -32,6 +32,8 @@ _CHANGEABLE_KEYS = frozenset(
         "eval.interval",
         "eval.most_share",
         "init.trust_code",
+        "learner.teacher",
+        "scene.vision.backgrounds",
         "scene.notes",
         "scene.proof",
         "train.base_steps",

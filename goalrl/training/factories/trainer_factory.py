@@ -158,11 +158,13 @@ def build_trainer(
         updates_per_cycle=train.updates_per_step * round_steps * train.cycle_length,
         cycle_length=train.cycle_length,
         cycle_steps=round_steps * train.cycle_length,
+        image_shift=config.replay.image_shift,
+        goal_image=problem.env_spec.goal_image,
     )
     pretraining = None
     if config.demos.dataset is not None and not config.demos.cloning_only:
         sampler, updates = DemonstrationSampler(setup), config.demos.cloning_updates
-        pretraining = Pretraining(sampler, learner.clone, updates)
+        pretraining = Pretraining(sampler, learner.encoding_images(learner.clone), updates)
     family = make_family(config, problem.env_spec)
     components = Components(
         clock=clock,

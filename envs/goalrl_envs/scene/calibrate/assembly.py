@@ -143,7 +143,7 @@ def build(robot: LoadedModel, plain: Any, settings: SceneSettings) -> Assembly:
         add_geom(spec.worldbody, "plane", [0, 0, 1], (0.8, 0.8, 0.8), pos=[0, 0, floor])
     for number, (name, added) in enumerate(settings.objects.items()):
         add = add_object if added.mesh is None else mesh_objects.add
-        add(spec, name, added, _color(number))
+        add(spec, name, added, added.color or _color(number))
     notes += firm_up_contacts(spec, settings) if settings.firm_contacts else []
     # A declared task may have a goal for the tool, or for any object.
     marked = [*settings.moved, tool, *settings.loose_objects, *places]

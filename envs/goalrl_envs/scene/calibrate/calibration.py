@@ -8,6 +8,7 @@ import numpy as np
 
 from goalrl_envs.common import Array
 from goalrl_envs.scene.calibrate.assembly import assemble, refusing_fatal_errors
+from goalrl_envs.scene.calibrate.camera_placement import with_cameras
 from goalrl_envs.scene.calibrate.control import with_control
 from goalrl_envs.scene.calibrate.control_ranges import control_ranges
 from goalrl_envs.scene.calibrate.given_layout import repeats, with_less_given
@@ -40,7 +41,8 @@ _TOOL_KEYS = ("tool_step", "tool_low", "tool_high", "upright")
 def calibrate(settings: SceneSettings) -> SceneSettings:
     """Return complete settings. Those that are complete already need no simulation."""
     settings = _with_layout_and_control(settings)
-    return with_sensing(assemble(settings)[0], settings)
+    assembly = assemble(settings)[0]
+    return with_cameras(assembly, with_sensing(assembly, settings))
 
 
 def _with_layout_and_control(settings: SceneSettings) -> SceneSettings:

@@ -2,7 +2,6 @@
 
 from itertools import combinations
 
-import mujoco
 import numpy as np
 
 from goalrl_envs.scene.calibrate.rounding import round_value
@@ -14,6 +13,7 @@ from goalrl_envs.scene.runtime.observation_entries import (
     keypoints_of,
     known_entries,
     label_of,
+    sensors_of_the_robot,
     turns_freely,
 )
 from goalrl_envs.scene.settings import UNITS, SceneSettings
@@ -26,13 +26,6 @@ _PERIODS = 2
 _PERIODS_IN_A_LOOP = 0.3
 # A finer task needs finer sensors. These are the shares of its tolerance that their errors get.
 _NOISE_SHARE, _OFFSET_SHARE = 1 / 3, 0.1
-_OBJECT = mujoco.mjtObj
-_BODY_FIELDS = {
-    _OBJECT.mjOBJ_JOINT.value: "jnt_bodyid",
-    _OBJECT.mjOBJ_GEOM.value: "geom_bodyid",
-    _OBJECT.mjOBJ_SITE.value: "site_bodyid",
-    _OBJECT.mjOBJ_CAMERA.value: "cam_bodyid",
-}
 
 
 def with_sensing(assembly: Assembly, settings: SceneSettings) -> SceneSettings:
@@ -41,7 +34,7 @@ def with_sensing(assembly: Assembly, settings: SceneSettings) -> SceneSettings:
     if settings.observe is not None and not unset:
         return settings
     scene = SceneModel(assembly, settings)
-    sensors = () if settings.control == "tool" else _sensors_of_the_robot(scene)
+    sensors = () if settings.control == "tool" else sensors_of_the_robot(scene)
     settings = settings.filled(sensors=sensors)
     if settings.observe is None:
         settings = settings.filled(observe=_default_entries(scene, settings))
@@ -110,22 +103,3 @@ def _default_entries(scene: SceneModel, settings: SceneSettings) -> tuple[str, .
     known = known_entries(scene, settings)
     # The sensors are always listed, so that setting `scene.sensors` in a full config has an effect.
     return (*(entry for entry in entries if known[entry]), "sensors")
-
-
-def _sensors_of_the_robot(scene: SceneModel) -> tuple[str, ...]:
-    """Return the sensors that read nothing from an object, whose true state they would reveal."""
-    model = scene.model
-
-    def is_on_an_object(kind: int, number: int) -> bool:
-        if kind in _BODY_FIELDS:
-            number = getattr(model, _BODY_FIELDS[kind])[number]
-        elif kind not in (_OBJECT.mjOBJ_BODY.value, _OBJECT.mjOBJ_XBODY.value):
-            return False
-        return scene.tree.kind(number) == "object"
-
-    return tuple(
-        model.sensor(sensor).name
-        for sensor in scene.file_sensors
-        if not is_on_an_object(model.sensor_objtype[sensor], model.sensor_objid[sensor])
-        and not is_on_an_object(model.sensor_reftype[sensor], model.sensor_refid[sensor])
-    )

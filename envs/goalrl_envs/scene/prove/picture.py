@@ -26,7 +26,8 @@ class MarkedScene(Scene):
     """This scene renders two views of its start pose: one from the side and one from above."""
 
     def __init__(self, settings: SceneSettings) -> None:
-        super().__init__(render_mode="rgb_array", **settings.model_dump(exclude_none=True))
+        table = settings.model_dump(exclude_none=True, exclude={"vision"})
+        super().__init__(render_mode="rgb_array", **table)
 
     def render(self) -> Any:
         points: dict[str, list[Array]] = {"goals": [], "starts": []}

@@ -57,7 +57,7 @@ class TrialScene(Scene):
     """This scene plays whole episodes, with the same controller and limits as a policy has."""
 
     def __init__(self, settings: SceneSettings) -> None:
-        super().__init__(**settings.model_dump(exclude_none=True))
+        super().__init__(**settings.model_dump(exclude_none=True, exclude={"vision"}))
 
     def do_nothing(self, _: Observation) -> Array:
         """Return the action that leaves the robot as it is."""

@@ -16,6 +16,13 @@ _GEOM = mujoco.mjtGeom
 _ROUND = (_GEOM.mjGEOM_CYLINDER.value, _GEOM.mjGEOM_CAPSULE.value, _GEOM.mjGEOM_ELLIPSOID.value)
 # A geom stands upright if the cosine between one of its axes and the vertical is above this.
 _UPRIGHT = 0.99
+_OBJECT = mujoco.mjtObj
+_BODY_FIELDS = {
+    _OBJECT.mjOBJ_JOINT.value: "jnt_bodyid",
+    _OBJECT.mjOBJ_GEOM.value: "geom_bodyid",
+    _OBJECT.mjOBJ_SITE.value: "site_bodyid",
+    _OBJECT.mjOBJ_CAMERA.value: "cam_bodyid",
+}
 
 
 class Block(NamedTuple):
@@ -126,6 +133,25 @@ def turns_freely(scene: SceneModel, keypoint: Keypoint) -> bool:
     """Return whether a free joint or a ball joint carries the keypoint."""
     kinds = scene.model.jnt_type[scene.tree.chain(keypoint.body)]
     return bool(np.isin(kinds, (FREE, BALL)).any())
+
+
+def sensors_of_the_robot(scene: SceneModel) -> tuple[str, ...]:
+    """Return the sensors that read nothing from an object, whose true state they would reveal."""
+    model = scene.model
+
+    def is_on_an_object(kind: int, number: int) -> bool:
+        if kind in _BODY_FIELDS:
+            number = getattr(model, _BODY_FIELDS[kind])[number]
+        elif kind not in (_OBJECT.mjOBJ_BODY.value, _OBJECT.mjOBJ_XBODY.value):
+            return False
+        return scene.tree.kind(number) == "object"
+
+    return tuple(
+        model.sensor(sensor).name
+        for sensor in scene.file_sensors
+        if not is_on_an_object(model.sensor_objtype[sensor], model.sensor_objid[sensor])
+        and not is_on_an_object(model.sensor_reftype[sensor], model.sensor_refid[sensor])
+    )
 
 
 def _point(keypoint: Keypoint) -> list[int]:

@@ -123,6 +123,14 @@ class ResetSampler:
         pose = solver.solve(qpos, tool, point, self._down, turn)
         return qpos if pose.angle_error > 0.05 or solver.overlaps(pose.qpos) else pose.qpos
 
+    def posed(self, qpos: Array, keypoint: Keypoint, pose: Array) -> Array:
+        """Return `qpos` with a keypoint at a position, which a quaternion may follow."""
+        return self._solve(qpos, keypoint, pose[:3], pose[3:] if len(pose) > 3 else None).qpos
+
+    def forward(self, qpos: Array) -> Any:
+        """Return an `MjData` with the bodies in this pose, which is valid until the next call."""
+        return self._solver.forward(qpos)
+
     def goal(self, random: np.random.Generator, keypoint: Keypoint, start: Array) -> Array:
         """Return a goal point, followed by a quaternion if orientation counts.
 

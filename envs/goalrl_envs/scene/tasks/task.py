@@ -168,6 +168,13 @@ class Task(ABC):
         """Return where the keypoint is to be, followed by its quaternion if that counts."""
         return goal[: 7 if len(goal) >= 7 else 3]
 
+    def goal_pose(self, sampler: ResetSampler, start: Array, goal: Array) -> Array:
+        """Return `qpos` as it should be. The arm stays at its `start`, unless the goal needs it."""
+        pose = self.marked_point(sampler.scene, sampler.forward(start), goal)
+        qpos = sampler.posed(start, self.keypoint, pose)
+        is_held = self.lifts and not self.lets_go
+        return sampler.posed(qpos, sampler.scene.tool, pose[:3]) if is_held else qpos
+
     def shortest_period(self, layout: Layout, step: float) -> float:
         """Return the shortest control period that suits the task, for a tool `step` in meters."""
         return 0.0
