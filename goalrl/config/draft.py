@@ -120,12 +120,17 @@ def _sources_in(table: Table, sources: ValueSources) -> ValueSources:
     return {key: sources[key] for key, _ in dotted(table) if key in sources}
 
 
+def asks_for_cloning(table: Table) -> bool:
+    """Return whether the table asks for nothing but behavior cloning."""
+    name = _learner_table(table).get("name")
+    clones = isinstance(name, str) and name in LEARNERS and only_clones(LEARNERS[name])
+    return bool(clones or dict(dotted(table)).get("demos.cloning_only"))
+
+
 def _has_only_a_dataset(table: Table) -> bool:
     """Return whether the table asks for offline learning and names no environment."""
     keys = dict(dotted(table))
-    name = _learner_table(table).get("name")
-    clones = isinstance(name, str) and name in LEARNERS and only_clones(LEARNERS[name])
-    offline = keys.get("train.offline") or keys.get("demos.cloning_only") or clones
+    offline = keys.get("train.offline") or asks_for_cloning(table)
     unnamed = keys.get("env.id", NO_ENVIRONMENT) == NO_ENVIRONMENT and "scene" not in table
     return bool(offline and unnamed)
 

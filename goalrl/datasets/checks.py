@@ -10,6 +10,7 @@ from goalrl.datasets.demonstration import Demonstration, Spaces, action_fields, 
 from goalrl.environments.wrappers.api_guard import SUCCESS_KEYS
 from goalrl.spaces.actions import Choices
 from goalrl.spaces.flattener import LARGEST
+from goalrl.spaces.images import image_of
 
 # Bounds that went through float32 and back may be off by this fraction of their range.
 _ROUNDING = 1e-6
@@ -146,6 +147,9 @@ def field_far_out_of_bounds(demonstration: Demonstration, wanted: Spaces) -> str
     Far means by more than the width of the bounds, since environments often exceed them a little.
     """
     for name, space in fields(wanted.observations).items():
+        # Bytes cannot leave an image's bounds, and comparing every pixel would be slow.
+        if image_of(space) is not None and demonstration.observations[name].dtype == np.uint8:
+            continue
         if isinstance(space, spaces.Box) and (space.bounded_below & space.bounded_above).any():
             outside = _outside_box(demonstration.observations[name], space, slack=1)
             if (outside.mean(axis=0) > 0.5).any():

@@ -4,12 +4,12 @@ import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import MappingProxyType
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from gymnasium import spaces
 
-from goalrl.core.data import Array
+from goalrl.core.data import Array, Image
 from goalrl.core.masks import ACTION_MASK
 from goalrl.environments.scenes import MODEL_KEYS
 from goalrl.environments.wrappers.api_guard import SUCCESS_KEYS
@@ -181,6 +181,20 @@ def _as_json(value: Any) -> Any:
     return json.loads(json.dumps(value, default=str))
 
 
+class Camera(Protocol):
+    """A column of encoded frames, with one for each row."""
+
+    @property
+    def is_stored(self) -> bool:
+        """Return whether the dataset has any of the frames. A download may leave them out."""
+
+    def check(self) -> None:
+        """Raise `InputError` for the faults that show without decoding, such as a missing frame."""
+
+    def episodes(self, layout: Image) -> Iterator[Array]:
+        """Yield each episode's frames, decoded and scaled to a layout."""
+
+
 class Dataset(NamedTuple):
     """An opened dataset of any format, whose episodes are read on demand."""
 
@@ -199,6 +213,10 @@ class Dataset(NamedTuple):
     """These sentences say how the episode boundaries were repaired."""
     recorded_by_goalrl: bool = False
     """If goalrl recorded the dataset, its episodes are known to contain no reset."""
+    cameras: Mapping[str, Camera] = MappingProxyType({})
+    """These are all of the dataset's cameras, by the names of their columns."""
+    camera_fields: Mapping[str, str] = MappingProxyType({})
+    """This maps each requested field that a camera fills to that camera's name."""
 
 
 def episode_name(index: int, labels: Sequence[str]) -> str:

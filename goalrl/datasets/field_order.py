@@ -55,4 +55,5 @@ def _source_sizes(demos: DemosConfig, sources: Sequence[str]) -> list[tuple[str,
         str(demos.dataset), FieldRequest(list(separate), {**demos.fields, **separate})
     ) as dataset:
         first = next(checked_episodes(dataset))
-    return [(source, first.observations[key][0].size) for key, source in separate.items()]
+    vectors = [key for key in separate if key not in dataset.camera_fields]
+    return [(separate[key], first.observations[key][0].size) for key in vectors]

@@ -7,9 +7,10 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 
 from goalrl.core.data import Array
 from goalrl.core.errors import InputError
@@ -19,6 +20,8 @@ from goalrl.goals.logged_fields import PREFIXES, without_prefix
 
 Sources = Mapping[str, str | Sequence[str]]
 """This maps each field to the columns that it is made of, such as "obs/object[0:3]"."""
+CAMERA_PREFIX = "observation.images."
+"""LeRobot puts this before the name of a camera."""
 
 _SLICE_SYNTAX = re.compile(r"(.+?)\s*\[\s*(-?\d+)?\s*(:)?\s*(-?\d+)?\s*\]")
 _WHOLE_OBSERVATION = ("observation", "observations")
@@ -39,6 +42,10 @@ class FieldRequest(NamedTuple):
     observed: Collection[str] | None = None
     """These are the observation's fields. None means all that the dataset has, by its names."""
     sources: Sources = MappingProxyType({})
+    image_spaces: Mapping[str, spaces.Space[Any]] | None = None
+    """A field that a camera fills gets the shape of its space here. With None it is left out."""
+    decodes: bool = True
+    """Without decoding, a camera's frames are black. That is enough to check all else."""
 
 
 def resolve_fields(request: FieldRequest, present: Collection[str]) -> dict[str, list[ColumnSlice]]:
@@ -94,6 +101,7 @@ def find_column(field: str, present: Collection[str]) -> str | None:
     # An environment's observation/pos is a log's obs/pos, or its pos.
     if (rest := without_prefix(field)) != field and field.startswith(_WHOLE_OBSERVATION):
         names += [prefix + rest for prefix in PREFIXES]
+    names += [CAMERA_PREFIX + field, CAMERA_PREFIX + rest]
     return next((name for name in names if name in present), None)
 
 

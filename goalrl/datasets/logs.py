@@ -1,12 +1,15 @@
 """The common form of all datasets of plain arrays, and its conversion to demonstrations."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
 
 from goalrl.core.data import Array
 from goalrl.core.errors import InputError
+from goalrl.datasets.cameras import camera_fields, frame_layout
 from goalrl.datasets.checks import number_fault
 from goalrl.datasets.column_names import (
     NEXT,
@@ -14,7 +17,14 @@ from goalrl.datasets.column_names import (
     TRUNCATIONS,
     canonical_names,
 )
-from goalrl.datasets.demonstration import INFOS, REWARDS, Dataset, Demonstration, episode_name
+from goalrl.datasets.demonstration import (
+    INFOS,
+    REWARDS,
+    Camera,
+    Dataset,
+    Demonstration,
+    episode_name,
+)
 from goalrl.datasets.field_selection import (
     ColumnSlice,
     FieldRequest,
@@ -44,17 +54,26 @@ class Log(NamedTuple):
     """These columns were used to find the episode boundaries."""
     repairs: Sequence[str] = ()
     """These sentences say how the episode boundaries were repaired."""
+    cameras: Mapping[str, Camera] = MappingProxyType({})
+    """These columns are not among the `names`, since each is decoded on its own."""
 
 
 class ColumnSelection:
     """The columns of a log that make up the requested observations, actions and outcomes."""
 
     def __init__(
-        self, names: Collection[str], observable: Collection[str], request: FieldRequest
+        self,
+        names: Collection[str],
+        observable: Collection[str],
+        request: FieldRequest,
+        cameras: Collection[str] = (),
     ) -> None:
         self._actions = action_slices(request.sources, names)
         self._outcomes = outcome_columns(request.sources, names)
-        self._observed = resolve_fields(request, names)
+        observed = resolve_fields(request, [*names, *cameras])
+        self.camera_fields = camera_fields(observed, cameras)
+        """This maps each field that a camera fills to that camera. Demonstrations lack those."""
+        self._observed = {key: observed[key] for key in observed if key not in self.camera_fields}
         if request.observed is None:
             taken = [piece for slices in self._actions.values() for piece in slices]
             taken += map(ColumnSlice, self._outcomes.values())
@@ -85,7 +104,7 @@ class ColumnSelection:
                 unused += remaining_entries(
                     canonical, episode[canonical][:1].size, self._slices, shown_as=name
                 )
-            elif canonical not in self.needed:
+            elif canonical not in self.needed and name not in self.camera_fields.values():
                 unused.append(name)
         return unused
 
@@ -124,15 +143,33 @@ class ColumnSelection:
 
 def as_dataset(log: Log, request: FieldRequest) -> Dataset:
     """Return a log as a dataset whose demonstrations have the requested fields."""
-    selection = ColumnSelection(log.names, log.observed, request)
+    selection = ColumnSelection(log.names, log.observed, request, log.cameras)
+    spaces = request.image_spaces or {}
+    views = {
+        field: (camera, frame_layout(field, camera, spaces[field]))
+        for field, camera in selection.camera_fields.items()
+        if field in spaces
+    }
 
     def episodes() -> Iterator[Demonstration]:
         unused = None
+        # Two fields that show the same camera alike share its decoding.
+        readers = {view: log.cameras[view[0]].episodes(view[1]) for view in views.values()}
         for index, columns in enumerate(log.episodes(selection.needed)):
             if unused is None:
                 left = selection.unused(log.columns, columns)
                 unused = [name for name in left if name not in log.delimiters]
-            yield selection.demonstration(index, log.labels, columns, unused)
+            episode = selection.demonstration(index, log.labels, columns, unused)
+            frames = {view: next(reader) for view, reader in readers.items() if request.decodes}
+            images = {}
+            for field, view in views.items():
+                shape = (len(episode), *(spaces[field].shape or ()))
+                black = np.broadcast_to(np.uint8(0), shape)
+                images[field] = frames[view].reshape(shape) if request.decodes else black
+            if images:
+                episode = replace(episode, observations=episode.observations | images)
+            yield episode
 
     rows = log.steps + log.episode_count
-    return Dataset(None, episodes, rows, None, log.labels, log.columns, log.repairs)
+    dataset = Dataset(None, episodes, rows, None, log.labels, log.columns, log.repairs)
+    return dataset._replace(cameras=log.cameras, camera_fields=selection.camera_fields)

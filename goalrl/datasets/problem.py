@@ -3,7 +3,7 @@
 The `sources` say which of a dataset's columns make up each field, such as the observation.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from goalrl.core.data import Array
 from goalrl.core.errors import InputError
 from goalrl.core.masks import ACTION_MASK
 from goalrl.datasets.action_range import Ranges, action_ranges, with_logged_bounds
+from goalrl.datasets.cameras import is_observed, observed_cameras
 from goalrl.datasets.column_names import OUTCOMES, is_action
 from goalrl.datasets.demonstration import OBSERVATION, Demonstration, Spaces
 from goalrl.datasets.field_order import logged_fields
@@ -55,12 +56,13 @@ class DatasetProblem:
         self.env_spec = env_spec
         declared = env_spec.tasks
         whole = PartConfig(goal=tuple(range(declared.environment_goal_size)), tolerance=tolerance)
+        added = {_WHOLE: whole} if whole.goal else {}
         tasks = {
-            name: task if task.parts else task.model_copy(update={"parts": (_WHOLE,)})
+            name: task if task.parts else task.model_copy(update={"parts": tuple(added) or None})
             for name, task in zip(declared.names, declared.configs, strict=True)
         }
         scored = TaskSet(
-            declared.parts | {_WHOLE: whole},
+            declared.parts | added,
             tasks,
             env_spec.observation_size,
             declared.environment_goal_size,
@@ -95,7 +97,8 @@ def infer_environment_spec(
     `order_stated` says whether the user has listed the fields of the observation.
     """
     name, tasks = str(demos.dataset), tasks or {DEFAULT_TASK: TaskConfig()}
-    with open_dataset(name, FieldRequest((OBSERVATION, *GOAL_KEYS), demos.fields)) as dataset:
+    observed = OBSERVATION, *GOAL_KEYS, *filter(is_observed, demos.fields)
+    with open_dataset(name, FieldRequest(observed, demos.fields)) as dataset:
         first = next(checked_episodes(dataset))
         is_bounded = limits.action_low is not None and limits.action_high is not None
         episodes = iter([first]) if is_bounded else checked_episodes(dataset)
@@ -104,28 +107,23 @@ def infer_environment_spec(
         ranges = action_ranges(episodes)
         stored = dataset.spaces
         if stored is None or not has_goal_keys(stored.observations):
-            stored = Spaces(_observation_space(first), _infer_action_space(ranges, limits, first))
+            observations = _observation_space(first, dataset.camera_fields, demos.image_sides)
+            stored = Spaces(observations, _infer_action_space(ranges, limits, first))
         actions = _with_action_bounds(stored.actions, limits, ranges)
         env_spec = EnvironmentSpec(stored.observations, actions, parts, tasks)
         # Any other stored fields are matched by name, so their order needs no check.
-        if first.observations.keys() - {GOAL_KEYS[1]} != {OBSERVATION, GOAL_KEYS[0]}:
+        if first.observations.keys() - GOAL_KEYS != {OBSERVATION}:
             return env_spec
-        sample = (
-            (episode.observations[OBSERVATION], episode.observations[GOAL_KEYS[0]])
-            for episode in checked_episodes(dataset)
-        )
-        flat = (
-            (_flatten_rows(observations), _flatten_rows(goals)) for observations, goals in sample
-        )
+        flat = map(_flat_observations_and_goals, checked_episodes(dataset))
         env_spec.logged_fields = logged_fields(demos, env_spec, order_stated, flat)
     return env_spec
 
 
-def with_default_observation(name: str, sources: Sources) -> Sources:
-    """Return `sources` with a default observation: all of the dataset's vectors except goals.
+def with_default_observation(name: str, sources: Sources, needs_goal: bool) -> Sources:
+    """Return `sources` with a default observation: the dataset's cameras and vectors except goals.
 
     Raises:
-        InputError: If neither the dataset nor `sources` has an achieved goal.
+        InputError: If the run `needs_goal`, and neither the dataset nor `sources` has one.
     """
     if {OBSERVATION, GOAL_KEYS[0]} <= sources.keys():
         return sources
@@ -136,14 +134,17 @@ def with_default_observation(name: str, sources: Sources) -> Sources:
         first = next(checked_episodes(dataset))
         present = first.observations
         goals = [find_column(key, present) for key in GOAL_KEYS]
-        if GOAL_KEYS[0] not in sources and goals[0] is None:
+        achieved = sources.get(GOAL_KEYS[0]) or goals[0]
+        if needs_goal and achieved is None:
             example = f"{next(iter(present), 'name')}[0:3]"
             raise InputError(
                 "'achieved_goal' is missing from episode 0. Name the column or slice that goals "
                 "refer to, such as the end effector's position, as in "
-                f"--set 'demos.fields.achieved_goal={example}'. "
+                f"--set 'demos.fields.achieved_goal={example}'. To imitate the actions without a "
+                "goal, set learner.name=bc. "
                 f"The columns are: {format_names([*present, *first.unused_beside(())])}."
             )
+        cameras = observed_cameras(dataset, sources)
     # The logged goal would contradict relabeled goals, and an action is not known in advance.
     hidden = [
         text
@@ -157,25 +158,40 @@ def with_default_observation(name: str, sources: Sources) -> Sources:
         if field not in goals and values.ndim <= 2
         for source in remaining_entries(field, values[0].size, parse_known_slices(hidden, present))
     ]
-    return {OBSERVATION: tuple(vectors) or sources.get(GOAL_KEYS[0]) or str(goals[0]), **sources}
+    observation = tuple(vectors) or achieved
+    return {**({OBSERVATION: observation} if observation else {}), **cameras, **sources}
 
 
-def _flatten_rows(rows: Array) -> Array:
-    """Return an array with each row flattened."""
-    return rows.reshape(len(rows), -1)
+def _flat_observations_and_goals(episode: Demonstration) -> tuple[Array, Array]:
+    """Return an episode's observations and achieved goals as flat rows. Goals may be empty."""
+    observations = episode.observations[OBSERVATION]
+    rows = len(observations)
+    goals = episode.observations.get(GOAL_KEYS[0], np.zeros((rows, 0)))
+    return observations.reshape(rows, -1), goals.reshape(rows, -1)
 
 
-def _observation_space(episode: Demonstration) -> spaces.Dict:
-    """Return boxes without bounds, in the shapes of the episode's observation and goals."""
+def _observation_space(
+    episode: Demonstration, cameras: Collection[str], sides: tuple[int, int]
+) -> spaces.Dict:
+    """Return unbounded boxes for the episode's observation and goals, and an image per camera."""
+    for field in GOAL_KEYS:
+        if field in cameras:
+            raise InputError(f"demos.fields.{field}: a goal that is an image needs an environment.")
     shapes = {field: values.shape[1:] or (1,) for field, values in episode.observations.items()}
-    for field in (OBSERVATION, GOAL_KEYS[0]):
-        if field not in shapes:
-            raise InputError(f"{field!r} is missing. Name it with demos.fields.{field}.")
+    if OBSERVATION not in shapes and not cameras:
+        raise InputError(f"{OBSERVATION!r} is missing. Name it with demos.fields.{OBSERVATION}.")
+    achieved, desired = GOAL_KEYS
+    if achieved in shapes:
+        shapes.setdefault(desired, shapes[achieved])
+    elif desired in shapes:
+        raise InputError(f"{achieved!r} is missing. Name it with demos.fields.{achieved}.")
     kind = np.result_type(np.float32, *(values.dtype for values in episode.observations.values()))
     boxes: dict[str, spaces.Space[Any]] = {
-        field: spaces.Box(-np.inf, np.inf, shapes.get(field, shapes[GOAL_KEYS[0]]), kind.type)
+        field: spaces.Box(-np.inf, np.inf, shapes[field], kind.type)
         for field in (OBSERVATION, *GOAL_KEYS)
+        if field in shapes
     }
+    boxes |= {field: spaces.Box(0, 255, (*sides, 3), np.uint8) for field in cameras}
     return spaces.Dict(boxes)
 
 

@@ -50,17 +50,22 @@ _OPPOSED_CORRELATION = -0.5
 
 @contextmanager
 def open_dataset_for(
-    demos: DemosConfig, problem: EnvironmentProblem | DatasetProblem
+    demos: DemosConfig, problem: EnvironmentProblem | DatasetProblem, *, decodes: bool = True
 ) -> Iterator[tuple[Dataset, Iterator[Demonstration]]]:
-    """Open a dataset, and yield it with its episodes, which are checked against the problem."""
+    """Open a dataset, and yield it with its episodes, which are checked against the problem.
+
+    Unless it `decodes`, which is slow, the frames of cameras are black.
+    """
     env_spec = problem.env_spec
     wanted = Spaces(env_spec.observation_space, env_spec.actions.space)
-    observed = list(fields(wanted.observations))
+    leaves = fields(wanted.observations)
+    observed = list(leaves)
     sources = _without_redundant_observation(demos.fields, observed)
     known = [*observed, *action_fields(wanted.actions), *OUTCOMES]
     for field in sources.keys() - set(known):
         raise InputError(f"demos.fields: unknown field {field!r}. {suggest(field, known)}")
-    with open_dataset(str(demos.dataset), FieldRequest(observed, sources)) as dataset:
+    request = FieldRequest(observed, sources, leaves, decodes)
+    with open_dataset(str(demos.dataset), request) as dataset:
         if isinstance(problem, EnvironmentProblem):
             yield dataset, _matching_episodes(dataset, wanted, demos, problem)
         else:

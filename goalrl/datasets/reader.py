@@ -15,6 +15,7 @@ import numpy as np
 from goalrl.core.errors import InputError, prefixing_errors
 from goalrl.core.extras import require_extra
 from goalrl.datasets.blocks import in_blocks, joined
+from goalrl.datasets.cameras import named_cameras
 from goalrl.datasets.checks import bounds_fault, consistency_fault, shape_change_fault, spaces_fault
 from goalrl.datasets.column_names import TERMINATIONS
 from goalrl.datasets.demonstration import (
@@ -26,7 +27,8 @@ from goalrl.datasets.demonstration import (
     episode_name,
     fields,
 )
-from goalrl.datasets.field_selection import FieldRequest
+from goalrl.datasets.field_selection import FieldRequest, Sources
+from goalrl.datasets.formats.lerobot_info import INFO, VIDEO, LeRobotInfo
 from goalrl.datasets.formats.minari_ids import folder_of_id
 from goalrl.datasets.formats.npz import episode_files, open_arrays, open_episode_files
 from goalrl.datasets.logs import ColumnSelection, as_dataset
@@ -68,8 +70,9 @@ def _open_any_format(path: Path, request: FieldRequest) -> Dataset:
         return as_dataset(open_hdf5(path, request.sources), request)
     if path.is_file():
         return as_dataset(open_arrays(path, request.sources), request)
-    if (path / "meta" / "info.json").exists():
-        require_extra("lerobot", "reading a LeRobot folder")
+    if (path / INFO).exists():
+        # Only videos need the rest of the extra.
+        require_extra("lerobot", "reading a LeRobot folder", only=("pyarrow",))
         from goalrl.datasets.formats.lerobot import open_lerobot
 
         return as_dataset(open_lerobot(path), request)
@@ -154,8 +157,21 @@ def _with_desired_goal(episode: Demonstration) -> Demonstration:
     return replace(episode.without_outcomes(), observations=observations)
 
 
-def dataset_digest(path: Path) -> str:
-    """Return a hash of a dataset's content, without Minari's metadata, which holds its name."""
+def dataset_files(path: Path, sources: Sources) -> tuple[Path, ...]:
+    """Return the files with a dataset's content, and the videos of the cameras that `sources` name.
+
+    Minari's metadata is left out, since it holds the dataset's name.
+    """
     data = path / "data" if (path / "data").is_dir() else path
     files = sorted(file for file in data.rglob("*") if file.is_file()) if data.is_dir() else [path]
-    return joint_digest(file for file in files if file != data / "metadata.json")
+    if sources and (path / INFO).exists():
+        info = LeRobotInfo(path)
+        if cameras := sorted({*named_cameras(sources, info.kinds, info.features(VIDEO)).values()}):
+            files += info.episode_tables()
+            files += [file for camera in cameras for file in info.video_files(camera)]
+    return tuple(file for file in files if file != data / "metadata.json")
+
+
+def dataset_digest(path: Path, sources: Sources) -> str:
+    """Return a hash of what a run with these `sources` reads of a dataset."""
+    return joint_digest(dataset_files(path, sources))

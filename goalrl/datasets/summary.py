@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from goalrl.datasets.cameras import observed_cameras
 from goalrl.datasets.column_names import canonical_names, describe_columns
 from goalrl.datasets.demonstration import FRAMES, INFOS, action_fields, fields
 from goalrl.datasets.field_selection import FieldRequest
@@ -41,6 +42,9 @@ def summarize_dataset(name: str, demos: DemosConfig = _DEFAULTS) -> Summary:
     infos: dict[str, str] = {}
     unused: dict[str, None] = {}
     with open_dataset(name, FieldRequest(None, demos.fields)) as dataset:
+        cameras = {name: field for field, name in observed_cameras(dataset, demos.fields).items()}
+        for camera in cameras:
+            dataset.cameras[camera].check()
         episodes = checked_episodes(dataset)
         for episode in refuse_hidden_resets(episodes, dataset, demos.allow_mismatch):
             lengths.append(len(episode))
@@ -60,6 +64,7 @@ def summarize_dataset(name: str, demos: DemosConfig = _DEFAULTS) -> Summary:
         stored = fields(dataset.spaces.observations) | action_fields(dataset.spaces.actions)
         spaces.update({key: " ".join(str(space).split()) for key, space in stored.items()})
     columns = dataset.columns or infos
+    spaces |= {name: f"{columns[name]}, observed as {field}" for name, field in cameras.items()}
     shown = {*spaces, INFOS + FRAMES} if FRAMES in spaces else spaces
     return Summary(
         len(lengths),
@@ -76,6 +81,6 @@ def summarize_dataset(name: str, demos: DemosConfig = _DEFAULTS) -> Summary:
             for name, canonical in canonical_names(columns).items()
             if canonical not in shown
         },
-        list(unused),
+        [name for name in unused if name not in cameras],
         list(dataset.repairs),
     )

@@ -28,6 +28,7 @@ from goalrl.replay.reward_processor import RewardProcessor
 from goalrl.replay.useful_steps import achieved_tasks
 
 BatchShare = Annotated[float, Field(ge=0, lt=1)]
+_ImageSide = Annotated[int, Field(ge=8, le=1024)]
 
 
 class DemosRelabelConfig(RelabelConfig):
@@ -55,7 +56,10 @@ class DemosConfig(Settings):
             whose state jumps within episodes.
         fields: Which of the dataset's columns make up each field of the observation, or `actions`,
             `rewards`, `terminations` or `truncations`. A value is a column's name, a slice such as
-            `object[0:3]`, or a list of those, which are concatenated.
+            `object[0:3]`, or a list of those, which are concatenated. A camera is a field of its
+            own.
+        image_size: The size in pixels to which a dataset's cameras are cropped and scaled, in an
+            offline run without an environment. It is one number, or the height and the width.
         tolerance: The distance within which a goal counts as reached, in an offline run without an
             environment. With 0, only the step that a goal was taken from reaches it.
         held_out: The fraction of the episodes that is held out from training for validation, up to
@@ -72,8 +76,15 @@ class DemosConfig(Settings):
     fields: dict[str, str | Annotated[tuple[str, ...], Field(min_length=1)]] = Field(
         default_factory=dict
     )
+    image_size: _ImageSide | tuple[_ImageSide, _ImageSide] = 64
     tolerance: NonNegativeFloat = 0.0
     held_out: BatchShare = 0.0
+
+    @property
+    def image_sides(self) -> tuple[int, int]:
+        """Return the height and the width that `image_size` stands for."""
+        size = self.image_size
+        return (size, size) if isinstance(size, int) else size
 
 
 class SelfImitationConfig(Settings):

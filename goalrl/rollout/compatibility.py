@@ -125,8 +125,10 @@ def compared_spaces(
     was, now = _shapes(learned.observation_space), _shapes(observations)
     if was != now and learned.logged_fields is not None and _named_fields(observations):
         # The environment may have under names of their own the fields that the policy joins.
-        was = {key: was[key] for key in GOAL_KEYS} | dict(_logged_names(learned.logged_fields))
-        now = {key: now.get(key) for key in GOAL_KEYS} | dict(_named_fields(observations))
+        apart = [key for key in was if key != "observation"]
+        named = {name: size for name, size in _named_fields(observations) if name not in apart}
+        was = {key: was[key] for key in apart} | dict(_logged_names(learned.logged_fields))
+        now = {key: now.get(key) for key in apart} | named
     same_actions = _have_the_same_bounds(learned.actions.space, actions)
     return orders | {
         "observations": (was, now),

@@ -1,9 +1,12 @@
 """The settings that a run takes from its dataset, where the user has left them out."""
 
+import math
+
 from goalrl.config.schema import Config
 from goalrl.config.value_sources import DATASET, attribute_changes
 from goalrl.datasets.action_range import action_ranges, ranges_of, with_logged_bounds
-from goalrl.datasets.demonstration import OBSERVATION
+from goalrl.datasets.cameras import is_observed
+from goalrl.datasets.demonstration import OBSERVATION, fields
 from goalrl.datasets.field_selection import Sources
 from goalrl.datasets.hidden_resets import refuse_hidden_resets
 from goalrl.datasets.problem import checks_whole_dataset, with_default_observation
@@ -11,13 +14,12 @@ from goalrl.datasets.provenance import open_dataset_for
 from goalrl.training.datasets import AnyProblem
 
 
-def with_logged_observation(config: Config) -> Config:
+def with_logged_observation(config: Config, only_clones: bool) -> Config:
     """Return the config of a run without an environment, with the fields that it observes."""
     if config.env.exists:
         return config
-    return with_fields(
-        config, with_default_observation(str(config.demos.dataset), config.demos.fields)
-    )
+    name, sources = str(config.demos.dataset), config.demos.fields
+    return with_fields(config, with_default_observation(name, sources, not only_clones))
 
 
 def with_fields(config: Config, sources: Sources) -> Config:
@@ -32,16 +34,36 @@ def _from_dataset(before: Config, after: Config) -> Config:
     return after.with_value_sources(changed | after.value_sources)
 
 
+def frame_memory(config: Config, problem: AnyProblem) -> dict[str, float]:
+    """Return the bytes that a rank needs for the frames of the dataset's cameras, by cause."""
+    demos, env_spec = config.demos, problem.env_spec
+    if demos.dataset is None or not (env_spec.images or env_spec.goal_image):
+        return {}
+    leaves = fields(env_spec.observation_space)
+    with open_dataset_for(demos, problem, decodes=False) as (dataset, _):
+        pixels = sum(math.prod(leaves[field].shape) for field in dataset.camera_fields)
+    size = demos.model_dump(mode="json")["image_size"]
+    cause = "the environment's image size" if config.env.exists else f"demos.image_size = {size}"
+    return {f"{cause} for a dataset of {dataset.rows:,} rows": dataset.rows * pixels}
+
+
 def with_checked_dataset(config: Config, problem: AnyProblem) -> Config:
-    """Read and check the whole dataset, and give an offline config the dataset's action bounds."""
+    """Check the whole dataset, and return the config with the cameras that it reads.
+
+    An offline config also gets the dataset's action bounds.
+    """
     if config.demos.dataset is None:
         return config
-    with open_dataset_for(config.demos, problem) as (dataset, episodes):
+    with open_dataset_for(config.demos, problem, decodes=False) as (dataset, episodes):
+        for camera in dict.fromkeys(dataset.camera_fields.values()):
+            dataset.cameras[camera].check()
         if checks_whole_dataset(config.env):
             ranges = ranges_of(problem.env_spec.actions.space)
         else:
             trusted = config.demos.allow_mismatch
             ranges = action_ranges(refuse_hidden_resets(episodes, dataset, trusted))
+    # The dataset's digest covers the videos that the config names.
+    config = with_fields(config, {**dataset.camera_fields, **config.demos.fields})
     # A trained policy's outputs are scaled to the bounds that it learned with, so those stay.
     if not config.offline or (config.init.run is not None and config.env.exists):
         return config
@@ -60,6 +82,10 @@ def with_stored_dataset_settings(config: Config, stored: Config) -> Config:
         config = config.with_env(config.env.model_copy(update=bounds))
     if config.env.exists or config.states(f"demos.fields.{OBSERVATION}"):
         return config
-    others = {key: source for key, source in config.demos.fields.items() if key != OBSERVATION}
-    observed = {key: source for key, source in stored.demos.fields.items() if key == OBSERVATION}
+
+    def is_default(key: str) -> bool:
+        return is_observed(key) and not config.states(f"demos.fields.{key}")
+
+    others = {key: source for key, source in config.demos.fields.items() if not is_default(key)}
+    observed = {key: source for key, source in stored.demos.fields.items() if is_default(key)}
     return with_fields(config, observed | others)

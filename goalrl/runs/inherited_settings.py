@@ -98,7 +98,8 @@ def _offline_settings(stored: Table, draft: Draft) -> Table:
             "no paths. Name the run's folder in its place, or the dataset with --demos."
         )
     if draft.config.demos.dataset in (None, demos["dataset"]):
-        inherited["demos"] |= {"dataset": demos["dataset"], "fields": demos.get("fields", {})}
+        keys = "dataset", "fields", "image_size"
+        inherited["demos"] |= {key: demos[key] for key in keys if key in demos}
     named = draft.table.get("learner", {}).get("name", learner["name"])
     # Only the user may name code to run.
     if named == learner["name"] and named in LEARNERS and not demos.get("cloning_only"):

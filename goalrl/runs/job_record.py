@@ -24,9 +24,10 @@ def record_first_job(folder: Path, config: Config, ranks: int, code: Code, given
     measured = {
         key: before.get(key) for key, now in dotted(config.to_table()) if before.get(key) != now
     }
+    digest = None if dataset is None else dataset_digest(locate(dataset), config.demos.fields)
     description: dict[str, Any] = _describe_job(config, ranks, code) | {
         "resumed": [],
-        "dataset_sha256": None if dataset is None else dataset_digest(locate(dataset)),
+        "dataset_sha256": digest,
         "stopped": False,
         "measured": measured,
         "kept_tables": [],

@@ -12,7 +12,7 @@ import torch
 
 from goalrl.config.combinations import check_config
 from goalrl.config.defaults import with_defaults
-from goalrl.config.draft import Draft, read_draft
+from goalrl.config.draft import Draft, asks_for_cloning, read_draft
 from goalrl.config.limits import check_memory, estimate_memory
 from goalrl.config.rank_share import share_of_rank
 from goalrl.config.schema import Config
@@ -32,7 +32,12 @@ from goalrl.learners.registry import LEARNERS
 from goalrl.parallel.communicator import SingleProcess
 from goalrl.parallel.launcher import launched_as
 from goalrl.runs.callback_list import CallbackList
-from goalrl.runs.dataset_settings import with_checked_dataset, with_fields, with_logged_observation
+from goalrl.runs.dataset_settings import (
+    frame_memory,
+    with_checked_dataset,
+    with_fields,
+    with_logged_observation,
+)
 from goalrl.runs.fine_tuning import start_from_policy
 from goalrl.runs.inherited_settings import with_inherited_settings
 from goalrl.training.datasets import AnyProblem
@@ -83,7 +88,8 @@ def load_with_size(
         draft = with_inherited_settings(draft)
     # An earlier run's scene has been trained on, and the user has not set its keys.
     draft = draft.with_calibrated_scene(prove=prove and draft.config.init.run is None)
-    draft = replace(draft, config=with_logged_observation(draft.config))
+    only_clones = asks_for_cloning(draft.table)
+    draft = replace(draft, config=with_logged_observation(draft.config, only_clones))
     with closing(_open_without_stepping(draft.config)) as problem:
         if isinstance(problem, EnvironmentProblem):
             draft = _with_critic_indices(draft, problem)
@@ -99,10 +105,11 @@ def load_with_size(
         check_config(config, problem)
         learners = max(launched_as().min_size - config.train.actors, 1)
         share = share_of_rank(config, learners, problem.horizon)
-        check_memory(estimate_memory(share, problem.env_spec), local_ranks=1)
+        frames = frame_memory(config, problem)
+        check_memory(estimate_memory(share, problem.env_spec) | frames, local_ranks=1)
         config = with_checked_dataset(config, problem)
         _try_named_parts(config, problem)
-    return config, sum(estimate_memory(config, problem.env_spec).values())
+    return config, sum((estimate_memory(config, problem.env_spec) | frames).values())
 
 
 def _open_without_stepping(config: Config) -> AnyProblem:
@@ -135,7 +142,7 @@ def _with_critic_indices(draft: Draft, problem: EnvironmentProblem) -> Draft:
 
 def _episode_lengths(config: Config, problem: AnyProblem, most: int) -> list[int]:
     """Return the lengths of the first `most` demonstrations, or the horizon if one terminated."""
-    with open_dataset_for(config.demos, problem) as (_, episodes):
+    with open_dataset_for(config.demos, problem, decodes=False) as (_, episodes):
         return [
             problem.horizon if episode.terminated else len(episode)
             for episode in islice(episodes, most)

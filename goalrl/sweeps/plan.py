@@ -20,7 +20,6 @@ from goalrl.config.combinations import check_ranks
 from goalrl.config.schema import Config
 from goalrl.config.validation import validate
 from goalrl.core.errors import InputError, prefixing_errors
-from goalrl.datasets.reader import dataset_digest
 from goalrl.parallel.communicator import connect
 from goalrl.parallel.cores import available_cores
 from goalrl.parallel.memory import PROCESS_BYTES, memory_limit
@@ -30,6 +29,7 @@ from goalrl.runs.load_config import load_with_size
 from goalrl.runs.start.resumed_config import with_stored_defaults
 from goalrl.runs.stored_run import StoredRun
 from goalrl.runs.user_code import Code, changed_modules, current_digests, describe_change
+from goalrl.storage.files import joint_digest
 from goalrl.storage.outputs import FilePath
 from goalrl.storage.toml_tables import dotted
 from goalrl.sweeps.same_files import changed_file_error, current_file_digests, stored_paths
@@ -102,7 +102,7 @@ def plan(sweep: Sweep) -> tuple[list[SweepRun], int]:
         for name, config in configs.items()
     ]
     check_same_code(runs, sweep.accept_changed_code)
-    digest, digests = cache(dataset_digest), dict[Path, dict[str, str]]()
+    digest, digests = cache(joint_digest), dict[Path, dict[str, str]]()
     for run in runs:
         if (stored := read_stored(run.folder)) is None:
             continue

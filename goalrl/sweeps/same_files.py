@@ -5,20 +5,22 @@ from pathlib import Path
 
 from goalrl.config.schema import Config
 from goalrl.core.errors import InputError
-from goalrl.datasets.reader import dataset_digest
+from goalrl.datasets.reader import dataset_files
 from goalrl.runs.input_files import input_digests
 from goalrl.runs.stored_run import StoredRun
+from goalrl.storage.files import joint_digest
 
 _KINDS = {"demos.dataset": "other demonstrations", "init.run": "another --init run"}
 
 
 def current_file_digests(
-    config: Config, digest_of_dataset: Callable[[Path], str] = dataset_digest
+    config: Config, digest_of_files: Callable[[tuple[Path, ...]], str] = joint_digest
 ) -> dict[str, str]:
     """Return the current digests of the files that the config names, by config key."""
     digests = input_digests(config)
     if config.demos.dataset is not None:
-        digests["demos.dataset"] = digest_of_dataset(Path(config.demos.dataset))
+        files = dataset_files(Path(config.demos.dataset), config.demos.fields)
+        digests["demos.dataset"] = digest_of_files(files)
     if config.scene is not None:
         digests |= dict.fromkeys(config.scene.model_paths, str(config.scene.sha256))
     return digests

@@ -88,6 +88,9 @@ def add_dataset(
                 yield experience
 
     with open_dataset_for(demos, problem) as (dataset, episodes):
+        if announces and dataset.camera_fields:
+            cameras = ", ".join(dict.fromkeys(dataset.camera_fields.values()))
+            log_info(f"decoding the frames of these cameras: {cameras}.")
         experiences = converter.experiences(noted(episodes), demos.allow_mismatch)
         stores.add_dataset(kept(experiences), dataset.rows)
         if compares and isinstance(problem, EnvironmentProblem):

@@ -1,53 +1,60 @@
-"""Reading of the states and actions in a LeRobot folder, version 2 or 3. Videos are not read."""
+"""Reading of a LeRobot folder, version 2 or 3."""
 
-import json
 from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow
-import pyarrow.parquet
 
 from goalrl.core.data import Array
 from goalrl.core.errors import InputError
 from goalrl.datasets.column_names import canonical_names, describe_columns, may_be_observation
+from goalrl.datasets.demonstration import Camera
 from goalrl.datasets.field_selection import find_column
+from goalrl.datasets.formats.lerobot_cameras import EPISODE, EmbeddedCamera, VideoCamera
+from goalrl.datasets.formats.lerobot_info import IMAGE, VIDEO, LeRobotInfo
+from goalrl.datasets.formats.parquet import open_parquet
 from goalrl.datasets.logs import Log
 from goalrl.goals.layout import GOAL_KEYS
 
-_EPISODE, _FRAME = "episode_index", "frame_index"
+_FRAME = "frame_index"
 _BATCH_ROWS = 4096
 
 
 def open_lerobot(folder: Path) -> Log:
-    """Open the Parquet files of a LeRobot folder as a log."""
+    """Open a LeRobot folder as a log."""
     if not (files := sorted(folder.glob("data/**/[!.]*.parquet"))):
         raise InputError("it is a LeRobot folder without any data/**/*.parquet file.")
     steps, numbers = 0, set()
     first_rows: dict[str, Array] = {}
     descriptions: dict[str, str] = {}
     for path in files:
-        with _open_parquet(path) as file:
+        with open_parquet(path) as file:
             steps += file.metadata.num_rows
             numeric = [column.name for column in file.schema_arrow if _is_numeric(column.type)]
-            if _EPISODE not in numeric:
-                raise InputError(f"{path.name} has no column {_EPISODE!r}.")
-            numbers.update(file.read([_EPISODE])[0].unique().to_pylist())
+            if EPISODE not in numeric:
+                raise InputError(f"{path.name} has no column {EPISODE!r}.")
+            numbers.update(file.read([EPISODE])[0].unique().to_pylist())
             first_rows |= _first_rows(file, [name for name in numeric if name not in first_rows])
             descriptions |= {column.name: str(column.type) for column in file.schema_arrow}
+    info = LeRobotInfo(folder)
+    embedded = [name for name in info.features(IMAGE) if name in descriptions.keys() - first_rows]
+    descriptions |= {
+        name: text for name, text in info.descriptions.items() if name not in first_rows
+    }
     descriptions |= describe_columns(first_rows)
-    descriptions |= {name: kind for name, kind in _features(folder) if name not in descriptions}
     stored_names = {canonical: name for name, canonical in canonical_names(first_rows).items()}
 
     def episodes(needed: list[str]) -> Iterator[dict[str, Array]]:
+        if missing := [name for name in needed if name not in stored_names]:
+            raise InputError(f"{files[0].name} has no column {missing[0]!r}.")
         names = {
-            name: stored_names[name] for name in (*needed, _EPISODE, _FRAME) if name in stored_names
+            name: stored_names[name] for name in (*needed, EPISODE, _FRAME) if name in stored_names
         }
         chunks = (chunk for path in files for chunk in _episode_chunks(path, names))
-        for number, group in groupby(chunks, key=lambda chunk: int(chunk[_EPISODE][0])):
+        for number, group in groupby(chunks, key=lambda chunk: int(chunk[EPISODE][0])):
             parts = list(group)
             if resized := [
                 name for name in names if len({part[name].shape[1:] for part in parts}) > 1
@@ -69,8 +76,14 @@ def open_lerobot(folder: Path) -> Log:
             or (values.ndim > 1 and values.dtype.kind == "f")
         )
     ]
-    names, delimiters = list(stored_names), (_EPISODE, _FRAME)
-    return Log(descriptions, names, observed, steps, len(numbers), episodes, (), delimiters)
+    names, delimiters = list(stored_names), (EPISODE, _FRAME)
+    cameras: dict[str, Camera] = {
+        name: VideoCamera(name, info, episodes) for name in info.features(VIDEO)
+    }
+    cameras |= {name: EmbeddedCamera(name, files, episodes) for name in embedded}
+    return Log(
+        descriptions, names, observed, steps, len(numbers), episodes, (), delimiters, (), cameras
+    )
 
 
 def _first_rows(file: Any, names: list[str]) -> dict[str, Array]:
@@ -87,24 +100,13 @@ def _first_rows(file: Any, names: list[str]) -> dict[str, Array]:
     return rows
 
 
-def _features(folder: Path) -> list[tuple[str, str]]:
-    """Return the name and type of each declared feature, since videos are in no table."""
-    try:
-        features = json.loads((folder / "meta" / "info.json").read_bytes()).get("features", {})
-        return [(name, str(feature.get("dtype"))) for name, feature in features.items()]
-    except (OSError, ValueError, AttributeError) as error:
-        raise InputError(f"meta/info.json is cut off or damaged: {error}.") from error
-
-
 def _episode_chunks(path: Path, names: dict[str, str]) -> Iterator[dict[str, Array]]:
     """Yield a file's rows in order, as chunks that each belong to a single episode."""
-    with _open_parquet(path) as file:
-        if missing := [name for name in names.values() if name not in file.schema_arrow.names]:
-            raise InputError(f"{path.name} has no column {missing[0]!r}.")
+    with open_parquet(path, names.values()) as file:
         for batch in file.iter_batches(
             _BATCH_ROWS, columns=list(names.values()), use_threads=False
         ):
-            numbers = batch[_EPISODE].to_numpy()
+            numbers = batch[EPISODE].to_numpy()
             starts = np.flatnonzero(np.diff(numbers, prepend=numbers[0] - 1)).tolist()
             for start, end in zip(starts, [*starts[1:], len(numbers)], strict=True):
                 rows = batch.slice(start, end - start)
@@ -135,13 +137,3 @@ def _is_numeric(kind: Any) -> bool:
     if hasattr(kind, "value_type"):
         return _is_numeric(kind.value_type)
     return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind))
-
-
-@contextmanager
-def _open_parquet(path: Path) -> Iterator[Any]:
-    """Open a Parquet file, and turn the errors of a damaged one into `InputError`."""
-    try:
-        with pyarrow.parquet.ParquetFile(path, buffer_size=2**16) as file:
-            yield file
-    except (pyarrow.ArrowException, OSError) as error:
-        raise InputError(f"{path.name} is cut off or damaged: {error}") from error

@@ -6,17 +6,18 @@ A migration sees only the stored files. These records need a dataset or a live e
 from pathlib import Path
 from typing import Any
 
+from goalrl.datasets.field_selection import Sources
 from goalrl.datasets.reader import dataset_digest
 from goalrl.runs.formats.description import read_description
 
 
-def stored_dataset_digest(folder: Path, dataset: Path) -> str | None:
+def stored_dataset_digest(folder: Path, dataset: Path, sources: Sources) -> str | None:
     """Return the digest of a run's demonstrations, or None if it cannot be known.
 
     A run from before format 3 recorded only their path, so whatever lies at `dataset` counts.
     """
     digest: str | None = read_description(folder)["dataset_sha256"]
-    return dataset_digest(dataset) if digest is None and dataset.exists() else digest
+    return dataset_digest(dataset, sources) if digest is None and dataset.exists() else digest
 
 
 def with_unrecorded_settings(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

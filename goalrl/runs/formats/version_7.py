@@ -40,6 +40,7 @@ def migrate_config(config: StateDict) -> StateDict:
     if not config["env"].get("factory") and config["env"]["id"] != "none":
         config["env"].setdefault("inner_wrappers", [])
     config.setdefault("init", {}).setdefault("trust_code", False)
+    config["demos"].setdefault("image_size", 64)
     _allow_discovery_beside_demonstrations(config)
     for learner in (config["learner"], *config.get("agents", {}).values()):
         learner.setdefault("common_goal_scale", False)

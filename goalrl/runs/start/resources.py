@@ -12,6 +12,7 @@ from goalrl.core.log import log_info
 from goalrl.environments.scenes import describe_scene
 from goalrl.parallel.communicator import sharing_input_errors
 from goalrl.parallel.cores import share_machine
+from goalrl.runs.dataset_settings import frame_memory
 from goalrl.runs.folder import claim_folder
 from goalrl.runs.formats.checkpoint import POINTER
 from goalrl.runs.job_record import describe_run_code, warn_of_changed_code
@@ -65,7 +66,9 @@ def open_environment(
         problem = open_problem(job.callbacks.adapt_config(config), env_spec)
         job.resources.enter_context(closing(problem))
         share = share_of_rank(config, job.learners.size, problem.horizon)
-        check_memory(estimate_memory(share, problem.env_spec), local_ranks)
+        # A run that resumes does not read its dataset, which may be gone.
+        frames = frame_memory(config, problem) if saved is None else {}
+        check_memory(estimate_memory(share, problem.env_spec) | frames, local_ranks)
     return problem
 
 

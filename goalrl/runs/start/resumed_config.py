@@ -134,7 +134,8 @@ def check_same_dataset(folder: Path, config: Config, stored: Table) -> None:
     before, now = stored["demos"].get("dataset"), config.demos.dataset
     if now is None or (now == before and not Path(now).exists()):
         return
-    if stored_dataset_digest(folder, Path(before)) != dataset_digest(locate(now)):
+    sources = config.demos.fields
+    if stored_dataset_digest(folder, Path(before), sources) != dataset_digest(locate(now), sources):
         raise InputError(
             f"{folder} learns from the demonstrations that were at {before}, and those at {now} "
             "are not known to be the same. Name the old ones, or train in a new folder with --init."
