@@ -62,6 +62,6 @@ def _check_goal_picture(config: Config, family: Family) -> None:
     relabels = any(share for _, share in config.replay.relabel)
     if relabels or not isinstance(family, DistillationFamily):
         raise InputError(
-            "scene.vision.goal_picture does not go with HER, since a hindsight goal has no picture. "
-            "Train without it, and then run goalrl distill RUN --goal-picture."
+            "scene.vision.goal_picture does not go with HER, since a hindsight goal has no "
+            "picture. Train without it, and then run goalrl distill RUN --goal-picture."
         )

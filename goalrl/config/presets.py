@@ -254,7 +254,7 @@ PRESETS: tuple[Preset[RunFacts], ...] = (
     ),
     Preset(
         "state beside images",
-        "to an environment that gives [a state beside its images](images.md#a-state-beside-the-images)",
+        "to an environment that gives [a state too](images.md#a-state-beside-the-images)",
         lambda run: run.state_keys and not run.is_team,
         {"learner.privileged": Computed("the keys of that state", lambda run: run.state_keys)},
         "A policy that saw the state would not learn to see.",
@@ -366,7 +366,7 @@ PRESETS: tuple[Preset[RunFacts], ...] = (
     Preset(
         "no environment",
         "offline, without an environment",
-        lambda run: run.offline and not run.given.env.exists,
+        lambda run: (run.offline or run.only_clones) and not run.given.env.exists,
         {"env.max_episode_steps": None, "demos.held_out": 0.05, "eval.episodes": 0},
         "The episodes of a dataset do not say how long the task takes.",
     ),

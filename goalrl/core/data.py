@@ -186,7 +186,7 @@ class Image(NamedTuple):
 
     @classmethod
     def of_shape(cls, shape: Sequence[int]) -> Self:
-        """Return the layout of an array with two or three axes. The shorter outer one is channels."""
+        """Return the layout of an image of this shape. Any channels are its shorter outer axis."""
         first, middle, last = (*shape, 1)[:3]
         if len(shape) == 3 and first < last:
             return cls((middle, last), first, channels_first=True)

@@ -84,7 +84,7 @@ class SceneConfig(Settings, SceneSettings):
     @model_validator(mode="before")
     @classmethod
     def _read_vision_switch(cls, table: Any) -> Any:
-        """Read a boolean in place of the table `vision`, before other keys' booleans are refused."""
+        """Read a boolean in place of the table `vision`, before booleans are refused."""
         switch = table.get("vision") if isinstance(table, dict) else None
         return table | {"vision": {} if switch else None} if isinstance(switch, bool) else table
 

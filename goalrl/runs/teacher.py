@@ -33,7 +33,7 @@ _STUDENTS_SCENE = {"vision": {}, "randomize": {"position_noise": 0.0}, "explorin
 
 
 def read_student_draft(overrides: Mapping[str, Any]) -> Draft:
-    """Return the draft of a run that distills the policy which the overrides name as its teacher."""
+    """Return the draft of a run that distills the teacher which the overrides name."""
     trusted = overrides.get("init.trust_code") is True
     path = locate_policy(overrides[TEACHER_KEY], False, trusted).resolve()
     teacher = _load_teacher(str(path), trusted)
@@ -108,7 +108,7 @@ def _observation_names(policy: Policy) -> EntryNames:
 
 
 def _by_name(part: Table, names: EntryNames) -> Table:
-    """Return a part with names for its observed entries, since a student has them in other places."""
+    """Return a part with names for its observed entries, which a student has in other places."""
     entries = part.get("observation", [])
     named = [names.name_of(entry) if isinstance(entry, int) else entry for entry in entries]
     return part | {"observation": named} if named else part

@@ -28,7 +28,7 @@ FAMILIES: dict[str, type[Family]] = {
 def find_family(learner_name: str) -> type[Family]:
     """Return the class that builds the named learner's policy, collector and sampler.
 
-    This is its family: off-policy, on-policy, feedback, search, team, distillation or a user's `Family`.
+    This is its family: one of `FAMILIES`, or a user's `Family`.
     """
     family = find_learner(learner_name).family
     if not isinstance(family, str):

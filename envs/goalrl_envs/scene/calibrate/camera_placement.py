@@ -122,10 +122,11 @@ class _Sight:
         missed = [obstacle for obstacle in obstacles if obstacle is not None]
         cause = max(missed, key=missed.count)
         return SceneError(
-            f"the camera {list_names(list(cameras))} cannot see {keypoint.name!r}, which is {cause} "
-            f"in {missed.count(cause)} of {len(states)} sampled states. The work lies around "
-            f"{list(round_point(self._work.center))}. Change the camera's position, look_at or "
-            "fovy under scene.cameras, add another, or leave out its position to have it placed."
+            f"the camera {list_names(list(cameras))} cannot see {keypoint.name!r}, which is "
+            f"{cause} in {missed.count(cause)} of {len(states)} sampled states. The work lies "
+            f"around {list(round_point(self._work.center))}. Under scene.cameras, change the "
+            "camera's position, look_at or fovy, or leave those out to have it placed. Or use "
+            "another camera beside it."
         )
 
     def _shares(self, camera: Pinhole, states: list[Any]) -> Array:
