@@ -16,7 +16,7 @@ def check_image_settings(config: Config, family: Family) -> None:
     is_plain = family.encoder_type is Encoder and env_spec.team is None
     is_fine_tuned = learner.image_encoder is not None and not learner.freeze_encoder
     replays_steps = isinstance(family, OffPolicyFamily) or config.offline
-    obstacles = {
+    obstacles: dict[str, tuple[object, dict[str, object]]] = {
         "learner.privileged": (learner.privileged, {f"with {name}": not is_plain}),
         "learner.image_encoder": (
             learner.image_encoder,

@@ -117,8 +117,8 @@ class Scene(MujocoTaskEnv):
         self._observer = Observer(
             scene, complete, self._controller, self._sensors.data, self._sampler.upright
         )
-        self._cameras = complete.vision and CameraObserver(
-            scene, complete, self._observer, training
+        self._cameras = (
+            CameraObserver(scene, complete, self._observer, training) if complete.vision else None
         )
         self.observation_names = (self._cameras or self._observer).names
         self.privileged_keys = self._cameras.privileged_keys if self._cameras else []
@@ -141,7 +141,8 @@ class Scene(MujocoTaskEnv):
         if self._cameras is not None:
             keys = self._cameras.spaces | {"achieved_goal": goals, "desired_goal": goals}
             # As a list, the keys keep their order.
-            self.observation_space = spaces.Dict(list(keys.items()))
+            ordered: Any = spaces.Dict(list(keys.items()))
+            self.observation_space = ordered
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

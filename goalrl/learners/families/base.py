@@ -84,7 +84,7 @@ class Family(ABC):
         """Return a new encoder, which the policy and the sampler share."""
         kind: Callable[..., Encoder] = self.encoder_type
         if self.config.learner.has_frozen_encoder:
-            kind = partial(PretrainedEncoder, self.config.learner.encoder_architecture)
+            kind = partial(PretrainedEncoder, str(self.config.learner.encoder_architecture))
         return build_encoder(
             self.env_spec,
             self.config.replay.history,

@@ -46,7 +46,7 @@ class PretrainedEncoder(Encoder):
         """Load the backbone's weights, from a folder or by a timm name."""
         self.backbone.load_pretrained(source)
         weights = torch.cat([values.ravel() for values in self.backbone.state_dict().values()])
-        self.identity.fill_(zlib.crc32(weights.numpy()))
+        self.identity.fill_(zlib.crc32(weights.numpy().data))
 
     def keep_embeddings(self) -> None:
         """Keep the embeddings of this encoder and its copies, for as long as this one lives."""

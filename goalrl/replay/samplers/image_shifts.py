@@ -33,4 +33,5 @@ def _shift(values: Array, image: Image, shifts: Array) -> Array:
     planes = values.reshape(len(values), -1, height, width, depth)
     padded = np.pad(planes, [(0, 0), (0, 0), (most, most), (most, most), (0, 0)], mode="edge")
     windows = sliding_window_view(padded, (height, width, depth), axis=(2, 3, 4))
-    return windows[np.arange(len(values)), :, *(most - shifts).T, 0].reshape(values.shape)
+    tops, lefts = (most - shifts).T
+    return np.reshape(windows[np.arange(len(values)), :, tops, lefts, 0], values.shape)

@@ -11,13 +11,12 @@ import numpy as np
 from goalrl_envs.common import Array
 from goalrl_envs.scene.calibrate.rounding import round_point
 from goalrl_envs.scene.inspect.scene_model import Assembly, Keypoint, SceneModel
+from goalrl_envs.scene.runtime.pinhole import DRAWN_GROUPS, Pinhole, looking, parent_of
+from goalrl_envs.scene.runtime.work_area import objects_of, work_area
 from goalrl_envs.scene.settings import SceneError, SceneSettings, list_names
 from goalrl_envs.scene.tasks.registry import make_tasks
 from goalrl_envs.scene.tasks.reset_sampler import ResetSampler
 from goalrl_envs.scene.tasks.task import sample_episode
-from goalrl_envs.scene.vision.pinhole import Pinhole, looking, parent_of
-from goalrl_envs.scene.vision.renderer import DRAWN_GROUPS
-from goalrl_envs.scene.vision.work_area import objects_of, work_area
 from goalrl_envs.scene.vision_settings import CameraSettings
 
 _DEFAULT_CAMERA = "front"
@@ -93,7 +92,7 @@ class _Sight:
                 "up": round_point(up @ frame),
                 "fovy": fovy,
             }
-            found = CameraSettings(**table | given.model_dump(exclude_none=True))
+            found = CameraSettings.model_validate(table | given.model_dump(exclude_none=True))
             settings = self._settings.model_copy(update={"cameras": {name: found}})
             camera = Pinhole.named(self.model, settings, name)
             share = self._shares(camera, [*self._starts, *self._later]).mean()

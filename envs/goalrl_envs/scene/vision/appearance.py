@@ -13,8 +13,8 @@ import numpy as np
 from goalrl_envs.common import Array
 from goalrl_envs.scene.inspect.scene_model import SceneModel
 from goalrl_envs.scene.inspect.workspace import Box
+from goalrl_envs.scene.runtime.work_area import objects_of
 from goalrl_envs.scene.vision import backgrounds
-from goalrl_envs.scene.vision.work_area import objects_of
 from goalrl_envs.scene.vision_settings import VisionSettings
 
 # MuJoCo draws a geom in its material's color, unless it has another than this one.
@@ -117,7 +117,7 @@ class AppearanceSampler:
             return gray + random.random() * (random.random(3) - gray)
         hue, saturation, value = colorsys.rgb_to_hsv(*color)
         hue += self._vision.hue_error * random.uniform(-1, 1)
-        saturation, value = np.clip([saturation, value] * random.uniform(0.7, 1.25, 2), 0, 1)
+        saturation, value = np.clip(random.uniform(0.7, 1.25, 2) * [saturation, value], 0, 1)
         return np.array(colorsys.hsv_to_rgb(hue % 1, saturation, value))
 
     def _clutter(self, random: np.random.Generator) -> Clutter:

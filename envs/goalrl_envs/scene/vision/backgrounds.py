@@ -30,7 +30,7 @@ def pattern(random: np.random.Generator) -> Array:
         layer = Image.fromarray((255 * noise.clip(0, 1)).astype(np.uint8))
         layer = layer.resize((SIDE, SIDE), _FILTERS[random.integers(2)])
         pixels += random.uniform(0, 0.7) * (np.asarray(layer) / 255 - 0.5)
-    return (255 * pixels.clip(0, 1)).astype(np.uint8)
+    return np.asarray(255 * pixels.clip(0, 1), np.uint8)
 
 
 def crop(random: np.random.Generator, photographs: tuple[Image.Image, ...]) -> Array:

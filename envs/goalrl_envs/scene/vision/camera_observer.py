@@ -15,11 +15,11 @@ from goalrl_envs.common import Array, Observation, unbounded
 from goalrl_envs.scene.inspect.scene_model import SceneModel
 from goalrl_envs.scene.runtime.observation_entries import label_of, sensors_of_the_robot
 from goalrl_envs.scene.runtime.observer import Observer
+from goalrl_envs.scene.runtime.pinhole import Pinhole
+from goalrl_envs.scene.runtime.work_area import objects_of, work_area
 from goalrl_envs.scene.settings import SceneError, SceneSettings
 from goalrl_envs.scene.vision.appearance import AppearanceSampler
-from goalrl_envs.scene.vision.pinhole import Pinhole
 from goalrl_envs.scene.vision.renderer import Renderer
-from goalrl_envs.scene.vision.work_area import objects_of, work_area
 
 STATE, POINTS = "privileged_state", "image_points"
 GOAL_PICTURE = "{}_goal"

@@ -21,13 +21,11 @@ from goalrl_envs.opengl import OPENGL_CURE, select_opengl
 from goalrl_envs.scene.calibrate.assembly import build
 from goalrl_envs.scene.calibrate.robot_model import open_robot
 from goalrl_envs.scene.inspect.workspace import Box
+from goalrl_envs.scene.runtime.pinhole import DRAWN_GROUPS, Pinhole
 from goalrl_envs.scene.settings import SceneError, SceneSettings
 from goalrl_envs.scene.vision import backgrounds
 from goalrl_envs.scene.vision.appearance import Appearance
-from goalrl_envs.scene.vision.pinhole import Pinhole
 
-DRAWN_GROUPS = np.array([1, 1, 1, 0, 0, 0], np.uint8)
-"""These groups of geoms are drawn, as in MuJoCo's viewer."""
 _UNDRAWN = 5
 _NAME = "goalrl/scenery"
 # Images are drawn this many times as large and averaged down, which smooths their edges.

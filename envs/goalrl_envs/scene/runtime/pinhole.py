@@ -9,6 +9,8 @@ import numpy as np
 from goalrl_envs.common import Array
 from goalrl_envs.scene.settings import SceneSettings, unknown_name_error
 
+DRAWN_GROUPS = np.array([1, 1, 1, 0, 0, 0], np.uint8)
+"""These groups of geoms are drawn, as in MuJoCo's viewer."""
 # A camera's real field of view is seldom known better than to this fraction.
 _FOVY_ERROR = 0.03
 
