@@ -290,6 +290,8 @@ def success_rate(path, episodes):
         sys.exit(f"{path} is from another release, with other limits. Export the run again.")
     if description.get("coupled_joints"):
         sys.exit(f"{path} is for an arm with coupled joints, which this example cannot drive.")
+    if "cameras" in description:
+        sys.exit(f"{path} is for a policy with cameras, which this example cannot draw.")
     sizes = [len(task["goal"]) for task in description["tasks"]]
     if set(sizes) != {3} or len(sizes) != len(description["goal_names"]):
         sys.exit(f"{path} has other goals than a position for each task. Use `Controller` alone.")

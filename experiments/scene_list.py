@@ -21,6 +21,7 @@ SCENES = {
     "ur5e-push": (UR5E, CUBE | {"tool": "attachment_site"}, 100_000),
     "panda-push": (PANDA, CUBE | {"tool": "hand"}, 100_000),
     "arm-cube": (EXAMPLES / "arm.xml", CUBE | {"tool": "palm"}, 100_000),
+    "push-arm": (EXAMPLES / "arm.xml", {"task": "push"}, 40_000),
     "gantry": (EXAMPLES / "gantry.xml", {"move": "puck"}, 40_000),
     "planar-arm": (EXAMPLES / "planar_arm.xml", {"move": "puck"}, 100_000),
     "rover": (EXAMPLES / "rover.xml", {"move": "base"}, 60_000),

@@ -34,6 +34,7 @@ def summarize(scene: SceneModel, settings: SceneSettings) -> dict[str, str]:
         "control": _control(settings),
         "limits": _limits(settings),
         "regions": " ".join(_region(scene, settings, keypoint) for keypoint in scene.moved),
+        **({"cameras": _cameras(settings)} if settings.vision else {}),
         "changes": " ".join(changes) or "none.",
     }
 
@@ -94,6 +95,16 @@ def _limits(settings: SceneSettings) -> str:
         parts.append(f"{key} {' to '.join(ends)} {unit}" if values else f"{key} {OFF}")
     avoided = f" Nothing may touch {list_names(list(settings.avoid or ()))}."
     return ", ".join(parts) + "." + avoided * bool(settings.avoid)
+
+
+def _cameras(settings: SceneSettings) -> str:
+    """Return the cameras that the policy sees through, and how often they show the objects."""
+    assert settings.vision is not None
+    (height, width), vision = settings.vision.sides, settings.vision
+    return (
+        f"the policy sees {width}x{height} images from {list_names(list(vision.cameras or ()))}, "
+        f"which show the objects in {vision.visibility:.0%} of the starts."
+    )
 
 
 def _region(scene: SceneModel, settings: SceneSettings, keypoint: Keypoint) -> str:

@@ -116,6 +116,12 @@ class Stack(Carry):
         assert self.keypoint.base is not None
         return np.asarray(data.site_xpos[self.keypoint.base.site] + goal[:3])
 
+    def goal_pose(self, sampler: ResetSampler, start: Array, goal: Array) -> Array:
+        raise SceneError(
+            f"the goal of {self.name!r} is the same in every episode, so it needs no picture. "
+            "Leave out scene.vision.goal_picture."
+        )
+
     def _goal(self, sampler: ResetSampler) -> Array:
         """Return the offsets at which the objects lie on each other, and the release distance."""
         levels = self.levels(sampler.scene)
