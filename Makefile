@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: install demo test test-all check-wheel format reference docs
+.PHONY: install demo test test-all test-timm check-wheel format reference docs
 
 install: $(INSTALLED)
 
@@ -25,6 +25,12 @@ test: install
 
 test-all: test
 	$(PYTEST) -m slow
+
+# timm needs torchvision, which only works with the build of torch that it was made for.
+test-timm:
+	$(PYTHON) -m venv .venv-timm
+	.venv-timm/bin/pip install --quiet --no-compile torch==2.14.1 torchvision==0.29.1 --editable ".[timm,export]" hypothesis pytest pytest-xdist
+	.venv-timm/bin/pytest tests/training/test_pretrained_encoder.py
 
 check-wheel: install
 	.ci/wheel

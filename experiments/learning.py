@@ -43,6 +43,8 @@ OTHER_CHOICES = {
     "frontier": {"goal_choice.name": "frontier", "goal_choice.share": 0.5},
     "3-step": {"replay.n_step": 3},
 }
+# The achieved goal serves the reward and hindsight, and would tell the policy where its tool is.
+PIXELS_ALONE = {"learner.sees_achieved_goal": False, "train.steps": 20_000}
 SMALL_TABLE = {"learner.name": "tabular", "env.kwargs.bits": 5, "train.steps": 30_000}
 
 
@@ -130,6 +132,7 @@ EXPERIMENTS = {
     "glimpse-reach": Experiment("glimpse-reach", stop_at_target=True),
     "glimpse-reach-no-memory": Experiment("glimpse-reach", {"learner.memory": "none"}),
     "pixel-grid": Experiment("pixel-grid", interval=1000),
+    "pixel-reach": Experiment("pixel_reach:PixelReach-v0", PIXELS_ALONE, 2500, stop_at_target=True),
     "feedback": Experiment("playroom-feedback", {"feedback.tutor": "scripted"}, interval=250),
     "point-maze": Experiment("PointMaze_UMaze-v3", stop_at_target=True),
     "point-maze-large": Experiment("point-maze-large", interval=25_000, stop_at_target=True),
