@@ -13,15 +13,16 @@ import goalrl_envs
 from scene_list import EXAMPLES
 
 SIDE = 48
+# As in FetchReach, goals are up to 15 cm away along each axis, and have to be met within 5 cm.
+REACH = {"move": "palm", "goal_low": [0.21, -0.15, 0.34], "goal_high": [0.51, 0.15, 0.64]}
+REACH["tolerance"] = 0.05
 
 
 class Filmed(gymnasium.ObservationWrapper):
     """The observation is a small image, and nothing else. The goal is a position."""
 
     def __init__(self, **_):
-        super().__init__(
-            gymnasium.make(goalrl_envs.SCENE_ID, file=EXAMPLES / "arm.xml", move="palm")
-        )
+        super().__init__(gymnasium.make(goalrl_envs.SCENE_ID, file=EXAMPLES / "arm.xml", **REACH))
         scene = self.unwrapped
         scene.model.vis.quality.offsamples = 0
         scene.model.vis.quality.numslices, scene.model.vis.quality.numstacks = 8, 4
@@ -30,9 +31,8 @@ class Filmed(gymnasium.ObservationWrapper):
         for flag in ("SHADOW", "REFLECTION", "SKYBOX"):
             self._renderer.scene.flags[getattr(mujoco.mjtRndFlag, f"mjRND_{flag}")] = False
         self._camera, self._options = mujoco.MjvCamera(), mujoco.MjvOption()
-        for key, value in scene.camera.items():
-            setattr(self._camera, key, value)
-        self._camera.distance *= 0.7
+        self._camera.lookat, self._camera.distance = [0.36, 0, 0.49], 0.8
+        self._camera.azimuth, self._camera.elevation = 135, -25
         self._options.sitegroup = 0
         image = spaces.Box(0, 255, (SIDE, SIDE, 3), "uint8")
         self.observation_space = spaces.Dict(dict(self.observation_space) | {"observation": image})
@@ -40,6 +40,9 @@ class Filmed(gymnasium.ObservationWrapper):
     def observation(self, observation):
         self._renderer.update_scene(self.unwrapped.data, self._camera, self._options)
         return observation | {"observation": self._renderer.render()}
+
+    def close(self):
+        self._renderer.close()
 
 
 gymnasium.register("PixelReach-v0", Filmed, max_episode_steps=50)
