@@ -34,6 +34,7 @@ def test_every_block_of_commands_is_run_by_a_test():
         "guides/gymnasium",
         "guides/own-robot",
         "guides/grasping",
+        "guides/camera",
         "guides/tasks",
         "guides/cluster",
         "guides/troubleshooting",

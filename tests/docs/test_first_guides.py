@@ -2,6 +2,7 @@
 
 import sys
 
+import onnxruntime
 import pytest
 from PIL import Image
 
@@ -63,6 +64,23 @@ def test_the_grasping_guide_trains_each_task_and_says_where_episodes_fail(follow
     printed = follow("guides/grasping", smaller)
     assert "stays in place in" in printed["check-env examples/jaw_arm.xml"]
     assert "failed episodes: " in printed["eval runs/pick-cube"]
+
+
+def test_the_camera_guide_ends_in_a_graph_that_takes_images_and_no_object(tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    smaller = {
+        "train": SHORT_TRAINING,
+        "distill": ["--steps=80", "--set=eval.episodes=1"],
+        "eval": ["--episodes=1"],
+    }
+    # A process keeps its first way of rendering, and other tests choose others.
+    for words in page_commands("guides/camera"):
+        done = run(GOALRL, *words, *smaller.get(words[0], []), cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+    inputs = onnxruntime.InferenceSession(tmp_path / "student.onnx").get_inputs()
+    assert {entry.name for entry in inputs} == {"front", "observation", "desired_goal"}
+    with Image.open(tmp_path / "student.gif") as video:
+        assert video.width == 2 * video.height
 
 
 def test_the_tasks_guide_ends_in_a_policy_for_two_tasks(follow, tmp_path):
