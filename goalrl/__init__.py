@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from goalrl.core.errors import InputError, Stopped, TrainingError
     from goalrl.core.user_code.episode import Episode
     from goalrl.curriculum.base import Curriculum
+    from goalrl.deployment.deploy import Deployment, deploy
     from goalrl.evaluation.evaluate import evaluate
     from goalrl.evaluation.report import Report
     from goalrl.exporting.onnx_file import export
@@ -85,6 +86,7 @@ __all__ = [
     "Callback",
     "Config",
     "Curriculum",
+    "Deployment",
     "DiscreteSAC",
     "Episode",
     "GoalChoice",
@@ -110,6 +112,7 @@ __all__ = [
     "Tuning",
     "check_env",
     "compare",
+    "deploy",
     "distill",
     "evaluate",
     "export",

@@ -139,16 +139,25 @@ def export(
     without_wrappers: Annotated[
         bool, Option("--without-wrappers", help="Leave the run's wrappers for you to apply.")
     ] = False,
+    robot: Annotated[
+        str | None,
+        Option(
+            metavar="FILE", help="Give a scene's whole graph this robot file's motors and units."
+        ),
+    ] = None,
 ) -> None:
     """Write a policy as ONNX, in one file for each agent, and check it through onnxruntime."""
     from goalrl.exporting.controller import controller_paths
     from goalrl.exporting.onnx_file import export_paths
+    from goalrl.exporting.robot_graph import robot_graph_path
 
     policy = goalrl.load_policy(run, best=best, trust_code=trust_code)
-    difference = goalrl.export(policy, out, without_wrappers=without_wrappers)
+    difference = goalrl.export(policy, out, without_wrappers=without_wrappers, robot=robot)
     saved = ", ".join(map(str, export_paths(policy, out))) if policy.agents else out
     print(f"saved {saved}; its actions differ from the policy's by at most {difference:.2g}")
     if policy.env_config.scene is not None:
         print(
             "saved its controller in {} and its scene in {} and {}".format(*controller_paths(out))
         )
+        if (whole := robot_graph_path(out)).exists():
+            print(f"saved the whole graph, from a robot's readings to its commands, in {whole}")

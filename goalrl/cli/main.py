@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from goalrl.cli import analyze, check, demos, evaluate, recipes, sweep, train
+from goalrl.cli import analyze, check, demos, deploy, evaluate, recipes, sweep, train
 from goalrl.core.errors import InputError, Stopped, TrainingError
 from goalrl.core.signals import stop_with_parent
 from goalrl.core.user_code.error_origin import attributing_user_errors, location_in_user_code
@@ -34,6 +34,8 @@ app.command("distill")(train.distill)
 app.command("resume")(train.resume)
 app.command("eval")(evaluate.evaluate)
 app.command("export")(evaluate.export)
+app.command("deploy")(deploy.deploy)
+app.command("calibrate")(deploy.calibrate)
 app.command("sweep")(sweep.sweep)
 app.command("plot")(analyze.plot)
 app.command("compare")(analyze.compare)

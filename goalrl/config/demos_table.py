@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from goalrl.config.tables import nested, validate_as
+from goalrl.config.tables import nested
 from goalrl.core.errors import InputError
 from goalrl.core.settings import Settings
+from goalrl.core.validation import validate_as
 from goalrl.replay.buffers import DemosConfig
 
 

@@ -15,7 +15,7 @@ from goalrl.config.kept_environment import (
     without_stale_heights,
 )
 from goalrl.config.recipes import recipe_files
-from goalrl.config.tables import Table, merge, nested, validate_as
+from goalrl.config.tables import Table, merge, nested
 from goalrl.config.value_sources import (
     FILE,
     OVERRIDE,
@@ -26,7 +26,9 @@ from goalrl.config.value_sources import (
 )
 from goalrl.core.errors import InputError, suggest
 from goalrl.core.user_code.imports import TEAM_PREFIX
+from goalrl.core.validation import validate_as
 from goalrl.environments.config import NO_ENVIRONMENT, EnvConfig, Source
+from goalrl.environments.robots.robot_file import is_robot_file
 from goalrl.environments.scenes import MODEL_KEYS, absolute_model_path, is_model_file, is_model_key
 from goalrl.storage.paths import user_path
 from goalrl.storage.toml_tables import dotted, read_toml
@@ -100,7 +102,12 @@ def read_target(target: str) -> Table:
     if target.lower().endswith(".mjb"):
         raise InputError(f"{target} is a compiled model. Give the MJCF or URDF file it came from.")
     if (path := user_path(target)).is_file() or target.lower().endswith(".toml"):
-        return _with_absolute_model_path(path.parent, read_toml(path))
+        if is_robot_file(table := read_toml(path)):
+            raise InputError(
+                f"{target} is a robot file, which has no task of its own. Use it with goalrl "
+                "deploy RUN --robot, or with goalrl train --init RUN."
+            )
+        return _with_absolute_model_path(path.parent, table)
     if path.is_dir():
         raise InputError(f"{target} is a folder. To repeat a run, name its config.toml.")
     # Recipes are lower case; ids have capitals, a version or a module.

@@ -1,9 +1,10 @@
 """Validates a table of keys into a run's whole config."""
 
 from goalrl.config.schema import Config, provisional_defaults
-from goalrl.config.tables import Table, merge, nested, validate_as
+from goalrl.config.tables import Table, merge, nested
 from goalrl.config.value_sources import FILE, attribute
 from goalrl.core.user_code.imports import module_of
+from goalrl.core.validation import validate_as
 
 
 def learner_modules(table: Table) -> set[str]:

@@ -24,7 +24,7 @@ class EnvironmentApiError(InputError):
 
 
 class LostConnectionError(TrainingError):
-    """An environment lost the connection to its robot or simulator."""
+    """An environment lost the connection to its robot or simulator, or can no longer trust it."""
 
 
 class NotFiniteError(TrainingError):

@@ -10,6 +10,7 @@ _MODULES = {
     "video": ("imageio_ffmpeg",),
     "lerobot": ("pyarrow", "av"),
     "timm": ("timm",),
+    "hardware": ("lerobot",),
     "dm-control": ("shimmy", "dm_control"),
     "export": ("onnx", "onnxruntime", "onnxscript"),
 }

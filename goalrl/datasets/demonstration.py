@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 from goalrl.core.data import Array, Image
 from goalrl.core.masks import ACTION_MASK
+from goalrl.environments.config import ROBOT
 from goalrl.environments.scenes import MODEL_KEYS
 from goalrl.environments.wrappers.api_guard import SUCCESS_KEYS
 from goalrl.goals.layout import GOAL_KEYS
@@ -143,8 +144,8 @@ class EnvironmentOrigin(NamedTuple):
         """Return an environment's origin, without options and wrappers that only render or log."""
         options = {key: value for key, value in kwargs.items() if key not in _RENDER_OPTIONS}
         if name == SCENE_ID and "sha256" in options:
-            # The hash identifies the model, wherever its file is. The last two are goalrl's to set.
-            for key in (*MODEL_KEYS, "notes", "proof", "training", "crash_penalty"):
+            # The hash identifies the model, wherever its file is. A robot runs the same scene.
+            for key in (*MODEL_KEYS, ROBOT, "notes", "proof", "training", "crash_penalty"):
                 options.pop(key, None)
             if "objects" in options:
                 options["objects"] = {

@@ -20,15 +20,19 @@ from goalrl.environments.scenes import (
     is_model_file,
     measured,
     scene_notes,
+    scene_settings,
     store_model,
 )
 from goalrl.environments.teams import as_team
 from goalrl.environments.vector.autoreset import Vector
 from goalrl_envs import SCENE_ID
 from goalrl_envs.common import UnlistedWrapper
+from goalrl_envs.scene.settings import SceneSettings
 
 NO_ENVIRONMENT = "none"
 """A run that has only a dataset uses this as its environment's id."""
+ROBOT = "robot"
+"""Under this key of `env.kwargs`, a scene has the robot file of the arm that it runs on."""
 LIMITS = ("control_period", "action_low", "action_high")
 Environment = gymnasium.Env[Any, Any]
 Factory = Callable[..., Environment | Vector]
@@ -141,6 +145,19 @@ class EnvConfig(Settings):
         """Return a key that is equal for configs that refer to the same robot or object."""
         return getattr(self._factory, "__dict__", {}).get("key", self.id)
 
+    @property
+    def robot_file(self) -> str | None:
+        """Return the robot file, if the environment is a scene that runs on a robot."""
+        return None if self._scene is None else self.kwargs.get(ROBOT)
+
+    def simulated(self) -> "EnvConfig":
+        """Return the config of a robot's scene in simulation. Any other config stays as it is."""
+        if self.robot_file is None:
+            return self
+        kwargs = {key: value for key, value in self.kwargs.items() if key != ROBOT}
+        alone = {"kwargs": kwargs, "one_instance": False, "control_period": None}
+        return self.model_copy(update=alone)
+
     def describe(self) -> dict[str, Any]:
         """Return the settings that affect an episode, as plain data."""
         keys = {key for key in LIMITS if getattr(self, key) is not None}
@@ -179,6 +196,11 @@ class EnvConfig(Settings):
             return self
         horizon = self.scene_horizon if prove else None
         return self.with_scene(measured(self._scene, self._model, horizon))
+
+    def scene_settings(self) -> SceneSettings:
+        """Return the settings that build the scene, from any copy of its model in the run."""
+        assert self._scene is not None
+        return scene_settings(self._scene, self._model)
 
     def scene_notes(self) -> tuple[str, ...]:
         """Return the sentences that say what any scene changed in its model."""

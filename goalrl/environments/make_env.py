@@ -287,6 +287,8 @@ def _from_id(config: EnvConfig, training: bool) -> Environment:
         return _first_slot(config, gymnasium.make_vec(spec))
     if training and has_fast_version(config):
         spec = replace(spec, entry_point=FAST_ENTRY_POINTS[str(spec.entry_point)])
+    if config.robot_file is not None:
+        spec = replace(spec, entry_point="goalrl.environments.robots.opening:make_robot_scene")
     limit = config.max_episode_steps or spec.max_episode_steps or DEFAULT_STEP_LIMIT
     limit = limit if config.scene is None else config.scene_horizon
     # Only training may start a scene's episodes elsewhere.

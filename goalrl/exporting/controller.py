@@ -35,7 +35,7 @@ def exporting_controller(policy: Policy, network: FilePath) -> Iterator[None]:
     The files appear only if the block succeeds, so that they are never paired with an older
     network. Nothing is written for an environment that is not a scene.
     """
-    config = policy.env_config
+    config = policy.env_config.simulated()
     if config.scene is None:
         yield
         return

@@ -23,6 +23,7 @@ from goalrl.core.errors import InputError, TrainingError
 from goalrl.core.extras import require_extra
 from goalrl.exporting.controller import exporting_controller
 from goalrl.exporting.graph import Input, PolicyGraph
+from goalrl.exporting.robot_graph import export_robot_graph
 from goalrl.exporting.wrappers import unwrapped_policy
 from goalrl.goals.layout import GOAL_KEYS
 from goalrl.learners.families.agent_groups import members_of
@@ -51,12 +52,15 @@ class _TestCase(NamedTuple):
     carried: Columns
 
 
-def export(policy: Policy, out: FilePath, *, without_wrappers: bool = False) -> float:
+def export(
+    policy: Policy, out: FilePath, *, without_wrappers: bool = False, robot: FilePath | None = None
+) -> float:
     """Export a policy as an ONNX file, and check that the file acts like the policy.
 
     A multi-agent policy gets a file for each agent. If the environment is a scene (one built from a
     MuJoCo model file), more files are written beside the network: the settings of the controller
-    that turns actions into motor commands, and the model, both compiled and as MJCF.
+    that turns actions into motor commands, and the model, both compiled and as MJCF. One more
+    ONNX file goes all the way from a robot's readings to its commands.
 
     Args:
         policy: A policy from `load_policy`.
@@ -64,6 +68,8 @@ def export(policy: Policy, out: FilePath, *, without_wrappers: bool = False) -> 
         without_wrappers: By default the file acts in the environment beneath the run's wrappers,
             and includes their effect. If true, it acts in the wrapped environment, and you must
             apply the wrappers yourself.
+        robot: A robot file, whose motors, units and rate that last graph then uses. By default it
+            counts as the model's joints do, in radians.
 
     Returns:
         The largest difference between the file's actions and the policy's, on random inputs.
@@ -89,7 +95,9 @@ def export(policy: Policy, out: FilePath, *, without_wrappers: bool = False) -> 
             stack.enter_context(output_file(path, [".onnx"])) for path in export_paths(policy, out)
         ]
         stack.enter_context(exporting_controller(policy, out))
-        return max(map(_export_agent, members.values(), members, drafts))
+        difference = max(map(_export_agent, members.values(), members, drafts))
+        export_robot_graph(next(iter(members.values())), drafts[0], out, robot)
+        return difference
 
 
 def export_paths(policy: Policy, out: FilePath) -> list[Path]:

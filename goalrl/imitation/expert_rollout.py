@@ -28,6 +28,7 @@ def demonstrate(
     options: dict[str, Any] | None,
     render: Callable[[], Array] | None = None,
     informed: bool = False,
+    keep_unfinished: Callable[[Demonstration], None] | None = None,
 ) -> Demonstration:
     """Roll out one episode, and return its log. Actions are restricted to any action mask.
 
@@ -38,6 +39,7 @@ def demonstrate(
         options: The options of the reset.
         render: A function that returns a frame, to log with each state.
         informed: Whether `act` also takes the keyword `info`.
+        keep_unfinished: If an exception ends the episode, this gets the steps before it.
     """
     observations, infos = [], []
     masks = MaskReader(environment.action_space, environment.observation_space)
@@ -57,31 +59,43 @@ def demonstrate(
         infos.append(numbers | ({FRAMES: np.array(render())} if render else {}))
         return allowed
 
+    def logged() -> Demonstration:
+        """Return the steps whose next state has been logged."""
+        steps = len(infos) - 1
+        return Demonstration(
+            stack_rows(observations[: steps + 1]),
+            stack_rows(actions[:steps]),
+            np.array(rewards[:steps]),
+            bool(terminated),
+            _stack_infos(infos),
+        )
+
     observation, info = environment.reset(seed=seed, options=options)
     allowed = log(observation, info, ended=False)
-    actions, rewards, terminated, truncated = [], [], False, False
+    actions: list[dict[str, Array]] = []
+    rewards: list[float] = []
+    terminated = truncated = False
     action_spaces = action_fields(environment.action_space)
-    while not (terminated or truncated):
-        action = act(observation, info=info) if informed else act(observation)
-        if allowed is not None:
-            action = _restricted(action, ActionScale(environment.action_space), allowed)
-        parts = zip(action_spaces.items(), leaves(environment.action_space), strict=True)
-        actions.append(
-            {
-                name: np.array(leaf_at(path, action), space.dtype)
-                for (name, space), (path, _) in parts
-            }
-        )
-        observation, reward, terminated, truncated, info = environment.step(action)
-        rewards.append(float(reward))
-        allowed = log(observation, info, ended=terminated or truncated)
-    return Demonstration(
-        stack_rows(observations),
-        stack_rows(actions),
-        np.array(rewards),
-        bool(terminated),
-        _stack_infos(infos),
-    )
+    try:
+        while not (terminated or truncated):
+            action = act(observation, info=info) if informed else act(observation)
+            if allowed is not None:
+                action = _restricted(action, ActionScale(environment.action_space), allowed)
+            parts = zip(action_spaces.items(), leaves(environment.action_space), strict=True)
+            actions.append(
+                {
+                    name: np.array(leaf_at(path, action), space.dtype)
+                    for (name, space), (path, _) in parts
+                }
+            )
+            observation, reward, terminated, truncated, info = environment.step(action)
+            rewards.append(float(reward))
+            allowed = log(observation, info, ended=terminated or truncated)
+    except BaseException:
+        if keep_unfinished is not None and len(infos) > 1:
+            keep_unfinished(logged())
+        raise
+    return logged()
 
 
 def with_noise(

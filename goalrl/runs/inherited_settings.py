@@ -37,6 +37,8 @@ def with_inherited_settings(draft: Draft) -> Draft:
         stored = description["config"]
         tables = {name: stored[name] for name in ("env", "scene") if name in stored}
         environment = validate(tables).env.with_model_in(path.parent)
+        # Only a target that names a robot may move one.
+        environment = environment.simulated()
         if not init.trust_code:
             for _, archive in dotted(environment.kept_parts):
                 require_inside(path.parent, Path(archive))

@@ -41,6 +41,7 @@ from goalrl.runs.dataset_settings import (
 from goalrl.runs.fine_tuning import start_from_policy
 from goalrl.runs.inherited_settings import with_inherited_settings
 from goalrl.runs.pretrained_weights import with_encoder_architecture
+from goalrl.runs.robot_target import read_robot_draft
 from goalrl.runs.teacher import TEACHER_KEY, read_student_draft
 from goalrl.training.datasets import AnyProblem
 from goalrl.training.factories.policy_factory import build_learner, build_policy, learner_kernels
@@ -61,7 +62,8 @@ def load_config(
 
     Args:
         target: A recipe's name, a TOML, MJCF or URDF file, a Gymnasium id, a factory or an
-            environment. It may be None for an offline run, or with a `learner.teacher`.
+            environment. With `init.run` it may be a robot file. It may be None for an offline run,
+            or with a `learner.teacher`.
         overrides: Values by dotted key, such as `{"learner.name": "sac"}`, which replace the
             target's. Keys that neither sets get defaults that suit the environment.
         expert: Whether to use the defaults of `goalrl expert`.
@@ -86,7 +88,10 @@ def load_with_size(
 ) -> tuple[Config, float]:
     """Return the config that `load_config` does, and the bytes of memory that each rank needs."""
     is_student = target is None and TEACHER_KEY in overrides
-    draft = read_student_draft(overrides) if is_student else read_draft(target, overrides)
+    if is_student:
+        draft = read_student_draft(overrides)
+    else:
+        draft = read_robot_draft(target, overrides) or read_draft(target, overrides)
     if draft.config.init.run is not None:
         draft = with_inherited_settings(draft)
     draft = with_encoder_architecture(draft)

@@ -41,7 +41,7 @@ def read_student_draft(overrides: Mapping[str, Any]) -> Draft:
         stored = description["config"]
     names = _observation_names(teacher)
     inherited: Table = {
-        "env": stored["env"],
+        "env": teacher.env_config.model_dump(mode="json", exclude_none=True),
         "scene": merge(stored["scene"], _STUDENTS_SCENE),
         "parts": {name: _by_name(part, names) for name, part in stored.get("parts", {}).items()},
         "tasks": stored.get("tasks", {}),
@@ -83,7 +83,8 @@ def start_from_teacher(config: Config, policy: Policy, learner: AnyLearner) -> N
 def _load_teacher(path: str, trusted: bool) -> Policy:
     """Return a stored policy, and refuse one that cannot be distilled."""
     teacher = load_policy(path, trust_code=trusted)
-    config, behavior = teacher.env_config, teacher.behavior
+    teacher.env_config = config = teacher.env_config.simulated()
+    behavior = teacher.behavior
     if config.scene is None:
         raise InputError(f"distill needs a scene's policy, and {path} learned on {config.id}.")
     is_plain = type(behavior.actor).forward in (TanhActor.forward, GaussianActor.forward)

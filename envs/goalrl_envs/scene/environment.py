@@ -38,6 +38,7 @@ from goalrl_envs.scene.tasks.scripted_starts import advance_by_script
 from goalrl_envs.scene.tasks.staged_script import StagedScript
 from goalrl_envs.scene.tasks.task import Script, goal_vector, sample_episode
 from goalrl_envs.scene.vision.camera_observer import CameraObserver
+from goalrl_envs.scene.vision.rendered_cameras import RenderedCameras
 
 
 class Scene(MujocoTaskEnv):
@@ -117,9 +118,7 @@ class Scene(MujocoTaskEnv):
         self._observer = Observer(
             scene, complete, self._controller, self._sensors.data, self._sampler.upright
         )
-        self._cameras = (
-            CameraObserver(scene, complete, self._observer, training) if complete.vision else None
-        )
+        self._cameras = self._make_cameras(training) if complete.vision else None
         self.observation_names = (self._cameras or self._observer).names
         self.privileged_keys = self._cameras.privileged_keys if self._cameras else []
         self.goal_names = self._goals.indices
@@ -173,11 +172,12 @@ class Scene(MujocoTaskEnv):
             self._start_further_along(self.np_random)
         if (goal := self._options.get("goal")) is not None:
             self.goal[self._goals.of_task[self.task]] = self.checked_goal(self.task, goal)
-        if self._cameras is not None and (vision := self.settings.vision) is not None:
-            goal = self.goal[self._goals.of_task[self.task]]
-            pose = task.goal_pose(self._sampler, start, goal) if vision.goal_picture else None
+        if self._cameras is not None:
             # With a stream of its own, the look changes nothing else about an episode.
-            self._cameras.reset(self.np_random.spawn(1)[0], pose)
+            self._cameras.reset(self.np_random.spawn(1)[0])
+        if self.settings.vision is not None and self.settings.vision.goal_picture:
+            goal = self.goal[self._goals.of_task[self.task]]
+            self._picture_goal(task.goal_pose(self._sampler, start, goal))
         self._monitor.reset()
         is_watched = self._options.get("watch") and task.keypoint.kind == "object"
         watched = self._scene, task.keypoint, task.lifts, task.lets_go
@@ -340,6 +340,15 @@ class Scene(MujocoTaskEnv):
             if (script := task.script(self._scene, self.settings, self._controller, self.data))
         }
         return scripts if len(scripts) == len(self._tasks) else None
+
+    def _make_cameras(self, training: bool) -> CameraObserver:
+        """Return the observer of the cameras."""
+        return RenderedCameras(self._scene, self.settings, self._observer, training)
+
+    def _picture_goal(self, qpos: Array) -> None:
+        """Take the picture of the scene as it should be, which is in this pose."""
+        assert self._cameras is not None
+        self._cameras.picture_goal(qpos)
 
     def _marked_point(self) -> Array:
         """Return where the body of the present task is to be, in the world's frame."""

@@ -16,6 +16,7 @@ from goalrl.core.user_code.error_origin import (
     note_environment_error,
 )
 from goalrl_envs.common import UnlistedWrapper
+from goalrl_envs.scene.hardware.robot_settings import RobotFaultError
 from goalrl_envs.scene.settings import SceneError
 
 OLD_GYM_HINT = (
@@ -145,6 +146,8 @@ def reraise(error: Exception | SystemExit, method: str) -> NoReturn:
         ) from error
     if isinstance(error, SceneError):
         raise InputError(str(error)) from error
+    if isinstance(error, RobotFaultError):
+        raise LostConnectionError(str(error)) from error
     if is_connection_error(error):
         raise LostConnectionError(
             f"the environment lost its connection in {method}(): {type(error).__name__}: {error}."

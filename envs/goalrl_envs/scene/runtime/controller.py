@@ -201,7 +201,8 @@ class DiffIKController:
         self._frame = self._scratch.site_xmat[self._site].reshape(3, 3)
         self._jacobian = np.zeros((6, scene.model.nv))
         weights = [1, 1, 1, self.tilt_weight, self.tilt_weight, *[self.step] * bool(self.yaw_step)]
-        self._weights = np.array(weights)[:, None]
+        self.weights = np.array(weights)[:, None]
+        """These weigh the Jacobian's rows: the position, the tilt and any yaw."""
         self._move, self._wanted = np.zeros(3), np.zeros(len(weights))
         self.reset(scene.start, self.posture)
         self.down = -self._frame[2].copy()
@@ -247,7 +248,7 @@ class DiffIKController:
             self._model, self._scratch, self._jacobian[:3], self._jacobian[3:], self._site
         )
         rows = self.coordinates.columns(self._jacobian[: len(self._wanted)], self._scratch.qpos)
-        rows = rows * self._weights
+        rows = rows * self.weights
         x, y, _ = (self._frame @ self.down).tolist()
         self._wanted[:3] = point - self.point
         self._wanted[3:5] = -y * self.tilt_weight, x * self.tilt_weight

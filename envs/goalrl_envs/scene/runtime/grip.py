@@ -18,6 +18,7 @@ class Grip:
 
     Attributes:
         actuators: The gripper's actuators.
+        ends: Their controls for closed, and those for open.
         step: The change of the command under a full action.
         command: The command, as an array of one number.
     """
@@ -27,7 +28,8 @@ class Grip:
         assert settings.control_period is not None
         self.actuators = list(map(scene.actuator, settings.grip))
         self._numbers = np.array([actuator.number for actuator in self.actuators])
-        self._closed, self._open = np.array(list(settings.grip.values())).T
+        self.ends = np.array(list(settings.grip.values())).T
+        self._closed, self._open = self.ends
         moves = top_speeds(scene, settings, self.actuators) * settings.control_period
         steps = [
             min(settings.of("joint_steps", servo.name), move) * abs(servo.scale / (opened - closed))

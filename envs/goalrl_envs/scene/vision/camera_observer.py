@@ -16,10 +16,8 @@ from goalrl_envs.scene.inspect.scene_model import SceneModel
 from goalrl_envs.scene.runtime.observation_entries import label_of, sensors_of_the_robot
 from goalrl_envs.scene.runtime.observer import Observer
 from goalrl_envs.scene.runtime.pinhole import Pinhole
-from goalrl_envs.scene.runtime.work_area import objects_of, work_area
+from goalrl_envs.scene.runtime.work_area import objects_of
 from goalrl_envs.scene.settings import SceneError, SceneSettings
-from goalrl_envs.scene.vision.appearance import AppearanceSampler
-from goalrl_envs.scene.vision.renderer import Renderer
 
 STATE, POINTS = "privileged_state", "image_points"
 GOAL_PICTURE = "{}_goal"
@@ -35,11 +33,10 @@ class CameraObserver:
         names: The indices of each entry in the robot's own readings, followed by the privileged.
         privileged_keys: The keys of the observation that the policy may not act on.
         spaces: The space of each key, but for the goals.
+        frames: The latest image of each camera, which a real robot supplies.
     """
 
-    def __init__(
-        self, scene: SceneModel, settings: SceneSettings, observer: Observer, training: bool
-    ) -> None:
+    def __init__(self, scene: SceneModel, settings: SceneSettings, observer: Observer) -> None:
         vision = settings.vision
         assert vision is not None
         assert vision.cameras is not None
@@ -71,23 +68,20 @@ class CameraObserver:
         self.spaces[POINTS] = spaces.Box(-_FARTHEST_POINT, _FARTHEST_POINT, shape, np.float64)
         self.privileged_keys = list(self.spaces)[1:] + ["desired_goal"] * vision.goal_picture
         self.spaces |= {key: spaces.Box(0, 255, (*vision.sides, 3), np.uint8) for key in images}
-        work = work_area(scene, settings)
-        self._appearances = AppearanceSampler(scene, vision, work, training)
-        self._renderer = Renderer.shared(settings, work, self._appearances.surfaces)
+        self.frames: Observation = {}
         self._at_goal = mujoco.MjData(scene.model)
         self._goal_views: dict[str, tuple[Array, Array]] = {}
         self._images: Observation = {}
 
-    def reset(self, random: np.random.Generator, goal_pose: Array | None) -> None:
-        """Draw an episode's look and its cameras' errors, and take any picture of its goal."""
-        errors = self._vision.position_error, self._vision.angle_error
-        self._cameras = {name: at.misplaced(random, *errors) for name, at in self._mounts.items()}
-        self._appearance = self._appearances.sample(random)
-        if goal_pose is not None:
-            self._at_goal.qpos = goal_pose
-            mujoco.mj_kinematics(self._model, self._at_goal)
-            views = self._views(self._at_goal)
-            self._goal_views = {GOAL_PICTURE.format(name): view for name, view in views.items()}
+    def reset(self, random: np.random.Generator) -> None:
+        """Start an episode."""
+
+    def picture_goal(self, qpos: Array) -> None:
+        """Take the pictures of the episode's goal, with the scene in this pose."""
+        self._at_goal.qpos = qpos
+        mujoco.mj_kinematics(self._model, self._at_goal)
+        views = self._views(self._at_goal)
+        self._goal_views = {GOAL_PICTURE.format(name): view for name, view in views.items()}
 
     def observe(self, vector: Array, data: Any) -> Observation:
         """Return all keys but the goals, from the whole observed `vector` and the true state."""
@@ -135,9 +129,13 @@ class CameraObserver:
         for name, mounted in self._cameras.items():
             camera = mounted.in_world(data)
             points = camera.project(data.site_xpos[self._sites])
-            image = self._renderer.image(self._model, data, camera, self._appearance)
+            image = self._image(name, camera, data)
             views[name] = image, points.clip(-_FARTHEST_POINT, _FARTHEST_POINT)
         return views
+
+    def _image(self, name: str, camera: Pinhole, data: Any) -> Array:
+        """Return what a camera sees."""
+        return self.frames[name]
 
 
 def _privileged_entries(scene: SceneModel, settings: SceneSettings, observer: Observer) -> set[str]:
