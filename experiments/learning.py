@@ -46,6 +46,17 @@ OTHER_CHOICES = {
 # The achieved goal serves the reward and hindsight, and would tell the policy where its tool is.
 PIXELS_ALONE = {"learner.sees_achieved_goal": False, "train.steps": 20_000}
 SMALL_TABLE = {"learner.name": "tabular", "env.kwargs.bits": 5, "train.steps": 30_000}
+TRACKERS = {
+    "1mm": {"noise": 0.001},
+    "5mm": {"noise": 0.005},
+    "biased-rounded": {"noise": 0.002, "bias": 0.01, "resolution": 0.005},
+    "slow-lossy": {"noise": 0.003, "interval": 2, "losses": 0.02},
+    "zeros": {"noise": 0.003, "losses": 0.01, "zeros": True},
+}
+
+
+def tracked(**faults):
+    return {"env.wrappers": [{"name": "tracker:Tracked", "kwargs": faults}], "train.steps": 50_000}
 
 
 def curriculum_pair(name, recipe, overrides):
@@ -87,6 +98,10 @@ EXPERIMENTS = {
         for name, settings in OTHER_CHOICES.items()
     },
     "push-disguised": Experiment(PUSH, DISGUISED, stop_at_target=True),
+    **{
+        f"push-tracker-{name}": Experiment(PUSH, tracked(**faults), stop_at_target=True)
+        for name, faults in TRACKERS.items()
+    },
     "pick-and-place": Experiment(PICK_AND_PLACE, SHORT),
     **{
         f"push-{name}": Experiment(PUSH, settings, stop_at_target=True)

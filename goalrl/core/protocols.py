@@ -63,6 +63,9 @@ class GoalSpec(Protocol):
     def task_goals(self, achieved: Array, desired: Array, tasks: Array) -> Array:
         """Return the goal that each row's task pursues. A guide's goal follows its object."""
 
+    def steadied(self, achieved: Array) -> Array:
+        """Return an episode's achieved goals without the changes that are only a sensor's."""
+
 
 class Communicator(Protocol):
     """Collective operations between ranks. All ranks must call them in the same order."""

@@ -155,10 +155,11 @@ def _checked_tasks(
 
 def _describe(scene: RobotScene, episodes: int, steps: int, folder: Path) -> str:
     """Return what the robot is about to do."""
-    limits, rate = scene.settings.limits, len(scene.tick_weights) / scene.period
+    limits, rate = scene.settings.limits, 1 / scene.tick
+    seconds = steps * len(scene.tick_weights) * scene.tick
     speed = "no limit" if limits.tool_speed == "off" else f"a limit of {limits.tool_speed} m/s"
     count = f"{episodes} episode{'s' * (episodes > 1)}"
     return (
-        f"The policy will run {count} of {steps * scene.period:.3g} s, with {rate:.3g} commands a "
+        f"The policy will run {count} of {seconds:.3g} s, with {rate:.3g} commands a "
         f"second and {speed} on the tool's speed. Ctrl-C holds the arm. It records to {folder}."
     )

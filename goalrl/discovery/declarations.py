@@ -12,6 +12,7 @@ from goalrl.goals.tasks import TaskSet
 # gripper beside its object, not around it.
 _HAND_OVER_IN_CONTACTS = 0.4
 _TOLERANCE_IN_CONTACTS = 0.65
+_OBJECT = "object"
 
 
 class GoalTarget(NamedTuple):
@@ -46,6 +47,18 @@ def declare_relay(target: GoalTarget, detection: Detection) -> dict[str, dict[st
     return relay_tables(target, _effector_part(detection.effector, target), detection.contact)
 
 
+def declare_noise(target: GoalTarget, detection: Detection, tasks: TaskSet) -> dict[str, Any]:
+    """Return the `parts` table that records the noise of a target's sensor, unless it has one."""
+    name = target.part or _OBJECT
+    known = tasks.parts.get(name)
+    if detection.noise is None or (known and known.noise is not None):
+        return {}
+    part = (
+        known.model_dump(mode="json", exclude_defaults=True) if known else {"goal": target.entries}
+    )
+    return {"parts": {name: part | {"noise": _rounded(detection.noise)}}}
+
+
 def relay_tables(
     target: GoalTarget, effector_part: dict[str, Any], contact: float, after: str | None = None
 ) -> dict[str, dict[str, Any]]:
@@ -54,7 +67,7 @@ def relay_tables(
     If `after` names a task, that acts until it is done, before the target is approached.
     """
     suffix = "" if target.part is None else f"-{target.part}"
-    effector, guide, moved = f"effector{suffix}", f"approach{suffix}", target.part or "object"
+    effector, guide, moved = f"effector{suffix}", f"approach{suffix}", target.part or _OBJECT
     parts = {effector: effector_part | {"tolerance": _rounded(_TOLERANCE_IN_CONTACTS * contact)}}
     if target.part is None:
         parts[moved] = {"goal": target.entries}
@@ -85,6 +98,8 @@ def describe(detections: list[tuple[GoalTarget, Detection]]) -> str:
                 + ". Exploration will first bring the end effector to within "
                 f"{hand_over_distance(detection.contact):g} of it"
             )
+        if detection.noise:
+            clause = f"has a sensor noise of {_rounded(detection.noise):g}, and {clause}"
         clauses.setdefault(clause, []).append(target.part or "the achieved goal")
     return ". Also, ".join(
         f"{'each of ' * (len(names) > 1)}{', '.join(names)} {clause}"

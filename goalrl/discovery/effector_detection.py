@@ -54,6 +54,8 @@ class Detection(NamedTuple):
     """Moving fast, it takes this many steps to reach any object and then the desired goal."""
     coasts: bool = False
     """This is whether the object keeps sliding once it is struck."""
+    noise: float | None = None
+    """This is the noise of the goal's sensor, or None if that is exact."""
 
 
 def detect_effector(motion: Motion, needs_crossing_steps: bool = False) -> Detection:

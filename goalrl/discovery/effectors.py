@@ -97,7 +97,7 @@ def _frame_of_observation(motion: Motion) -> tuple[Array, Array] | None:
 
     Such a copy reveals the observation's frame and units.
     """
-    goals, values = (array - array.mean(axis=0) for array in (motion.goals, motion.before))
+    goals, values = (array - array.mean(axis=0) for array in (motion.readings, motion.before))
     slopes = (np.linalg.pinv(goals, _EXACT) @ values).T
     residuals = np.square(values - goals @ slopes.T).sum(axis=0)
     chosen: list[int] = []
@@ -108,7 +108,7 @@ def _frame_of_observation(motion: Motion) -> tuple[Array, Array] | None:
     if len(chosen) < goals.shape[1]:
         return None
     slope = slopes[chosen]
-    return slope, motion.before[:, chosen].mean(axis=0) - slope @ motion.goals.mean(axis=0)
+    return slope, motion.before[:, chosen].mean(axis=0) - slope @ motion.readings.mean(axis=0)
 
 
 def _relative_candidates(motion: Motion, driven: Array) -> list[Effector]:

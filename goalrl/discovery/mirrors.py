@@ -12,6 +12,7 @@ import torch
 
 from goalrl.core.data import Array
 from goalrl.core.mirror import Mirror, MirrorSamples
+from goalrl.core.sensor_noise import usual_change
 from goalrl.discovery.effectors import MAX_AXES
 from goalrl.goals.tasks import TaskSet
 from goalrl.nn.generator import seeded_weights
@@ -41,13 +42,19 @@ def find_axes(tasks: TaskSet) -> Array:
 
 
 def find_mirrors(
-    steps: MirrorSamples, random: np.random.Generator, axes: Array, sensed_goal: Sequence[int] = ()
+    steps: MirrorSamples,
+    random: np.random.Generator,
+    axes: Array,
+    sensed_goal: Sequence[int] = (),
+    noisy_parts: Sequence[tuple[list[int], float]] = (),
 ) -> list[Mirror]:
     """Return the reflections under which the steps are symmetric, at most one for each axis.
 
     Each plane of reflection passes through the mean of the desired goals. The observation's entries
-    at `sensed_goal` are reflected exactly as the goal's, of which they are a noisy reading.
+    at `sensed_goal` are reflected exactly as the goal's, of which they are a noisy reading. The
+    `noisy_parts` are entries of the goal, each with its sensor's noise.
     """
+    steps = _without_noise(steps, noisy_parts)
     held_out, size = steps.episodes % _HELD_OUT_EVERY == 0, steps.before.shape[1]
     desired = (
         values[np.isfinite(values)] for values in (steps.desired[:, entries] for entries in axes)
@@ -65,6 +72,23 @@ def find_mirrors(
     sources[list(sensed_goal)] = size - steps.desired.shape[1] + np.arange(len(sensed_goal))
     mirrors = (Mirror(signs[sources], shifts[sources]) for signs, shifts in mirrors)
     return [mirror for mirror in mirrors if model.accepts(mirror)]
+
+
+def _without_noise(
+    steps: MirrorSamples, noisy_parts: Sequence[tuple[list[int], float]]
+) -> MirrorSamples:
+    """Return the steps without lost readings, and without changes that noise explains.
+
+    No model predicts those, so they would hide that a mirror gets the real changes wrong.
+    """
+    for entries, noise in noisy_parts:
+        columns = np.add(entries, steps.before.shape[1] - steps.desired.shape[1])
+        is_seen = steps.before[:, columns].any(axis=1) & steps.after[:, columns].any(axis=1)
+        steps = _select_rows(steps, is_seen)
+        before, after = steps.before[:, columns], steps.after[:, columns]
+        rests = np.linalg.norm(after - before, axis=1) < usual_change(noise, len(entries))
+        steps.after[:, columns] = np.where(rests[:, None], before, after)
+    return steps
 
 
 class _DynamicsModel:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from goalrl.core.data import Array
+from goalrl.core.sensor_noise import measure_noise, steadied
 
 # A torque or a slow servo shows only over several steps.
 _ACTION_WINDOW = 4
@@ -16,6 +17,7 @@ _MIN_F_RATIO = 4
 _STRETCH_STEPS = 6
 _NOISE_FACTOR = 4
 _MIN_MOTION = 0.005
+_NEGLIGIBLE_NOISE, _MOST_EXPLAINED = 1e-4, 0.2
 _MIN_SPREAD = 0.05
 _MAX_GRID_CELLS = 30
 _STILL_STEPS = 2
@@ -44,7 +46,8 @@ class Motion:
 
         self.before = joined([episode.observations[:-1] for episode in episodes])
         self.after = joined([episode.observations[1:] for episode in episodes])
-        self.goals = joined([episode.goals[:-1] for episode in episodes])
+        self.goals = self.readings = joined([episode.goals[:-1] for episode in episodes])
+        """These are the achieved goals without any sensor's noise, and as they were read."""
         self.goal_changes = joined([episode.goals[1:] for episode in episodes]) - self.goals
         self.desired = joined([episode.desired for episode in episodes])
         self._actions = joined([episode.actions for episode in episodes])
@@ -54,6 +57,12 @@ class Motion:
         distances = np.linalg.norm(self.desired - self.goals, axis=1)[self.ages == 0]
         self.goal_distance = float(np.mean(distances))
         """This is the mean initial distance to the desired goal, and the unit of all thresholds."""
+        self.noise = self._sensor_noise([episode.goals for episode in episodes])
+        """This is the noise of the goal's sensor, or None if that is exact."""
+        if self.noise is not None:
+            paths = [steadied(episode.goals, self.noise) for episode in episodes]
+            self.goals = joined([path[:-1] for path in paths])
+            self.goal_changes = joined([path[1:] for path in paths]) - self.goals
 
     def __len__(self) -> int:
         return len(self.ages)
@@ -76,6 +85,7 @@ class Motion:
         """Return a copy with only these axes of `goals`, and the same resting steps and onsets."""
         narrow = copy(self)
         narrow.resting, narrow.onsets, narrow.goals = self.resting, self.onsets, self.goals[:, axes]
+        narrow.readings = self.readings[:, axes]
         return narrow
 
     def explained_by_actions(self, changes: Array) -> Array:
@@ -146,6 +156,17 @@ class Motion:
         episodes = self.episodes[onsets]
         earlier = np.arange(len(onsets)) - np.searchsorted(episodes, episodes)
         return onsets[earlier < _MAX_ONSETS_PER_EPISODE]
+
+    def _sensor_noise(self, paths: list[Array]) -> float | None:
+        """Return the noise of the goal's sensor, 0 if it only loses its object, or else None."""
+        if self.goal_is_discrete:
+            return None
+        noise = measure_noise(paths)
+        # A goal that jumps to wherever a random action says also takes back each change.
+        is_noise = noise > _NEGLIGIBLE_NOISE * self.goal_distance
+        if is_noise and self.explained_by_actions(self.goal_changes).max() < _MOST_EXPLAINED:
+            return noise
+        return None if all(np.array_equal(steadied(path, 0), path) for path in paths) else 0.0
 
     @cached_property
     def _speeds(self) -> Array:

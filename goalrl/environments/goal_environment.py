@@ -241,7 +241,9 @@ class GoalEnvironment:
         original, original_parts = TaskConfig(**published[name]), self.attribute("goal_parts")
         meaning = {"parts", "tolerance", "toward", "low", "high"}
         return task.model_dump(include=meaning) == original.model_dump(include=meaning) and all(
-            tasks.parts[part] == self._part(part, original_parts[part]) for part in task.parts
+            tasks.parts[part].model_dump(exclude={"noise"})
+            == self._part(part, original_parts[part]).model_dump(exclude={"noise"})
+            for part in task.parts
         )
 
 

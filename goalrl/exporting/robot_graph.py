@@ -72,7 +72,7 @@ def _write(policy: Policy, network: Path, robot: RobotConfig, path: Path) -> Non
             "motors": motors.names,
             "units": robot.units,
             "start": motors.readings(motors.positions_in(scene.stages[0].start)).tolist(),
-            "command_period": scene.period / len(scene.tick_weights),
+            "command_period": scene.tick,
             "episode_steps": config.scene_horizon,
             "tasks": policy.tasks,
             "goal_names": scene.goal_names,

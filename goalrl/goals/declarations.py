@@ -31,6 +31,8 @@ class PartConfig(Settings):
         matrix: A change of frame or units. The part is then this matrix times its observation
             entries followed by its goal entries, plus `offset`.
         offset: The constant term of that change.
+        noise: The standard deviation of the sensor's noise on each of its entries. Smaller changes
+            do not count as motion. Discovery measures it.
     """
 
     goal: _Entries = ()
@@ -39,6 +41,7 @@ class PartConfig(Settings):
     distance: Literal["euclidean", "angle", "quaternion"] = "euclidean"
     matrix: tuple[tuple[float, ...], ...] = ()
     offset: tuple[float, ...] = ()
+    noise: NonNegativeFloat | None = None
 
     @property
     def size(self) -> int:

@@ -90,6 +90,10 @@ class TaskSpec:
         """Return the goal that each row's task pursues. That of a guide follows the object."""
         return self._tasks.task_goals(achieved, desired, tasks)
 
+    def steadied(self, achieved: Array) -> Array:
+        """Return an episode's achieved goals without the changes that are only a sensor's."""
+        return self._tasks.steadied(achieved)
+
     def evaluate(self, achieved: Array, desired: Array, tasks: Array, info: Info) -> GoalOutcome:
         """Return the reward, success and termination of each step that arrives at `achieved`."""
         reward, success = np.zeros(len(tasks)), np.zeros(len(tasks), bool)

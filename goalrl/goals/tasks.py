@@ -11,6 +11,7 @@ import numpy as np
 
 from goalrl.core.data import Array
 from goalrl.core.errors import InputError, suggest
+from goalrl.core.sensor_noise import steadied
 from goalrl.goals.declarations import PartConfig, TaskConfig, check_declarations
 from goalrl.goals.distances import DISTANCES
 
@@ -116,6 +117,12 @@ class TaskSet:
             self.tolerances[part_entries] = np.minimum(
                 self.tolerances[part_entries], part.tolerance
             )
+        self.noisy_parts = [
+            (self._part_entries[name], part.noise)
+            for name, part in parts.items()
+            if part.noise is not None
+        ]
+        """These are the indices and the noise of each part whose sensor is known to be imperfect."""
         self.practiced = np.array([task.practiced for task in self.configs])
         self.guides = [
             None if task.guide is None else self.names.index(task.guide) for task in self.configs
@@ -190,6 +197,13 @@ class TaskSet:
             distance = DISTANCES[part.distance](achieved[:, entries], desired[:, entries])
             met &= distance <= slack * (part.tolerance if tolerance is None else tolerance)
         return met
+
+    def steadied(self, achieved: Array) -> Array:
+        """Return an episode's achieved goals without the changes that are only a sensor's."""
+        steady = achieved.copy() if self.noisy_parts else achieved
+        for entries, noise in self.noisy_parts:
+            steady[:, entries] = steadied(achieved[:, entries], noise)
+        return steady
 
     def entries_of(self, parts: Sequence[str]) -> list[int]:
         """Return the indices in the goal vector of the named parts, in order."""

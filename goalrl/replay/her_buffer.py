@@ -141,7 +141,7 @@ class HerReplayBuffer:
                 whose achieved goal changes later in the episode.
         """
         if tasks is None:
-            useful = useful_steps(episode, self._spec, influenced)
+            useful = useful_steps(self._steadied(episode), self._spec, influenced)
         else:
             useful = np.repeat(tasks[:, None], len(episode), axis=1)
         self.store.add(self._with_episode_priority(episode), useful)
@@ -235,15 +235,18 @@ class HerReplayBuffer:
         if self.priorities is not None:
             self.priorities.redistribute(states[0]["priorities"])
 
+    def _steadied(self, episode: Episode) -> Episode:
+        """Return the episode without the changes of its achieved goal that are only a sensor's."""
+        return replace(episode, achieved=self._spec.steadied(episode.achieved))
+
     def _with_episode_priority(self, episode: Episode) -> Episode:
         """Return the episode with its priority among its extras, if the strategy gives one."""
         if self._priority_strategy is None:
             return episode
 
         def ask(strategy: Relabeling) -> float:
-            given = float(
-                numbers(strategy.priority(public_episode.Episode.of(episode)), (), "one priority")
-            )
+            steady = public_episode.Episode.of(self._steadied(episode))
+            given = float(numbers(strategy.priority(steady), (), "one priority"))
             if given < 0:
                 raise PluginError(f"gave the priority {given}. It must be at least 0.")
             return given

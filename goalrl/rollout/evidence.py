@@ -8,6 +8,7 @@ import numpy as np
 
 from goalrl.core.data import NO_TASK, Array, Columns, Episode, InfluenceEvidence, row_of
 from goalrl.core.protocols import GoalSpec
+from goalrl.core.sensor_noise import measure_noise, steadied
 from goalrl.curriculum.influence import responses
 from goalrl.goals.environment_spec import EnvironmentSpec
 from goalrl.goals.tasks import TaskSet
@@ -16,8 +17,6 @@ from goalrl.replay.useful_steps import met_tasks
 # The first two are shares of the distance from an episode's start to its goal.
 _MOVED = 0.2
 _CHANGED = 0.01
-_TAKEN_BACK = 0.25
-_NOISE_FACTOR = 4
 # This is a multiple of the distance at which a guide hands over.
 _ARRIVED = 2.0
 
@@ -26,7 +25,7 @@ def evidence_of(
     episode: Episode, memory: Columns, env_spec: EnvironmentSpec, spec: GoalSpec
 ) -> InfluenceEvidence:
     """Return an episode's evidence of influence. `memory` is the behavior's at its end."""
-    tasks, achieved = env_spec.tasks, episode.achieved.astype(np.float64)
+    tasks, achieved = env_spec.tasks, env_spec.tasks.steadied(episode.achieved.astype(np.float64))
     at_start, at_end = (
         met_tasks(spec, episode.achieved[row], episode.desired[row], row_of(episode.info, row))
         for row in (0, -1)
@@ -37,7 +36,10 @@ def evidence_of(
     goal = spec.task_goals(start, episode.desired[:1], np.array([episode.task]))[0]
     distance = float(np.linalg.norm((goal - achieved[0])[mask]))
     path = achieved[:, mask]
-    moved = np.linalg.norm(path[1:] - path[0], axis=1) > max(_MOVED * distance, _sensor_noise(path))
+    if not tasks.noisy_parts and (noise := measure_noise([path])):
+        # A run without discovery knows only what this episode shows of its sensors.
+        path = steadied(path, noise)
+    moved = np.linalg.norm(path[1:] - path[0], axis=1) > _MOVED * distance
     several = tasks.practiced.sum() > 1
     return InfluenceEvidence(
         met_at_start=at_start,
@@ -59,16 +61,6 @@ def _has_head_start(episode: Episode, tasks: TaskSet) -> bool:
         return False
     goals = tasks.goals_of(guide, start := episode.achieved[:1], episode.desired[:1])
     return bool(tasks.within(guide, start, goals, tasks.configs[guide].hand_over, _ARRIVED)[0])
-
-
-def _sensor_noise(path: Array) -> float:
-    """Return how far sensor noise alone may seem to move a part along its `path`, or 0.
-
-    Noise is recognized by taking back each change in the next step.
-    """
-    changes = np.diff(path, axis=0)
-    taken_back = -(changes[1:] * changes[:-1]).sum() > _TAKEN_BACK * np.square(changes).sum()
-    return float(taken_back and _NOISE_FACTOR * np.median(np.linalg.norm(changes, axis=1)))
 
 
 def _responses(

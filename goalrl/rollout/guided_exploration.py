@@ -12,6 +12,7 @@ import numpy as np
 
 from goalrl.core.data import NO_TASK, Array, Clock, Columns, PolicyInput, PolicyOutput, State
 from goalrl.core.protocols import Behavior
+from goalrl.core.sensor_noise import usual_change
 from goalrl.curriculum.stepping_stones import SteppingStones
 from goalrl.goals.environment_spec import EnvironmentSpec
 from goalrl.goals.tasks import TaskSet, rows_by_task
@@ -114,6 +115,12 @@ class GuidedBehavior(BehaviorWrapper):
         There the task should act, and not the guide.
         """
         before, plan["achieved"] = plan["achieved"], state.achieved.astype(np.float64)
+        for entries, noise in self._tasks.noisy_parts:
+            # A noisy part stays where it was last seen to move, so that slow motion adds up.
+            readings, kept = plan["achieved"][:, entries], before[:, entries]
+            gaps = np.linalg.norm(readings - kept, axis=1)
+            rests = (gaps < usual_change(noise, len(entries))) | ~readings.any(axis=1)
+            plan["achieved"][:, entries] = np.where(rests[:, None], kept, readings)
         moving = np.zeros(len(pursued), bool)
         for task, rows in rows_by_task(pursued) if plan["guided"].any() else ():
             if (guide := self._relay.guides.get(task, NO_TASK)) in self._tasks.toward:

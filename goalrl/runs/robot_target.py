@@ -27,8 +27,8 @@ def read_robot_draft(target: object, overrides: Mapping[str, Any]) -> Draft | No
     if earlier.scene is None:
         raise InputError(f"a robot runs a scene's policy, and this one learned on {earlier.id}.")
     env: Table = {"id": earlier.id, "kwargs": {ROBOT: str(path.resolve())}, "one_instance": True}
-    if read_robot_file(path).twin is None:
-        env["control_period"] = earlier.scene.control_period
+    if (robot := read_robot_file(path)).twin is None:
+        env["control_period"] = robot.ticks_in(earlier.scene.control_period or 0) / robot.rate
     scene = {"file": earlier.scene.file, "sha256": earlier.scene.sha256}
     draft = read_draft(None, overrides, ({"env": env, "scene": scene}, TARGET))
     with_model = draft.config.with_env(earlier.with_settings_of(draft.config.env))

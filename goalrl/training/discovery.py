@@ -25,6 +25,7 @@ from goalrl.core.signals import StopRequestedError
 from goalrl.core.user_code.error_origin import is_environment_failure
 from goalrl.discovery.declarations import (
     GoalTarget,
+    declare_noise,
     declare_relay,
     describe,
     find_targets,
@@ -165,12 +166,7 @@ class _Search:
                 self._problem.spec.dense and self._problem.horizon > SHORT_EPISODE_STEPS
             )
             self.findings = [
-                (
-                    target,
-                    finding
-                    if finding.sure
-                    else detect_effector(_motion(walks, target), needs_crossing_steps),
-                )
+                (target, finding if finding.sure else _detect(walks, target, needs_crossing_steps))
                 for target, finding in self.findings
             ]
         self.findings = self._communicator.gather(self.findings)[0]
@@ -180,6 +176,7 @@ class _Search:
         """Return the config with the relays that were found, and the defaults that follow."""
         found = [pair for pair in self.findings if pair[1].effector is not None]
         tables: list[Table] = [declare_relay(*pair) for pair in found]
+        tables += [declare_noise(*pair, self._problem.env_spec.tasks) for pair in self.findings]
         # Beside an object, whatever else moves is the effector or a distractor.
         crossing = max(
             (finding.crossing_steps for _, finding in found or self.findings), default=math.inf
@@ -251,12 +248,15 @@ def _measurements(
     )
 
 
-def _motion(walks: list[RandomEpisode], target: GoalTarget) -> Motion:
-    """Return the motion of one target's goal entries in the random episodes."""
+def _detect(
+    walks: list[RandomEpisode], target: GoalTarget, needs_crossing_steps: bool
+) -> Detection:
+    """Return what the random episodes show of one target's end effector and sensor."""
     entries = np.s_[:, target.entries]
-    return Motion(
+    motion = Motion(
         [walk._replace(goals=walk.goals[entries], desired=walk.desired[entries]) for walk in walks]
     )
+    return detect_effector(motion, needs_crossing_steps)._replace(noise=motion.noise)
 
 
 def _with_observed(episode: Episode, problem: EnvironmentProblem) -> Episode:

@@ -30,7 +30,8 @@ class OffPolicyFamily(Family):
         """Return a sampler of transitions, or of sequences for a learner with an LSTM."""
         if until := self.config.replay.mirror_steps:
             axes, sensed = find_axes(self.env_spec.tasks), self.env_spec.sensed_goal or ()
-            find = partial(find_mirrors, axes=axes, sensed_goal=sensed)
+            noisy = self.env_spec.tasks.noisy_parts
+            find = partial(find_mirrors, axes=axes, sensed_goal=sensed, noisy_parts=noisy)
             return MirroringSampler(setup, find, until)
         return SequenceSampler(setup) if self.config.learner.remembers else TransitionSampler(setup)
 

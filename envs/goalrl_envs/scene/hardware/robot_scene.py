@@ -95,7 +95,6 @@ class RobotScene(ShadowScene):
         links = np.flatnonzero(self._scene.tree.robot & ~self._scene.tree.static).tolist()
         self._avoided = pairs_to_keep_apart(self._scene, links, margin=0)
         self._commanded = mujoco.MjData(self.model)
-        self._tick = self.period / len(self.tick_weights)
         self._goal_pose: Array | None = None
         self._has_connected = self._has_refused = False
         self._tracked_at = -math.inf
@@ -148,7 +147,7 @@ class RobotScene(ShadowScene):
             self._has_refused |= bool(self._avoided.near(self._commanded))
             if self._has_refused:
                 break
-            self.link.move(targets, self._tick)
+            self.link.move(targets, self.tick)
         self._take_in()
 
     def close(self) -> None:
@@ -214,15 +213,15 @@ class RobotScene(ShadowScene):
         """Ask, and then move slowly to these positions."""
         link, motors, is_first = self.link, self.motors, self.link.targets is None
         start = link.positions if link.targets is None else link.targets
-        commands = self._approach.commands(start, targets, self._tick)
-        commands += [targets] * math.ceil(_SETTLING_SECONDS / self._tick)
+        commands = self._approach.commands(start, targets, self.tick)
+        commands += [targets] * math.ceil(_SETTLING_SECONDS / self.tick)
         moves = (
             f"  {name}: {motors.describe(at, start[at])} to {motors.describe(at, targets[at])}"
             for at, name in enumerate(motors.names)
         )
         if is_first or self._twin is None:
             plan = (
-                f"The arm will move to its start pose in {len(commands) * self._tick:.1f} s, at "
+                f"The arm will move to its start pose in {len(commands) * self.tick:.1f} s, at "
                 f"up to {math.degrees(JOINT_SPEED):.0f}° a second. The gripper moves first."
             )
             self._operator.confirm("\n".join([plan, *moves]), "Is the way clear?")
@@ -233,7 +232,7 @@ class RobotScene(ShadowScene):
             self._twin.clear(self._seed, self.task)
         for command in commands:
             self._operator.check()
-            link.move(command, self._tick)
+            link.move(command, self.tick)
 
     def _set_up(self, qpos: Array, purpose: str, question: str) -> None:
         """Have the objects put where a pose has them, or near there, and take a first reading."""

@@ -1,5 +1,6 @@
 """These settings describe a real robot to a scene: its motors, its cameras and its rate."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
@@ -70,7 +71,7 @@ class RobotSettings(FrozenSettings):
     """These settings say how a scene's commands reach a robot, and when to stop trusting it.
 
     Attributes:
-        rate: The most commands that the robot is sent in a second.
+        rate: How many commands the robot is sent in a second.
         units: The unit of the arm's readings and commands. "normalized" runs from -100 to 100. A
             sliding joint is in millimeters with "degrees", and in meters with "radians".
         motors: The meaning of each motor's reading, by the motor's name without `.pos`.
@@ -88,3 +89,7 @@ class RobotSettings(FrozenSettings):
     following_error: Annotated[float, Field(gt=0, le=1)] = 0.1
     timeout: Annotated[float, Field(gt=0, le=5)] = 0.5
     twin: TwinSettings | None = None
+
+    def ticks_in(self, period: float) -> int:
+        """Return the number of commands for each action. It is rounded up, which is slower."""
+        return max(math.ceil(period * self.rate - 1e-3), 1)

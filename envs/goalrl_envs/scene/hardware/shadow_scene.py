@@ -1,6 +1,5 @@
 """A shadow scene simulates nothing. It takes what a robot reports, and computes its commands."""
 
-import math
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -21,6 +20,8 @@ from goalrl_envs.scene.runtime.observer import Observer
 from goalrl_envs.scene.settings import SceneError, SceneSettings
 from goalrl_envs.scene.vision.camera_observer import CameraObserver
 
+# A policy may run this many times slower than it learned to.
+_SLOWEST = 2
 _EXACT = {"delay": 0, "position_noise": 0, "joint_offset": 0}
 
 
@@ -35,7 +36,8 @@ class ShadowScene(Scene):
     Attributes:
         motors: The map of the robot's motors.
         poses: The reader of a tracker's answers.
-        period: The seconds between two actions.
+        period: The seconds between two actions in training.
+        tick: The seconds between two commands.
         tick_weights: A row for each command that the robot gets in a period, with the weight of
             each physics step's controls.
     """
@@ -51,7 +53,8 @@ class ShadowScene(Scene):
                     "images. Train it with a scene.observe that leaves that out."
                 )
         self.period = self._substeps * self.model.opt.timestep
-        if (ticks := math.floor(self.period * robot.rate + 1e-6)) < 1:
+        ticks, self.tick = robot.ticks_in(self.period), 1 / robot.rate
+        if ticks * self.tick > _SLOWEST * self.period:
             raise SceneError(
                 f"the policy acts {1 / self.period:.3g} times a second, and the robot's rate is "
                 f"{robot.rate:g}. Train it with a longer scene.control_period."
