@@ -71,7 +71,7 @@ def _write(policy: Policy, network: Path, robot: RobotConfig, path: Path) -> Non
             "format_version": _FORMAT_VERSION,
             "motors": motors.names,
             "units": robot.units,
-            "start": motors.readings(motors.positions_in(scene.stages[0].start)).tolist(),
+            "start": motors.readings(scene.lifted(scene.stages[0].start)).tolist(),
             "command_period": scene.tick,
             "episode_steps": config.scene_horizon,
             "tasks": policy.tasks,

@@ -76,6 +76,8 @@ class RobotSettings(FrozenSettings):
             sliding joint is in millimeters with "degrees", and in meters with "radians".
         motors: The meaning of each motor's reading, by the motor's name without `.pos`.
         cameras: The robot's name for each of the policy's cameras, where the two differ.
+        offset_error: The radians by which each motor's `offset` may be wrong. The gripper stays
+            high enough above the floor for that.
         following_error: The radians by which a joint may stray from its recent commands. A sliding
             joint may stray by a fifth of that, in meters.
         timeout: The seconds after which a reading counts as stale.
@@ -86,6 +88,7 @@ class RobotSettings(FrozenSettings):
     units: Literal["degrees", "normalized", "radians"] = "degrees"
     motors: Mapping[str, MotorSettings] | None = None
     cameras: Mapping[str, str] = Field(default_factory=dict)
+    offset_error: Annotated[float, Field(ge=0, le=0.1)] = 0.0175
     following_error: Annotated[float, Field(gt=0, le=1)] = 0.1
     timeout: Annotated[float, Field(gt=0, le=5)] = 0.5
     twin: TwinSettings | None = None

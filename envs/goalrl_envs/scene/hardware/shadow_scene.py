@@ -13,6 +13,8 @@ from goalrl_envs.scene.environment import Scene
 from goalrl_envs.scene.hardware.motor_map import MotorMap
 from goalrl_envs.scene.hardware.object_poses import ObjectPoses
 from goalrl_envs.scene.hardware.robot_settings import RobotSettings
+from goalrl_envs.scene.inspect.inverse_kinematics import IKSolver
+from goalrl_envs.scene.runtime.imperfections import offset_joints
 from goalrl_envs.scene.inspect.scene_model import SceneModel
 from goalrl_envs.scene.runtime.controller import Controller
 from goalrl_envs.scene.runtime.observation_entries import Block, known_entries
@@ -22,6 +24,7 @@ from goalrl_envs.scene.vision.camera_observer import CameraObserver
 
 # A policy may run this many times slower than it learned to.
 _SLOWEST = 2
+_LIFTING_STEPS = 4
 _EXACT = {"delay": 0, "position_noise": 0, "joint_offset": 0}
 
 
@@ -63,6 +66,8 @@ class ShadowScene(Scene):
         self.tick_weights = np.maximum(1 - np.abs(ends[:, None] * self._substeps - steps), 0)
         self._target_line = self.motors.target_line()
         self._earlier_qpos = self.data.qpos.copy()
+        if (limiter := self._controller.limiter) is not None and limiter.lowest is not None:
+            limiter.lowest += robot.offset_error * self._height_per_radian()
 
     @property
     def stages(self) -> tuple[SceneModel, Controller, Observer]:
@@ -74,6 +79,23 @@ class ShadowScene(Scene):
         """Return the blocks of all entries that could be observed, which include the goal's."""
         entries = known_entries(self._scene, self.settings)
         return [block for name in entries for block in entries[name] if block.entry == name]
+
+    def start_episode(self) -> None:
+        """Start an episode, with the arm lifted as far above the floor as its offsets require."""
+        super().start_episode()
+        self.motors.place(self.data.qpos, self.lifted(self.data.qpos))
+        self._controller.reset(self.data)
+        self.sense(self.motors.positions_in(self.data.qpos), is_first=True)
+
+    def lifted(self, qpos: Array) -> Array:
+        """Return the motors' positions in a pose, with the gripper no lower than it may go."""
+        controller, positions = self._controller, self.motors.positions_in(qpos)
+        if (limiter := controller.limiter) is None:
+            return positions
+        arm = [self.motors.actuators.index(controller.servos[at]) for at in controller.limited]
+        for _ in range(_LIFTING_STEPS):
+            positions[arm] += limiter.limited(positions[arm], np.zeros(len(arm)), qpos)
+        return np.asarray(positions.clip(self.motors.low, self.motors.high))
 
     def start_targets(self) -> Array:
         """Return the target positions with which the controller has started the episode."""
@@ -129,6 +151,13 @@ class ShadowScene(Scene):
         """Return the positions that the actuators' controls ask for, within the motors' ranges."""
         matrix, offset = self._target_line
         return np.asarray(np.clip(controls @ matrix + offset, self.motors.low, self.motors.high))
+
+    def _height_per_radian(self) -> float:
+        """Return how far the tool sinks, at worst, if all of the arm's hinges are a radian off."""
+        data, jacobian = IKSolver(self._scene, 1).forward(self._scene.start), np.zeros((3, self.model.nv))
+        mujoco.mj_comPos(self.model, data)
+        mujoco.mj_jacSite(self.model, data, jacobian, None, self._scene.tool.site)
+        return float(np.abs(jacobian[2, self.model.jnt_dofadr[offset_joints(self._scene)]]).sum())
 
     def _make_cameras(self, training: bool) -> CameraObserver:
         return CameraObserver(self._scene, self.settings, self._observer)
