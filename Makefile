@@ -1,9 +1,10 @@
 PYTHON ?= python3
+PYTHON_312 ?= python3.12
 BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: install demo test test-all test-timm check-wheel format reference docs
+.PHONY: install demo test test-all test-extras check-wheel format reference docs
 
 install: $(INSTALLED)
 
@@ -26,11 +27,12 @@ test: install
 test-all: test
 	$(PYTEST) -m slow
 
-# timm needs torchvision, which only works with the build of torch that it was made for.
-test-timm:
-	$(PYTHON) -m venv .venv-timm
-	.venv-timm/bin/pip install --quiet --no-compile torch==2.14.1 torchvision==0.29.1 --editable ".[timm,export]" hypothesis pytest pytest-xdist
-	.venv-timm/bin/pytest tests/training/test_pretrained_encoder.py
+# timm and LeRobot need torchvision, which only works with the build of torch that it was made for.
+# LeRobot also needs Python 3.12.
+test-extras:
+	$(PYTHON_312) -m venv .venv-extras
+	.venv-extras/bin/pip install --quiet --no-compile torch==2.14.1 torchvision==0.29.1 --editable ".[timm,export,hardware]" hypothesis pytest pytest-xdist
+	.venv-extras/bin/pytest tests/training/test_pretrained_encoder.py tests/deployment/test_lerobot.py
 
 check-wheel: install
 	.ci/wheel

@@ -37,6 +37,7 @@ from goalrl.goals.layout import GOAL_KEYS, has_goal_keys
 from goalrl.goals.task_spec import TaskSpec
 from goalrl.goals.tasks import TaskSet
 from goalrl.replay.buffers import DemosConfig
+from goalrl.spaces.images import image_of
 from goalrl.spaces.nested import leaves, with_leaves
 
 _WHOLE = "the whole goal"
@@ -106,7 +107,7 @@ def infer_environment_spec(
             episodes = refuse_hidden_resets(episodes, dataset, demos.allow_mismatch)
         ranges = action_ranges(episodes)
         stored = dataset.spaces
-        if stored is None or not has_goal_keys(stored.observations):
+        if stored is None or not _is_observed_whole(stored):
             observations = _observation_space(first, dataset.camera_fields, demos.image_sides)
             stored = Spaces(observations, _infer_action_space(ranges, limits, first))
         actions = _with_action_bounds(stored.actions, limits, ranges)
@@ -129,7 +130,7 @@ def with_default_observation(name: str, sources: Sources, needs_goal: bool) -> S
         return sources
     step_sources = {key: sources[key] for key in sources if is_action(key) or key in OUTCOMES}
     with open_dataset(name, FieldRequest(None, step_sources)) as dataset:
-        if dataset.spaces and has_goal_keys(dataset.spaces.observations) and not sources:
+        if (stored := dataset.spaces) and not sources and _is_observed_whole(stored, needs_goal):
             return sources
         first = next(checked_episodes(dataset))
         present = first.observations
@@ -160,6 +161,12 @@ def with_default_observation(name: str, sources: Sources, needs_goal: bool) -> S
     ]
     observation = tuple(vectors) or achieved
     return {**({OBSERVATION: observation} if observation else {}), **cameras, **sources}
+
+
+def _is_observed_whole(stored: Spaces, needs_goal: bool = False) -> bool:
+    """Return whether a policy gets a dataset's own observations, which have goals or images."""
+    has_images = any(image_of(leaf) for _, leaf in leaves(stored.observations))
+    return has_goal_keys(stored.observations) or (has_images and not needs_goal)
 
 
 def _flat_observations_and_goals(episode: Demonstration) -> tuple[Array, Array]:

@@ -61,7 +61,7 @@ def camera_keys(
     keys = {name: settings.cameras.get(name, name) for name in cameras}
     for name, key in keys.items():
         if (shape := shapes.get(key)) is None:
-            has = f"It has {list_names(shapes)}" if shapes else "It has no camera"
+            has = f"It has {list_names(list(shapes))}" if shapes else "It has no camera"
             raise SceneError(
                 f"the policy sees through {name!r}, and the robot has no camera {key!r}. {has}. "
                 f'To use another name, write cameras.{name} = "NAME" in the robot file.'
