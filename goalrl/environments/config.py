@@ -64,6 +64,7 @@ class EnvConfig(Settings):
             a team of agents.
         kwargs: The keyword arguments of the environment. If its id has a `vector_entry_point`,
             `num_envs` chooses that vector environment, and says how many sub-environments it has.
+            For a scene, `robot` names the robot file of an arm to run on.
         wrappers: The wrappers to put around it, innermost first.
         max_episode_steps: The step limit of an episode. By default it is the environment's.
         fast_stepper: Whether to train on goalrl's faster implementation of a stock environment,

@@ -35,6 +35,7 @@ def test_every_block_of_commands_is_run_by_a_test():
         "guides/own-robot",
         "guides/grasping",
         "guides/camera",
+        "guides/real-arm",
         "guides/tasks",
         "guides/cluster",
         "guides/troubleshooting",

@@ -83,6 +83,20 @@ def test_the_camera_guide_ends_in_a_graph_that_takes_images_and_no_object(tmp_pa
         assert video.width == 2 * video.height
 
 
+def test_the_real_arm_guide_ends_in_a_graph_that_the_manuals_driver_runs(follow, tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    smaller = {"train": SHORT_TRAINING, "deploy": ["--episodes=2"]}
+    smaller["runs/again"] = [*SHORT_TRAINING, "--set=demos.cloning_updates=10"]
+    printed = follow("guides/real-arm", smaller)
+    assert printed["deploy runs/pick"].startswith("success rate ")
+    arm = "from robots import StiffArm\nfrom whole_driver import run_episode\n"
+    arm += "arm = StiffArm(dict.fromkeys('pan shoulder elbow pitch roll gripper'.split(), 30))\n"
+    arm += "arm.connect()\n"
+    arm += "run_episode(arm, lambda seen: ([0.2, 0, 0.01], [1, 0, 0, 0]), [0.2, 0, 0.08])\n"
+    done = run_python(f"{arm}print(len(arm.sent))", cwd=tmp_path)
+    assert done.stdout == "30\n", done.stderr
+
+
 def test_the_tasks_guide_ends_in_a_policy_for_two_tasks(follow, tmp_path):
     printed = follow("guides/tasks", {"train": SHORT_TRAINING, "eval": ["--episodes=1"]})
     task_lines = printed["eval runs/two-tasks"].splitlines()[1:-1]

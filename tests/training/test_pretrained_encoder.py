@@ -1,4 +1,4 @@
-"""These tests need timm, which `make test-timm` installs beside a torch that suits it."""
+"""These tests need timm, which `make test-extras` installs beside a torch that suits it."""
 
 import shutil
 
@@ -9,7 +9,7 @@ import torch
 
 import goalrl
 from goalrl.nn.networks.backbone import Backbone
-from helpers import small_config, trained
+from helpers import small_config
 from pixel_toys import BLIND, Spot
 
 timm = pytest.importorskip("timm")
@@ -27,7 +27,7 @@ def published():
     return timm.create_model(RESNET.removeprefix("timm/"), pretrained=True)
 
 
-def test_a_frozen_encoder_sees_each_frame_once_and_its_policy_learns(monkeypatch, published):
+def test_a_frozen_encoder_sees_each_frame_once_and_its_policy_learns(tmp_path, monkeypatch, published):
     frames, embed = [], Backbone.embed
 
     def counting(backbone, pixels, image):
@@ -35,16 +35,16 @@ def test_a_frozen_encoder_sees_each_frame_once_and_its_policy_learns(monkeypatch
         return embed(backbone, pixels, image)
 
     monkeypatch.setattr(Backbone, "embed", counting)
-    policy = trained(small_config(Spot, SETTINGS, {"train.steps": 3000})).policy
+    policy = goalrl.train(small_config(Spot, SETTINGS, {"train.steps": 3000}), tmp_path).policy
     assert 1000 < len(frames) == len(set(frames))
     assert torch.equal(first_weights(policy.weights), next(published.parameters()))
     assert goalrl.evaluate(policy, Spot, episodes=50).success_rate >= 0.8
     assert goalrl.evaluate(policy, lambda: Spot(brightness=0), episodes=50).success_rate <= 0.3
 
 
-def test_an_encoder_that_is_not_frozen_starts_from_the_published_weights(published):
+def test_an_encoder_that_is_not_frozen_starts_from_the_published_weights(tmp_path, published):
     brief = {"learner.freeze_encoder": False, "train.steps": 120, "learner.batch_size": 4}
-    policy = trained(small_config(Spot, SETTINGS, brief)).policy
+    policy = goalrl.train(small_config(Spot, SETTINGS, brief), tmp_path).policy
     start = next(published.parameters())
     assert 0 < (first_weights(policy.weights) - start).norm() < start.norm() / 10
 
