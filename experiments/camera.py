@@ -51,18 +51,26 @@ def command(*words):
     return round(time.perf_counter() - started)
 
 
-def train_both(name, seed, folder):
-    """Return the folders of the teacher and the student, and the seconds that each took."""
-    scene, steps, more, flags = STUDENTS[name]
+def train_teacher(scene, steps, more, seed, folder):
+    """Return the folder of a policy that acts on states, and the seconds that it took."""
     file, settings, _ = SCENES[scene]
     settings = {f"scene.{key}": value for key, value in settings.items()} | more
     sets = [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
-    teacher, student = Path(folder, f"teacher-{scene}-{seed}"), Path(folder, f"{name}-{seed}")
-    seconds = {
-        "train": command("train", file, *sets, "--steps", steps, "--seed", seed, "--out", teacher),
-        "distill": command("distill", teacher, *flags, "--seed", seed, "--out", student),
-    }
-    return teacher, student, seconds
+    teacher = Path(folder, f"teacher-{scene}-{seed}")
+    return teacher, command(
+        "train", file, *sets, "--steps", steps, "--seed", seed, "--out", teacher
+    )
+
+
+def train_both(name, seed, folder):
+    """Return the folders of the teacher and the student, and the seconds that each took."""
+    *lesson, flags = STUDENTS[name]
+    (teacher, taught), student = (
+        train_teacher(*lesson, seed, folder),
+        Path(folder, f"{name}-{seed}"),
+    )
+    distilled = command("distill", teacher, *flags, "--seed", seed, "--out", student)
+    return teacher, student, {"train": taught, "distill": distilled}
 
 
 def success(policy, seeds, changes):

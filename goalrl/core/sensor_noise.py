@@ -40,7 +40,7 @@ def measure_noise(paths: Iterable[Array]) -> float:
 
 
 def usual_change(noise: float, size: int) -> float:
-    """Return the distance that two readings of a resting object, of `size` numbers, seldom exceed."""
+    """Return how far apart two readings of `size` numbers seldom are, if their object rests."""
     return math.sqrt(2) * (math.sqrt(size) + _UNUSUAL) * noise
 
 

@@ -84,7 +84,7 @@ def _without_noise(
     for entries, noise in noisy_parts:
         columns = np.add(entries, steps.before.shape[1] - steps.desired.shape[1])
         is_seen = steps.before[:, columns].any(axis=1) & steps.after[:, columns].any(axis=1)
-        steps = _select_rows(steps, is_seen)
+        steps = _select_rows(steps, np.flatnonzero(is_seen))
         before, after = steps.before[:, columns], steps.after[:, columns]
         rests = np.linalg.norm(after - before, axis=1) < usual_change(noise, len(entries))
         steps.after[:, columns] = np.where(rests[:, None], before, after)

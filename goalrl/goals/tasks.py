@@ -122,7 +122,7 @@ class TaskSet:
             for name, part in parts.items()
             if part.noise is not None
         ]
-        """These are the indices and the noise of each part whose sensor is known to be imperfect."""
+        """These are the indices and the noise of each part whose sensor is imperfect."""
         self.practiced = np.array([task.practiced for task in self.configs])
         self.guides = [
             None if task.guide is None else self.names.index(task.guide) for task in self.configs

@@ -23,6 +23,10 @@ from goalrl.rollout.relay import Relay
 # the second in a step. Both are multiples of the guide's hand-over distance.
 _TOUCHING = 4.0
 _MOVING = 0.08
+# A guide that misses a motion pushes its object away, which is worse than seeing one that is not
+# there. So this share of a noisy sensor's usual change already counts.
+_OF_THE_NOISE = 0.6
+_AVERAGING = 0.3
 
 
 def possible_stones(tasks: TaskSet, relay: Relay) -> Array:
@@ -115,12 +119,16 @@ class GuidedBehavior(BehaviorWrapper):
         There the task should act, and not the guide.
         """
         before, plan["achieved"] = plan["achieved"], state.achieved.astype(np.float64)
+        now = plan["achieved"].copy()
         for entries, noise in self._tasks.noisy_parts:
-            # A noisy part stays where it was last seen to move, so that slow motion adds up.
-            readings, kept = plan["achieved"][:, entries], before[:, entries]
-            gaps = np.linalg.norm(readings - kept, axis=1)
-            rests = (gaps < usual_change(noise, len(entries))) | ~readings.any(axis=1)
-            plan["achieved"][:, entries] = np.where(rests[:, None], kept, readings)
+            # A noisy part is compared with its recent average, so that slow motion adds up.
+            readings, average = now[:, entries], before[:, entries]
+            readings = np.where(readings.any(axis=1)[:, None], readings, average)
+            gaps = np.linalg.norm(readings - average, axis=1, keepdims=True)
+            rests = gaps < _OF_THE_NOISE * usual_change(noise, len(entries))
+            now[:, entries] = np.where(rests, average, readings)
+            averaged = average + _AVERAGING * (readings - average)
+            plan["achieved"][:, entries] = np.where(rests, averaged, readings)
         moving = np.zeros(len(pursued), bool)
         for task, rows in rows_by_task(pursued) if plan["guided"].any() else ():
             if (guide := self._relay.guides.get(task, NO_TASK)) in self._tasks.toward:
@@ -130,7 +138,7 @@ class GuidedBehavior(BehaviorWrapper):
                 )
                 # To measure the object's motion, put the guide where the object was a step ago.
                 entries, targets = self._tasks.entries[guide], self._tasks.toward[guide]
-                earlier = plan["achieved"][rows].copy()
+                earlier = now[rows].copy()
                 earlier[:, entries] = before[rows][:, targets]
                 moving[rows] = ~self._relay.has_arrived(guide, earlier, desired, _MOVING)
         return moving & plan["touched"]

@@ -231,7 +231,9 @@ def test_the_gripper_stays_higher_the_less_its_offsets_are_trusted(picking):
 def test_the_arm_moves_slowly_from_where_it_is_to_its_start(picking):
     twin = FaultyTwin(picking.policy, {"twin": EXACT_TWIN})
     start = np.array([twin.get_observation()[key] for key in twin.motors.keys])
-    twin.send_action(dict(zip(twin.motors.keys, start + [50, -20, 0, 0, 40, -30], strict=True)))
+    twin.send_action(
+        dict(zip(twin.motors.keys, np.add(start, [50, -20, 0, 0, 40, -30]), strict=True))
+    )
     twin.sleep(2)
     twin.sent = [np.array([twin.get_observation()[key] for key in twin.motors.keys])]
     on_robot(picking.policy, twin).reset(seed=0)

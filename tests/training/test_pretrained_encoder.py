@@ -27,7 +27,9 @@ def published():
     return timm.create_model(RESNET.removeprefix("timm/"), pretrained=True)
 
 
-def test_a_frozen_encoder_sees_each_frame_once_and_its_policy_learns(tmp_path, monkeypatch, published):
+def test_a_frozen_encoder_sees_each_frame_once_and_its_policy_learns(
+    tmp_path, monkeypatch, published
+):
     frames, embed = [], Backbone.embed
 
     def counting(backbone, pixels, image):

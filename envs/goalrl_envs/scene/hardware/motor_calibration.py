@@ -99,4 +99,5 @@ class MotorCalibration:
         poses = [pose for pose in poses if motors.low[index] <= pose[index] <= motors.high[index]]
         if not poses:
             raise SceneError(f"{motors.names[index]!r} moves too little to be calibrated by eye.")
-        return next((pose for pose in poses if self._approach.is_clear(pose, base)), poses[-1])
+        free = (pose for pose in poses if self._approach.is_clear(pose, base))
+        return np.asarray(next(free, poses[-1]))

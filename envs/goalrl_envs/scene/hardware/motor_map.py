@@ -157,9 +157,10 @@ class MotorMap:
             return GRIPPER if link is None else joint_name(self._scene.model, link)
 
         grips = any(finger.name in (settings.actuators or ()) for finger in self._fingers)
-        if lacking := [link for link in [*needed, *[None] * grips] if link not in self.actuators]:
+        wanted = [*needed, *[None] * grips]
+        if lacking := [label(link) for link in wanted if link not in self.actuators]:
             raise SceneError(
-                f"motors has nothing for {list_names([label(link) for link in lacking])}, which the policy needs."
+                f"motors has nothing for {list_names(lacking)}, which the policy needs."
             )
         link, count = Counter(self.actuators).most_common(1)[0]
         if count > 1:

@@ -106,7 +106,7 @@ class RobotLink:
         """Return a camera's image at the last reading, and refuse a missing or a frozen one."""
         frame = np.asarray(self.observation.get(key))
         shape = tuple(self._robot.observation_features[key])
-        if (frame.shape, frame.dtype) != (shape, np.uint8):
+        if frame.shape != shape or frame.dtype != np.uint8:
             given = f"{frame.dtype} in {frame.shape}" if frame.ndim else "no image"
             raise RobotFaultError(f"the camera {key!r} gives {given}, and not uint8 in {shape}")
         if (frame == frame[0, 0]).all():

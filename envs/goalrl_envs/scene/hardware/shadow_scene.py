@@ -14,9 +14,9 @@ from goalrl_envs.scene.hardware.motor_map import MotorMap
 from goalrl_envs.scene.hardware.object_poses import ObjectPoses
 from goalrl_envs.scene.hardware.robot_settings import RobotSettings
 from goalrl_envs.scene.inspect.inverse_kinematics import IKSolver
-from goalrl_envs.scene.runtime.imperfections import offset_joints
 from goalrl_envs.scene.inspect.scene_model import SceneModel
 from goalrl_envs.scene.runtime.controller import Controller
+from goalrl_envs.scene.runtime.imperfections import offset_joints
 from goalrl_envs.scene.runtime.observation_entries import Block, known_entries
 from goalrl_envs.scene.runtime.observer import Observer
 from goalrl_envs.scene.settings import SceneError, SceneSettings
@@ -154,7 +154,10 @@ class ShadowScene(Scene):
 
     def _height_per_radian(self) -> float:
         """Return how far the tool sinks, at worst, if all of the arm's hinges are a radian off."""
-        data, jacobian = IKSolver(self._scene, 1).forward(self._scene.start), np.zeros((3, self.model.nv))
+        data, jacobian = (
+            IKSolver(self._scene, 1).forward(self._scene.start),
+            np.zeros((3, self.model.nv)),
+        )
         mujoco.mj_comPos(self.model, data)
         mujoco.mj_jacSite(self.model, data, jacobian, None, self._scene.tool.site)
         return float(np.abs(jacobian[2, self.model.jnt_dofadr[offset_joints(self._scene)]]).sum())
