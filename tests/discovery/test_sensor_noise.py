@@ -46,7 +46,8 @@ def test_noise_is_measured_and_only_the_motion_is_left(fault, size):
     random, true = np.random.default_rng(0), pushed_once(size)
     paths = [sensed(true, fault, random) for _ in range(40)]
     noise = measure_noise(paths)
-    assert 0.9 * NOISE < noise < 1.4 * NOISE
+    # A rounded reading changes by at least a whole step, which is twice the noise here.
+    assert 0.9 * NOISE < noise < (2 if fault is rounded else 1.2) * NOISE
     steady = np.array([steadied(path, noise) for path in paths])
     moves = np.diff(steady, axis=1).any(axis=2)
     assert moves[:, :29].mean() < 0.01

@@ -123,13 +123,13 @@ class Echo:
         return PolicyOutput(policy_input.tasks, {}, {})
 
 
-def acting_along(places, task, stone=NO_TASK, belief=1, **settings):
+def acting_along(places, task, stone=NO_TASK, belief=1, tasks=TASKS, **settings):
     relay = make_relay(guide_probability=1, **settings)
     relay.guided_share = lambda _task: 1
     stones = SteppingStones(1, np.ones((3, 3), bool), SimpleNamespace(belief=belief * ALL))
     stones.choose = lambda *_: stone
     actions = SimpleNamespace(uniform_for=lambda _random, rows, _info: [UNIFORM] * rows.sum())
-    env_spec = SimpleNamespace(tasks=TASKS, actions=actions)
+    env_spec = SimpleNamespace(tasks=tasks, actions=actions)
     behavior = GuidedBehavior(Echo(), env_spec, relay, stones, None, Clock(), idle_until=0)
     memory, acting = stack_rows([behavior.initial_memory()]), []
     for place in np.array(places)[:, None]:
@@ -142,6 +142,17 @@ def acting_along(places, task, stone=NO_TASK, belief=1, **settings):
 def test_the_task_acts_while_an_object_that_its_guide_has_reached_moves_on():
     places = [[5, 0], [6, 0], [6, 5.5], [7, 6.5], [9, 6.5], [9, 6.5]]
     assert acting_along(places, CARRY) == [APPROACH] * 3 + [CARRY] * 2 + [APPROACH]
+
+
+@pytest.mark.parametrize(("noise", "guided"), [(0.05, (0.8, 1)), (None, (0, 0.4))])
+def test_a_known_noise_is_not_taken_for_the_objects_motion(noise, guided):
+    parts = TASKS.parts | {"cube": PartConfig(goal=(0,), noise=noise)}
+    tasks = TaskSet(parts, dict(zip(TASKS.names, TASKS.configs, strict=True)), 1, 2)
+    cube = 6 + 0.05 * np.random.default_rng(0).standard_normal(120)
+    cube[100:] += 0.2 * np.arange(1, 21)
+    acting = np.array(acting_along(np.column_stack([cube, cube - 0.7]), CARRY, tasks=tasks))
+    assert guided[0] < np.mean(acting[:100] == APPROACH) <= guided[1]
+    assert np.mean(acting[100:] == CARRY) > 0.8
 
 
 def test_a_stone_is_pursued_until_it_is_met_and_never_again():
