@@ -2,6 +2,7 @@
 
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 
 import av
@@ -22,6 +23,12 @@ os.environ["SVT_LOG"] = "1"
 
 
 def write_video(path, frames, codec="h264", fps=FPS, keyframes=2):
+    # As root, SVT-AV1 gives its caller's thread real-time priority for good, and others starve.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(encode, path, frames, codec, fps, keyframes).result()
+
+
+def encode(path, frames, codec, fps, keyframes):
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", options={"movflags": "faststart"}) as file:
         stream = file.add_stream(codec, fps, options={"g": str(keyframes), "crf": "30"})
