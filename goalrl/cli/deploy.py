@@ -13,7 +13,7 @@ from typer import Option
 import goalrl
 from goalrl.cli import options
 from goalrl.core.errors import InputError, Stopped
-from goalrl.core.signals import STOPPED_AND_SAVED, StopRequestedError
+from goalrl.core.signals import STOPPED_AND_SAVED, StopRequestedError, stop_requests
 from goalrl.core.stdout_redirect import output_to_stderr
 
 
@@ -85,14 +85,15 @@ def calibrate(
         raise InputError("calibrate asks you to move the arm by hand, so it needs a terminal.")
     with output_to_stderr(), _ending_when_stopped():
         text = setup_aids.calibrate(goalrl.load_policy(run, trust_code=trust_code), robot)
-    print(f"{text}\nadded to {robot}. The motors are off, so rest the arm before you let go.")
+    print(f"{text}\nadded to {robot}")
 
 
 @contextmanager
 def _ending_when_stopped() -> Iterator[None]:
     """Exit as a stopped run does, but without its advice on resuming."""
     try:
-        yield
+        with stop_requests():
+            yield
     except (Stopped, StopRequestedError):
         raise SystemExit(STOPPED_AND_SAVED) from None
 

@@ -88,7 +88,8 @@ def main() -> None:
         if launched_as().rank == 0:
             step = f" at step {stop.env_steps:,}" * (sys.argv[1] != "sweep")
             saved = f"stopped and saved{step}"
-            print(f"{saved}. To resume{_resume_hint(stop.folder)}", file=sys.stderr)
+            advice = f"{saved}. To resume{_resume_hint(stop.folder)}"
+            print(advice if stop.folder.exists() else "stopped before it began", file=sys.stderr)
         raise
     except TrainingError as error:
         sys.exit(f"error: {error}")

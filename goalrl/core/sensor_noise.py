@@ -13,6 +13,9 @@ from goalrl.core.data import Array
 # Noise takes back each change in the next step, so the cosine between two is usually below this.
 _TAKEN_BACK = -0.3
 _FEWEST_CHANGES = 12
+_STRIDE, _CLEARLY_MORE = 4, 1.3
+# Whole numbers up to this may be the cells of a grid, where zero is a place like any other.
+_MOST_CELLS = 30
 # A reading lies this many standard deviations beyond its usual error about once in thirty times.
 _UNUSUAL = 1.3
 
@@ -21,9 +24,16 @@ def measure_noise(paths: Iterable[Array]) -> float:
     """Return the noise of a sensor whose object mostly rests, or 0 if its readings show none.
 
     Readings that repeat, or that are lost, are left out. Rounding counts as noise where it makes a
-    reading flicker.
+    reading flicker. A smoothed sensor shows its noise only between readings that lie further apart.
     """
-    changes = [np.diff(path[_fresh_rows(path)], axis=0) for path in paths]
+    fresh = [path[_fresh_rows(path)] for path in paths]
+    near, far = (_noise_between([path[::stride] for path in fresh]) for stride in (1, _STRIDE))
+    return far if far > _CLEARLY_MORE * near else near
+
+
+def _noise_between(paths: list[Array]) -> float:
+    """Return the noise that consecutive readings show, if their errors are independent."""
+    changes = [np.diff(path, axis=0) for path in paths]
     if sum(len(steps[1:]) for steps in changes) < _FEWEST_CHANGES:
         return 0.0
     lengths = [np.linalg.norm(steps, axis=1) for steps in changes]
@@ -70,6 +80,6 @@ def _fresh_rows(path: Array) -> Array:
 
     Many trackers give all zeros while they do not see their object.
     """
-    is_measured = path.shape[1] > 1 and (path % 1).any()
+    is_measured = path.shape[1] > 1 and ((path % 1).any() or np.abs(path).max() > _MOST_CELLS)
     rows = np.flatnonzero(path.any(axis=1) | (not is_measured))
     return np.asarray(rows[np.append(True, np.diff(path[rows], axis=0).any(axis=1))])

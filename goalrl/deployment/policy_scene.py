@@ -14,7 +14,12 @@ def scene_config(policy: Policy, overrides: Mapping[str, Any] | None = None) -> 
     """Return a policy's scene in simulation, and refuse a policy that has none."""
     if not isinstance(policy, Policy):
         raise InputError("give a policy from load_policy.")
-    if (stored := policy.env_config.simulated()).scene is None:
+    if not (stored := policy.env_config.simulated()).exists:
+        raise InputError(
+            "this policy learned from a dataset alone, so it has no scene to run in. Name the "
+            "scene too, as in goalrl train MODEL --set scene.task=pick --offline --demos DATASET."
+        )
+    if stored.scene is None:
         raise InputError(
             f"a robot runs the policy of a scene, and this one learned on {stored.id}. Use goalrl "
             "eval with that environment."

@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from goalrl.core.errors import InputError
 from goalrl.datasets.demonstration import Demonstration, Spaces
 from goalrl.datasets.formats.minari_reader import RECORDED_BY_GOALRL
 from goalrl.datasets.formats.minari_writer import MinariWriter
@@ -49,6 +50,10 @@ class Recording:
             f"{RECORDED_BY_GOALRL} from a trained policy on a robot.",
         )
         self.folder: Path = self._writer.folder
+        # The writer would find this out only after the arm has moved.
+        above = next(path for path in (self.folder, *self.folder.parents) if path.exists())
+        if not (above.is_dir() and os.access(above, os.W_OK)):
+            raise InputError(f"cannot record into {self.folder}: {above} is no writable folder.")
         self.steps = self._episodes = 0
         self._successes: list[bool] = []
 

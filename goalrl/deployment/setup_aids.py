@@ -7,6 +7,7 @@ from typing import Any
 import tomli_w
 from PIL import Image, ImageDraw, ImageFont
 
+from goalrl.core.data import Array
 from goalrl.core.errors import InputError
 from goalrl.core.log import log_info
 from goalrl.deployment.policy_scene import scene_config
@@ -22,7 +23,7 @@ from goalrl_envs.scene.hardware.motor_calibration import MotorCalibration
 from goalrl_envs.scene.hardware.overlay import overlay
 from goalrl_envs.scene.hardware.robot_checks import check_units, motors_of
 from goalrl_envs.scene.hardware.robot_link import readings_in
-from goalrl_envs.scene.hardware.robot_scene import connect
+from goalrl_envs.scene.hardware.robot_scene import connect, disconnect
 from goalrl_envs.scene.hardware.robot_settings import RobotFaultError, RobotSettings
 from goalrl_envs.scene.hardware.shadow_scene import ShadowScene
 from goalrl_envs.scene.settings import SceneError
@@ -42,9 +43,8 @@ def preview(
         scene = open_robot_scene(config.scene_settings(), robot_config, operator)
         stack.enter_context(closing(scene))
         frames = scene.look()
-        _save_side_by_side(
-            [_view(scene), *(overlay(scene, name, frame) for name, frame in frames.items())], draft
-        )
+        overlays = [overlay(scene, name, frame) for name, frame in frames.items()]
+        _save_side_by_side(_views(scene, [scene.link.positions]) + overlays, draft)
     motors, positions = scene.motors, scene.link.positions
     return [f"{name}: {motors.describe(at, positions[at])}" for at, name in enumerate(motors.names)]
 
@@ -71,8 +71,9 @@ def calibrate(policy: Policy, file: FilePath) -> str:
         _read_poses(robot, calibration, operator)
         check_units(robot, [name for name, at in calibration.found.items() if at.joint], config)
     finally:
+        log_info("If the motors are off, rest the arm before you let go.")
         if has_connected:
-            robot.disconnect()
+            disconnect(robot)
     tables = {
         name: motor.model_dump(exclude_unset=True, exclude_none=True)
         for name, motor in calibration.found.items()
@@ -90,7 +91,8 @@ def _read_poses(robot: Any, calibration: MotorCalibration, operator: TerminalOpe
         robot.bus.disable_torque()
 
     def read(instruction: str) -> dict[str, float]:
-        operator.confirm(instruction, "Is it set?")
+        log_info(instruction)
+        operator.answer("Then press Enter.")
         try:
             readings = readings_in(robot.get_observation(), list(robot.action_features))
         except RobotFaultError as fault:
@@ -110,22 +112,17 @@ def _read_poses(robot: Any, calibration: MotorCalibration, operator: TerminalOpe
 
 def _draw_poses(scene: ShadowScene, calibration: MotorCalibration, out: FilePath) -> None:
     """Save one picture with all poses, each under its number."""
-    views = []
-    for number, pose in enumerate(calibration.poses, 1):
-        scene.sense(pose.positions)
-        views.append(view := _view(scene))
-        font = ImageFont.load_default(40)
-        ImageDraw.Draw(view).text(
-            (12, 6), str(number), "white", font, stroke_width=2, stroke_fill=0
-        )
+    views = _views(scene, [pose.positions for pose in calibration.poses])
+    style = {"font": ImageFont.load_default(40), "stroke_width": 2, "stroke_fill": "black"}
+    for number, view in enumerate(views, 1):
+        ImageDraw.Draw(view).text((12, 6), str(number), "white", **style)  # type: ignore[arg-type]
     with output_file(out, [".png"]) as draft:
         _save_side_by_side(views, draft)
 
 
-def _view(scene: ShadowScene) -> Image.Image:
-    """Return a picture of the model in the pose that was last sensed."""
-    scene.render_mode = "rgb_array"
-    return Image.fromarray(Camera(scene, None).frame())
+def _views(scene: ShadowScene, poses: list[Array]) -> list[Image.Image]:
+    """Return a picture of the model with its motors in each of these positions."""
+    return list(map(Image.fromarray, scene.pictures(poses, Camera(scene, None).frame)))
 
 
 def _save_side_by_side(pictures: list[Image.Image], path: FilePath) -> None:

@@ -17,7 +17,9 @@ _MIN_F_RATIO = 4
 _STRETCH_STEPS = 6
 _NOISE_FACTOR = 4
 _MIN_MOTION = 0.005
-_NEGLIGIBLE_NOISE, _MOST_EXPLAINED = 1e-4, 0.2
+# Less noise than this changes nothing, and with more no goal could be met.
+_LEAST_NOISE, _MOST_NOISE = 1e-4, 0.1
+_MOST_EXPLAINED = 0.2
 _MIN_SPREAD = 0.05
 _MAX_GRID_CELLS = 30
 _STILL_STEPS = 2
@@ -163,7 +165,7 @@ class Motion:
             return None
         noise = measure_noise(paths)
         # A goal that jumps to wherever a random action says also takes back each change.
-        is_noise = noise > _NEGLIGIBLE_NOISE * self.goal_distance
+        is_noise = _LEAST_NOISE * self.goal_distance < noise < _MOST_NOISE * self.goal_distance
         if is_noise and self.explained_by_actions(self.goal_changes).max() < _MOST_EXPLAINED:
             return noise
         return None if all(np.array_equal(steadied(path, 0), path) for path in paths) else 0.0

@@ -30,6 +30,7 @@ def read_robot_draft(target: object, overrides: Mapping[str, Any]) -> Draft | No
     if (robot := read_robot_file(path)).twin is None:
         env["control_period"] = robot.ticks_in(earlier.scene.control_period or 0) / robot.rate
     scene = {"file": earlier.scene.file, "sha256": earlier.scene.sha256}
-    draft = read_draft(None, overrides, ({"env": env, "scene": scene}, TARGET))
+    table = {"env": env, "scene": scene, "exploration": {"random_actions": 0.0}}
+    draft = read_draft(None, overrides, (table, TARGET))
     with_model = draft.config.with_env(earlier.with_settings_of(draft.config.env))
     return Draft(draft.table, with_model, draft.sources)

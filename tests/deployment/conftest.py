@@ -34,7 +34,7 @@ def terminal(monkeypatch):
     def attend(reply):
         class Typist:
             def write(self, text):
-                if text.endswith("[y/N]"):
+                if text.endswith(("[y/N]", "Enter.")):
                     os.write(keyboard, f"{reply(text)}\n".encode())
 
             def flush(self):

@@ -81,10 +81,22 @@ def test_a_deployment_is_recorded_for_demos_and_for_offline_learning(picking, go
             "--set=env.max_episode_steps=15",
             *small,
         ],
-        ["--offline", "--updates=2", "--demos=recorded", *TINY],
+        ["--offline", "--updates=2", "--demos=recorded", "--out=alone", *TINY],
+        [
+            EXAMPLES / "jaw_arm.xml",
+            "--set=scene.task=pick",
+            "--set=env.max_episode_steps=15",
+            *TINY,
+            "--offline",
+            "--updates=2",
+            "--demos=recorded",
+            "--out=off",
+        ],
     ):
         code, _, errors = goalrl_command("train", *words)
         assert code == 0, errors
+    assert goalrl_command("deploy", "off", "--robot=sim", "--yes")[0] == 0
+    assert "Name the scene too" in goalrl_command("deploy", "alone", "--robot=sim", "--yes")[2]
 
 
 def test_a_camera_policy_runs_without_a_tracker_and_can_be_cloned(seeing, tmp_path, goalrl_command):
@@ -153,7 +165,9 @@ def test_a_run_goes_on_learning_on_the_twin(picking, tmp_path):
             "eval.episodes": 1,
         },
     )
+    assert config.exploration.random_actions == 0
     result = goalrl.train(config, tmp_path / "run")
+    assert result.policy.env_spec.tasks.parts["cube"].noise == 0.005
     assert metric_rows(result.folder)[-1]["updates"] > 0
     with pytest.raises(goalrl.InputError, match="is a robot file"):
         goalrl.load_config(file)
@@ -177,7 +191,7 @@ def test_calibration_finds_each_motors_joint_sign_and_offset(
         return "y"
 
     terminal(set_pose)
-    monkeypatch.setattr(setup_aids, "_view", lambda scene: Image.new("RGB", (8, 8)))
+    monkeypatch.setattr(setup_aids, "_views", lambda *_: [Image.new("RGB", (8, 8))])
     file = robot_file(tmp_path / "robot.toml", dict.fromkeys(sorted(motors), 0.0), units=units)
     setup_aids.calibrate(picking.policy, file)
     found = tomllib.loads(file.read_text())["motors"]
@@ -207,6 +221,9 @@ def test_a_preview_outlines_the_arm_where_the_camera_sees_it(seeing, tmp_path):
     [
         ("rat = 30\n[twin]", "Did you mean 'rate'"),
         ("rate = 2\n[twin]", "longer scene.control_period"),
+        ("rate = 1000\n[twin]", "faster than the scene's physics"),
+        ('[robot]\ntype = "x"\ntracker = "a:b"', r"tracker has to come above the line \[robot\]"),
+        ('[robot]\nfactory = "robots:StiffArm"\n[motors.pan]\njoint = "pan"', "'readings'"),
         ('[twin]\n[robot]\ntype = "x"', "both"),
         ('[twin]\n[motors.pan]\njoint = "pan"\nsign = 2', "motors.pan.sign"),
         ("[twin]\n[motors.claw]\nclosed = 3", "closed and open"),

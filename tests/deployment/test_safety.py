@@ -80,6 +80,7 @@ def assert_held(twin):
         (changed("gripper.pos", lambda _: 4095), "'gripper' reads 4095"),
         (changed("pan.pos", lambda reading: reading + 360), "the model allows"),
         (changed("pan.pos", lambda reading: reading + 40), "'pan' jumped by 40°"),
+        (changed("shoulder.pos", lambda reading: reading - 18), "'shoulder' does not follow"),
         (unplugged, "no status packet"),
     ],
 )
@@ -178,14 +179,22 @@ def test_readings_that_freeze_hold_the_arm_at_its_last_command(picking):
     assert len(twin.sent) == count
 
 
-def test_a_blocked_joint_is_told_to_stay_where_it_is(picking):
+def test_a_blocked_joint_holds_the_arm(picking):
     twin = FaultyTwin(picking.policy, {"twin": EXACT_TWIN})
     twin.model.joint("pan").frictionloss = 1e4
     twin.model.dof_solimp[0] = 0.9999, 0.9999, 0.001, 0.5, 2
     with pytest.raises(RuntimeError, match="'pan' does not follow"):
         swing(on_robot(picking.policy, twin))
-    assert abs(twin.sent[-2][0] - twin.get_observation()["pan.pos"]) > 5
-    assert twin.sent[-1][0] == pytest.approx(twin.get_observation()["pan.pos"], abs=0.5)
+    np.testing.assert_array_equal(twin.sent[-1], twin.sent[-2])
+
+
+def test_a_command_that_would_jump_is_not_sent(picking):
+    twin = FaultyTwin(picking.policy)
+    (scene := on_robot(picking.policy, twin)).reset(seed=0)
+    scene.tick_weights *= 0.8
+    with pytest.raises(RuntimeError, match="would have broken a limit of speed"):
+        scene.step(np.zeros(5))
+    np.testing.assert_array_equal(twin.sent[-1], twin.sent[-2])
 
 
 def tool_path(twin, commands):
@@ -248,6 +257,10 @@ def bus(mode):
     return SimpleNamespace(motors=dict.fromkeys(JOINTS, motor))
 
 
+def no_port(calibrate):
+    raise ConnectionError("\nno such port")
+
+
 def dropped(table, key):
     return {name: value for name, value in table.items() if name != key}
 
@@ -260,6 +273,7 @@ def dropped(table, key):
         (lambda arm: arm.action_features.update({"x.vel": float}), PLAIN_MOTORS, "only positions"),
         (lambda arm: delattr(arm, "action_features"), PLAIN_MOTORS, "lacks 'action_features'"),
         (lambda arm: setattr(arm, "bus", bus("RANGE_M100_100")), PLAIN_MOTORS, "normalized units"),
+        (lambda arm: setattr(arm, "connect", no_port), PLAIN_MOTORS, "connected: no such port"),
         (lambda arm: setattr(arm, "is_calibrated", False), PLAIN_MOTORS, "lerobot-calibrate"),
         (
             lambda arm: arm.readings.update({key: at / 57 for key, at in arm.readings.items()}),
@@ -326,6 +340,13 @@ def test_nothing_is_sent_until_the_operator_agrees(picking, tmp_path, terminal, 
             picking.policy, arm, settings={"motors": ODD_MOTORS}, tracker=resting_cube, out=tmp_path
         )
     assert (arm.sent, arm.events, len(prompts)) == ([], events, refused + 1)
+
+
+def test_a_folder_that_cannot_be_written_is_refused_before_the_arm_moves(picking, tmp_path):
+    (file := tmp_path / "file").write_text("")
+    with pytest.raises(goalrl.InputError, match="no writable folder"):
+        deploy(picking.policy, twin := FaultyTwin(picking.policy), file)
+    assert twin.sent == []
 
 
 def test_a_robot_keeps_its_torque_and_its_connection(picking, tmp_path):

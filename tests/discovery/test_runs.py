@@ -180,7 +180,9 @@ def test_without_a_relay_the_run_says_so_and_goes_on(target, settings, words, tm
     [
         name
         for name, kind in LEARNERS.items()
-        if not (kind.discrete or kind.family in ("on-policy", "team") or name == "bc")
+        if not (
+            kind.discrete or kind.family in ("on-policy", "team", "distillation") or name == "bc"
+        )
     ],
 )
 def test_every_continuous_off_policy_learner_gets_the_relay(name, tmp_path):

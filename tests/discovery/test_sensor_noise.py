@@ -55,6 +55,18 @@ def test_noise_is_measured_and_only_the_motion_is_left(fault, size):
     assert np.median(np.abs(steady - true)[:, [10, 60]]) < 1.2 * NOISE
 
 
+def test_the_noise_of_a_smoothed_sensor_is_measured():
+    errors = NOISE * np.random.default_rng(0).standard_normal((20, 60, 3))
+    for step in range(1, 60):
+        errors[:, step] = 0.7 * errors[:, step - 1] + 0.51**0.5 * errors[:, step]
+    assert measure_noise(1 + errors) == pytest.approx(NOISE, rel=0.2)
+
+
+def test_lost_readings_in_whole_millimeters_are_left_out():
+    path = np.array([[100.0, 20, 5], [0, 0, 0], [0, 0, 0], [102, 20, 5]])
+    np.testing.assert_array_equal(steadied(path, 1), [[101, 20, 5]] * 4)
+
+
 def test_exact_readings_have_no_noise_and_stay_as_they_are():
     walk = np.random.default_rng(0).standard_normal((200, 3)).cumsum(axis=0)
     bits = np.array([[0, 1], [0, 0], [1, 0], [0, 0]])

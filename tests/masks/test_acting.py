@@ -19,6 +19,8 @@ from resuming import convert, read_state, stored_state
 SHOP, MARKET = "mask_toys:Shop-v0", "pettingzoo:mask_toys"
 BRIEF = {"train.steps": 160, "eval.episodes": 2, "learner.hidden_sizes": [8]}
 OFF_POLICY = {"learner.batch_size": 8, "train.updates_per_step": 0.1}
+# DAgger runs only in scenes, which have no masks.
+EXPLORING = [name for name in LEARNERS if not (only_clones(LEARNERS[name]) or name == "dagger")]
 PERTURBATIONS = [
     {},
     {"do_nothing": True},
@@ -65,7 +67,7 @@ def recorded(goalrl_command, *flags, episodes=20):
 
 
 @pytest.mark.parametrize("where", ["info", "observation"])
-@pytest.mark.parametrize("name", [name for name in LEARNERS if not only_clones(LEARNERS[name])])
+@pytest.mark.parametrize("name", EXPLORING)
 def test_no_learner_sends_a_forbidden_action(name, where):
     trainer = trained(config_for(name, where=where))
     assert_chose_allowed_actions(trainer)

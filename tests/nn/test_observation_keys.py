@@ -75,6 +75,7 @@ def test_the_encoder_receives_each_key_with_images_as_uint8(monkeypatch, history
 
     settings = {"replay.history": history, "learner.image_channels": [2], "env.check": False}
     settings |= {"train.warmup_steps": 0, "train.environments": 2, "learner.batch_size": 8}
+    settings["replay.image_shift"] = 0
     trainer = make_trainer(small_config(Rig, settings))
     monkeypatch.setattr(Encoder, "forward", recording)
     while not trainer.updates:

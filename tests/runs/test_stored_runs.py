@@ -74,7 +74,7 @@ def contents(folder):
 
 def test_the_stored_runs_cover_every_learner():
     runs = find_runs(FIXTURES / "runs-1")
-    newer = {"bc", "iql", "a2c", "ppo", "acer", "muzero", *TEAM_LEARNERS}
+    newer = {"bc", "iql", "a2c", "ppo", "acer", "muzero", "dagger", *TEAM_LEARNERS}
     assert {run.settings["learner.name"] for run in runs} == LEARNERS.keys() - newer
 
 

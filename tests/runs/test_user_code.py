@@ -124,7 +124,8 @@ def test_a_network_of_the_users_learns():
     assert success_after_training(small_config("toys:Point-v0", settings)) >= 0.9
 
 
-@pytest.mark.parametrize("name", [name for name in LEARNERS if name not in TEAM_LEARNERS])
+# DAgger is a part of `distill`, with networks that only its family can make.
+@pytest.mark.parametrize("name", sorted(LEARNERS.keys() - {*TEAM_LEARNERS, "dagger"}))
 def test_every_learner_for_one_agent_is_there_to_derive_from(name):
     assert getattr(goalrl, LEARNERS[name].__name__) is LEARNERS[name]
 

@@ -9,6 +9,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+import goalrl
 from goalrl.learners.registry import LEARNERS
 from goalrl.nn.generator import SavedGenerator
 from goalrl.training.factories.source_factory import seeded_generator
@@ -20,6 +21,7 @@ SEED = 12345
 OFFLINE = {"demos.dataset": str(TESTS / "fixtures" / "collected-v0"), "env.max_episode_steps": 20}
 IMITATING = OFFLINE | {"demos.cloning_updates": 1, "demos.filter": True}
 REMEMBERING = {"memory": "lstm", "sequence_length": 3, "burn_in": 2, "batch_size": 4}
+TEACHER = TESTS / "fixtures" / "runs-7" / "ddpg-scene"
 CASES = [
     *((name, POINT, {}) for name in ("ddpg", "td3", "d4pg", "sac", "mpo", "a2c", "ppo", "acer")),
     *((name, SLIDERS, {}) for name in ("dqn", "discrete-sac", "actor-critic-dqn")),
@@ -39,6 +41,7 @@ CASES = [
     ("ppo", POINT, {"learner.memory": "lstm"}),
     ("dqn", SLIDERS, {"learner": {"noisy": True, "atoms": 5}, "self_imitation.share": 0.1}),
     ("dqn", "pixel-grid", {"learner.image_channels": [2], "learner.batch_size": 4}),
+    ("dagger", None, {"learner.teacher": str(TEACHER), "scene.vision.size": 32}),
 ]
 
 
@@ -109,6 +112,8 @@ def config_of(name, target, settings):
     few = {"learner.name": name, "train.updates_per_step": 0.05}
     if name in ("a2c", "ppo", "acer"):
         return on_policy_config(name, target, settings, {"train.cycle_length": 3})
+    if name == "dagger":
+        return goalrl.load_config(target, settings | {"learner.batch_size": 4})
     if "train.offline" in settings:
         return small_config(target, {"learner.name": name, "train.updates": 2}, settings)
     return team_config(target, few) if target == "Motley" else small_config(target, few, settings)

@@ -3,6 +3,7 @@
 import pkgutil
 from contextlib import suppress
 from importlib import import_module
+from inspect import signature
 from typing import Any
 
 from goalrl.core.errors import InputError, suggest
@@ -54,6 +55,10 @@ def make_robot_scene(robot: str, render_mode: str | None = None, **keywords: Any
     settings = SceneSettings(**{key: value for key, value in keywords.items() if key in known})
     scene = open_robot_scene(settings, config, TerminalOperator(asks=config.ask))
     scene.render_mode = render_mode
+    # Such a run has no discovery to measure the noise, which should be within that of training.
+    noise = settings.randomize.ranges.get("position_noise", (0, 0))[1]
+    for point in scene.poses.objects if noise else ():
+        scene.goal_parts.get(point.name, {})["noise"] = noise / scene.stages[0].lever(point)
     if not scene.knows_objects:
         raise InputError(f"rewards need the objects' positions. Name a tracker in {robot}.")
     return scene
@@ -65,7 +70,12 @@ def make_robot(config: RobotConfig) -> Any:
         raise InputError("the robot file has no table [robot], which says how to open the robot.")
     keywords = dict(config.robot)
     if (factory := keywords.pop("factory", None)) is not None:
-        return import_named("robot.factory", factory)(**keywords)
+        make = import_named("robot.factory", factory)
+        try:
+            signature(make).bind(**keywords)
+        except TypeError as error:
+            raise InputError(f"{factory} does not take the keys of [robot]: {error}.") from error
+        return make(**keywords)
     require_extra("hardware", "a LeRobot robot, under Python 3.12 or later,")
     # Each type of robot or camera registers itself as its package is imported.
     for package in map(import_module, ("lerobot.cameras", "lerobot.robots")):

@@ -38,7 +38,7 @@ class TerminalOperator:
         self.check()
 
     def answer(self, prompt: str) -> str:
-        """Return the next line that is typed after the prompt."""
+        """Return the next line that is typed after the prompt. Ctrl-D is a request to stop."""
         import termios
 
         # What was typed while the arm moved was no answer to this question.
@@ -47,7 +47,10 @@ class TerminalOperator:
         # A signal only sets a flag, which a blocking read would never look at.
         while not select.select([sys.stdin], [], [], _POLL_SECONDS)[0]:
             self.check()
-        return sys.stdin.readline().strip()
+        if not (line := sys.stdin.readline()):
+            request_stop()
+            raise StopRequestedError
+        return line.strip()
 
     def check(self) -> None:
         """Raise StopRequestedError if a signal such as Ctrl-C has asked for a stop."""

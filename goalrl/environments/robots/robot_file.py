@@ -43,10 +43,13 @@ class RobotConfig(Settings, RobotSettings):
     ask: bool = True
 
     @model_validator(mode="after")
-    def _check_one_robot(self) -> Self:
-        """Refuse a file that leaves it open whether a real arm is to move."""
+    def _check_robot_table(self) -> Self:
+        """Refuse a file that leaves it open whether a real arm is to move, or misplaces a key."""
         if self.robot is not None and self.twin is not None:
             raise ValueError("it has both [robot] and [twin]. Keep one of them")
+        ours = type(self).model_fields.keys() - {"cameras", "motors", "timeout"}
+        if misplaced := ours.intersection(self.robot or ()):
+            raise ValueError(f"{min(misplaced)} has to come above the line [robot]")
         return self
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch import Tensor
 
 from goalrl.core.data import Array, Image, State
 from goalrl.core.protocols import Communicator
@@ -84,6 +85,7 @@ class PlanningEncoder(Encoder):
         goals = (relative(goal, self.goal_origin) for goal in (state.achieved, state.desired))
         return joined([observation, *goals])
 
-    def _pixels(self, state: State) -> Any:
+    def _image_features(self, state: State) -> Tensor:
         """Return the pixels of the observed images, then those of any achieved and desired goal."""
-        return joined(self._frames(state) + [state.achieved, state.desired] * self.goal_is_image)
+        images = self._frames(state) + [state.achieved, state.desired] * self.goal_is_image
+        return torch.as_tensor(joined(images)).div_(255)

@@ -12,7 +12,6 @@ from goalrl_envs.scene.hardware.motor_map import MotorMap
 from goalrl_envs.scene.hardware.robot_settings import RobotFaultError
 from goalrl_envs.scene.inspect.inverse_kinematics import damped_least_squares
 from goalrl_envs.scene.inspect.scene_model import SceneModel
-from goalrl_envs.scene.runtime.target_limits import top_speeds
 from goalrl_envs.scene.settings import SceneSettings
 
 JOINT_SPEED, TOOL_SPEED = 0.4, 0.1
@@ -30,11 +29,8 @@ class Approach:
     def __init__(self, scene: SceneModel, settings: SceneSettings, motors: MotorMap) -> None:
         self._scene, self._motors, self._data = scene, motors, mujoco.MjData(scene.model)
         self._data.qpos = scene.start
-        links = [link for link in motors.actuators if link is not None]
-        self._speeds = np.where(motors.is_joint, JOINT_SPEED * motors.levers, _GRIPPER_SPEED)
-        self._speeds[motors.is_joint] = np.minimum(
-            self._speeds[motors.is_joint], top_speeds(scene, settings, links)
-        )
+        slow = np.where(motors.is_joint, JOINT_SPEED * motors.levers, _GRIPPER_SPEED)
+        self._speeds = np.minimum(slow, motors.speeds)
         self._tool_speed = min(TOOL_SPEED, settings.limits.of("tool_speed"))
         tree, bodies = scene.tree, scene.model.geom_bodyid
         self._is_robot, self._is_known = tree.robot[bodies], (tree.robot | tree.static)[bodies]
@@ -56,7 +52,7 @@ class Approach:
                 legs = pairwise([start, *corners])
                 return [targets for leg in legs for targets in self._timed(*leg, tick)]
         raise RobotFaultError(
-            "no free path to the start pose was found. Move the arm nearer to it by hand"
+            "there is no free path to the start pose. Switch the motors off, and move the arm"
         )
 
     def is_clear(self, pose: Array, usual: Array) -> bool:

@@ -44,7 +44,11 @@ class MotorCalibration:
         for index, name in enumerate(motors.names):
             moved = self._moved(base, index)
             change = f"{name} at {motors.describe(index, moved[index])}"
-            self.poses.append(Pose(moved, f"Set it as in picture {index + 2}, with {change}."))
+            self.poses.append(
+                Pose(
+                    moved, f"Set it as in picture {index + 2}: as in the first, but with {change}."
+                )
+            )
         self.found: dict[str, MotorSettings] = {}
 
     def identify(self, index: int, at_base: dict[str, float], now: dict[str, float]) -> str:

@@ -16,6 +16,7 @@ from goalrl_envs.scene.hardware.robot_settings import MotorSettings, RobotSettin
 from goalrl_envs.scene.inspect.actuators import Actuator, hold_pose, position_limits
 from goalrl_envs.scene.inspect.arm_coordinates import ArmCoordinates
 from goalrl_envs.scene.inspect.scene_model import SceneModel
+from goalrl_envs.scene.runtime.target_limits import top_speeds
 from goalrl_envs.scene.settings import SceneError, SceneSettings, list_names, name_hint
 
 GRIPPER = "gripper"
@@ -39,6 +40,7 @@ class MotorMap:
         offsets: The reading at position 0.
         low: The lowest position of each motor.
         high: The highest position.
+        speeds: The fastest that the scene lets each target move, which may be infinite.
     """
 
     def __init__(self, scene: SceneModel, settings: SceneSettings, robot: RobotSettings) -> None:
@@ -61,6 +63,8 @@ class MotorMap:
         self.low, self.high = np.array(
             [position_limits(scene.model, link) if link else (0, 1) for link in self.actuators]
         ).T
+        self.speeds = np.full(len(self.names), math.inf)
+        self.speeds[self.is_joint] = top_speeds(scene, settings, list(filter(None, self.actuators)))
         arm = scene.arm([link.name for link in self.actuators if link])
         self._arm, self._coordinates = self._places(arm), ArmCoordinates(scene, arm)
         others = [link for link in self.actuators if link and link not in arm]

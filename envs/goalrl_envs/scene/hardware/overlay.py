@@ -1,7 +1,6 @@
 """The overlay lays the model over a real camera's image, which shows whether the two agree."""
 
 import math
-from contextlib import closing
 from copy import copy
 from itertools import pairwise
 
@@ -13,6 +12,7 @@ from goalrl_envs.common import Array
 from goalrl_envs.scene.hardware.robot_scene import RobotScene
 from goalrl_envs.scene.runtime.pinhole import Pinhole
 from goalrl_envs.scene.runtime.proximity import world_box
+from goalrl_envs.scene.vision.renderer import free_opengl, open_opengl
 
 _HEIGHT = 480
 _ROBOT_COLOR, _OBJECT_COLOR, _AREA_COLOR = (255, 0, 200), (255, 220, 0), (0, 200, 120)
@@ -51,13 +51,24 @@ def _bodies_in_view(scene: RobotScene, camera: Pinhole, size: tuple[int, int]) -
     model.vis.global_.offwidth, model.vis.global_.offheight = size
     # Smoothed edges would mix the bodies' numbers.
     model.vis.quality.offsamples = 0
-    with closing(mujoco.Renderer(model, size[1], size[0])) as renderer:
-        renderer.enable_segmentation_rendering()
-        renderer.update_scene(scene.data)
-        for eye in renderer.scene.camera:
-            eye.pos, eye.forward, eye.up = camera.position, -camera.axes[:, 2], camera.axes[:, 1]
-            eye.frustum_top = eye.frustum_near * math.tan(math.radians(camera.fovy) / 2)
-            eye.frustum_bottom, eye.frustum_center, eye.frustum_width = -eye.frustum_top, 0, 0
-        numbers, kinds = np.moveaxis(renderer.render(), 2, 0)
-    is_geom = kinds == mujoco.mjtObj.mjOBJ_GEOM.value
-    return np.where(is_geom, model.geom_bodyid[numbers * is_geom], 0)
+    drawn, options = mujoco.MjvScene(model, model.ngeom + 100), mujoco.MjvOption()
+    options.sitegroup = 0
+    everything = mujoco.mjtCatBit.mjCAT_ALL
+    mujoco.mjv_updateScene(model, scene.data, options, None, mujoco.MjvCamera(), everything, drawn)
+    drawn.flags[[mujoco.mjtRndFlag.mjRND_SEGMENT, mujoco.mjtRndFlag.mjRND_IDCOLOR]] = True
+    for eye in drawn.camera:
+        eye.pos, eye.forward, eye.up = camera.position, -camera.axes[:, 2], camera.axes[:, 1]
+        eye.frustum_top = eye.frustum_near * math.tan(math.radians(camera.fovy) / 2)
+        eye.frustum_bottom, eye.frustum_center, eye.frustum_width = -eye.frustum_top, 0, 0
+    opengl, viewport = open_opengl(*size), mujoco.MjrRect(0, 0, *size)
+    context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
+    mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, context)
+    mujoco.mjr_render(viewport, drawn, context)
+    mujoco.mjr_readPixels(colors := np.zeros((*size[::-1], 3), np.uint8), None, viewport, context)
+    free_opengl(context, opengl)
+    # A pixel's color is 1 more than its shape's number, and OpenGL's first row is the lowest.
+    bodies = np.zeros(drawn.ngeom + 1, int)
+    for shape in drawn.geoms[: drawn.ngeom]:
+        if shape.objtype == mujoco.mjtObj.mjOBJ_GEOM.value:
+            bodies[shape.segid + 1] = model.geom_bodyid[shape.objid]
+    return np.asarray(bodies[(colors[::-1] @ 256 ** np.arange(3)).clip(0, drawn.ngeom)])

@@ -16,6 +16,8 @@ from goalrl_envs.scene.hardware.robot_settings import RobotFaultError, RobotSett
 _BEYOND_RANGE, _ANY_JUMP = 0.35, 0.1
 # No servo of an arm turns faster than this, in radians a second.
 _FASTEST = 8.0
+# The controller holds the limits of speed. This only catches a command that is plainly wrong.
+_SPEED_SLACK = 1.5
 # Commands that cover this fraction of the following error have to change some reading.
 _NOTICEABLE = 0.5
 
@@ -61,7 +63,6 @@ class RobotLink:
         self._read_at: float | None = None
         self._unchanged: tuple[float, Array | None] = 0.0, None
         self._frames: dict[str, tuple[float, Array]] = {}
-        self._astray = np.zeros(len(motors.names), bool)
         self._is_holding = False
 
     def pause(self) -> None:
@@ -72,6 +73,9 @@ class RobotLink:
         """Send one command, and read the robot once its `seconds` are over."""
         if self._is_holding:
             raise RobotFaultError("the robot was stopped, and takes no more commands")
+        last = self.positions if self.targets is None else self.targets
+        if not (np.abs(targets - last) <= _SPEED_SLACK * self._motors.speeds * seconds).all():
+            raise RobotFaultError("a command would have broken a limit of speed, and was not sent")
         now = self.clock.monotonic()
         is_late = self._due is not None and now - self._due > seconds / 2
         # Lost time is never made up, since that would hurry the arm.
@@ -127,16 +131,16 @@ class RobotLink:
             )
 
     def hold(self) -> None:
-        """Tell the arm to stay where it is, and send it nothing after that.
+        """Repeat the last command, and send nothing after that.
 
-        That is its last command, since a loaded arm would sag from its measured pose. A joint that
-        is blocked gets its measured position, so that it does not press on.
+        The measured pose would be no safer. A loaded arm would sag from it, and after a fault it
+        may be far from the truth.
         """
         was_holding, self._is_holding = self._is_holding, True
         if self.targets is not None and not was_holding:
             # If the connection is what failed, the servos keep their last command anyway.
             with suppress(Exception):
-                self._send(np.where(self._astray, self.positions, self.targets))
+                self._send(self.targets)
 
     def _send(self, targets: Array) -> None:
         """Send target positions, in the robot's units."""
@@ -185,11 +189,10 @@ class RobotLink:
                 "to move. They are stale, or its motors are off"
             )
         if errors[index := int(errors.argmax())] > allowed:
-            # If no reading changes, the arm may well be where it was sent.
-            self._astray = (errors > _NOTICEABLE * allowed) & (since == now)
             raise RobotFaultError(
                 f"{motors.names[index]!r} does not follow: it is "
-                f"{motors.describe(index, gaps[index])} from its command. Is something in its way?"
+                f"{motors.describe(index, gaps[index])} from its command. If something blocks it, "
+                "it is still pressing, so switch the motors off"
             )
 
 

@@ -45,14 +45,24 @@ def connect(robot: Any, operator: Operator) -> bool:
     if getattr(robot, "is_connected", True):
         return False
     if not isinstance(robot, Twin):
-        plan = "Connecting switches the motors off for a moment, so the arm has to be at rest."
+        plan = "Connecting switches the motors off and on. Rest or support the arm, and keep clear."
         operator.confirm(plan, "Connect?")
-    # LeRobot's own calibration would begin a dialog, and change what the readings mean.
-    robot.connect(calibrate=False)
-    if not getattr(robot, "is_calibrated", True):
-        robot.disconnect()
-        raise SceneError("LeRobot has no calibration for this robot. Run lerobot-calibrate first.")
+    try:
+        # LeRobot's own calibration would begin a dialog, and change what the readings mean.
+        robot.connect(calibrate=False)
+        fault = not getattr(robot, "is_calibrated", True) and "run lerobot-calibrate first."
+    except (OSError, RuntimeError) as error:
+        fault = " ".join(str(error).split())
+    if fault:
+        disconnect(robot)
+        raise SceneError(f"the robot cannot be connected: {fault}")
     return True
+
+
+def disconnect(robot: Any) -> None:
+    """Disconnect a robot. An error in doing so would only hide how the work with it ended."""
+    with suppress(Exception):
+        robot.disconnect()
 
 
 class RobotScene(ShadowScene):
@@ -155,8 +165,7 @@ class RobotScene(ShadowScene):
         self.link.hold()
         if self._has_connected:
             self._has_connected = False
-            with suppress(OSError):
-                self._robot.disconnect()
+            disconnect(self._robot)
         if self._twin is not None:
             self._twin.close()
         super().close()
@@ -174,10 +183,9 @@ class RobotScene(ShadowScene):
             self.link.hold()
             if not isinstance(error, RobotFaultError):
                 raise
-            cause = str(error) + "." * (not str(error).endswith("?"))
             if self.link.targets is None:
-                raise SceneError(f"{cause} Nothing was sent to the robot.") from error
-            raise RobotFaultError(f"{cause} The arm is holding its pose.") from error
+                raise SceneError(f"{error}. Nothing was sent to the robot.") from error
+            raise RobotFaultError(f"{error}. The arm is holding its pose.") from error
 
     def _read_at_rest(self) -> None:
         """Connect the robot if need be, and read it while no commands are being sent."""
@@ -205,7 +213,7 @@ class RobotScene(ShadowScene):
         if self._counts_degrees and self._twin is None and np.abs(readings).max() <= math.pi:
             raise SceneError(
                 f"the joints read {readings.round(2).tolist()}, which looks like radians. If so, "
-                'set units = "radians" in the robot file. If not, turn one joint further by hand.'
+                'set units = "radians" in the robot file. If not, start it in another pose.'
             )
         self._take_in(is_first=True)
 

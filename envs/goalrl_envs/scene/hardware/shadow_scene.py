@@ -1,6 +1,6 @@
 """A shadow scene simulates nothing. It takes what a robot reports, and computes its commands."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -16,9 +16,11 @@ from goalrl_envs.scene.hardware.robot_settings import RobotSettings
 from goalrl_envs.scene.inspect.inverse_kinematics import IKSolver
 from goalrl_envs.scene.inspect.scene_model import SceneModel
 from goalrl_envs.scene.runtime.controller import Controller
+from goalrl_envs.scene.runtime.goal_markers import show_marks
 from goalrl_envs.scene.runtime.imperfections import offset_joints
 from goalrl_envs.scene.runtime.observation_entries import Block, known_entries
 from goalrl_envs.scene.runtime.observer import Observer
+from goalrl_envs.scene.runtime.work_area import work_area
 from goalrl_envs.scene.settings import SceneError, SceneSettings
 from goalrl_envs.scene.vision.camera_observer import CameraObserver
 
@@ -62,10 +64,15 @@ class ShadowScene(Scene):
                 f"the policy acts {1 / self.period:.3g} times a second, and the robot's rate is "
                 f"{robot.rate:g}. Train it with a longer scene.control_period."
             )
+        if ticks > self._substeps:
+            raise SceneError(
+                f"rate = {robot.rate:g} is faster than the scene's physics, which has "
+                f"{1 / self.model.opt.timestep:g} steps a second. Lower it."
+            )
         ends, steps = np.arange(1, ticks + 1) / ticks, np.arange(1, self._substeps + 1)
         self.tick_weights = np.maximum(1 - np.abs(ends[:, None] * self._substeps - steps), 0)
         self._target_line = self.motors.target_line()
-        self._earlier_qpos = self.data.qpos.copy()
+        self._earlier_qpos, self._shows_goal = self.data.qpos.copy(), True
         if (limiter := self._controller.limiter) is not None and limiter.lowest is not None:
             limiter.lowest += robot.offset_error * self._height_per_radian()
 
@@ -96,6 +103,28 @@ class ShadowScene(Scene):
         for _ in range(_LIFTING_STEPS):
             positions[arm] += limiter.limited(positions[arm], np.zeros(len(arm)), qpos)
         return np.asarray(positions.clip(self.motors.low, self.motors.high))
+
+    def pictures(self, poses: list[Array], draw: Callable[[], Array]) -> list[Array]:
+        """Return what `draw` gives in each of these positions, from a view that shows them all."""
+        tree, points = self._scene.tree, []
+        for positions in poses:
+            self.sense(positions)
+            points.append(tree.outline(self.data, tree.robot_bodies))
+        points.append(np.array(work_area(self._scene, self.settings)))
+        low, high = np.vstack(points).min(axis=0), np.vstack(points).max(axis=0)
+        view = {"lookat": (low + high) / 2, "distance": 1.3 * float(np.linalg.norm(high - low))}
+        self.camera = {**self.camera, **view, "elevation": -20.0}
+        self.render_mode, self._shows_goal, frames = "rgb_array", False, []
+        for positions in poses:
+            self.sense(positions)
+            frames.append(draw())
+        return frames
+
+    def place_markers(self) -> None:
+        if self._shows_goal:
+            super().place_markers()
+        else:
+            show_marks(self._scene, self.data, {})
 
     def start_targets(self) -> Array:
         """Return the target positions with which the controller has started the episode."""

@@ -53,7 +53,7 @@ class Renderer:
         assert vision is not None
         self._work, self._size = work, float(np.linalg.norm(2 * work.half))
         self._viewport = mujoco.MjrRect(0, 0, *(_SUPERSAMPLING * np.array(vision.sides[::-1])))
-        self._contexts = _open_opengl(self._viewport.width, self._viewport.height)
+        self._contexts = open_opengl(self._viewport.width, self._viewport.height)
         self._model = model = _model_to_draw(settings, vision.clutter)
         self._data = mujoco.MjData(model)
         self._geoms = len(surfaces)
@@ -73,7 +73,7 @@ class Renderer:
         with self._drawing():
             self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
             mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
-        weakref.finalize(self, _free, self._context, self._contexts)
+        weakref.finalize(self, free_opengl, self._context, self._contexts)
 
     def image(self, model: Any, data: Any, camera: Pinhole, appearance: Appearance) -> Array:
         """Return the RGB image of a scene's state, from a camera with its pose in the world."""
@@ -199,7 +199,7 @@ def _model_to_draw(settings: SceneSettings, clutter: int) -> Any:
         return spec.compile()
 
 
-def _open_opengl(width: int, height: int) -> list[Any]:
+def open_opengl(width: int, height: int) -> list[Any]:
     """Return two OpenGL contexts: one to draw in, and one to be current in the meantime."""
     backend = select_opengl()
     # For images this small, Mesa's threads only take cores from learning.
@@ -218,7 +218,7 @@ def _open_opengl(width: int, height: int) -> list[Any]:
     return contexts
 
 
-def _free(context: Any, opengl_contexts: list[Any]) -> None:
+def free_opengl(context: Any, opengl_contexts: list[Any]) -> None:
     """Free a renderer's meshes in its own OpenGL context, and then that context."""
     opengl_contexts[0].make_current()
     context.free()
