@@ -75,7 +75,7 @@ def test_a_graph_that_differs_from_the_controller_is_not_written(picking, tmp_pa
         ("arm.xml", {"task": "reach", "orientation": True}),
         ("arm.xml", {"task": "open", "move": "door"}),
         ("arm.xml", {"task": ["reach", "pick", "stack"]}),
-        ("gantry.xml", {"move": "puck"}),
+        ("planar_arm.xml", {"move": "puck"}),
     ],
     ids=str,
 )

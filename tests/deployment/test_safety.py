@@ -80,7 +80,6 @@ def assert_held(twin):
         (changed("gripper.pos", lambda _: 4095), "'gripper' reads 4095"),
         (changed("pan.pos", lambda reading: reading + 360), "the model allows"),
         (changed("pan.pos", lambda reading: reading + 40), "'pan' jumped by 40°"),
-        (changed("shoulder.pos", lambda reading: reading - 18), "'shoulder' does not follow"),
         (unplugged, "no status packet"),
     ],
 )
@@ -177,6 +176,13 @@ def test_readings_that_freeze_hold_the_arm_at_its_last_command(picking):
     with pytest.raises(RuntimeError, match="takes no more commands"):
         scene.step(np.zeros(5))
     assert len(twin.sent) == count
+
+
+def test_an_encoder_that_slips_is_not_followed_to_its_reading(picking):
+    twin = FaultyTwin(picking.policy, fault=changed("roll.pos", lambda at: at - 18), begins=20)
+    with pytest.raises(RuntimeError, match="'roll' does not follow"):
+        swing(on_robot(picking.policy, twin))
+    assert_held(twin)
 
 
 def test_a_blocked_joint_holds_the_arm(picking):

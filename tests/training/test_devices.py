@@ -41,7 +41,7 @@ CASES = [
     ("ppo", POINT, {"learner.memory": "lstm"}),
     ("dqn", SLIDERS, {"learner": {"noisy": True, "atoms": 5}, "self_imitation.share": 0.1}),
     ("dqn", "pixel-grid", {"learner.image_channels": [2], "learner.batch_size": 4}),
-    ("dagger", None, {"learner.teacher": str(TEACHER), "scene.vision.size": 32}),
+    ("dagger", None, {"learner.teacher": str(TEACHER), "scene.vision.goal_picture": True}),
 ]
 
 

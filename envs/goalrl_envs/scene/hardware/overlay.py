@@ -55,7 +55,8 @@ def _bodies_in_view(scene: RobotScene, camera: Pinhole, size: tuple[int, int]) -
     options.sitegroup = 0
     everything = mujoco.mjtCatBit.mjCAT_ALL
     mujoco.mjv_updateScene(model, scene.data, options, None, mujoco.MjvCamera(), everything, drawn)
-    drawn.flags[[mujoco.mjtRndFlag.mjRND_SEGMENT, mujoco.mjtRndFlag.mjRND_IDCOLOR]] = True
+    drawn.flags[mujoco.mjtRndFlag.mjRND_SEGMENT] = True
+    drawn.flags[mujoco.mjtRndFlag.mjRND_IDCOLOR] = True
     for eye in drawn.camera:
         eye.pos, eye.forward, eye.up = camera.position, -camera.axes[:, 2], camera.axes[:, 1]
         eye.frustum_top = eye.frustum_near * math.tan(math.radians(camera.fovy) / 2)
