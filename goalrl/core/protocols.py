@@ -66,6 +66,9 @@ class GoalSpec(Protocol):
     def steadied(self, achieved: Array) -> Array:
         """Return an episode's achieved goals without the changes that are only a sensor's."""
 
+    def is_lost(self, achieved: Array) -> Array:
+        """Return for each row whether a sensor had lost sight of its object."""
+
 
 class Communicator(Protocol):
     """Collective operations between ranks. All ranks must call them in the same order."""

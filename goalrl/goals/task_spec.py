@@ -94,6 +94,10 @@ class TaskSpec:
         """Return an episode's achieved goals without the changes that are only a sensor's."""
         return self._tasks.steadied(achieved)
 
+    def is_lost(self, achieved: Array) -> Array:
+        """Return for each row whether a sensor had lost sight of its object."""
+        return self._tasks.is_lost(achieved)
+
     def evaluate(self, achieved: Array, desired: Array, tasks: Array, info: Info) -> GoalOutcome:
         """Return the reward, success and termination of each step that arrives at `achieved`."""
         reward, success = np.zeros(len(tasks)), np.zeros(len(tasks), bool)

@@ -205,6 +205,13 @@ class TaskSet:
             steady[:, entries] = steadied(achieved[:, entries], noise)
         return steady
 
+    def is_lost(self, achieved: Array) -> Array:
+        """Return for each row whether an imperfect sensor gave all zeros for a position."""
+        lost = np.zeros(len(achieved), bool)
+        for entries, _ in self.noisy_parts:
+            lost |= ~achieved[:, entries].any(axis=1) & (len(entries) > 1)
+        return lost
+
     def entries_of(self, parts: Sequence[str]) -> list[int]:
         """Return the indices in the goal vector of the named parts, in order."""
         return [entry for name in parts for entry in self._part_entries[name]]

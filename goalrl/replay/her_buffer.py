@@ -142,6 +142,8 @@ class HerReplayBuffer:
         """
         if tasks is None:
             useful = useful_steps(self._steadied(episode), self._spec, influenced)
+            lost = self._spec.is_lost(episode.achieved)
+            useful[:, lost[:-1] | lost[1:]] = False
         else:
             useful = np.repeat(tasks[:, None], len(episode), axis=1)
         self.store.add(self._with_episode_priority(episode), useful)

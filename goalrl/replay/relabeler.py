@@ -174,4 +174,6 @@ class Relabeler:
 
         goals = guarded.ask(ask)
         # After a plug-in's error no update is made, so any goals will do.
-        return steps.achieved_goals if goals is None else goals
+        goals = steps.achieved_goals if goals is None else goals
+        lost = self._spec.is_lost(goals)
+        return np.where(lost[:, None], steps.next_achieved_goals, goals) if lost.any() else goals

@@ -23,10 +23,11 @@ from goalrl.rollout.relay import Relay
 # the second in a step. Both are multiples of the guide's hand-over distance.
 _TOUCHING = 4.0
 _MOVING = 0.08
-# A guide that misses a motion pushes its object away, which is worse than seeing one that is not
-# there. So this share of a noisy sensor's usual change already counts.
-_OF_THE_NOISE = 0.6
-_AVERAGING = 0.3
+# A noisy part moves if it is this share of its sensor's usual change from its recent average.
+_OF_THE_NOISE, _AVERAGING = 0.8, 0.3
+# Such a sensor shows slow motion only now and then, and a guide that missed it would push the
+# object away. So the object counts as moving for this many steps.
+_STEPS_IN_MOTION = 3
 
 
 def possible_stones(tasks: TaskSet, relay: Relay) -> Array:
@@ -96,6 +97,7 @@ class GuidedBehavior(BehaviorWrapper):
     def _unplanned(self) -> Columns:
         """Return this wrapper's memory for an episode whose stone and guide are not drawn yet."""
         flags = dict.fromkeys(("planned", "on_stone", "guided", "touched"), np.array(False))
+        flags |= {"steps_in_motion": np.array(0)} if self._tasks.noisy_parts else {}
         return flags | {"stone": np.array(NO_TASK), "achieved": np.zeros(self._tasks.goal_size)}
 
     def _plan(self, plan: Columns, row: int, task: int, achieved: Array) -> None:
@@ -121,7 +123,6 @@ class GuidedBehavior(BehaviorWrapper):
         before, plan["achieved"] = plan["achieved"], state.achieved.astype(np.float64)
         now = plan["achieved"].copy()
         for entries, noise in self._tasks.noisy_parts:
-            # A noisy part is compared with its recent average, so that slow motion adds up.
             readings, average = now[:, entries], before[:, entries]
             readings = np.where(readings.any(axis=1)[:, None], readings, average)
             gaps = np.linalg.norm(readings - average, axis=1, keepdims=True)
@@ -141,4 +142,7 @@ class GuidedBehavior(BehaviorWrapper):
                 earlier = now[rows].copy()
                 earlier[:, entries] = before[rows][:, targets]
                 moving[rows] = ~self._relay.has_arrived(guide, earlier, desired, _MOVING)
+        if self._tasks.noisy_parts:
+            left = np.where(moving, _STEPS_IN_MOTION, np.maximum(plan["steps_in_motion"] - 1, 0))
+            plan["steps_in_motion"], moving = left, left > 0
         return moving & plan["touched"]

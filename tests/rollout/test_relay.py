@@ -144,7 +144,7 @@ def test_the_task_acts_while_an_object_that_its_guide_has_reached_moves_on():
     assert acting_along(places, CARRY) == [APPROACH] * 3 + [CARRY] * 2 + [APPROACH]
 
 
-@pytest.mark.parametrize(("noise", "guided"), [(0.05, (0.8, 1)), (None, (0, 0.4))])
+@pytest.mark.parametrize(("noise", "guided"), [(0.05, (0.7, 1)), (None, (0, 0.4))])
 def test_a_known_noise_is_not_taken_for_the_objects_motion(noise, guided):
     parts = TASKS.parts | {"cube": PartConfig(goal=(0,), noise=noise)}
     tasks = TaskSet(parts, dict(zip(TASKS.names, TASKS.configs, strict=True)), 1, 2)
