@@ -6,7 +6,7 @@ import goalrl
 from goalrl.core.sensor_noise import measure_noise, steadied
 from goalrl.discovery.effector_detection import detect_effector
 from goalrl.discovery.motion import Motion
-from helpers import small_config
+from helpers import small_config, trained
 from pushing import HAND, REACH, random_walks
 
 NOISE = 0.01
@@ -100,3 +100,18 @@ def test_a_run_records_the_noise_that_discovery_measured(tmp_path, noise, record
     policy = goalrl.train(config, tmp_path).policy
     assert policy.env_spec.tasks.parts["object"].noise == recorded
     assert goalrl.load_policy(tmp_path, trust_code=True).declared[0]["object"].noise == recorded
+
+
+class Lossy(gymnasium.ObservationWrapper):
+    def observation(self, observation):
+        is_seen = self.np_random.random() > 0.2
+        return observation | {"achieved_goal": observation["achieved_goal"] * is_seen}
+
+
+@pytest.mark.parametrize(("known", "replays_zeros"), [({"noise": 0.0}, False), ({}, True)])
+def test_her_replays_no_lost_reading_and_takes_none_as_a_goal(known, replays_zeros):
+    settings = {"parts.puck": {"goal": [0, 1]} | known, "env.check": False, "relay.enabled": False}
+    trainer = trained(small_config(lambda: Lossy(gymnasium.make("Puck-v0")), settings))
+    rows = trainer.components.stores.replay.sample(2000, np.ones(1))
+    for goals in (rows.state.achieved, rows.next_state.achieved, rows.state.desired):
+        assert (~goals.any(axis=1)).any() == replays_zeros
