@@ -36,8 +36,8 @@ UNSEEN = {"scene.vision.rendering": "full", "scene.vision.backgrounds": str(PHOT
 TURNED = {"scene.start_yaw": 3.14}
 # Each has the teacher's scene, its steps and further settings, and the flags of `distill`.
 STUDENTS = {
-    "pick-so101": ("pick-so101-menagerie", 40_000, {}, []),
-    "pick-panda": ("pick-panda", 40_000, {}, []),
+    "pick-so101": ("pick-so101-menagerie", 80_000, {}, []),
+    "pick-panda": ("pick-panda", 60_000, {}, []),
     "stack-panda": ("stack-panda", 120_000, {}, []),
     "push-arm": ("push-arm", 40_000, TURNED, []),
     "picture-arm": ("push-arm", 40_000, TURNED, ["--goal-picture"]),
@@ -56,7 +56,7 @@ def train_teacher(scene, steps, more, seed, folder):
     file, settings, _ = SCENES[scene]
     settings = {f"scene.{key}": value for key, value in settings.items()} | more
     sets = [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
-    teacher = Path(folder, f"teacher-{scene}-{seed}")
+    teacher = Path(folder, f"teacher-{scene}-{steps}-{seed}")
     return teacher, command(
         "train", file, *sets, "--steps", steps, "--seed", seed, "--out", teacher
     )
@@ -106,9 +106,10 @@ def exported(policy, seeds, folder):
 def scores(teacher, student, seed, folder):
     teacher, student = map(goalrl.load_policy, (teacher, student))
     seeds = evaluation_seeds(seed, Stream.FINAL_EPISODES, FINAL_EPISODES)
-    figures = {"teacher": success(teacher, seeds, {}), "fast": success(student, seeds, {})}
+    figures = {"teacher": success(teacher, seeds, {})}
     # One seed shows that the graph acts as the policy does.
-    figures |= exported(student, seeds, folder) if seed == 0 else {}
+    if seed == 0:
+        figures |= {"fast": success(student, seeds, {})} | exported(student, seeds, folder)
     return figures | {"unseen": success(student, seeds, UNSEEN)}
 
 
