@@ -43,6 +43,7 @@ class Filmed(gymnasium.ObservationWrapper):
 
     def close(self):
         self._renderer.close()
+        super().close()
 
 
 gymnasium.register("PixelReach-v0", Filmed, max_episode_steps=50)

@@ -270,12 +270,14 @@ PRESETS: tuple[Preset[RunFacts], ...] = (
                 lambda run: not (run.privileged or run.has_frozen_encoder),
             ),
             "replay.image_shift": Computed(
-                "2, or 0 with a frozen encoder", lambda run: 0 if run.has_frozen_encoder else 2
+                "2, or 0 with a frozen encoder or where goals are vectors",
+                lambda run: 0 if run.has_frozen_encoder or run.has_goal_coordinates else 2,
             ),
             "learner.batch_size": 64,
             "learner.learning_rate": 0.001,
         },
-        "Convolutions cost far more than the dense layers, so a frame should pass them only once.",
+        "Convolutions cost far more than the dense layers, so a frame should pass them only once. "
+        "A shifted image would misplace things against a goal's coordinates.",
     ),
     Preset(
         "vector environment",

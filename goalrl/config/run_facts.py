@@ -62,6 +62,7 @@ class RunFacts:
         stated = draft.table.get("learner", {})
         self.has_memory: bool = stated.get("memory", "none") != "none"
         self.has_images: bool = bool(env_spec.images or env_spec.goal_image)
+        self.has_goal_coordinates: bool = bool(env_spec.tasks.goal_size and not env_spec.goal_image)
         self.has_frozen_encoder: bool = "image_encoder" in stated and stated.get(
             "freeze_encoder", True
         )

@@ -19,7 +19,7 @@ from goalrl.learners.needs import BatchPlan, Footprint, Inputs, Needs
 from goalrl.nn.batch import Batch, ImitationBatch
 from goalrl.nn.encoders.planning_encoder import FeatureLayout
 from goalrl.nn.native.kernels import Precision
-from goalrl.nn.networks.image_encoder import ImageEncoder
+from goalrl.nn.networks.image_encoder import GoalPredictor, ImageEncoder
 from goalrl.nn.networks.lstm import LSTMMemory
 from goalrl.nn.optimizer import Optimizer, OptimizerConfig
 from goalrl.nn.policies.actors import Actor
@@ -198,6 +198,8 @@ class Networks:
     """For search, this has the features' layout, and gives a factory for any list of images."""
     image_encoder: ImageEncoder | None = None
     """If one is shared, the features are its output, and `make` gives networks without a CNN."""
+    goal_predictor: GoalPredictor | None = None
+    """With a shared image encoder and vectors as goals, this gives the encoder a second loss."""
     make_for_actor: NetworkFactory | None = None
     """If some features are privileged, this makes the networks that do not see them."""
 

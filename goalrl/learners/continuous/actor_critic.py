@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal, Self, TypeVar
 
 import torch
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from goalrl.core.errors import InputError
@@ -36,6 +36,8 @@ class ActorCriticConfig(ValuesConfig):
         target_critics: A target is the minimum over this many target critics, which are drawn at
             random for each update.
         actor_interval: The number of critic updates for each update of the actor.
+        goal_prediction_weight: The weight of an auxiliary loss, by which a shared image encoder
+            learns to predict the achieved goal. It applies where goals are vectors.
     """
 
     critic: Literal["plain", "decomposed", "metric-residual", "distance"] = "plain"
@@ -43,6 +45,7 @@ class ActorCriticConfig(ValuesConfig):
     critics: Annotated[int, Field(gt=0, le=100)] = 1
     target_critics: PositiveInt = 2
     actor_interval: PositiveInt = 1
+    goal_prediction_weight: NonNegativeFloat = 5.0
 
     @model_validator(mode="after")
     def _check_critic(self) -> Self:
@@ -63,6 +66,8 @@ class ActorCriticConfig(ValuesConfig):
         yield from super().find_unused_keys()
         if self.critics == 1:
             yield "with one critic", ["target_critics"]
+        if not self.shared_encoder:
+            yield "without learner.shared_encoder", ["goal_prediction_weight"]
 
     def check_inputs(self, inputs: Inputs) -> None:
         if self.critic != "plain" and inputs.has_images:
@@ -94,7 +99,9 @@ class ActorCritic(Learner[ConfigType]):
         self.values: Values = kind(config.huber_delta) if kind else config.make_values()
         self.critic = Critic(self._make_critic(networks) for _ in range(config.critics))
         self.target_critic = self.make_target(self.critic)
-        self.critic_optimizer = self.make_optimizer(self.with_shared(self.critic))
+        self.goal_predictor = networks.goal_predictor if config.goal_prediction_weight else None
+        trained = nn.ModuleList(filter(None, (self.critic, self.goal_predictor)))
+        self.critic_optimizer = self.make_optimizer(self.with_shared(trained))
 
     @abstractmethod
     def critic_targets(self, batch: Batch) -> Tensor:
@@ -109,13 +116,13 @@ class ActorCritic(Learner[ConfigType]):
         self.target_critic.follow()
 
     def update(self, batch: Batch) -> dict[str, Tensor]:
-        loss = self.critic_loss(batch)
-        self.critic_optimizer.step(loss.mean)
+        loss, auxiliary = self.critic_loss(batch), self._goal_prediction_terms(batch)
+        self.critic_optimizer.step(sum(auxiliary.values(), loss.mean))
         if batch.features.requires_grad:
             batch = batch._replace(features=batch.features.detach())
         metrics = self.update_actor(batch) if self.actor_is_due else {}
         self.update_targets()
-        return loss.logged() | metrics
+        return loss.logged() | auxiliary | metrics
 
     def critic_loss(self, batch: Batch) -> CriticLoss:
         """Return the critics' temporal-difference loss, and each row's error."""
@@ -163,6 +170,13 @@ class ActorCritic(Learner[ConfigType]):
 
     def held_out_losses(self, batch: Batch) -> dict[str, Tensor]:
         return super().held_out_losses(batch) | {"critic_loss": self.critic_loss(batch).mean}
+
+    def _goal_prediction_terms(self, batch: Batch) -> dict[str, Tensor]:
+        """Return the weighted loss of predicting the achieved goal by name, or nothing."""
+        if self.goal_predictor is None:
+            return {}
+        loss = self.goal_predictor(batch.features, batch.achieved_goals)
+        return {"goal_prediction_loss": self.config.goal_prediction_weight * loss}
 
     def _make_critic(self, networks: Networks) -> nn.Module:
         """Return one critic network of the kind that `learner.critic` names."""

@@ -37,7 +37,7 @@ _COVERED = frozenset(
         *("target_rate", "target_interval", "imitation_weight", "action_l2", "temperature"),
         *("common_goal_scale", "image_encoder", "freeze_encoder", "encoder_architecture"),
         *("sees_achieved_goal", "memory_size", "sequence_length", "burn_in", "stored_state"),
-        *("critics", "target_critics", "actor_interval"),
+        *("critics", "target_critics", "actor_interval", "goal_prediction_weight"),
     }
 )
 # The keys that they honor with one value. Any key that is in neither place rules them out.

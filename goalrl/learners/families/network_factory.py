@@ -18,7 +18,7 @@ from goalrl.nn.native.kernels import Kernels, choose_kernels
 from goalrl.nn.networks.backbone import Backbone
 from goalrl.nn.networks.column_filter import ColumnFilter
 from goalrl.nn.networks.convolution import CNN
-from goalrl.nn.networks.image_encoder import LATENT_SIZE, ImageEncoder
+from goalrl.nn.networks.image_encoder import LATENT_SIZE, GoalPredictor, ImageEncoder
 from goalrl.nn.networks.lstm import LSTMMemory
 from goalrl.nn.networks.mlp import MLP
 from goalrl.nn.networks.noisy_mlp import NoisyMLP
@@ -90,7 +90,7 @@ def make_networks(
     The actor does not see the `privileged` features.
     """
     make, size = network_maker(config, encoder.images, kernels, device), encoder.size
-    make_for_actor = image_encoder = None
+    make_for_actor = image_encoder = goal_predictor = None
     if privileged:
         make_for_actor = _without(privileged, make)
     if privileged and encoder.image_features and not encoder.goal_is_image:
@@ -99,6 +99,8 @@ def make_networks(
         image_encoder = _make_image_encoder(config, encoder, kernels).to(device)
         make = network_maker(config, (), kernels, device)
         size += LATENT_SIZE - encoder.image_features
+        if goal_size := len(encoder.goal_origin):
+            goal_predictor = GoalPredictor(goal_size, encoder.normalized_goals).to(device)
 
     def apart(features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         # A target network would copy a bound method, and with it the encoder as it is now.
@@ -114,6 +116,7 @@ def make_networks(
         memory,
         apart,
         image_encoder=image_encoder,
+        goal_predictor=goal_predictor,
         make_for_actor=make_for_actor,
     )
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from goalrl.core.data import Array, Image, State
 from goalrl.core.observation_layout import ObservationLayout
 from goalrl.core.protocols import Communicator
-from goalrl.nn.encoders.normalizer import Normalizer, find_glitches
+from goalrl.nn.encoders.normalizer import CLIP, Normalizer, find_glitches
 from goalrl.nn.rows import difference, joined, relative, rows_of
 
 # An entry that varies by less than this share of its size shows only float64's rounding.
@@ -96,6 +96,13 @@ class Encoder(nn.Module):
         parts = [state.observation[:, self.sensed_goal], state.achieved[:, len(self.sensed_goal) :]]
         concatenate: Any = torch.cat if isinstance(state.achieved, Tensor) else np.concatenate
         return state._replace(achieved=concatenate(parts, 1))
+
+    def normalized_goals(self, goals: Tensor) -> Tensor:
+        """Return goals on the scale that the desired goal has among the features."""
+        columns = slice(self.observation_size, self.observation_size + len(self.goal_origin))
+        shift, scale = self.normalizer.shift[columns], self.normalizer.scale[columns]
+        normalized = (relative(goals.cpu(), self.goal_origin) - shift) * scale
+        return normalized.clamp(-CLIP, CLIP).to(goals.device)
 
     def observed_features(self) -> Tensor:
         """Return the indices of the features that no goal or task changes."""
