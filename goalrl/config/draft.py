@@ -142,7 +142,7 @@ def _has_only_a_dataset(table: Table) -> bool:
     keys = dict(dotted(table))
     offline = keys.get("train.offline") or asks_for_cloning(table)
     unnamed = keys.get("env.id", NO_ENVIRONMENT) == NO_ENVIRONMENT and "scene" not in table
-    return bool(offline and unnamed)
+    return bool(offline and unnamed and not any(key.startswith("env.tasks.") for key in keys))
 
 
 def _without_learner(table: Table) -> Config:

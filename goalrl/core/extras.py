@@ -12,6 +12,8 @@ _MODULES = {
     "timm": ("timm",),
     "hardware": ("lerobot",),
     "dm-control": ("shimmy", "dm_control"),
+    "metaworld": ("metaworld",),
+    "ogbench": ("ogbench",),
     "export": ("onnx", "onnxruntime", "onnxscript"),
 }
 

@@ -60,6 +60,10 @@ class GoalSpec(Protocol):
     def follows_a_part(self) -> Array:
         """Return a mask of the tasks whose goal is a part of the state, so every episode has it."""
 
+    @property
+    def separate(self) -> Array:
+        """Return a mask of the tasks that have an environment, and so episodes, of their own."""
+
     def task_goals(self, achieved: Array, desired: Array, tasks: Array) -> Array:
         """Return the goal that each row's task pursues. A guide's goal follows its object."""
 

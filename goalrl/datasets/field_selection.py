@@ -91,7 +91,9 @@ def outcome_columns(sources: Sources, present: Collection[str]) -> dict[str, str
         if slices != [ColumnSlice(slices[0].name)]:
             raise InputError(f"demos.fields.{role} must name one whole field.")
         columns[role] = slices[0].name
-    return columns
+    # A column that is given another role no longer has that of its name.
+    named = {columns[role] for role in sources.keys() & columns.keys()}
+    return {role: name for role, name in columns.items() if role in sources or name not in named}
 
 
 def find_column(field: str, present: Collection[str]) -> str | None:

@@ -31,6 +31,8 @@ from goalrl_envs.scene.settings import SceneSettings
 
 NO_ENVIRONMENT = "none"
 """A run that has only a dataset uses this as its environment's id."""
+SUITE_ID = "goalrl/TaskSuite-v0"
+"""This is the id of the environment that `env.tasks` makes."""
 ROBOT = "robot"
 """Under this key of `env.kwargs`, a scene has the robot file of the arm that it runs on."""
 LIMITS = ("control_period", "action_low", "action_high")
@@ -56,6 +58,24 @@ class WrapperConfig(Settings):
     kwargs: Keywords = Field(default_factory=dict)
 
 
+class TaskEnvironmentConfig(Settings):
+    """An entry of `env.tasks` is the environment of one task. It may be given as its id alone.
+
+    Attributes:
+        id: The environment's id, in any form that `env.id` takes for one agent.
+        kwargs: Its keyword arguments, in addition to `env.kwargs`.
+    """
+
+    id: str
+    kwargs: Keywords = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_id(cls, given: Any) -> Any:
+        """Read text as a table with only an id."""
+        return {"id": given} if isinstance(given, str) else given
+
+
 class EnvConfig(Settings):
     """The `env` table says which environment to make, and with which arguments and wrappers.
 
@@ -65,6 +85,8 @@ class EnvConfig(Settings):
         kwargs: The keyword arguments of the environment. If its id has a `vector_entry_point`,
             `num_envs` chooses that vector environment, and says how many sub-environments it has.
             For a scene, `robot` names the robot file of an arm to run on.
+        tasks: Several environments with the same spaces, by task name, for one policy to learn. It
+            takes the place of `id`.
         wrappers: The wrappers to put around it, innermost first.
         max_episode_steps: The step limit of an episode. By default it is the environment's.
         fast_stepper: Whether to train on goalrl's faster implementation of a stock environment,
@@ -88,6 +110,7 @@ class EnvConfig(Settings):
 
     id: str
     kwargs: Keywords = Field(default_factory=dict)
+    tasks: dict[str, TaskEnvironmentConfig] = Field(default_factory=dict)
     wrappers: tuple[WrapperConfig, ...] = ()
     max_episode_steps: Annotated[int, Field(gt=0, le=10**8)] | None = None
     fast_stepper: bool = True
@@ -111,6 +134,18 @@ class EnvConfig(Settings):
         period = table.get("control_period") if isinstance(table, dict) else None
         return table if str(period).lower() == "none" else table | {"one_instance": True}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _tasks_stand_for_an_id(cls, table: Any) -> Any:
+        """Give a list of tasks its id, and refuse any other beside it."""
+        if not isinstance(table, dict):
+            return table
+        has_tasks = bool(table.get("tasks"))
+        table = {"id": SUITE_ID} | table if has_tasks else table
+        if has_tasks != (table.get("id") == SUITE_ID):
+            raise ValueError("give either an id or tasks, which have an id each")
+        return table
+
     @property
     def scene(self) -> SceneConfig | None:
         """Return the config's `scene` table, if the environment is a scene."""
@@ -129,6 +164,8 @@ class EnvConfig(Settings):
     @property
     def keywords(self) -> dict[str, Any]:
         """Return all keyword arguments of the environment's constructor, including the scene's."""
+        if self.tasks:
+            return self.kwargs | self.model_dump(include={"tasks"})
         if self._scene is None:
             return self.kwargs
         return self._scene.to_table() | {"file": str(self._model)} | self.kwargs
@@ -137,6 +174,7 @@ class EnvConfig(Settings):
     def modules(self) -> set[str]:
         """Return the user's modules that making the environment would import."""
         env_modules = set() if self.factory else {environment_module(self.id)}
+        env_modules |= {environment_module(task.id) for task in self.tasks.values()}
         return (
             env_modules | {module_of(wrapper.name) for wrapper in self.wrappers}
         ) - KNOWN_MODULES
@@ -162,7 +200,7 @@ class EnvConfig(Settings):
     def describe(self) -> dict[str, Any]:
         """Return the settings that affect an episode, as plain data."""
         keys = {key for key in LIMITS if getattr(self, key) is not None}
-        keys |= {"id", "kwargs", "wrappers", "max_episode_steps"}
+        keys |= {"id", "kwargs", "wrappers", "max_episode_steps", *["tasks"] * bool(self.tasks)}
         table = self.model_dump(mode="json", include=keys)
         return table if self._scene is None else table | {"scene": self._scene.to_table()}
 
@@ -274,7 +312,7 @@ class EnvConfig(Settings):
         if self._scene is not None and source != SCENE_ID:
             return self.with_scene(None).with_source(source)
         if isinstance(source, str):
-            config = self.model_copy(update={"id": source, "factory": False})
+            config = self.model_copy(update={"id": source, "factory": False, "tasks": self.tasks if source == SUITE_ID else {}})
             config._factory = None
             return config
         given = is_env_instance(source) or isinstance(source, VectorEnv)
@@ -282,6 +320,7 @@ class EnvConfig(Settings):
             update={
                 "id": label(source),
                 "factory": True,
+                "tasks": {},
                 "one_instance": self.one_instance or is_env_instance(source),
             }
         )

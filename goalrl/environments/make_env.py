@@ -23,7 +23,8 @@ from goalrl.core.user_code.error_origin import (
     note_environment_error,
 )
 from goalrl.core.user_code.imports import TEAM_PREFIX, import_module_of, module_of
-from goalrl.environments.config import BorrowedEnvironment, EnvConfig, Environment, Factory
+from goalrl.environments.benchmarks import META_WORLD_PREFIX, find_benchmark
+from goalrl.environments.config import SUITE_ID, BorrowedEnvironment, EnvConfig, Environment, Factory
 from goalrl.environments.scenes import refusing_bad_scenes
 from goalrl.environments.teams import TeamEnv, as_team, find_parallel_env
 from goalrl.environments.vector.autoreset import Vector
@@ -74,6 +75,10 @@ def find_spec(identifier: str) -> EnvSpec:
     if identifier.startswith(TEAM_PREFIX):
         find_parallel_env(identifier)
         return EnvSpec("Team-v0", entry_point=identifier.removeprefix(TEAM_PREFIX))
+    if identifier == SUITE_ID:
+        return EnvSpec(SUITE_ID, "goalrl.environments.task_suites:make_suite")
+    if benchmark := find_benchmark(identifier):
+        return benchmark
     module, _, name = identifier.rpartition(":")
     if module:
         import_module_of(identifier)
@@ -138,6 +143,11 @@ def make_gymnasium(config: EnvConfig, *, training: bool, another: bool = False) 
     return borrow(config, make) if config.one_instance else ApiGuard(make(), borrowed=False)
 
 
+def make_plain(config: EnvConfig) -> Environment:
+    """Make an environment with its time limit and any adapter, and with none of goalrl's checks."""
+    return wrap_in_adapter(_construct(config, training=False, another=False))
+
+
 def no_second_copy(config: EnvConfig, cause: str) -> str:
     """Return the message for an environment of which a second copy failed with `cause`."""
     return (
@@ -164,8 +174,7 @@ def _make_wrapped(config: EnvConfig, training: bool, another: bool) -> Environme
         check_action_size(environment.action_space)
         check_inner_wrappers(config, environment)
         check_wrappers(environment, may_hide_goals=not config.check)
-        for layer in (layers := layers_of(environment)):
-            check_signatures(layer)
+        check_signatures(layers := layers_of(environment))
         environment = _watched(environment)
         environment.action_space = bounded_actions(layers, config)
         if isinstance(slot, SlotEnvironment):
@@ -240,6 +249,7 @@ def _construct(config: EnvConfig, training: bool, another: bool) -> Environment:
             raise InputError(f"{config.id} is no gymnasium.Env. {OLD_GYM_HINT}") from error
         # A team's module may need arguments, as MaMuJoCo does.
         lacking = config.id.startswith(TEAM_PREFIX) and "required positional argument" in cause
+        lacking |= config.id.startswith(META_WORLD_PREFIX)
         if not ((config.kwargs or lacking) and isinstance(error, TypeError | ValueError)):
             note_environment_error(error, "__init__")
             raise
@@ -296,6 +306,10 @@ def _from_id(config: EnvConfig, training: bool) -> Environment:
     keywords = config.keywords | ({"training": True} if explores else {})
     # The replay buffer values a crash itself, and a penalty would scare a policy off its object.
     keywords = ({} if config.scene is None else {"crash_penalty": 0}) | keywords
+    if config.id == SUITE_ID or config.id.startswith(META_WORLD_PREFIX):
+        # How long their episodes are depends on their arguments.
+        made: Any = gymnasium.make(spec, disable_env_checker=True, **keywords)
+        return TimeLimit(made, config.max_episode_steps or made.unwrapped.step_limit)
     with private_temp_folder(spec.entry_point):
         return gymnasium.make(spec, limit, disable_env_checker=True, **keywords)
 

@@ -21,7 +21,7 @@ from goalrl.core.user_code.imports import TEAM_PREFIX, import_module_of
 from goalrl.environments.wrappers.api_guard import (
     SUCCESS_KEYS,
     as_scalar,
-    check_signatures,
+    check_layer,
     success_of,
 )
 from goalrl.goals.layout import GOAL_KEYS
@@ -45,7 +45,7 @@ class TeamEnv(gymnasium.Env[Any, Any]):
     def __init__(self, parallel: Any, global_state: bool) -> None:
         if not (agents := getattr(parallel, "possible_agents", None)):
             raise InputError("a team's environment must list its agents as possible_agents.")
-        check_signatures(parallel)
+        check_layer(parallel)
         self._parallel = parallel
         observed = {agent: parallel.observation_space(agent) for agent in agents}
         state = _state_space(parallel) if global_state else None

@@ -3,9 +3,10 @@
 Unstable means that the physics simulation diverged, which ends the episode.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from itertools import count
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +38,8 @@ class TrialStep(NamedTuple):
     action: Array
     allowed: Array | None = None
     """This is the action mask under which the action was chosen."""
+    info_before: Mapping[str, Any] = MappingProxyType({})
+    """This is the `info` that came with the observation `before`."""
 
     @property
     def success(self) -> float:
@@ -77,13 +80,13 @@ def play(
     before, info = deepcopy(started[0]), started[1]
     for _ in range(most_steps):
         allowed = masks.read(before, info)
-        action = choose(before, info, allowed)
+        action, earlier = choose(before, info, allowed), dict(info)
         after, reward, terminated, truncated, info = environment.step(
             actions.to_environment(action, allowed)
         )
         after = deepcopy(after)
         yield TrialStep(
-            before, after, float(reward), terminated, truncated, dict(info), action, allowed
+            before, after, float(reward), terminated, truncated, dict(info), action, allowed, earlier
         )
         if terminated or truncated:
             return

@@ -73,6 +73,8 @@ def _texts(config: EnvConfig) -> Iterator[tuple[str, str]]:
     """Yield (key, string) for each string argument, and for any model file outside the run."""
     for name, value in config.kwargs.items():
         yield from ((f"env.kwargs.{name}", text) for text in _texts_in(value))
+    for name, task in config.tasks.items():
+        yield from ((f"env.tasks.{name}.kwargs", text) for text in _texts_in(task.kwargs))
     for wrapper in config.wrappers:
         yield from ((f"an argument of {wrapper.name}", text) for text in _texts_in(wrapper.kwargs))
     if config.scene is not None and not config.has_stored_model:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import cache
 from importlib import metadata
 
+from goalrl.environments.benchmarks import benchmark_packages
 from goalrl.environments.config import EnvConfig
 from goalrl.environments.make_env import find_spec
 
@@ -24,6 +25,8 @@ def package_versions(environment: EnvConfig) -> dict[str, str]:
     module = maker if isinstance(maker, str) else getattr(maker, "__module__", "")
     top_level = module.partition(":")[0].partition(".")[0]
     names = [*_TRAINING_PACKAGES, "mujoco", "gymnasium", *_distributions().get(top_level, [])]
+    for identifier in (environment.id, *(task.id for task in environment.tasks.values())):
+        names += benchmark_packages(identifier)
     return {name: metadata.version(name) for name in names}
 
 

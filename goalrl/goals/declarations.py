@@ -66,6 +66,8 @@ class TaskConfig(Settings):
             default it is the task's tolerance.
         practice: Whether the task gets training episodes and is evaluated. By default it does,
             unless it has `toward`.
+        separate: Whether the task has an environment of its own, so that it learns from no other
+            task's episodes. `env.tasks` sets this.
     """
 
     parts: tuple[str, ...] | None = None
@@ -76,6 +78,7 @@ class TaskConfig(Settings):
     guide: str | None = None
     hand_over: NonNegativeFloat | None = None
     practice: bool | None = None
+    separate: bool = False
 
     @property
     def practiced(self) -> bool:

@@ -36,6 +36,8 @@ class TaskSpec:
         """This marks the tasks that the environment knows. Only those can terminate on success."""
         self.follows_a_part = np.array([task.toward is not None for task in tasks.configs])
         """This marks the tasks whose goal is the current value of other parts."""
+        self.separate = np.array([task.separate for task in tasks.configs])
+        """This marks the tasks that learn only from their own episodes."""
         self._endings = EndingRules(len(tasks), ends_on_success)
         self._audit = RewardAudit()
         self._audit_rows: list[Array] = []

@@ -25,7 +25,7 @@ from goalrl.replay.bonus import WeightedBonus
 from goalrl.replay.her_buffer import HerReplayBuffer, ReplayConfig
 from goalrl.replay.relabeler import RelabelConfig, WeightedStrategy
 from goalrl.replay.reward_processor import RewardProcessor
-from goalrl.replay.useful_steps import achieved_tasks
+from goalrl.replay.useful_steps import achieved_tasks, tasks_of_its_environment
 
 BatchShare = Annotated[float, Field(ge=0, lt=1)]
 _ImageSide = Annotated[int, Field(ge=8, le=1024)]
@@ -252,6 +252,7 @@ class ReplayBuffers(CheckpointedAttributes):
     def _add_demonstration(self, episode: Episode, allowed: Array | None) -> None:
         """Store a demonstration for those of the `allowed` tasks that it can teach."""
         tasks = self.practiced if allowed is None else self.practiced & allowed
+        tasks = tasks & tasks_of_its_environment(episode, self._spec)
         # Failures also teach a run's only task, whose intent is clear, and a task without a goal.
         if not self._keeps_failures:
             tasks = tasks & (achieved_tasks(episode, self._spec) | ~self._spec.masks.any(axis=1))

@@ -22,8 +22,9 @@ def useful_steps(episode: Episode, spec: GoalSpec, influenced: Array | None = No
     useful = np.zeros((len(spec.masks), len(episode)), bool)
     useful[episode.task] = True
     changed = episode.achieved[1:] != episode.achieved[:-1]
+    others = ~spec.separate if influenced is None else influenced & ~spec.separate
     for task, mask in enumerate(spec.masks):
-        if task == episode.task or (influenced is not None and not influenced[task]):
+        if task == episode.task or not others[task]:
             continue
         changes = np.flatnonzero(changed[:, mask].any(axis=1)) + 1
         if len(changes) == 0:
@@ -45,7 +46,13 @@ def achieved_tasks(episode: Episode, spec: GoalSpec) -> Array:
     """Return a mask of the tasks whose goal is unmet at the episode's start and met at its end."""
     before = met_tasks(spec, episode.achieved[0], episode.desired[0], row_of(episode.info, 0))
     after = met_tasks(spec, episode.achieved[-1], episode.desired[-1], row_of(episode.info, -1))
-    return after & ~before
+    return after & ~before & tasks_of_its_environment(episode, spec)
+
+
+def tasks_of_its_environment(episode: Episode, spec: GoalSpec) -> Array:
+    """Return a mask of the tasks that take place in the same environment as an episode."""
+    mask: Array = ~spec.separate | (np.arange(len(spec.masks)) == episode.task)
+    return mask
 
 
 def met_tasks(spec: GoalSpec, achieved: Array, desired: Array, info: Info) -> Array:

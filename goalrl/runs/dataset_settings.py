@@ -7,10 +7,12 @@ from goalrl.config.value_sources import DATASET, attribute_changes
 from goalrl.datasets.action_range import action_ranges, ranges_of, with_logged_bounds
 from goalrl.datasets.cameras import is_observed
 from goalrl.datasets.demonstration import OBSERVATION, fields
-from goalrl.datasets.field_selection import Sources
+from goalrl.datasets.field_selection import Sources, find_column
 from goalrl.datasets.hidden_resets import refuse_hidden_resets
 from goalrl.datasets.problem import checks_whole_dataset, with_default_observation
 from goalrl.datasets.provenance import open_dataset_for
+from goalrl.datasets.reader import open_dataset
+from goalrl.goals.layout import GOAL_KEYS
 from goalrl.training.datasets import AnyProblem
 
 
@@ -20,6 +22,19 @@ def with_logged_observation(config: Config, only_clones: bool) -> Config:
         return config
     name, sources = str(config.demos.dataset), config.demos.fields
     return with_fields(config, with_default_observation(name, sources, not only_clones))
+
+
+def with_published_fields(config: Config, problem: AnyProblem) -> Config:
+    """Return the config with the `dataset_fields` that its environment publishes, if they apply.
+
+    They say how to read a benchmark's own files, which have no column of achieved goals.
+    """
+    demos, published = config.demos, problem.published("dataset_fields")
+    if demos.dataset is None or not published or demos.fields:
+        return config
+    with open_dataset(demos.dataset) as dataset:
+        is_plain = dataset.spaces is None and find_column(GOAL_KEYS[0], dataset.columns) is None
+    return with_fields(config, published) if is_plain else config
 
 
 def with_fields(config: Config, sources: Sources) -> Config:

@@ -37,6 +37,7 @@ from goalrl.runs.dataset_settings import (
     with_checked_dataset,
     with_fields,
     with_logged_observation,
+    with_published_fields,
 )
 from goalrl.runs.fine_tuning import start_from_policy
 from goalrl.runs.inherited_settings import with_inherited_settings
@@ -103,6 +104,7 @@ def load_with_size(
     with closing(_open_without_stepping(draft.config)) as problem:
         if isinstance(problem, EnvironmentProblem):
             draft = _with_critic_indices(draft, problem)
+            draft = replace(draft, config=with_published_fields(draft.config, problem))
         config = with_defaults(
             draft, problem, expert, partial(_episode_lengths, draft.config, problem)
         )

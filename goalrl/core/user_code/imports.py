@@ -13,7 +13,7 @@ from goalrl.core.errors import InputError, suggest
 # These modules are trusted: they are goalrl's dependencies and extras, and only environment ids and
 # wrapper classes are taken from them.
 KNOWN_MODULES = frozenset(
-    {"goalrl", "goalrl_envs", "gymnasium.wrappers", "gymnasium_robotics", "panda_gym"}
+    {"goalrl", "goalrl_envs", "gymnasium.wrappers", "gymnasium_robotics", "ogbench", "panda_gym"}
 )
 
 

@@ -19,6 +19,7 @@ from goalrl.spaces.limits import steps_that_fit
 _REPEATED_STEPS = 50
 _MOST_KEPT_BYTES = 100_000_000
 _FEWEST_STEPS = 10
+_GOAL_INFO_KEYS = ("goal", "desired_goal", "goal_position", "goal_pos")
 
 
 def limit_steps_by_memory(environment: Environment, wanted: int) -> int:
@@ -50,10 +51,29 @@ def check_spaces(environment: Environment, episodes: list[list[TrialStep]]) -> I
             f"the keys {list(space)} are not recognized as goals, so HER is not used. "
             "Name them 'achieved_goal' and 'desired_goal'.",
         )
+    elif hidden := describe_hidden_goal(environment, episodes):
+        yield Finding("warning", hidden)
     else:
         yield Finding(
             "ok", "there are no goals, so HER is not used. goalrl.GoalWrapper can add goals."
         )
+
+
+def describe_hidden_goal(environment: Environment, episodes: list[list[TrialStep]]) -> str | None:
+    """Return a warning if an environment without observed goals has one in its `info`, or None."""
+    infos = (info for steps in episodes for step in steps for info in (step.info_before, step.info))
+    keys = (
+        key
+        for info in infos
+        for key, value in info.items()
+        if key in _GOAL_INFO_KEYS and isinstance(value, np.ndarray | list | tuple)
+    )
+    if has_goals(environment) or (key := next(keys, None)) is None:
+        return None
+    return (
+        f"the environment has a goal in info[{key!r}], where neither the policy nor HER sees it. "
+        "Put it into a dictionary observation as 'desired_goal', beside an 'achieved_goal'."
+    )
 
 
 def _check_against_space(space: spaces.Space[Any], value: Any, name: str) -> Iterator[Finding]:

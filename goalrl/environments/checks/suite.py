@@ -15,6 +15,7 @@ from goalrl.environments.checks.masks import check_mask
 from goalrl.environments.checks.observations import (
     check_seeding,
     check_spaces,
+    describe_hidden_goal,
     has_goals,
     limit_steps_by_memory,
 )
@@ -78,6 +79,8 @@ def run_all_checks(
 def run_essential_checks(environment: Environment, episodes: list[list[TrialStep]]) -> None:
     """Run the essential checks on trial episodes, and raise an InputError if any finds a fault."""
     _refuse(_run_checks(_ESSENTIAL, environment, episodes))
+    if hidden := describe_hidden_goal(environment, episodes):
+        warnings.warn(hidden, stacklevel=1)
 
 
 def check_at_rest(environment: Environment) -> None:

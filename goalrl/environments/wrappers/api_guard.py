@@ -1,7 +1,7 @@
 """This module has the outermost wrapper, which holds an environment to Gymnasium's API."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from inspect import signature
 from typing import Any, NoReturn
 
@@ -15,6 +15,7 @@ from goalrl.core.user_code.error_origin import (
     is_device_error,
     note_environment_error,
 )
+from goalrl.goals.layout import has_goal_keys
 from goalrl_envs.common import UnlistedWrapper
 from goalrl_envs.scene.hardware.robot_settings import RobotFaultError
 from goalrl_envs.scene.settings import SceneError
@@ -103,8 +104,21 @@ def success_of(info: Mapping[str, Any]) -> float:
     return math.nan
 
 
-def check_signatures(layer: Any) -> None:
-    """Check the signatures of `reset`, `step` and `compute_reward`, without moving a robot."""
+def check_signatures(layers: Sequence[Any]) -> None:
+    """Check the signatures of `reset`, `step` and `compute_reward`, without moving a robot.
+
+    The `layers` are the outermost first. Only the first `compute_reward` is ever called, and only
+    with goals, so any other may be an unrelated method of that name.
+    """
+    needs_reward = has_goal_keys(layers[0].observation_space)
+    for layer in layers:
+        compute_reward = getattr(layer, "compute_reward", None) if needs_reward else None
+        needs_reward &= compute_reward is None
+        check_layer(layer, compute_reward)
+
+
+def check_layer(layer: Any, compute_reward: Callable[..., Any] | None = None) -> None:
+    """Check the signatures of one environment or wrapper, and of any `compute_reward`."""
     calls: list[tuple[Callable[..., Any], str, list[None], dict[str, None]]] = [
         (
             layer.reset,
@@ -114,7 +128,7 @@ def check_signatures(layer: Any) -> None:
         ),
         (layer.step, "step(self, action)", [None], {}),
     ]
-    if (compute_reward := getattr(layer, "compute_reward", None)) is not None:
+    if compute_reward is not None:
         wanted = "compute_reward(self, achieved_goal, desired_goal, info)"
         calls.append((compute_reward, wanted, [None] * 3, {}))
     for method, wanted, arguments, keywords in calls:

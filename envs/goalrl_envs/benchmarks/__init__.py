@@ -1,0 +1,1 @@
+"""These adapters make goal environments of other projects' benchmarks."""
