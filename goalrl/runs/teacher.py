@@ -29,7 +29,10 @@ from goalrl.runs.formats.policy_file import load_policy, locate_policy, reading_
 TEACHER_KEY = "learner.teacher"
 _TEACHERS_KEYS = ("hidden_sizes", "layer_norm", "sees_achieved_goal")
 # The labels are to be exact, and the teacher gets to the object without a head start.
-_STUDENTS_SCENE = {"vision": {}, "randomize": {"position_noise": 0.0}, "exploring_starts": 0.0}
+_STUDENTS_SCENE = {"randomize": {"position_noise": 0.0}, "exploring_starts": 0.0}
+_STUDENTS_VISION = {"vision": {"look_steps": 2}}
+# A teacher that has learned its task is at the goal early, and the frames after that teach little.
+_SHARE_OF_EPISODE = 0.7
 
 
 def read_student_draft(overrides: Mapping[str, Any]) -> Draft:
@@ -39,14 +42,14 @@ def read_student_draft(overrides: Mapping[str, Any]) -> Draft:
     teacher = _load_teacher(str(path), trusted)
     with reading_policy(path) as (description, _):
         stored = description["config"]
-    names = _observation_names(teacher)
+    names, steps = _observation_names(teacher), stored["exploration"].get("max_episode_steps")
     inherited: Table = {
         "env": teacher.env_config.model_dump(mode="json", exclude_none=True),
-        "scene": merge(stored["scene"], _STUDENTS_SCENE),
+        "scene": merge(stored["scene"], _STUDENTS_SCENE | _STUDENTS_VISION),
         "parts": {name: _by_name(part, names) for name, part in stored.get("parts", {}).items()},
         "tasks": stored.get("tasks", {}),
         "learner": {"name": "dagger"} | {key: stored["learner"][key] for key in _TEACHERS_KEYS},
-        "exploration": {"max_episode_steps": stored["exploration"].get("max_episode_steps")},
+        "exploration": {"max_episode_steps": steps and round(_SHARE_OF_EPISODE * steps)},
         "relay": {"enabled": False},
     }
     draft = read_draft(None, {**overrides, TEACHER_KEY: str(path)}, (inherited, TEACHER))

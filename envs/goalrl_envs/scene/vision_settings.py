@@ -66,6 +66,8 @@ class VisionSettings(FrozenSettings):
         hue_error: The most by which an object's hue differs from its color, as a fraction of the
             color wheel. With 0.5 it may have any hue.
         clutter: The most things that lie around the work in an episode. They are only drawn.
+        look_steps: In training, the look and the cameras' errors are drawn again after so many
+            steps, which keeps a network from memorizing episodes. By default they last an episode.
         visibility: This is calibration's record of the share of starts in which the cameras see
             the objects. The cameras are not checked again while it is set.
     """
@@ -79,6 +81,7 @@ class VisionSettings(FrozenSettings):
     angle_error: Annotated[float, Field(ge=0, le=0.5)] = 0.055
     hue_error: Annotated[float, Field(ge=0, le=0.5)] = 0.05
     clutter: Annotated[int, Field(ge=0, le=20)] = 4
+    look_steps: Annotated[int, Field(ge=1)] | None = None
     visibility: Annotated[float, Field(ge=0, le=1)] | None = None
 
     @property

@@ -27,6 +27,7 @@ _AROUND_THE_WRIST = range(0, 360, 45)
 # A later place has to see this much more than an earlier one.
 _CLEARLY_MORE = 0.05
 _EPISODES = 12
+_FRAMED = 0.75
 _LEAST_AT_THE_START, _LEAST_EVER, _FEWEST_PIXELS = 0.7, 0.25, 1.5
 _UP = np.array([0.0, 0, 1])
 _CORNERS = np.array(list(product((0, 1), repeat=3)), bool)
@@ -165,7 +166,8 @@ class _Sight:
         """Yield places from which the work just fills the image, even if the camera is off."""
         vision = self._settings.vision
         assert vision is not None
-        corners = np.where(_CORNERS, self._work.high, self._work.low) - target
+        # Objects are seldom in a corner of the work, and every pixel makes their positions finer.
+        corners = self._work.center + _FRAMED * np.where(_CORNERS, 1, -1) * self._work.half - target
         height, width = vision.sides
         half_angles = np.arctan(math.tan(math.radians(fovy) / 2) * np.array([width / height, 1]))
         slopes = np.tan(np.maximum(half_angles - vision.angle_error / 2, half_angles / 2))
