@@ -69,12 +69,6 @@ def check_versions(versions: dict[str, str | None]) -> Finding:
     def number(name: str) -> tuple[int, ...]:
         return tuple(map(int, re.findall(r"\d+", versions.get(name) or "")[:3]))
 
-    if number("mujoco") >= (3, 12) and number("gymnasium-robotics") <= (1, 4, 2):
-        return Finding(
-            "fault",
-            f"gymnasium-robotics {versions['gymnasium-robotics']} cannot build its robots on "
-            f"MuJoCo {versions['mujoco']}. Run: pip install 'mujoco<3.12'",
-        )
     if number("mujoco") < (3, 8):
         return Finding(
             "warning",

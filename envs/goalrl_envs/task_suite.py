@@ -83,7 +83,9 @@ class TaskSuite(gymnasium.Env[Any, Any]):
         """Return an expert for those tasks whose environments have one, or None if none has."""
         found = {name: scripted_expert(member) for name, member in self._members.items()}
         experts = {name: expert for name, expert in found.items() if expert is not None}
-        return Expert(lambda seen: experts[self.task].act(seen), tuple(experts)) if experts else None
+        return (
+            Expert(lambda seen: experts[self.task].act(seen), tuple(experts)) if experts else None
+        )
 
     def _named(self, info: dict[str, Any]) -> dict[str, Any]:
         """Return a member's `info`, with the suite's name and index for its task."""

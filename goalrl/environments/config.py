@@ -312,7 +312,13 @@ class EnvConfig(Settings):
         if self._scene is not None and source != SCENE_ID:
             return self.with_scene(None).with_source(source)
         if isinstance(source, str):
-            config = self.model_copy(update={"id": source, "factory": False, "tasks": self.tasks if source == SUITE_ID else {}})
+            config = self.model_copy(
+                update={
+                    "id": source,
+                    "factory": False,
+                    "tasks": self.tasks if source == SUITE_ID else {},
+                }
+            )
             config._factory = None
             return config
         given = is_env_instance(source) or isinstance(source, VectorEnv)

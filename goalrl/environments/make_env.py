@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import io
+import sys
 from collections.abc import Iterable
 from dataclasses import replace
 from difflib import get_close_matches
@@ -24,7 +25,13 @@ from goalrl.core.user_code.error_origin import (
 )
 from goalrl.core.user_code.imports import TEAM_PREFIX, import_module_of, module_of
 from goalrl.environments.benchmarks import META_WORLD_PREFIX, find_benchmark
-from goalrl.environments.config import SUITE_ID, BorrowedEnvironment, EnvConfig, Environment, Factory
+from goalrl.environments.config import (
+    SUITE_ID,
+    BorrowedEnvironment,
+    EnvConfig,
+    Environment,
+    Factory,
+)
 from goalrl.environments.scenes import refusing_bad_scenes
 from goalrl.environments.teams import TeamEnv, as_team, find_parallel_env
 from goalrl.environments.vector.autoreset import Vector
@@ -64,10 +71,19 @@ def registered_ids(suites: Iterable[str] = ()) -> list[str]:
     with contextlib.redirect_stderr(io.StringIO()):
         for suite in ("gymnasium_robotics", *filter(importlib.util.find_spec, suites)):
             importlib.import_module(suite)
+    _mend_gymnasium_robotics()
     # Ids that need the abandoned mujoco-py would be bad suggestions.
     return [
         name for name, spec in gymnasium.registry.items() if "MujocoPy" not in str(spec.entry_point)
     ]
+
+
+def _mend_gymnasium_robotics() -> None:
+    """Make gymnasium-robotics work with the installed MuJoCo, without loading either if unused."""
+    if "gymnasium_robotics" in sys.modules:
+        from goalrl_envs.mujoco_versions import mend_gymnasium_robotics
+
+        mend_gymnasium_robotics()
 
 
 def find_spec(identifier: str) -> EnvSpec:
@@ -218,6 +234,7 @@ def _construct(config: EnvConfig, training: bool, another: bool) -> Environment:
     try:
         with output_to_stderr(), refusing_bad_scenes():
             if config.factory:
+                _mend_gymnasium_robotics()
                 return _from_factory(config, config.given_factory())
             if config.id.startswith(TEAM_PREFIX):
                 return _from_factory(config, find_parallel_env(config.id))
@@ -268,7 +285,12 @@ def has_fast_version(config: EnvConfig) -> bool:
     if config.factory or config.wrappers or config.one_instance or not config.fast_stepper:
         return False
     spec = find_spec(config.id)
-    return spec.entry_point in FAST_ENTRY_POINTS and not spec.additional_wrappers
+    if spec.entry_point not in FAST_ENTRY_POINTS or spec.additional_wrappers:
+        return False
+    # Only such an environment is sure to need MuJoCo, which takes a while to load.
+    from goalrl_envs.mujoco_versions import FAST_FETCH_AGREES
+
+    return FAST_FETCH_AGREES or "fetch" not in FAST_ENTRY_POINTS[str(spec.entry_point)]
 
 
 def _is_vector_id(config: EnvConfig, spec: EnvSpec) -> bool:

@@ -86,7 +86,15 @@ def play(
         )
         after = deepcopy(after)
         yield TrialStep(
-            before, after, float(reward), terminated, truncated, dict(info), action, allowed, earlier
+            before,
+            after,
+            float(reward),
+            terminated,
+            truncated,
+            dict(info),
+            action,
+            allowed,
+            earlier,
         )
         if terminated or truncated:
             return

@@ -152,7 +152,7 @@ def test_the_doctor_quotes_a_failure_and_not_its_frame():
 
 @pytest.mark.parametrize(
     ("mujoco", "robotics", "level"),
-    [("3.12.0", "1.4.2", "fault"), ("3.3.7", "1.4.2", "warning"), ("3.11.0", "1.4.2", "ok")],
+    [("4.2.0", "1.4.2", "ok"), ("3.3.7", "1.4.2", "warning"), ("3.11.0", "1.4.2", "ok")],
 )
 def test_the_doctor_knows_bad_combinations(mujoco, robotics, level):
     assert check_versions({"mujoco": mujoco, "gymnasium-robotics": robotics}).level == level

@@ -106,7 +106,9 @@ class MetaWorldTask(TaskEnv):
 
     def start_episode(self) -> None:
         count, seed = self._goals
-        self.simulator._last_rand_vec = _layout(self.task, seed, int(self.np_random.integers(count)))
+        self.simulator._last_rand_vec = _layout(
+            self.task, seed, int(self.np_random.integers(count))
+        )
         self.benchmark_observation, _ = self.simulator.reset()
         self._is_done = False
 
@@ -144,7 +146,13 @@ class MetaWorldTask(TaskEnv):
         """Hold an action. Success and termination follow the benchmark's own flag."""
         observation, reward, _, _, info = super().step(action)
         info |= {"is_success": self._is_done}
-        return observation, reward, self._is_done and self.ends_on_success, self.is_out_of_time, info
+        return (
+            observation,
+            reward,
+            self._is_done and self.ends_on_success,
+            self.is_out_of_time,
+            info,
+        )
 
     def goal_effectors(self) -> dict[str, dict[str, Any]]:
         """Return where the hand is observed, which is alike in all tasks."""

@@ -49,7 +49,9 @@ class OGBench(TaskEnv):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
     ends_on_success = True
 
-    def __init__(self, name: str, task_id: int | None = None, render_mode: str | None = None) -> None:
+    def __init__(
+        self, name: str, task_id: int | None = None, render_mode: str | None = None
+    ) -> None:
         self.simulator: Any = gymnasium.make(name, disable_env_checker=True).unwrapped
         self._is_maze, self._task_id = hasattr(self.simulator, "maze_map"), task_id
         if task_id not in (None, *range(1, self.simulator.num_tasks + 1)):
@@ -59,9 +61,14 @@ class OGBench(TaskEnv):
         for part_name, (start, target, tolerance) in self._parts().items():
             first = len(self._entries)
             self._entries += range(start, start + len(target))
-            parts[part_name] = {"goal": list(range(first, len(self._entries))), "tolerance": tolerance}
+            parts[part_name] = {
+                "goal": list(range(first, len(self._entries))),
+                "tolerance": tolerance,
+            }
         super().__init__(parts, {"main": {"parts": list(parts)}}, None, render_mode)
-        self.observation_space = goal_space(unbounded(len(self._seen)), unbounded(len(self._entries)))
+        self.observation_space = goal_space(
+            unbounded(len(self._seen)), unbounded(len(self._entries))
+        )
         self.action_space = self.simulator.action_space
         self.observation_names = {} if self._is_maze else {"effector.position": _EFFECTOR}
         self.goal_names = {part_name: part["goal"] for part_name, part in parts.items()}

@@ -6,6 +6,8 @@ from typing import Any
 
 import mujoco
 
+from goalrl_envs.mujoco_versions import delete
+
 CUBE_SIZE = 0.05
 CUBES = ("cube1", "cube2")
 # Distractors slide about on a shelf beyond the table, where the arm cannot reach.
@@ -28,8 +30,8 @@ def build_model(distractors: int) -> Any:
     world, box = spec.worldbody, mujoco.mjtGeom.mjGEOM_BOX
     half_cube = [CUBE_SIZE / 2] * 3
 
-    spec.delete(spec.body("object0"))
-    spec.delete(spec.site("target0"))
+    delete(spec, spec.body("object0"))
+    delete(spec, spec.site("target0"))
     for body in spec.bodies:
         if body.name.startswith("robot0:") and body.name[7:] not in _COLLIDING_LINKS:
             for geom in body.geoms:

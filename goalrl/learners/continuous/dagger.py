@@ -69,7 +69,7 @@ class DAgger(Learner[DAggerConfig]):
         "exploration": {"noise": 0.1, "random_actions": 0.0},
         "replay": {"keep_met": 0.5, "relabel": {"future": 0.0}},
         "train": {
-            "base_steps": 60_000,
+            "base_steps": 40_000,
             "warmup_steps": 0,
             "environments": 8,
             "updates_per_step": 0.25,

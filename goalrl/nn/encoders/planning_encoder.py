@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch import Tensor
 
 from goalrl.core.data import Array, Image, State
 from goalrl.core.protocols import Communicator

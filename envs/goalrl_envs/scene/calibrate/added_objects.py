@@ -149,7 +149,7 @@ class _Mechanism:
 
     def __init__(self, spec: Any, name: str, added: ObjectSettings, color: Color) -> None:
         self._added, self._color, self._size = added, color, float(half_sizes(added)[0])
-        self._mass = added.mass or _MASS * self._size
+        self._mass, self._in_degrees = added.mass or _MASS * self._size, spec.compiler.degree
         self._frame = spec.worldbody.add_body(name=FRAME_BODY.format(name))
         self._body = self._frame.add_body(name=name, gravcomp=1, explicitinertial=True)
         self._body.mass, self._body.ipos = self._mass, [0, 0, self._size / 2]
@@ -221,7 +221,7 @@ class _Mechanism:
         defaults = mujoco.MjSpec().worldbody.add_body().add_joint()
         values = {key: getattr(defaults, key) for key in _JOINT_KEYS} | others
         friction = _RESISTANCE * self._mass * lever
-        in_degrees = kind == "hinge" and self._body.compiler.degree
+        in_degrees = kind == "hinge" and self._in_degrees
         self._body.add_joint(
             name=self._body.name,
             type=getattr(mujoco.mjtJoint, f"mjJNT_{kind.upper()}"),

@@ -8,6 +8,7 @@ import mujoco
 import numpy as np
 
 from goalrl_envs.common import Array
+from goalrl_envs.mujoco_versions import dof_inertias, set_damping
 from goalrl_envs.scene.calibrate.rounding import round_value
 from goalrl_envs.scene.inspect.kinematic_tree import FREE, HINGE, SLIDE, KinematicTree
 from goalrl_envs.scene.settings import list_names
@@ -85,7 +86,7 @@ def add_servos(spec: Any, joints: list[str], speeds: dict[str, float]) -> list[s
                 weakened.append(f"{name!r} {grip:g} N m")
             # As a motor's does, its torque fades with speed, or a slip would break the speed limit.
             fading = np.abs(efforts).max() / speeds.get(name, math.inf)
-            spec.joint(name).damping[0] = max(model.dof_damping[dof], fading)
+            set_damping(spec.joint(name), max(model.dof_damping[dof], fading))
         effort = np.abs(efforts).max()
         stiffness = max(
             min(effort, _MOST_SURPLUS * needed) / full_error, inertia * _LOWEST_FREQUENCY**2
@@ -164,14 +165,14 @@ def _demand(model: Any) -> _Demand:
     ranges = np.where(model.jnt_limited[:, None], model.jnt_range, [-math.pi, math.pi])
     ranges[(model.jnt_type == SLIDE) & ~model.jnt_limited.astype(bool)] = 0
     inertia, load = np.zeros(model.nv), np.zeros(model.nv)
-    diagonal = model.M_rowadr + model.M_rownnz - 1
     low, high = ranges[joints].T
     for pose in random.uniform(low, high, (_POSES, len(joints))):
         data.qpos[model.jnt_qposadr[joints]] = pose
-        for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_makeM, mujoco.mj_comVel):
+        for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_comVel):
             stage(model, data)
         mujoco.mj_rne(model, data, 0, data.qfrc_bias)
-        inertia, load = np.maximum(inertia, data.M[diagonal]), np.maximum(load, abs(data.qfrc_bias))
+        inertia = np.maximum(inertia, dof_inertias(model, data))
+        load = np.maximum(load, abs(data.qfrc_bias))
     data.qpos = model.qpos0
     mujoco.mj_kinematics(model, data)
     effort = 1.5 * load + 2 * model.dof_frictionloss
@@ -198,7 +199,8 @@ def _add_servo(spec: Any, joint: Any, stiffness: float, damping: float, efforts:
     """Add a servo with the joint's name, whose control is the joint's position."""
     servo = spec.add_actuator(name=joint.name, target=joint.name)
     servo.trntype, servo.gear = mujoco.mjtTrn.mjTRN_JOINT, [1, 0, 0, 0, 0, 0]
-    servo.set_to_position(kp=stiffness, kv=damping)
+    servo.gaintype, servo.biastype = mujoco.mjtGain.mjGAIN_FIXED, mujoco.mjtBias.mjBIAS_AFFINE
+    servo.gainprm[0], servo.biasprm[:3] = stiffness, [0, -stiffness, -damping]
     servo.dyntype = mujoco.mjtDyn.mjDYN_NONE
     servo.forcerange, servo.forcelimited = efforts, True
     servo.ctrlrange, servo.ctrllimited = joint.range, bool(joint.limited[0])

@@ -9,6 +9,7 @@ import mujoco
 import numpy as np
 
 from goalrl_envs.common import Array
+from goalrl_envs.mujoco_versions import DIRECTIONAL_LIGHT, delete
 from goalrl_envs.scene.calibrate.added_objects import MeshObjects, add_geom, add_object, add_site
 from goalrl_envs.scene.calibrate.grasp_physics import (
     choose_physics,
@@ -131,13 +132,10 @@ def build(robot: LoadedModel, plain: Any, settings: SceneSettings) -> Assembly:
         spec.joint(plain.joint(joint).name).actgravcomp = True
     # Keyframes would have no values for the added objects.
     for key in list(spec.keys):
-        spec.delete(key)
+        delete(spec, key)
     if floor is not None and not plain.nlight:
         spec.worldbody.add_light(
-            pos=[0, 0, 3],
-            dir=[0.2, 0.1, -1],
-            type=mujoco.mjtLightType.mjLIGHT_DIRECTIONAL,
-            castshadow=False,
+            pos=[0, 0, 3], dir=[0.2, 0.1, -1], castshadow=False, **DIRECTIONAL_LIGHT
         )
     if floor is not None:
         add_geom(spec.worldbody, "plane", [0, 0, 1], (0.8, 0.8, 0.8), pos=[0, 0, floor])

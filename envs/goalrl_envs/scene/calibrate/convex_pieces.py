@@ -62,10 +62,12 @@ def cut_meshes(spec: Any, model: Any, pieces: Mapping[str, Counts]) -> None:
     The geom itself stays, to be seen and to give its body mass.
     """
     names = [model.mesh(mesh).name for mesh in range(model.nmesh)]
+    # Early versions of MuJoCo do not tell a geom's number, which follows the spec's order.
     geoms = [
-        geom for geom in spec.geoms if geom.type == _MESH and (geom.contype | geom.conaffinity)
+        (geom, getattr(geom, "id", place))
+        for place, geom in enumerate(spec.geoms)
+        if geom.type == _MESH and (geom.contype | geom.conaffinity)
     ]
-    numbers = [geom.id for geom in geoms]
     for name, counts in pieces.items():
         if name not in names:
             raise unknown_name_error("convex_pieces", "mesh", name, names)
@@ -75,7 +77,7 @@ def cut_meshes(spec: Any, model: Any, pieces: Mapping[str, Counts]) -> None:
             mesh.scale, mesh.maxhullvert = [1, 1, 1], _MOST_VERTICES
             mesh.inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL
             added.append(mesh.name)
-        for geom, number in zip(geoms, numbers, strict=True):
+        for geom, number in geoms:
             if geom.meshname == name:
                 values = {key: getattr(geom, key) for key in _COPIED_KEYS}
                 values |= {"pos": model.geom_pos[number], "quat": model.geom_quat[number]}

@@ -76,7 +76,10 @@ def firm_up_contacts(spec: Any, settings: SceneSettings) -> list[str]:
         setattr(spec.option, key, max(getattr(spec.option, key), getattr(mujoco.MjOption(), key)))
     for joint in (joint for joint in spec.joints if joint.type.value == FREE):
         for geom in joint.parent.find_all("geom"):
-            geom.solimp, geom.solref, geom.solmix = np.array(_SOLIMP), np.array(_SOLREF), _SOLMIX
+            geom.solimp, geom.solref = np.array(_SOLIMP), np.array(_SOLREF)
+            # MuJoCo 4 has no such weights, and takes the mean.
+            if hasattr(geom, "solmix"):
+                geom.solmix = _SOLMIX
             # A pad that touches at one point would let the object swing about it.
             geom.condim = max(geom.condim, 4)
             if settings.rolling_friction and geom.type != mujoco.mjtGeom.mjGEOM_MESH:

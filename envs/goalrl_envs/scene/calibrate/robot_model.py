@@ -9,6 +9,7 @@ import mujoco
 import numpy as np
 
 from goalrl_envs.common import Array
+from goalrl_envs.mujoco_versions import delete
 from goalrl_envs.scene.calibrate.added_servos import add_servos, joints_to_drive
 from goalrl_envs.scene.calibrate.flange import find_flange
 from goalrl_envs.scene.calibrate.grasp_physics import set_timestep
@@ -171,7 +172,7 @@ def _has_radians_as_degrees(gripper: LoadedModel, hand: Any) -> bool:
 def _keyframe(spec: Any, model: Any, prefix: str) -> dict[str, Array]:
     """Remove a spec's keyframes, and return the joints' positions in "home", or else the first."""
     for key in list(spec.keys):
-        spec.delete(key)
+        delete(spec, key)
     number = max(mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_KEY, "home"), 0)
     tree = KinematicTree(model)
     return {
@@ -184,11 +185,11 @@ def _remove_surroundings(spec: Any) -> None:
     """Remove what a gripper's file has only to show it: a floor, lights, and loose objects."""
     world = spec.worldbody
     for element in (*world.lights, *(geom for geom in world.geoms if geom.type == _PLANE)):
-        spec.delete(element)
+        delete(spec, element)
     for body in list(world.bodies):
         free = [joint for joint in body.joints if joint.type == mujoco.mjtJoint.mjJNT_FREE]
         if free:
-            spec.delete(free[0] if len(body.find_all("joint")) > 1 else body)
+            delete(spec, free[0] if len(body.find_all("joint")) > 1 else body)
 
 
 def _share_options(option: Any, gripper: Any) -> list[str]:

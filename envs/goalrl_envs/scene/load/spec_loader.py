@@ -10,6 +10,7 @@ from typing import Any
 
 import mujoco
 
+from goalrl_envs.mujoco_versions import keep_mesh_folders
 from goalrl_envs.scene.load import xml_parser
 from goalrl_envs.scene.load.limits import check_limits
 from goalrl_envs.scene.load.portable_copy import GRIPPER_PREFIX, portable_copy
@@ -80,6 +81,7 @@ def _loading(path: Path, folder: Path, gripper: bool) -> Iterator[LoadedModel]:
                 asset.file = Path(asset.file).relative_to(folder).as_posix()
         model = LoadedModel(spec, folder, references.is_urdf, notes)
         if references.is_urdf:
+            keep_mesh_folders(spec, copy.assets)
             amendment = UrdfAmendment(spec, references.documents[0].root, path)
             model.notes += amendment.apply()
             model.joint_speeds = amendment.joint_speeds

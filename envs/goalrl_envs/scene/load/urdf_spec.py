@@ -9,6 +9,7 @@ import mujoco
 import numpy as np
 
 from goalrl_envs.common import Array
+from goalrl_envs.mujoco_versions import delete
 from goalrl_envs.scene.load.xml_parser import Element
 from goalrl_envs.scene.settings import SceneError, list_names
 
@@ -81,7 +82,7 @@ class UrdfAmendment:
             for joint in list(body.joints):
                 if joint.type == _FREE and len(body.find_all("joint")) > 1:
                     self._mended["floating"].append(joint.name)
-                    self._spec.delete(joint)
+                    delete(self._spec, joint)
 
     def _read_limits(self, name: str, element: Element) -> None:
         """Set a joint's range and effort as URDF defines them, and record its velocity limit."""

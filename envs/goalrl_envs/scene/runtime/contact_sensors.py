@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 import mujoco
 import numpy as np
 
+from goalrl_envs.mujoco_versions import HAS_CONTACT_SENSORS
 from goalrl_envs.scene.inspect.kinematic_tree import KinematicTree
 from goalrl_envs.scene.inspect.scene_model import TOOL_SITE, fixed_bodies
 from goalrl_envs.scene.settings import SUPPORTS, SceneError, SceneSettings, unknown_name_error
@@ -22,8 +23,6 @@ _GEOM, _BODY, _SUBTREE = (
     mujoco.mjtObj.mjOBJ_BODY,
     mujoco.mjtObj.mjOBJ_XBODY,
 )
-# A contact sensor reports only the force, reduced to the net force, in one slot.
-_NET_FORCE = (1 << mujoco.mjtConDataField.mjCONDATA_FORCE.value, 3, 1)
 _ALL_BITS = 2**31 - 1
 _GROUNDS = (mujoco.mjtGeom.mjGEOM_PLANE, mujoco.mjtGeom.mjGEOM_HFIELD)
 
@@ -61,13 +60,22 @@ def add_motion_sensors(
         for number, (first, second) in enumerate(listed):
             spec.add_sensor(
                 name=f"goalrl/{contact}/{number}",
-                type=mujoco.mjtSensor.mjSENS_CONTACT,
                 objtype=first.kind,
                 objname=first.name,
                 reftype=second.kind,
                 refname=second.name,
-                intprm=_NET_FORCE,
+                **_net_force_sensor(),
             )
+
+
+def _net_force_sensor() -> dict[str, Any]:
+    """Return the keywords of a sensor for the net force between two groups."""
+    if not HAS_CONTACT_SENSORS:
+        # This has the same sides and size, and `ContactForces` writes over what it reads.
+        return {"type": mujoco.mjtSensor.mjSENS_FRAMEPOS}
+    # It reports only the force, reduced to the net force, in one slot.
+    settings = (1 << mujoco.mjtConDataField.mjCONDATA_FORCE.value, 3, 1)
+    return {"type": mujoco.mjtSensor.mjSENS_CONTACT, "intprm": settings}
 
 
 def avoided_geoms(model: Any) -> set[int]:

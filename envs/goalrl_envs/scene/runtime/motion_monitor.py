@@ -9,9 +9,11 @@ import mujoco
 import numpy as np
 
 from goalrl_envs.common import Array
+from goalrl_envs.mujoco_versions import HAS_CONTACT_SENSORS
 from goalrl_envs.scene.inspect.inverse_kinematics import IKSolver
 from goalrl_envs.scene.inspect.kinematic_tree import HINGE, SLIDE
 from goalrl_envs.scene.inspect.scene_model import SceneModel
+from goalrl_envs.scene.runtime.contact_forces import ContactForces
 from goalrl_envs.scene.runtime.contact_sensors import Contact
 from goalrl_envs.scene.runtime.physics import Physics
 from goalrl_envs.scene.runtime.proximity import GeomPairs, links_that_never_collide
@@ -148,6 +150,8 @@ class MotionMonitor:
         solver = IKSolver(scene, 1)
         solver.reset(scene.start)
         solver.simulate(_SETTLING_SECONDS)
+        if not HAS_CONTACT_SENSORS:
+            ContactForces(scene.model).measure(solver.data)
         return _peak_norms(solver.data.sensordata[None, self._readings])[1:]
 
     def _body(self, sensor: Any) -> int:

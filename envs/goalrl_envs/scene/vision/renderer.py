@@ -17,6 +17,7 @@ from PIL import Image
 
 from goalrl_envs.coarse_meshes import coarse_meshes
 from goalrl_envs.common import Array
+from goalrl_envs.mujoco_versions import DIRECTIONAL_LIGHT
 from goalrl_envs.opengl import OPENGL_CURE, select_opengl
 from goalrl_envs.scene.calibrate.assembly import build
 from goalrl_envs.scene.calibrate.robot_model import open_robot
@@ -194,7 +195,7 @@ def _model_to_draw(settings: SceneSettings, clutter: int) -> Any:
             body.add_geom(
                 type=kind, size=[1, 1, 1], rgba=[1] * 4, group=0, material="", meshname=""
             )
-        body.add_light(type=mujoco.mjtLightType.mjLIGHT_DIRECTIONAL, ambient=[0] * 3, active=True)
+        body.add_light(ambient=[0] * 3, active=True, **DIRECTIONAL_LIGHT)
         body.add_camera(name=_NAME)
         return spec.compile()
 
