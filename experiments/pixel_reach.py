@@ -1,5 +1,6 @@
 """Reaching from pixels alone, as a user would wrap a scene. Release 0.2.0 can run this too."""
 
+import atexit
 import os
 
 os.environ.setdefault("MUJOCO_GL", "osmesa")
@@ -28,6 +29,8 @@ class Filmed(gymnasium.ObservationWrapper):
         scene.model.vis.quality.numslices, scene.model.vis.quality.numstacks = 8, 4
         scene.model.vis.quality.numquads = 1
         self._renderer = mujoco.Renderer(scene.model, SIDE, SIDE)
+        # One that is collected as the interpreter shuts down fails to free itself.
+        atexit.register(self._renderer.close)
         for flag in ("SHADOW", "REFLECTION", "SKYBOX"):
             self._renderer.scene.flags[getattr(mujoco.mjtRndFlag, f"mjRND_{flag}")] = False
         self._camera, self._options = mujoco.MjvCamera(), mujoco.MjvOption()

@@ -41,4 +41,19 @@ class SpotWithState(Spot):
         return seen
 
 
+class TwoSpots(Spot):
+    """The goal is a second spot in the image, so only their offset matters."""
+
+    def __init__(self):
+        super().__init__()
+        self.observation_space = self.observation_space["observation"]
+
+    def observation(self, observation):
+        point, goal = (
+            super(TwoSpots, self).observation({"observation": observation[key]})["observation"]
+            for key in ("observation", "desired_goal")
+        )
+        return np.dstack([point[..., 0], goal[..., 0], 0 * goal[..., 0]])
+
+
 gymnasium.register("Spot-v0", Spot, max_episode_steps=15)

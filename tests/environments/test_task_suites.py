@@ -50,7 +50,7 @@ def test_one_policy_learns_opposite_dynamics_unless_their_episodes_are_mixed(sui
 
 
 def test_each_task_replays_its_own_episodes_with_its_own_reward(suite):
-    replay = trained(small_config(suite(), {"relay.enabled": False})).components.buffers.replay
+    replay = trained(small_config(suite(), {"relay.enabled": False})).components.stores.replay
     for task, lowest in enumerate((-1, -2)):
         sampled = replay.sample(100, np.eye(2)[task])
         assert (replay.store.read("task", sampled.steps) == task).all()
@@ -83,7 +83,7 @@ def test_the_experts_of_the_tasks_record_demonstrations(suite, goalrl_command):
     assert code == 0, error
     config = small_config(path, {"demos": {"dataset": "demos", "cloning_updates": 1}})
     config = config.with_train(steps=8)
-    assert trained(config).components.buffers.demonstrations.has_samples[:2].all()
+    assert trained(config).components.stores.demonstrations.has_samples[:2].all()
 
 
 @pytest.mark.parametrize(

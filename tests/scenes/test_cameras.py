@@ -62,6 +62,15 @@ def test_each_episode_has_its_own_look_and_a_seed_repeats_it():
     assert np.abs(first.astype(int) - second).mean() > 10
 
 
+@pytest.mark.parametrize("training", [False, True])
+def test_only_training_changes_the_look_within_an_episode(training):
+    scene = gantry({"look_steps": 2, "goal_picture": True}, training=training)
+    steps = [scene.reset(seed=0)[0], *(scene.step(np.zeros(2))[0] for _ in range(3))]
+    for key in ("front", "front_goal"):
+        changes = np.abs(np.diff([step[key].astype(int) for step in steps], axis=0))
+        assert (changes.mean(axis=(1, 2, 3)) > 5).tolist() == [False, training, False]
+
+
 def test_cameras_change_nothing_else_about_an_episode():
     seeing, blind = (gantry(vision).reset(seed=3)[0] for vision in (True, False))
     np.testing.assert_equal(seeing["desired_goal"], blind["desired_goal"])

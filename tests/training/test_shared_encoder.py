@@ -8,18 +8,23 @@ from goalrl.core.data import Image, State
 from goalrl.nn.networks.image_encoder import ImageEncoder
 from goalrl.replay.samplers.image_shifts import shifted
 from helpers import same_weights, small_config, trained
-from pixel_toys import BLIND, Spot, SpotWithState
+from pixel_toys import BLIND, Spot, SpotWithState, TwoSpots
 
 SETTINGS = BLIND | {"learner.image_channels": [8, 8], "train.steps": 2500, "eval.episodes": 1}
+DEMONSTRATIONS = 40
 
 
 def success(policy, environment):
     return goalrl.evaluate(policy, environment, episodes=50).success_rate
 
 
-def test_images_and_continuous_actions_get_one_encoder_and_random_shifts():
-    config = goalrl.load_config(Spot)
-    assert (config.learner.shared_encoder, config.replay.image_shift) == (True, 2)
+def test_images_are_shifted_unless_that_would_misplace_them_against_a_goals_coordinates():
+    assert goalrl.load_config(TwoSpots, {"env.check": False}).replay.image_shift == 2
+    assert goalrl.load_config(Spot).replay.image_shift == 0
+
+
+def test_images_and_continuous_actions_get_one_encoder():
+    assert goalrl.load_config(Spot).learner.shared_encoder
     learner = trained(small_config(Spot, SETTINGS, {"train.steps": 150})).components.learner
     convolving = [
         name for name, part in learner.named_modules() if isinstance(part, torch.nn.Conv2d)
@@ -35,6 +40,40 @@ def test_a_point_learns_to_reach_from_pixels_and_not_from_blank_ones(learner):
     policy = trained(small_config(Spot, SETTINGS, {"learner.name": learner})).policy
     assert success(policy, Spot) >= 0.8
     assert success(policy, lambda: Spot(brightness=0)) <= 0.3
+
+
+@pytest.mark.slow
+def test_without_predicting_the_achieved_goal_the_encoder_learns_too_slowly():
+    config = small_config(Spot, SETTINGS, {"learner.goal_prediction_weight": 0})
+    assert success(trained(config).policy, Spot) <= 0.5
+
+
+@pytest.mark.slow
+def test_random_shifts_let_few_demonstrations_go_further(tmp_path):
+    environment, episodes = TwoSpots(), []
+    point = environment.unwrapped
+    for seed in range(DEMONSTRATIONS):
+        images, actions = [environment.reset(seed=seed)[0]], []
+        for _ in range(6):
+            push = np.clip((point.goal - point.position) / 0.2, -1, 1)
+            actions.append(np.float32(point.LOW + (push + 1) / 2 * (point.HIGH - point.LOW)))
+            images.append(environment.step(actions[-1])[0])
+        episodes.append((images, actions))
+    images, actions = map(np.array, zip(*episodes, strict=True))
+    np.savez(path := tmp_path / "demos.npz", observations=images, actions=actions)
+    cloning = {"learner.name": "bc", "demos.dataset": str(path), "train.updates": 1500}
+    cloning |= {"env": {"check": False, "max_episode_steps": 15}, "eval.episodes": 1}
+    rates = [
+        success(
+            goalrl.train(
+                goalrl.load_config(TwoSpots, cloning | {"replay.image_shift": shift}),
+                tmp_path / str(shift),
+            ).policy,
+            TwoSpots,
+        )
+        for shift in (0, 2)
+    ]
+    assert rates[1] >= rates[0] + 0.2
 
 
 @pytest.mark.slow
@@ -62,6 +101,7 @@ def test_the_state_under_gymnasiums_render_wrapper_is_privileged():
 def test_a_run_with_a_shared_encoder_resumes_exactly(tmp_path):
     def config(steps):
         brief = {"train.steps": steps, "learner.batch_size": 8, "learner.schedule_updates": 100}
+        brief |= {"replay.image_shift": 2}
         return small_config("pixel_toys:Spot-v0", SETTINGS, brief)
 
     whole = goalrl.train(config(400), tmp_path / "whole")
