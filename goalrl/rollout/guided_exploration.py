@@ -124,7 +124,7 @@ class GuidedBehavior(BehaviorWrapper):
         now = plan["achieved"].copy()
         for entries, noise in self._tasks.noisy_parts:
             readings, average = now[:, entries], before[:, entries]
-            readings = np.where(readings.any(axis=1)[:, None], readings, average)
+            readings = np.where(readings.any(axis=1, keepdims=True), readings, average)
             gaps = np.linalg.norm(readings - average, axis=1, keepdims=True)
             rests = gaps < _OF_THE_NOISE * usual_change(noise, len(entries))
             now[:, entries] = np.where(rests, average, readings)

@@ -30,7 +30,7 @@ TEACHER_KEY = "learner.teacher"
 _TEACHERS_KEYS = ("hidden_sizes", "layer_norm", "sees_achieved_goal")
 # The labels are to be exact, and the teacher gets to the object without a head start.
 _STUDENTS_SCENE = {"randomize": {"position_noise": 0.0}, "exploring_starts": 0.0}
-_STUDENTS_VISION = {"vision": {"look_steps": 2}}
+_STUDENTS_VISION = {"vision": {"size": 80, "look_steps": 2}}
 # A teacher that has learned its task is at the goal early, and the frames after that teach little.
 _SHARE_OF_EPISODE = 0.7
 

@@ -12,6 +12,7 @@ import gymnasium
 import mujoco
 import numpy as np
 import ogbench  # noqa: F401 (it registers the ids)
+from numpy.random import mtrand
 
 from goalrl_envs.common import Array, Observation, Step, goal_space, unbounded
 from goalrl_envs.task_env import TaskEnv
@@ -52,7 +53,8 @@ class OGBench(TaskEnv):
     def __init__(
         self, name: str, task_id: int | None = None, render_mode: str | None = None
     ) -> None:
-        self.simulator: Any = gymnasium.make(name, disable_env_checker=True).unwrapped
+        simulator: Any = gymnasium.make(name, disable_env_checker=True).unwrapped
+        self.simulator = simulator
         self._is_maze, self._task_id = hasattr(self.simulator, "maze_map"), task_id
         if task_id not in (None, *range(1, self.simulator.num_tasks + 1)):
             raise ValueError(f"task_id must be from 1 to {self.simulator.num_tasks}")
@@ -156,9 +158,9 @@ class OGBench(TaskEnv):
 @contextmanager
 def _global_random(bits: np.random.BitGenerator) -> Iterator[None]:
     """Have NumPy's global functions, which OGBench draws from, use these bits within the block."""
-    previous = np.random.get_bit_generator()
-    np.random.set_bit_generator(bits)
+    previous = mtrand.get_bit_generator()
+    mtrand.set_bit_generator(bits)
     try:
         yield
     finally:
-        np.random.set_bit_generator(previous)
+        mtrand.set_bit_generator(previous)

@@ -41,7 +41,7 @@ class DAggerConfig(LearnerConfig):
     estimator_sizes: Sizes = (256, 256)
     handover_updates: NonNegativeInt = 3000
     image_channels: Sizes = (16, 32, 32, 32)
-    batch_size: Annotated[int, Field(gt=0, le=2**20)] = 64
+    batch_size: Annotated[int, Field(gt=0, le=2**20)] = 32
     learning_rate: PositiveFloat = 3e-3
     weight_decay: NonNegativeFloat = 0.05
 
@@ -69,10 +69,10 @@ class DAgger(Learner[DAggerConfig]):
         "exploration": {"noise": 0.1, "random_actions": 0.0},
         "replay": {"keep_met": 0.5, "relabel": {"future": 0.0}},
         "train": {
-            "base_steps": 40_000,
+            "base_steps": 60_000,
             "warmup_steps": 0,
             "environments": 8,
-            "updates_per_step": 0.25,
+            "updates_per_step": 0.3,
             "policy_averaging": 100,
             "checkpoint_interval": 20_000,
         },

@@ -101,7 +101,7 @@ class Encoder(nn.Module):
         """Return goals on the scale that the desired goal has among the features."""
         columns = slice(self.observation_size, self.observation_size + len(self.goal_origin))
         shift, scale = self.normalizer.shift[columns], self.normalizer.scale[columns]
-        normalized = (relative(goals.cpu(), self.goal_origin) - shift) * scale
+        normalized: Tensor = (relative(goals.cpu(), self.goal_origin) - shift) * scale
         return normalized.clamp(-CLIP, CLIP).to(goals.device)
 
     def observed_features(self) -> Tensor:
