@@ -111,7 +111,10 @@ def test_the_fast_renderer_looks_like_the_full_one():
 
 
 def test_a_goal_picture_shows_the_object_at_its_goal():
-    scene = make(ARM, task="push", vision=PLAIN | {"goal_picture": True, "size": 128})
+    # From here, the palm hides neither place.
+    cameras = {"front": {"position": [0.9, 0.22, 0.39]}}
+    vision = PLAIN | {"goal_picture": True, "size": 128}
+    scene = make(ARM, task="push", vision=vision, cameras=cameras)
     start, _ = scene.reset(seed=0)
     now, wanted = start["image_points"][:, 1]
     assert is_red(pixel_at(start["front_goal"], wanted))

@@ -115,7 +115,9 @@ class SequentialBatch:
     def _factory(self) -> Callable[[], GoalEnvironment]:
         """Return a function that makes a copy of the problem's environment, in any process."""
         config, declared = self._problem.config, self._problem.environment.declared
-        registered = None if config.factory else find_spec(config.id)
+        ids = [] if config.factory else [config.id, *(task.id for task in config.tasks.values())]
+        specs = [find_spec(identifier) for identifier in ids if ":" not in identifier]
+        registered = [spec for spec in specs if gymnasium.registry.get(spec.id) is spec]
         return partial(_make_copy, config, registered, *declared, self._training)
 
     def _new_member(self) -> GoalEnvironment:
@@ -184,14 +186,15 @@ def _make_batch(
 
 def _make_copy(
     config: EnvConfig,
-    registered: EnvSpec | None,
+    registered: list[EnvSpec],
     parts: Mapping[str, PartConfig],
     tasks: Mapping[str, TaskConfig],
     training: bool,
 ) -> GoalEnvironment:
     """Make another environment from a config, with the same declared parts and tasks."""
     # A subprocess has not run the script that may have registered the id.
-    if registered is not None and ":" not in config.id and registered.id not in gymnasium.registry:
-        registered_ids()
-        gymnasium.registry.setdefault(registered.id, registered)
+    for spec in registered:
+        if spec.id not in gymnasium.registry:
+            registered_ids()
+            gymnasium.registry.setdefault(spec.id, spec)
     return GoalEnvironment(make_gymnasium(config, training=training, another=True), parts, tasks)

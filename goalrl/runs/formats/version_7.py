@@ -46,6 +46,9 @@ def migrate_config(config: StateDict) -> StateDict:
         learner.setdefault("common_goal_scale", False)
         # Every network had convolutions of its own, and saw the whole observation.
         learner |= {"shared_encoder": False, "freeze_encoder": True, "privileged": []} | learner
+        if "critic_groups" in learner:
+            # This is the default, which does nothing without a shared encoder.
+            learner.setdefault("goal_prediction_weight", 5.0)
     config.setdefault("replay", {}).setdefault("image_shift", 0)
     if "scene" in config:
         _list_the_observed_entries(config["scene"])
