@@ -13,7 +13,7 @@ from goalrl_envs.scene.runtime.contact_forces import ContactForces
 from helpers import ROOT, TESTS
 
 ENDS = {"3.3.0": ["mujoco==3.3.0"], "4.2.0": ["mujoco==4.2.0", "mujoco-core==4.2.0"]}
-JAW_ARM = ROOT / "examples" / "jaw_arm.xml"
+ARM = ROOT / "examples" / "arm.xml"
 
 
 @pytest.fixture(scope="module", params=ENDS)
@@ -48,7 +48,7 @@ class TestBothEnds:
         record = [
             "demos",
             "record",
-            JAW_ARM,
+            ARM,
             "--set=scene.task=pick",
             "--expert=scripted",
             "--episodes=10",
@@ -56,21 +56,18 @@ class TestBothEnds:
         python("-m", "goalrl", *record, "--out=picks")
         shown = json.loads(python("-m", "goalrl", "demos", "show", "picks", "--json"))
         assert shown["success_rate"] >= 0.9
-        python(
-            "-m", "goalrl", "train", JAW_ARM, "--set=scene.task=reach", "--steps=3k", "--out=arm"
-        )
+        python("-m", "goalrl", "train", ARM, "--set=scene.task=reach", "--steps=3k", "--out=arm")
         assert success(python, "arm", "--episodes=20") >= 0.9
 
-    @pytest.mark.parametrize("name", ["ddpg-scene", "ddpg-discovered"])
+    @pytest.mark.parametrize("name", ["runs-7/ddpg-scene", "runs-3/td3-relay"])
     def test_a_stored_run_opens(self, python, name):
-        stored = TESTS / "fixtures" / "runs-7" / name
-        assert json.loads(python("-m", "goalrl", "eval", stored, "--json", "--episodes=2"))[
-            "episodes"
-        ]
+        stored = TESTS / "fixtures" / name
+        report = json.loads(python("-m", "goalrl", "eval", stored, "--json", "--episodes=2"))
+        assert report["episodes"] == 2
 
 
 def test_the_stand_in_for_contact_sensors_reads_what_they_do():
-    scene = Scene(file=JAW_ARM, task="pick")
+    scene = Scene(file=ARM, task="pick")
     observation, script = scene.reset(seed=0)[0], scene.scripted_expert()
     forces, largest = ContactForces(scene.model), 0
     for _ in range(20):

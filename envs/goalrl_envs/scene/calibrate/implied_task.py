@@ -36,6 +36,8 @@ def implied_task(solver: IKSolver, settings: SceneSettings) -> str | None:
 def _is_lifted(solver: IKSolver, settings: SceneSettings, keypoint: Keypoint) -> bool:
     """Return whether the user's goals lie where an object has to be lifted."""
     is_loose = keypoint.kind == "object" and len(keypoint.dofs) > 2
-    if not is_loose or np.size(settings.of("goal_low", keypoint.task)) < 3:
+    low, high = (settings.of(f"goal_{end}", keypoint.task) for end in ("low", "high"))
+    # One corner alone is either a measured one, or is refused later.
+    if not is_loose or np.size(low) < 3 or high is None:
         return False
     return ObjectPlacement(solver, None, keypoint, solver.scene.start, settings).needs_lifting()

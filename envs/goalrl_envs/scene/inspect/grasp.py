@@ -92,7 +92,7 @@ class Fingers:
         model, data = self._solver.model, self._solver.data
         frame = data.site_xmat[site := self._solver.scene.tool.site].reshape(3, 3)
         start, back = data.site_xpos[site] + frame @ between, -frame @ self.ahead
-        distance = mujoco.mj_ray(model, data, start, back, None, False, -1, None)
+        distance = mujoco.mj_ray(model, data, start, back, None, False, -1, np.zeros(1, np.int32))
         return float(distance) if distance > 0 else np.inf
 
     def _tips(self, fraction: float) -> Array:
