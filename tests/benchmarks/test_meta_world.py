@@ -90,7 +90,7 @@ def test_its_script_is_an_expert_for_demonstrations(goalrl_command):
 
 @pytest.mark.slow
 def test_reaching_is_learned_from_the_sparse_reward(tmp_path):
-    config = small_config("Meta-World/MT1", REACH, {"train.steps": 3000, "eval.interval": 3000})
+    config = goalrl.load_config("Meta-World/MT1", REACH | {"train.steps": 3000, "eval.episodes": 1})
     goalrl.train(config, tmp_path)
     assert goalrl.evaluate(goalrl.load_policy(tmp_path), episodes=20).success_rate >= 0.9
 
