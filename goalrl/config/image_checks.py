@@ -34,7 +34,6 @@ def check_image_settings(config: Config, family: Family) -> None:
                 f"with {name}": not family.learner_type.needs.shares_encoder,
                 "with learner.memory": learner.remembers,
                 "with learner.privileged, where the critics see no images": learner.privileged,
-                "with a frozen learner.image_encoder": learner.has_frozen_encoder,
             },
         ),
         "replay.image_shift": (

@@ -266,8 +266,7 @@ PRESETS: tuple[Preset[RunFacts], ...] = (
         lambda run: run.has_images and run.learner.needs.shares_encoder and not run.has_memory,
         {
             "learner.shared_encoder": Computed(
-                "true, unless the critics see a state or a pretrained encoder is frozen",
-                lambda run: not (run.privileged or run.has_frozen_encoder),
+                "true, unless the critics see a state", lambda run: not run.privileged
             ),
             "replay.image_shift": Computed(
                 "2, or 0 with a frozen encoder or where goals are vectors",

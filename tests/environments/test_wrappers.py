@@ -74,7 +74,8 @@ class Shown(Point):
         return super().step(np.float32(action).clip(self.LOW, self.HIGH))
 
     def render(self):
-        return np.zeros((5, 5, 3), np.uint8)
+        """The color tells the position, since an actor that gets images does not get the state."""
+        return np.full((5, 5, 3), [*127 * (self.position + 1), 0]).astype(np.uint8)
 
 
 gymnasium.register("Shown-v0", Shown, max_episode_steps=15, disable_env_checker=True)

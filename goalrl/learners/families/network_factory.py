@@ -137,8 +137,10 @@ def _without(hidden: Sequence[int], make: NetworkFactory) -> NetworkFactory:
 def _make_image_encoder(
     config: LearnerConfig, encoder: Encoder, kernels: Kernels | None
 ) -> ImageEncoder:
-    """Return the shared encoder: a small CNN, or a pretrained network that is to be fine-tuned."""
+    """Return the shared encoder: a small CNN, a pretrained one, or a layer behind a frozen one."""
     project, pixels = partial(nn.Linear, out_features=LATENT_SIZE), encoder.image_features
+    if config.has_frozen_encoder:
+        return ImageEncoder(project(pixels), pixels, centered=False)
     if config.encoder_architecture is None:
         bfloat16 = kernels is not None and kernels.bfloat16
         network = CNN(encoder.images, config.image_channels, pixels, project, bfloat16)
