@@ -25,6 +25,8 @@ def succeeds(policy, environment, seed):
 @pytest.mark.parametrize("env_id", ["FetchPush-v4", "FetchPickAndPlace-v4"])
 def test_the_bare_id_trains_to_success(tmp_path, env_id):
     settings = {"train.steps": BUDGET, "train.seed": 0, "train.until_success": 0.9}
+    # On the default 50 episodes, a policy whose true rate is below 80% can pass.
+    settings |= {"eval.episodes": 150}
     assert goalrl.train(goalrl.load_config(env_id, settings), tmp_path).reached
 
     # The evaluation that stopped the run may have been lucky, and it used goalrl's own stepper.

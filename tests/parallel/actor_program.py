@@ -16,7 +16,7 @@ ACTORS = {"train.actors": 2, "train.environments": 2, "eval.episodes": 1, "train
 CASES = {
     name: ("toys:Sliders-v0" if kind.discrete else "toys:Point-v0", {"learner.name": name})
     for name, kind in LEARNERS.items()
-    if not (kind.family in ("on-policy", "team") or name in ("bc", "tamer"))
+    if not (kind.family in ("on-policy", "team") or name in ("bc", "dagger", "tamer"))
 } | {
     "tamer": ("playroom-feedback", {"feedback.tutor": "scripted", "train.updates_per_step": 0.5}),
     "team": ("pettingzoo:team_toys", {"env.kwargs.kind": "Plotter"}),
