@@ -178,6 +178,8 @@ class MetaWorldTask(TaskEnv):
     def close(self) -> None:
         if "simulator" in vars(self):
             self.simulator.close()
+            # A renderer that is collected as the interpreter shuts down fails to free itself.
+            self.simulator.mujoco_renderer = None
 
 
 class DenseMetaWorldTask(gymnasium.Env[Array, Array]):

@@ -4,6 +4,7 @@ See Park et al. 2025, "OGBench: Benchmarking Offline Goal-Conditioned RL". A goa
 entries of the benchmark's observation that its success condition judges, in their own units.
 """
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -53,7 +54,9 @@ class OGBench(TaskEnv):
     def __init__(
         self, name: str, task_id: int | None = None, render_mode: str | None = None
     ) -> None:
-        simulator: Any = gymnasium.make(name, disable_env_checker=True).unwrapped
+        with _without_precision_warnings():
+            simulator: Any = gymnasium.make(name, disable_env_checker=True).unwrapped
+            self.action_space = simulator.action_space
         self.simulator = simulator
         self._is_maze, self._task_id = hasattr(self.simulator, "maze_map"), task_id
         if task_id not in (None, *range(1, self.simulator.num_tasks + 1)):
@@ -71,7 +74,6 @@ class OGBench(TaskEnv):
         self.observation_space = goal_space(
             unbounded(len(self._seen)), unbounded(len(self._entries))
         )
-        self.action_space = self.simulator.action_space
         self.observation_names = {} if self._is_maze else {"effector.position": _EFFECTOR}
         self.goal_names = {part_name: part["goal"] for part_name, part in parts.items()}
         self.dataset_fields = {
@@ -94,7 +96,7 @@ class OGBench(TaskEnv):
         self._bits = np.random.MT19937(seed)
         if self._is_maze:
             simulator.action_space.seed(seed)
-        with _global_random(self._bits):
+        with _global_random(self._bits), _without_precision_warnings():
             self._seen, _ = simulator.reset(seed=seed, options={"task_id": task_id})
         if not self._is_maze:
             self._forget_trial_steps()
@@ -121,6 +123,10 @@ class OGBench(TaskEnv):
         return None if self.render_mode is None else self.simulator.render()
 
     def close(self) -> None:
+        # OGBench leaves its renderers open, and they fail to free themselves at shutdown.
+        for renderer in vars(self.simulator).values():
+            if isinstance(renderer, mujoco.Renderer):
+                renderer.close()
         self.simulator.close()
 
     def _forget_trial_steps(self) -> None:
@@ -153,6 +159,14 @@ class OGBench(TaskEnv):
                 parts[name] = _Part(start, np.array([target * scale]), _TOLERANCE * scale)
                 start += 2
         return parts
+
+
+@contextmanager
+def _without_precision_warnings() -> Iterator[None]:
+    """Silence the warning that OGBench causes whenever it makes its action space anew."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*precision lowered")
+        yield
 
 
 @contextmanager
