@@ -13,15 +13,15 @@ from goalrl_envs.common import Array
 
 VERSION = tuple(map(int, mujoco.__version__.split(".")[:3]))
 HAS_CONTACT_SENSORS = VERSION >= (3, 3, 6)
-"""Before this version, a contact sensor could not name any subtree, or did not exist."""
+"""This says whether MuJoCo has contact sensors that can name any subtree."""
 FAST_FETCH_AGREES = VERSION >= (3, 3, 6)
-"""Before this version, `mj_forward` changed the next step, so Fetch cannot do without it."""
+"""This says whether the fast Fetch stepper may leave out `mj_forward` and get the same results."""
 DIRECTIONAL_LIGHT: dict[str, Any] = (
     {"type": mujoco.mjtLightType.mjLIGHT_DIRECTIONAL}
     if hasattr(mujoco, "mjtLightType")
     else {"directional": True}
 )
-"""With these keywords, `add_light` makes a light whose rays are parallel."""
+"""These keywords of `add_light` make a directional light in the installed version of MuJoCo."""
 
 
 def mend_gymnasium_robotics() -> None:

@@ -199,7 +199,7 @@ class Networks:
     image_encoder: ImageEncoder | None = None
     """If one is shared, the features are its output, and `make` gives networks without a CNN."""
     goal_predictor: GoalPredictor | None = None
-    """With a shared image encoder and vectors as goals, this gives the encoder a second loss."""
+    """This trains any shared image encoder to predict the achieved goal, if that is a vector."""
     make_for_actor: NetworkFactory | None = None
     """If some features are privileged, this makes the networks that do not see them."""
 

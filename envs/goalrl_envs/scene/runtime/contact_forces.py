@@ -1,4 +1,4 @@
-"""On a MuJoCo without contact sensors, this module computes what they would read, more slowly."""
+"""This module computes net contact forces in Python, for a MuJoCo that has no contact sensors."""
 
 from typing import Any
 
