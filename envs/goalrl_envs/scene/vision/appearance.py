@@ -27,8 +27,8 @@ _CLUTTER_SHAPES = (
 )
 # Clutter keeps this much of the color wheel away from any hue that an object may have.
 _HUE_GAP = 0.06
-# A shadow takes two more passes over all triangles, so the fast renderer has them in few episodes.
-_SHADOW_SHARE = 0.25
+# A shadow takes two more passes over all triangles, so the fast renderer leaves some out.
+_SHADOW_SHARE = 0.7
 # A surface of over this many times the work's size is a table or a wall.
 _SURFACE = 1.5
 

@@ -12,6 +12,8 @@ from goalrl_envs.scene.settings import SceneError
 SIDE = 128
 """A background is a square of so many pixels."""
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
+# This share of the patterns has shapes printed on it.
+_PRINT_SHARE = 0.3
 _MOST_PHOTOGRAPHS = 1000
 _PHOTOGRAPH_SIDE = 2 * SIDE
 _FILTERS = (Image.Resampling.NEAREST, Image.Resampling.BICUBIC)
@@ -30,6 +32,12 @@ def pattern(random: np.random.Generator) -> Array:
         layer = Image.fromarray((255 * noise.clip(0, 1)).astype(np.uint8))
         layer = layer.resize((SIDE, SIDE), _FILTERS[random.integers(2)])
         pixels += random.uniform(0, 0.7) * (np.asarray(layer) / 255 - 0.5)
+    if random.random() < _PRINT_SHARE:
+        # Shapes with sharp edges and strong colors stand for labels, paper and tablecloths.
+        for _ in range(random.integers(1, 4)):
+            field = Image.fromarray(random.random(random.integers(3, 17, 2), np.float32))
+            shapes = np.asarray(field.resize((SIDE, SIDE), _FILTERS[random.integers(2)]))
+            pixels[shapes > random.uniform(0.4, 0.9)] = random.beta(0.5, 0.5, 3)
     return np.asarray(255 * pixels.clip(0, 1), np.uint8)
 
 

@@ -34,7 +34,7 @@ _SUPERSAMPLING = 2
 # The floor reaches, and the backdrop stands, this many times the work's size away.
 _HORIZON = 8
 # The fast renderer merges a mesh's vertices on a grid of so many cells across the work.
-_CELLS_ACROSS_WORK, _CELLS_ACROSS_MESH = 36, 5
+_CELLS_ACROSS_WORK, _CELLS_ACROSS_MESH = 50, 5
 _SHADOW_PIXELS = {"fast": 256, "full": 1024}
 _open_renderers: "weakref.WeakValueDictionary[str, Renderer]" = weakref.WeakValueDictionary()
 
