@@ -169,6 +169,28 @@ def test_a_camera_that_cannot_see_the_object_is_refused(tmp_path, camera, cause)
         make(file, move="puck", vision=True, cameras={"webcam": camera})
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"task": "stack"},
+        *(
+            pytest.param(settings, marks=pytest.mark.slow)
+            for settings in (
+                {"task": "place"},
+                {"task": ["reach", "push", "pick", "stack"]},
+                {"task": "stack", "objects": {name: {} for name in "abc"}},
+                {"task": "open", "move": "drawer"},
+            )
+        ),
+    ],
+    ids=str,
+)
+def test_every_kind_of_task_gets_a_camera_that_sees_its_objects(settings):
+    scene = make(ARM, vision=True, **settings)
+    assert scene.reset(seed=0)[0] in scene.observation_space
+    assert scene.unwrapped.settings.vision.visibility >= 0.9
+
+
 def test_a_stack_has_no_goal_to_picture():
     with pytest.raises(SceneError, match="needs no picture"):
         make(ARM, task="stack", vision={"goal_picture": True}).reset()

@@ -60,6 +60,13 @@ class _Sight:
         self._work = work_area(scene, settings)
         self._watched = objects_of(scene) or [scene.tool]
         sampler, tasks = ResetSampler(scene, settings), make_tasks(scene, settings)
+        assert settings.vision is not None
+        for task in tasks:
+            if task.has_one_goal and settings.vision.goal_picture:
+                raise SceneError(
+                    f"the goal of {task.name!r} is the same in every episode, so it needs no "
+                    "picture. Leave out --goal-picture, or scene.vision.goal_picture."
+                )
         random, self._starts, self._later = np.random.default_rng(0), [], []
         for number in range(_EPISODES):
             task = tasks[number % len(tasks)]

@@ -31,6 +31,7 @@ class Stack(Carry):
 
     kinds = ("stack", "place")
     lets_go = True
+    has_one_goal = True
 
     @staticmethod
     def applies(keypoint: Keypoint, settings: SceneSettings) -> bool:
@@ -115,12 +116,6 @@ class Stack(Carry):
     def marked_point(self, scene: SceneModel, data: Any, goal: Array) -> Array:
         assert self.keypoint.base is not None
         return np.asarray(data.site_xpos[self.keypoint.base.site] + goal[:3])
-
-    def goal_pose(self, sampler: ResetSampler, start: Array, goal: Array) -> Array:
-        raise SceneError(
-            f"the goal of {self.name!r} is the same in every episode, so it needs no picture. "
-            "Leave out scene.vision.goal_picture."
-        )
 
     def _goal(self, sampler: ResetSampler) -> Array:
         """Return the offsets at which the objects lie on each other, and the release distance."""

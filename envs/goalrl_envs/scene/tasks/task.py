@@ -105,6 +105,7 @@ class Task(ABC):
         drives_gripper: Whether the policy drives the gripper. Such a task has to be asked for.
         lifts: Whether the gripper has to bear the body's weight.
         lets_go: Whether the body then has to be let go.
+        has_one_goal: Whether the goal is the same in every episode.
         order: Tasks on objects are laid out in this order, and the first has the freest choice.
         keypoint: The point whose position is the goal.
         name: The task's name.
@@ -116,6 +117,7 @@ class Task(ABC):
     drives_gripper: ClassVar[bool] = False
     lifts: ClassVar[bool] = False
     lets_go: ClassVar[bool] = False
+    has_one_goal: ClassVar[bool] = False
     order: ClassVar[int] = 1
 
     def __init__(self, keypoint: Keypoint) -> None:
