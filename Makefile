@@ -10,7 +10,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt hatch_build.py goalrl/nn/native/compiler.py $(wildcard goalrl/nn/native/*.[ch])
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[mpich,plot,tune,video,export,lerobot,menagerie,panda,dm-control,mpe,ogbench,docs,test]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[mpich,plot,tune,video,export,lerobot,heic,menagerie,panda,dm-control,mpe,ogbench,docs,test]"
 	@# It asks for MuJoCo 3.3.0, and runs on later ones too.
 	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps metaworld
 	touch $@

@@ -26,13 +26,20 @@ class Viewer:
             from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer
 
             self._renderer = MujocoRenderer(*self._simulation, dict(camera), IMAGE_SIZE, IMAGE_SIZE)
+        self._make_current()
         return self._renderer.render("rgb_array")
 
     def close(self) -> None:
         """Release the OpenGL context, if one is open."""
         if self._renderer is not None:
+            self._make_current()
             self._renderer.close()
             self._renderer = None
+
+    def _make_current(self) -> None:
+        """Return to this viewer's OpenGL context, since a camera may have drawn in another."""
+        if self._renderer.viewer is not None:
+            self._renderer.viewer.make_context_current()
 
 
 class MujocoTaskEnv(TaskEnv):

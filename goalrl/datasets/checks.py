@@ -172,7 +172,9 @@ def _shape_fault(name: str, values: Array, space: spaces.Space[Any]) -> str | No
     shapes = values.shape[1:], space.shape
     if shapes[0] == shapes[1] or set(shapes) == {(), (1,)}:
         return None
-    return f"{name!r} has shape {shapes[0]} at each step, but the environment needs {shapes[1]}."
+    fault = f"{name!r} has shape {shapes[0]} at each step, but the environment needs {shapes[1]}."
+    cure = f" To fill it from a camera, set demos.fields.{name} to the camera's name."
+    return fault + cure * (image_of(space) is not None and len(shapes[0]) < 2)
 
 
 def _choice_fault(name: str, values: Array, space: spaces.Space[Any]) -> str | None:

@@ -39,6 +39,10 @@ def exporting_controller(policy: Policy, network: FilePath) -> Iterator[None]:
     if config.scene is None:
         yield
         return
+    if (vision := config.scene.vision) is not None:
+        # The photographs may have stayed on the machine that trained the policy.
+        plain = {"vision": vision.model_copy(update={"backgrounds": None})}
+        config = config.with_scene(config.scene.model_copy(update=plain))
     unwrapped = config.model_copy(update={"wrappers": (), "action_low": None, "action_high": None})
     check_stored_environment(unwrapped, None if policy.trusted else config)
     description_path, model_path, mjcf_path = controller_paths(network)

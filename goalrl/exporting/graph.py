@@ -110,7 +110,9 @@ class PolicyGraph(nn.Module):
         chosen = given["task"] if "task" in given else torch.zeros(rows, dtype=torch.int64)
         tasks = torch.tensor(self.tasks)[chosen]
         achieved, desired = self._goals(given, observation[:, 0], tasks)
-        fields = observation.flatten(1), achieved, desired, images or None, None, env_spec.layout
+        # ONNX cannot reshape to a width of 0, which an observation of only images has.
+        stacked = torch.cat(observation.unbind(1), dim=1)
+        fields = stacked, achieved, desired, images or None, None, env_spec.layout
         state = State._make(fields)
         features = self._behavior.features(state, cast(Array, tasks))
         allowed, leaves_a_choice = self.masks.read(given) or (None, None)
@@ -118,7 +120,7 @@ class PolicyGraph(nn.Module):
         actions, after = self._behavior.step(features, memory, allowed)
         # A graph cannot raise an error, and clipping would turn an infinite input into a maximal
         # action. So such a row gets an invalid action.
-        given_numbers = torch.cat([observation.flatten(1), achieved, desired], dim=1)
+        given_numbers = torch.cat([stacked, achieved, desired], dim=1)
         usable = (given_numbers.abs() <= LARGEST).sum(dim=1) == given_numbers.shape[1]
         if leaves_a_choice is not None:
             usable = usable & leaves_a_choice

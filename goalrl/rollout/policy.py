@@ -206,7 +206,9 @@ class Policy:
             sizes: tuple[int, ...] = len(state.observation), len(state.achieved), len(state.desired)
         except InputError:
             raise
-        except (KeyError, IndexError, TypeError, ValueError):
+        except KeyError as error:
+            raise InputError(f"the policy cannot act: its observation lacks {error}.") from None
+        except (IndexError, TypeError, ValueError):
             sizes = ()
         if sizes != (env_spec.observation_size, *[env_spec.tasks.goal_size] * 2):
             raise InputError(f"the policy takes one observation from {env_spec.observation_space}.")

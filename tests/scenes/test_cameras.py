@@ -1,9 +1,11 @@
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image
 
 from goalrl_envs import opengl
 from goalrl_envs.scene.settings import SceneError
+from goalrl_envs.scene.vision.photographs import read_photographs
 from helpers import GOALRL, run
 from scene_models import ARM, EXACT, GANTRY, JAW_ARM, changed, make
 
@@ -128,6 +130,10 @@ def test_a_video_frame_has_what_the_policy_sees_beside_it():
     seen, frame = scene.reset(seed=0)[0]["front"], scene.render()
     shown = Image.fromarray(frame[:, -len(frame) :]).resize((32, 32), Image.Resampling.NEAREST)
     np.testing.assert_equal(np.asarray(shown), seen)
+    scene.step(np.zeros(scene.action_space.shape))
+    later = scene.render()
+    assert later[:, : len(frame)].mean() == pytest.approx(frame[:, : len(frame)].mean(), rel=0.05)
+    scene.close()
 
 
 @pytest.mark.parametrize(
@@ -141,6 +147,31 @@ def test_photographs_cover_the_floor(tmp_path, name, mode):
     scene = gantry({"backgrounds": tmp_path})
     red, green, blue = np.median(scene.reset(seed=0)[0]["front"], axis=(0, 1))
     assert green > 3 * max(red, blue)
+
+
+def test_photographs_are_read_as_phones_and_scanners_leave_them(tmp_path, monkeypatch):
+    for name in ("photos/.thumbnails", "album"):
+        (tmp_path / name).mkdir(parents=True)
+    (tmp_path / "photos/linked").symlink_to(tmp_path / "album")
+    gray = Image.new("RGB", (64, 48), (100,) * 3)
+    for name in ("photos/.thumbnails/a.png", "album/a.jfif", "photos/a.webp"):
+        gray.save(tmp_path / name)
+    pillow_heif.from_pillow(gray).save(tmp_path / "photos/IMG_1.HEIC")
+    Image.fromarray(np.full((48, 64), 100 * 257, np.uint16)).save(tmp_path / "photos/scan.png")
+    # To Pillow, these are then as large as a phone's largest photographs.
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
+    photographs = read_photographs(str(tmp_path / "photos"))
+    assert [np.mean(photograph) for photograph in photographs] == pytest.approx([100] * 4, abs=2)
+    assert Image.MAX_IMAGE_PIXELS == 1000
+
+
+def test_a_damaged_photograph_is_named(tmp_path):
+    noise = np.random.default_rng(0).integers(256, size=(400, 400, 3), dtype=np.uint8)
+    Image.fromarray(noise).save(path := tmp_path / "a.png")
+    content = path.read_bytes()
+    path.write_bytes(content[: len(content) // 2].ljust(len(content), b"\0"))
+    with pytest.raises(SceneError, match=r"cannot read .*a\.png"):
+        read_photographs(str(tmp_path))
 
 
 @pytest.mark.parametrize(

@@ -123,6 +123,23 @@ def test_the_exported_graph_takes_frames_and_acts_as_the_student(student, tmp_pa
 
 
 @pytest.mark.slow
+def test_a_student_is_exported_without_its_photographs(teacher, tmp_path):
+    (photos := tmp_path / "photos").mkdir()
+    Image.new("RGB", (30, 20)).save(photos / "a.png")
+    goalrl.distill(
+        teacher.folder, tmp_path / "run", BRIEF | {"scene.vision.backgrounds": str(photos)}
+    )
+    photos.rename(tmp_path / "moved")
+    assert run(GOALRL, "export", tmp_path / "run", "--out", tmp_path / "a.onnx").returncode == 0
+
+
+def test_a_missing_camera_is_named(student):
+    start = start_of(student.policy)
+    with pytest.raises(goalrl.InputError, match="lacks 'front'"):
+        student.policy({key: value for key, value in start.items() if key != "front"})
+
+
+@pytest.mark.slow
 def test_two_ranks_distill_a_run_that_plots_and_films(teacher, tmp_path):
     words = ["distill", teacher.folder, "--steps=480", "--set=eval.episodes=2", "--out=seeing"]
     done = run(GOALRL, *words, "--set=scene.vision.size=32", ranks=2, cwd=tmp_path)

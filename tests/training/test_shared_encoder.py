@@ -1,10 +1,13 @@
 import gymnasium
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 
 import goalrl
 from goalrl.core.data import Image, State
+from goalrl.environments.checks.observations import check_spaces
+from goalrl.environments.trial import play
 from goalrl.nn.networks.image_encoder import ImageEncoder
 from goalrl.replay.samplers.image_shifts import shifted
 from helpers import same_weights, small_config, trained
@@ -136,3 +139,21 @@ def test_a_shift_moves_both_goal_images_alike_and_by_no_more_than_its_limit(shap
 def test_image_settings_that_cannot_work_are_refused(target, settings, cause):
     with pytest.raises(goalrl.InputError, match=cause):
         goalrl.load_config(target, settings)
+
+
+@pytest.mark.slow
+def test_a_policy_that_observes_only_an_image_is_exported(tmp_path):
+    config = small_config(TwoSpots, SETTINGS, {"train.steps": 150, "env.check": False})
+    policy, image = goalrl.train(config, tmp_path).policy, TwoSpots().reset(seed=0)[0]
+    goalrl.export(policy, tmp_path / "policy.onnx", without_wrappers=True)
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    (actions,) = session.run(None, {session.get_inputs()[0].name: image[None]})
+    np.testing.assert_allclose(actions[0], policy(image), atol=1e-3)
+
+
+def test_an_image_of_floats_is_pointed_out():
+    floats = gymnasium.wrappers.TransformObservation(
+        TwoSpots(), lambda image: np.float32(image / 255), gymnasium.spaces.Box(0, 1, (24, 24, 3))
+    )
+    assert "gets no CNN" in str(list(check_spaces(floats, [play(floats, 0, 2)])))
+    assert "gets no CNN" not in str(list(check_spaces(TwoSpots(), [play(TwoSpots(), 0, 2)])))

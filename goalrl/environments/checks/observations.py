@@ -8,17 +8,20 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.utils.env_checker import data_equivalence
 
+from goalrl.core.data import Image
 from goalrl.environments.checks.finding import Finding
 from goalrl.environments.config import Environment
 from goalrl.environments.trial import TrialStep, play
 from goalrl.goals.declarations import TaskConfig
 from goalrl.goals.environment_spec import EnvironmentSpec
 from goalrl.goals.layout import has_goal_keys
+from goalrl.spaces.images import image_of
 from goalrl.spaces.limits import steps_that_fit
 
 _REPEATED_STEPS = 50
 _MOST_KEPT_BYTES = 100_000_000
 _FEWEST_STEPS = 10
+_SHORTEST_PHOTO_SIDE = 16
 _GOAL_INFO_KEYS = ("goal", "desired_goal", "goal_position", "goal_pos")
 
 
@@ -95,6 +98,20 @@ def _check_against_space(space: spaces.Space[Any], value: Any, name: str) -> Ite
             yield Finding("fault", f"{name} holds NaN or infinity. Return finite numbers.")
         elif ((value < space.low) | (value > space.high)).any():
             yield Finding("warning", f"{name} leaves its space's bounds. Widen them.")
+        elif _looks_like_an_image(space):
+            yield Finding(
+                "warning",
+                f"{name} has the shape of an image, but gets no CNN. If it is one, give it as "
+                "uint8 from 0 to 255.",
+            )
+
+
+def _looks_like_an_image(space: spaces.Box) -> bool:
+    """Return whether a box has three color channels and two long sides, and yet is no image."""
+    if len(space.shape) != 3 or image_of(space) is not None:
+        return False
+    image = Image.of_shape(space.shape)
+    return image.channels == 3 and min(image.sides) >= _SHORTEST_PHOTO_SIDE
 
 
 def _check_precision(space: spaces.Space[Any], values: list[Any], name: str) -> Iterator[Finding]:

@@ -15,6 +15,7 @@ from goalrl_envs.scene.inspect.scene_model import SceneModel
 from goalrl_envs.scene.inspect.workspace import Box
 from goalrl_envs.scene.runtime.work_area import objects_of
 from goalrl_envs.scene.vision import backgrounds
+from goalrl_envs.scene.vision.photographs import read_photographs
 from goalrl_envs.scene.vision_settings import VisionSettings
 
 # MuJoCo draws a geom in its material's color, unless it has another than this one.
@@ -85,7 +86,7 @@ class AppearanceSampler:
         kinds = np.column_stack([self._colors[:, :3], self._is_object])
         self._palette, self._paints = np.unique(kinds, axis=0, return_inverse=True)
         self._object_hues = [colorsys.rgb_to_hsv(*row[:3])[0] for row in self._palette if row[3]]
-        self._photographs = vision.backgrounds and backgrounds.read_photographs(vision.backgrounds)
+        self._photographs = vision.backgrounds and read_photographs(vision.backgrounds)
         self._photograph_share = 0.5 if training else 1.0
 
     def sample(self, random: np.random.Generator) -> Appearance:

@@ -1,21 +1,14 @@
 """A background covers the floor and the backdrop: a random pattern, or a user's photograph."""
 
-from functools import lru_cache
-from pathlib import Path
-
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from goalrl_envs.common import Array
-from goalrl_envs.scene.settings import SceneError
 
 SIDE = 128
 """A background is a square of so many pixels."""
-_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
 # This share of the patterns has shapes printed on it.
 _PRINT_SHARE = 0.3
-_MOST_PHOTOGRAPHS = 1000
-_PHOTOGRAPH_SIDE = 2 * SIDE
 _FILTERS = (Image.Resampling.NEAREST, Image.Resampling.BICUBIC)
 
 
@@ -47,31 +40,3 @@ def crop(random: np.random.Generator, photographs: tuple[Image.Image, ...]) -> A
     side = random.uniform(0.5, 1) * min(photograph.size)
     left, top = random.random(2) * np.subtract(photograph.size, side)
     return np.asarray(photograph.resize((SIDE, SIDE), box=(left, top, left + side, top + side)))
-
-
-@lru_cache(maxsize=1)
-def read_photographs(folder: str) -> tuple[Image.Image, ...]:
-    """Return the photographs in a folder and below it, scaled down."""
-    if not (root := Path(folder).expanduser()).is_dir():
-        raise SceneError(
-            f'scene.vision.backgrounds: there is no folder {folder}. Name one, or set "none".'
-        )
-    # Hidden files, such as those that macOS adds on a memory stick, are no photographs.
-    paths = sorted(path for path in root.rglob("[!.]*") if path.suffix.lower() in _SUFFIXES)
-    if not 0 < len(paths) <= _MOST_PHOTOGRAPHS:
-        raise SceneError(
-            f"scene.vision.backgrounds: {folder} has {len(paths):,} photographs, and needs 1 to "
-            f"{_MOST_PHOTOGRAPHS:,}. Their names have to end in one of {', '.join(_SUFFIXES)}."
-        )
-    return tuple(map(_read_photograph, paths))
-
-
-def _read_photograph(path: Path) -> Image.Image:
-    """Return a photograph as RGB, with a shorter side of the size that crops are taken from."""
-    size = (_PHOTOGRAPH_SIDE,) * 2
-    try:
-        with Image.open(path) as photograph:
-            photograph.draft("RGB", size)
-            return ImageOps.cover(photograph.convert("RGB"), size)
-    except (OSError, Image.DecompressionBombError) as error:
-        raise SceneError(f"scene.vision.backgrounds: cannot read {path}: {error}.") from error
