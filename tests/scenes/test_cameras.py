@@ -5,6 +5,7 @@ from PIL import Image
 
 from goalrl_envs import opengl
 from goalrl_envs.scene.settings import SceneError
+from goalrl_envs.scene.vision import renderer
 from goalrl_envs.scene.vision.photographs import read_photographs
 from helpers import GOALRL, run
 from scene_models import ARM, EXACT, GANTRY, JAW_ARM, changed, make
@@ -110,6 +111,27 @@ def test_the_fast_renderer_looks_like_the_full_one():
         frames.append([scene.reset(seed=seed)[0]["front"] for seed in range(6)])
     fast, full = np.array(frames, int)
     assert 0 < np.abs(fast - full).mean() < np.abs(fast[1:] - full[:-1]).mean() / 5
+
+
+def test_culling_leaves_geoms_out_and_changes_no_image(tmp_path, monkeypatch):
+    lamps = "".join(
+        f'<geom size=".04" pos="{x} {y} 1" contype="0" conaffinity="0"/>'
+        for x in np.linspace(-1, 1, 5)
+        for y in np.linspace(-1, 1, 5)
+    )
+    file = changed(GANTRY, tmp_path, ("</worldbody>", f"{lamps}</worldbody>"))
+    scene = make(file, move="puck", vision={"rendering": "full"})
+    culled, cull = [], renderer.out_of_view
+
+    def images(out_of_view):
+        monkeypatch.setattr(renderer, "out_of_view", out_of_view)
+        return [scene.reset(seed=seed)[0]["front"] for seed in range(20)]
+
+    with_culling = images(lambda *arguments: culled.append(cull(*arguments)) or culled[-1])
+    assert np.mean(culled) > 0.3
+    np.testing.assert_equal(with_culling, images(lambda *_: np.zeros_like(culled[0])))
+    without_shadows = images(lambda *arguments: cull(*arguments[:4], None, 0))
+    assert not np.array_equal(with_culling, without_shadows)
 
 
 def test_a_goal_picture_shows_the_object_at_its_goal():

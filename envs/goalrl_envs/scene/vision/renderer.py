@@ -3,7 +3,6 @@
 It has a model of its own, which adds a backdrop, clutter, a light and a camera to the scene's.
 """
 
-import math
 import os
 import weakref
 from collections.abc import Iterator
@@ -26,6 +25,7 @@ from goalrl_envs.scene.runtime.pinhole import DRAWN_GROUPS, Pinhole
 from goalrl_envs.scene.settings import SceneError, SceneSettings
 from goalrl_envs.scene.vision import backgrounds
 from goalrl_envs.scene.vision.appearance import Appearance
+from goalrl_envs.scene.vision.culling import out_of_view
 
 _UNDRAWN = 5
 _NAME = "goalrl/scenery"
@@ -88,8 +88,9 @@ class Renderer:
                 self._take_on(appearance, data)
             self._aim(camera)
             drawn.geom_group = self._groups
-            if not appearance.has_shadows:
-                drawn.geom_group[self._bounded[self._out_of_view(model, data, camera)]] = _UNDRAWN
+            light = appearance.light_direction if appearance.has_shadows else None
+            unseen = out_of_view(model, data, self._bounded, camera, light, self._floor)
+            drawn.geom_group[self._bounded[unseen]] = _UNDRAWN
             everything = mujoco.mjtCatBit.mjCAT_ALL
             mujoco.mjv_updateScene(
                 drawn, state, self._options, None, self._camera, everything, self._scene
@@ -130,8 +131,11 @@ class Renderer:
         mujoco.mjr_uploadTexture(model, self._context, self._texture)
         model.mat_texrepeat[self._material] = 2 / appearance.background_width
         *shift, yaw = appearance.background_pose
+        self._floor = self._work.center[2] - 2 * _HORIZON * self._size
         for plane in self._planes:
             frame = data.geom_xmat[plane].reshape(3, 3)
+            if np.isclose(frame[2, 2], 1) and model.geom_rgba[plane, 3] == 1:
+                self._floor = max(self._floor, data.geom_xpos[plane, 2])
             nearest = (self._work.center - data.geom_xpos[plane]) @ frame[:, :2] + shift
             state.geom_xpos[plane] = data.geom_xpos[plane] + frame[:, :2] @ nearest
             state.geom_xmat[plane] = (frame @ _turned(np.array([yaw])).reshape(3, 3)).ravel()
@@ -157,13 +161,6 @@ class Renderer:
         state.cam_xmat[number] = state.geom_xmat[self._backdrop] = camera.axes.ravel()
         distance = _HORIZON * self._size
         state.geom_xpos[self._backdrop] = camera.position - distance * camera.axes[:, 2]
-
-    def _out_of_view(self, model: Any, data: Any, camera: Pinhole) -> Array:
-        """Return a mask of the bounded geoms that lie wholly outside the image."""
-        local = (data.geom_xpos[self._bounded] - camera.position) @ camera.axes
-        slopes = math.tan(math.radians(camera.fovy) / 2) * np.array([camera.aspect, 1])
-        outside = (np.abs(local[:, :2]) + slopes * local[:, 2:]) / np.hypot(1, slopes)
-        return np.asarray(outside.max(axis=1) > model.geom_rbound[self._bounded])
 
     @contextmanager
     def _drawing(self) -> Iterator[None]:
