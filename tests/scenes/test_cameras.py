@@ -119,7 +119,7 @@ def test_culling_leaves_geoms_out_and_changes_no_image(tmp_path, monkeypatch):
         for x in np.linspace(-1, 1, 5)
         for y in np.linspace(-1, 1, 5)
     )
-    file = changed(GANTRY, tmp_path, ("</worldbody>", f"{lamps}</worldbody>"))
+    file = changed(GANTRY, tmp_path, "</worldbody>", f"{lamps}</worldbody>")
     scene = make(file, move="puck", vision={"rendering": "full"})
     culled, cull = [], renderer.out_of_view
 
