@@ -50,6 +50,50 @@ class Puck(gymnasium.Env):
         return {"observation": state[self.shown], "achieved_goal": puck, "desired_goal": self.goal}
 
 
+class Pucks(gymnasium.Env):
+    """A hand drags the nearest puck in its reach while its third action is positive.
+
+    The goal is each puck's position, or with `turning` its pose. A puck turns as it is dragged.
+    """
+
+    action_space = spaces.Box(-1, 1, (3,))
+    TOLERANCE = 0.3
+
+    def __init__(self, count=2, turning=False, reach=REACH):
+        self.count, self.width, self.reach = count, 4 if turning else 2, reach
+        size = count * self.width
+        self.observation_space = goal_space(unbounded(2 + size + 2 * count), unbounded(size))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.hand = self.np_random.uniform(-1, 1, 2)
+        self.pucks, goals = self.np_random.uniform(-1, 1, (2, self.count, 3))
+        self.goal = self.poses(goals)
+        return self.observe(), {}
+
+    def step(self, action):
+        distances = np.linalg.norm(self.pucks[:, :2] - self.hand, axis=1)
+        move = np.clip(self.hand + 0.2 * action[:2], -1.2, 1.2) - self.hand
+        self.hand = self.hand + move
+        if action[2] > 0 and distances.min() < self.reach:
+            self.pucks[distances.argmin()] += [*move, action[2] - 0.5]
+        seen = self.observe()
+        reward = self.compute_reward(seen["achieved_goal"], self.goal, {})
+        return seen, reward, False, False, {"is_success": reward == 0}
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return (np.linalg.norm(achieved_goal - desired_goal, axis=-1) < self.TOLERANCE) - 1.0
+
+    def poses(self, pucks):
+        angles = pucks[:, 2:]
+        return np.hstack([pucks[:, :2], np.cos(angles), np.sin(angles)])[:, : self.width].ravel()
+
+    def observe(self):
+        poses = self.poses(self.pucks)
+        state = np.r_[self.hand, poses, (self.pucks[:, :2] - self.hand).ravel()]
+        return {"observation": state, "achieved_goal": poses, "desired_goal": self.goal}
+
+
 def relay_on(entries):
     return {
         "parts.hand": {"observation": entries, "tolerance": REACH},
@@ -74,4 +118,5 @@ def random_walks(environment, count):
     return walks
 
 
+gymnasium.register("Pucks-v0", Pucks, max_episode_steps=60, disable_env_checker=True)
 gymnasium.register("Puck-v0", Puck, max_episode_steps=25, disable_env_checker=True)

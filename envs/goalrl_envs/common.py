@@ -57,3 +57,8 @@ class UnlistedWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
     def spec(self) -> EnvSpec | None:  # type: ignore[override]
         """Return the spec of the wrapped environment, unchanged."""
         return self.env.spec
+
+
+def published(environment: gymnasium.Env[Any, Any], name: str) -> Any:
+    """Return an attribute from the outermost wrapper of an environment that has it, or None."""
+    return environment.get_wrapper_attr(name) if environment.has_wrapper_attr(name) else None

@@ -60,6 +60,10 @@ class TaskEnv(gymnasium.Env[Observation, Any]):
         """Return the present `observation`, `achieved_goal` and `desired_goal`."""
         raise NotImplementedError
 
+    def judge(self, goal_is_met: bool) -> tuple[bool, bool]:
+        """Return whether the last step counts as a success, and whether time has run out."""
+        return goal_is_met, False
+
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
@@ -74,9 +78,10 @@ class TaskEnv(gymnasium.Env[Observation, Any]):
         self.advance(action)
         observation = self.observe()
         achieved, desired = observation["achieved_goal"], observation["desired_goal"]
-        success = bool(self._is_task_success(self.task, achieved, desired))
+        met = bool(self._is_task_success(self.task, achieved, desired))
+        success, truncated = self.judge(met)
         info = {"task": self.task, "is_success": success}
-        return observation, success - 1.0, success and self.ends_on_success, False, info
+        return observation, met - 1.0, success and self.ends_on_success, truncated, info
 
     def compute_reward(self, achieved_goal: Array, desired_goal: Array, info: Any) -> Any:
         """Return the sparse reward for a goal or a batch, under the tasks that `info` names."""

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from goalrl_envs.common import Array, Expert
+from goalrl_envs.common import Array, Expert, published
 from goalrl_envs.experts import scripted_expert
 
 Environment = gymnasium.Env[Any, Any]
@@ -36,7 +36,7 @@ class TaskSuite(gymnasium.Env[Any, Any]):
         self.observation_space = reduce(_hull, (env.observation_space for env in members.values()))
         self.metadata, self.render_mode = self.active.metadata, self.active.render_mode
         self.step_limit = max(
-            _published(member, "_max_episode_steps") or _published(member, "step_limit")
+            published(member, "_max_episode_steps") or published(member, "step_limit")
             for member in members.values()
         )
         self.goal_parts: dict[str, dict[str, Any]] = {}
@@ -120,11 +120,11 @@ class TaskSuite(gymnasium.Env[Any, Any]):
     def _adopt_task(self, name: str) -> dict[str, Any]:
         """Return a member's task as one of the suite, and add its goal parts to the suite's."""
         member, table = self._members[name], {"separate": True}
-        if not (tasks := _published(member, "goal_tasks")):
+        if not (tasks := published(member, "goal_tasks")):
             return table
-        task = tasks[_published(member, "task") or next(iter(tasks))]
+        task = tasks[published(member, "task") or next(iter(tasks))]
         names = {}
-        for part, fields in (_published(member, "goal_parts") or {}).items():
+        for part, fields in (published(member, "goal_parts") or {}).items():
             is_taken = self.goal_parts.get(part, fields) != fields
             names[part] = f"{name}-{part}" if is_taken else part
             self.goal_parts[names[part]] = fields
@@ -136,26 +136,21 @@ class TaskSuite(gymnasium.Env[Any, Any]):
         """Publish what all members say alike about their entries, and then their end effectors."""
         members = list(self._members.values())
         for name in ("observation_names", "goal_names", "goal_parts"):
-            first, *others = (_published(member, name) for member in members)
+            first, *others = (published(member, name) for member in members)
             if first is None or any(other != first for other in others):
                 return
             setattr(self, name, first)
-        publishers = [_published(member, "goal_effectors") for member in members]
+        publishers = [published(member, "goal_effectors") for member in members]
         if all(publishers):
             self.goal_effectors = lambda: {
                 part: facts for publish in publishers for part, facts in publish().items()
             }
 
 
-def _published(environment: Environment, name: str) -> Any:
-    """Return an attribute of an environment or its wrappers, or None."""
-    return environment.get_wrapper_attr(name) if environment.has_wrapper_attr(name) else None
-
-
 def _call(member: Environment, method: str, *arguments: Any) -> Any:
     """Call a member's method. One that it lacks or leaves abstract gives False."""
     try:
-        return found(*arguments) if (found := _published(member, method)) else False
+        return found(*arguments) if (found := published(member, method)) else False
     except NotImplementedError:
         return False
 

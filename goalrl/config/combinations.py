@@ -262,7 +262,7 @@ def _warn_of_unused_keys(config: Config, family: Family) -> None:
         if isinstance(table, Settings)
         for reason, keys in table.find_unused_keys()
     ]
-    if not config.discovers and all(guide is None for guide in env_spec.tasks.guides):
+    if not config.discovers and not any(env_spec.tasks.guides):
         unused.append(("relay", "without a task that has a guide", _GUIDE_KEYS))
     unused += [("learner", reason, keys) for reason, keys in family.find_unused_keys()]
     if env_spec.team is None:

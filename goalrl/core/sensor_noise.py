@@ -33,7 +33,7 @@ def measure_noise(paths: Iterable[Array]) -> float:
 
 def _noise_between(paths: list[Array]) -> float:
     """Return the noise that consecutive readings show, if their errors are independent."""
-    changes = [np.diff(path, axis=0) for path in paths]
+    changes = [np.diff(path.astype(np.float64), axis=0) for path in paths]
     if sum(len(steps[1:]) for steps in changes) < _FEWEST_CHANGES:
         return 0.0
     lengths = [np.linalg.norm(steps, axis=1) for steps in changes]

@@ -1,5 +1,6 @@
 """Conversion of a detected end effector into the `parts` and `tasks` tables of a relay."""
 
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,22 +23,42 @@ class GoalTarget(NamedTuple):
     """This is the part's name, or None for the whole of the environment's goal."""
     entries: list[int]
     tasks: list[str]
+    detected: bool = False
+    """This is whether discovery found the piece within a larger goal, so that it is no part yet."""
+    tolerance: float | None = None
+    """This is how near to its goal a detected piece has to be, if there are several."""
+
+    @property
+    def label(self) -> str:
+        """Return what a message calls the piece."""
+        if self.detected:
+            return f"the position at goal entries {self.entries}"
+        return self.part or "the achieved goal"
 
 
-def find_targets(tasks: TaskSet) -> list[GoalTarget]:
-    """Return the pieces of the goal to find an end effector for: each task's first part.
+def find_targets(tasks: TaskSet, loose: Container[str] | None = None) -> list[GoalTarget]:
+    """Return the pieces of the goal to find an end effector for.
 
-    There are none if the tasks already have guides, or parts of the observation.
+    They are each task's first part, and its other parts of that size, which may be further objects.
+    If the parts that are `loose` objects are known, only those count as such. There are no targets
+    if the tasks already have guides, or parts of the observation.
     """
-    if tasks.goal_size > tasks.environment_goal_size or any(task.guide for task in tasks.configs):
+    if tasks.goal_size > tasks.environment_goal_size or any(tasks.guides):
         return []
+    loose = tasks.parts if loose is None else loose
     targets: dict[str | None, GoalTarget] = {}
     for name in tasks.practiced_names:
         task = tasks.configs[tasks.index(name)]
-        part = task.parts[0] if task.parts else None
-        if part is None or (task.toward is None and tasks.parts[part].distance == "euclidean"):
-            entries = range(tasks.goal_size) if part is None else tasks.entries_of([part])
-            targets.setdefault(part, GoalTarget(part, list(entries), [])).tasks.append(name)
+        if not task.parts:
+            whole = GoalTarget(None, list(range(tasks.goal_size)), [])
+            targets.setdefault(None, whole).tasks.append(name)
+            continue
+        first, *others = task.parts
+        alike = [part for part in others if tasks.parts[part].size == tasks.parts[first].size]
+        for part in [first, *(part for part in alike if first in loose and part in loose)]:
+            if task.toward is None and tasks.parts[part].distance == "euclidean":
+                new = GoalTarget(part, tasks.entries_of([part]), [])
+                targets.setdefault(part, new).tasks.append(name)
     return list(targets.values())
 
 
@@ -69,8 +90,9 @@ def relay_tables(
     suffix = "" if target.part is None else f"-{target.part}"
     effector, guide, moved = f"effector{suffix}", f"approach{suffix}", target.part or _OBJECT
     parts = {effector: effector_part | {"tolerance": _rounded(_TOLERANCE_IN_CONTACTS * contact)}}
-    if target.part is None:
+    if target.part is None or target.detected:
         parts[moved] = {"goal": target.entries}
+        parts[moved] |= {"tolerance": _rounded(target.tolerance)} if target.tolerance else {}
     approach: dict[str, Any] = {
         "parts": [effector],
         "toward": [moved],
@@ -81,6 +103,15 @@ def relay_tables(
         "parts": parts,
         "tasks": {name: {"guide": guide} for name in target.tasks} | {guide: approach},
     }
+
+
+def guide_lists(relays: Sequence[tuple[GoalTarget, Any]]) -> dict[str, Any]:
+    """Return the `tasks` table that lists the guides of each task that has several targets."""
+    guides: dict[str, list[str]] = {}
+    for target, _ in relays:
+        for task in target.tasks:
+            guides.setdefault(task, []).append(f"approach-{target.part}")
+    return {"tasks": {task: {"guide": names} for task, names in guides.items() if len(names) > 1}}
 
 
 def describe(detections: list[tuple[GoalTarget, Detection]]) -> str:
@@ -100,7 +131,7 @@ def describe(detections: list[tuple[GoalTarget, Detection]]) -> str:
             )
         if detection.noise:
             clause = f"has a sensor noise of {_rounded(detection.noise):g}, and {clause}"
-        clauses.setdefault(clause, []).append(target.part or "the achieved goal")
+        clauses.setdefault(clause, []).append(target.label)
     return ". Also, ".join(
         f"{'each of ' * (len(names) > 1)}{', '.join(names)} {clause}"
         for clause, names in clauses.items()

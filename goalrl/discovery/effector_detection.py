@@ -5,10 +5,12 @@ much nearer to the goal at onsets than at other steps.
 """
 
 import math
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from goalrl.core.data import Array
 from goalrl.discovery.effectors import MAX_AXES, Effector, propose_effectors
 from goalrl.discovery.motion import Motion
 
@@ -33,8 +35,8 @@ _CONTACT_BEFORE = 0.7
 # At an onset, an end effector is nearer than in all but exp(-2), or a seventh, of the other steps.
 _MIN_SURPRISE = 2.0
 _SURE_DEVIATIONS = 6
-# A candidate with more fitted parameters must score better by this factor.
-_MARGIN = 1.15
+MARGIN = 1.15
+"""A less plausible candidate, such as one with more fitted parameters, must win by this factor."""
 # These limit the median distance at onsets and at other steps, in initial distances to the goal.
 # Entries that are farther off are in other units or frames.
 _MAX_DISTANCES = np.array([1.5, 20])
@@ -56,12 +58,21 @@ class Detection(NamedTuple):
     """This is whether the object keeps sliding once it is struck."""
     noise: float | None = None
     """This is the noise of the goal's sensor, or None if that is exact."""
+    surprise: float = 0.0
+    """This scores how unusually near the end effector is at onsets. It is 0 for a guess."""
+    may_hold_positions: bool = False
+    """This is whether a piece of the goal may have an end effector, though the whole has none."""
 
 
-def detect_effector(motion: Motion, needs_crossing_steps: bool = False) -> Detection:
+def detect_effector(
+    motion: Motion,
+    needs_crossing_steps: bool = False,
+    propose: Callable[[Motion, Array], Iterator[list[Effector]]] = propose_effectors,
+) -> Detection:
     """Return the best-supported end effector for the steps so far, or why there is none.
 
     With `needs_crossing_steps`, `crossing_steps` is also measured for a goal that needs no relay.
+    `propose` yields lists of candidates among the entries that follow actions, the simplest first.
     """
     if motion.goal_is_discrete:
         return Detection(True, "is discrete")
@@ -77,8 +88,6 @@ def detect_effector(motion: Motion, needs_crossing_steps: bool = False) -> Detec
         return _with_crossing_steps(
             motion, Detection(enough_steps, "moves all the time"), needs_crossing_steps
         )
-    if (size := len(motion.varying_axes)) > MAX_AXES:
-        return Detection(enough_steps, f"has {size} varying entries, too many for a position")
     changes, onsets = motion.after - motion.before, len(motion.onsets)
     # In one step, a velocity changes by about its whole spread, and a position by much less.
     is_position = changes.var(axis=0) < 0.7 * motion.after.var(axis=0)
@@ -86,16 +95,18 @@ def detect_effector(motion: Motion, needs_crossing_steps: bool = False) -> Detec
         is_position & (motion.explained_by_actions(changes) > _WEAKLY_DRIVEN_R2)
     )
     no_effector = Detection(
-        onsets >= _MAX_ONSETS, "moves, but no end effector was found" if onsets else "never moved"
+        onsets >= _MAX_ONSETS,
+        "moves, but no end effector was found" if onsets else "never moved",
+        may_hold_positions=bool(onsets) and motion.goals.shape[1] >= MAX_AXES,
     )
-    if not len(driven) or not len(motion.resting):
+    if not len(driven) or not len(motion.resting) or len(motion.varying_axes) > MAX_AXES:
         return no_effector
     if not onsets:
-        return _guess_effector(motion, next(propose_effectors(motion, driven), [])) or no_effector
-    best, surprise = None, _MIN_SURPRISE / _MARGIN
-    for candidates in propose_effectors(motion, driven):
+        return _guess_effector(motion, next(propose(motion, driven), [])) or no_effector
+    best, surprise = None, _MIN_SURPRISE / MARGIN
+    for candidates in propose(motion, driven):
         surprises = [_surprise(motion, effector) for effector in candidates]
-        if candidates and max(surprises) > _MARGIN * surprise:
+        if candidates and max(surprises) > MARGIN * surprise:
             best, surprise = candidates[int(np.argmax(surprises))], max(surprises)
     if best is None:
         return no_effector
@@ -109,7 +120,8 @@ def detect_effector(motion: Motion, needs_crossing_steps: bool = False) -> Detec
     )
     # With long steps, the end effector ends up right where the object was.
     contact = max(np.median(after), _CONTACT_BEFORE * np.median(before))
-    return _make_detection(motion, best, float(contact), significant and varied)
+    detection = _make_detection(motion, best, float(contact), significant and varied)
+    return detection._replace(surprise=surprise)
 
 
 def _with_crossing_steps(

@@ -60,14 +60,21 @@ def propose_effectors(motion: Motion, driven: Array) -> Iterator[list[Effector]]
             ]
 
 
+def propose_absolute_effectors(motion: Motion, driven: Array) -> Iterator[list[Effector]]:
+    """Yield the candidates that are positions, in the goal's frame and in the observation's."""
+    size = motion.goals.shape[1]
+    if size <= len(driven):
+        yield _candidates_in_frame(motion, driven, np.eye(size), np.zeros(size))
+        if (frame := _frame_of_observation(motion)) is not None:
+            yield _candidates_in_frame(motion, driven, *frame)
+
+
 def _candidate_groups(motion: Motion, driven: Array) -> Iterator[list[Effector]]:
     """Yield the candidates in the goal's frame, in the observation's, relative, and fitted."""
     size, onsets = motion.goals.shape[1], motion.onsets
     if not 0 < size <= min(len(driven), MAX_AXES):
         return
-    yield _candidates_in_frame(motion, driven, np.eye(size), np.zeros(size))
-    if (frame := _frame_of_observation(motion)) is not None:
-        yield _candidates_in_frame(motion, driven, *frame)
+    yield from propose_absolute_effectors(motion, driven)
     if len(onsets):
         yield _relative_candidates(motion, driven)
     if len(onsets) >= _MIN_ONSETS_TO_FIT:

@@ -38,6 +38,10 @@ class RandomEpisode(NamedTuple):
     desired: Array
     actions: Array
 
+    def of_entries(self, entries: Sequence[int]) -> "RandomEpisode":
+        """Return the episode with only these entries of its goals."""
+        return self._replace(goals=self.goals[:, entries], desired=self.desired[:, entries])
+
 
 class Motion:
     """The steps of several random episodes, concatenated into arrays with one row per step."""
@@ -138,13 +142,18 @@ class Motion:
         return bool(gliding.any() and gliding.mean() >= 0.5)
 
     @cached_property
+    def is_moving(self) -> Array:
+        """Return a mask of the steps in which the goal moves."""
+        return self._speeds > self._motion_threshold
+
+    @cached_property
     def resting(self) -> Array:
         """Return the indices of the steps that begin with the goal at rest.
 
         An episode's first steps are left out, because an object may still be settling after a
         reset.
         """
-        still = self._speeds <= self._motion_threshold
+        still = ~self.is_moving
         rested = np.logical_and.reduce([np.roll(still, age + 1) for age in range(_STILL_STEPS)])
         return np.flatnonzero(rested & (self.ages >= _STILL_STEPS))
 
@@ -154,7 +163,7 @@ class Motion:
 
         Only each episode's first few count, because later ones add little information.
         """
-        onsets = self.resting[self._speeds[self.resting] > self._motion_threshold]
+        onsets = self.resting[self.is_moving[self.resting]]
         episodes = self.episodes[onsets]
         earlier = np.arange(len(onsets)) - np.searchsorted(episodes, episodes)
         return onsets[earlier < _MAX_ONSETS_PER_EPISODE]

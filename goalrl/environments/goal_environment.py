@@ -19,6 +19,7 @@ from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.goals.environment_spec import EnvironmentSpec
 from goalrl.goals.layout import GOAL_KEYS, GoalLayout, has_goal_keys
 from goalrl.spaces.flattener import layout_fault, value_fault
+from goalrl_envs.common import published
 
 DEFAULT_TASK = "main"
 
@@ -178,8 +179,7 @@ class GoalEnvironment:
 
     def attribute(self, name: str) -> Any:
         """Return an attribute from the outermost wrapper that has it, or None."""
-        environment = self.gymnasium
-        return environment.get_wrapper_attr(name) if environment.has_wrapper_attr(name) else None
+        return published(self.gymnasium, name)
 
     def close(self) -> None:
         """Close the Gymnasium environment."""

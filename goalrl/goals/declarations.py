@@ -61,7 +61,8 @@ class TaskConfig(Settings):
         low: The lower corner of a box that goals are drawn from, with one number for each entry of
             the parts.
         high: The upper corner of that box.
-        guide: The task that explores for this one in a relay.
+        guide: The task that explores for this one in a relay. For a goal of several objects, list
+            a task with `toward` for each.
         hand_over: The distance from its goal at which this task, as a guide, stops acting. By
             default it is the task's tolerance.
         practice: Whether the task gets training episodes and is evaluated. By default it does,
@@ -75,10 +76,15 @@ class TaskConfig(Settings):
     toward: tuple[str, ...] | None = None
     low: tuple[float, ...] | None = None
     high: tuple[float, ...] | None = None
-    guide: str | None = None
+    guide: str | tuple[str, ...] | None = None
     hand_over: NonNegativeFloat | None = None
     practice: bool | None = None
     separate: bool = False
+
+    @property
+    def guides(self) -> tuple[str, ...]:
+        """Return the names of the task's guides, however many it has."""
+        return (self.guide,) if isinstance(self.guide, str) else self.guide or ()
 
     @property
     def practiced(self) -> bool:
@@ -105,7 +111,8 @@ def check_declarations(
         fault = (
             _find_mask_fault(task, parts)
             or _find_goal_source_fault(task, parts)
-            or _find_guide_fault(name, tasks)
+            or _find_guide_fault([name], tasks)
+            or _find_guide_list_fault(task, tasks, parts)
         )
         if fault:
             raise InputError(f"task {name!r}: {fault}")
@@ -186,10 +193,9 @@ def _find_goal_source_fault(task: TaskConfig, parts: Mapping[str, PartConfig]) -
     return None
 
 
-def _find_guide_fault(name: str, tasks: Mapping[str, TaskConfig]) -> str | None:
-    """Return what is wrong with a task's chain of guides, or None."""
-    chain = [name]
-    while (guide := tasks[chain[-1]].guide) is not None:
+def _find_guide_fault(chain: list[str], tasks: Mapping[str, TaskConfig]) -> str | None:
+    """Return what is wrong with the guides that follow on a chain of tasks, or None."""
+    for guide in tasks[chain[-1]].guides:
         if guide not in tasks:
             # Farther down the chain, the task that names it reports it.
             return f"unknown guide {guide!r}. {suggest(guide, tasks)}" if len(chain) == 1 else None
@@ -197,5 +203,29 @@ def _find_guide_fault(name: str, tasks: Mapping[str, TaskConfig]) -> str | None:
             return f"circular guide: {' -> '.join([*chain, guide])}."
         if tasks[guide].parts is None:
             return f"its guide {guide!r} needs `parts`, to measure when it hands over."
-        chain.append(guide)
+        if len(tasks[guide].guides) > 1:
+            return f"its guide {guide!r} has several guides, which only the guided task may have."
+        if fault := _find_guide_fault([*chain, guide], tasks):
+            return fault
     return None
+
+
+def _find_guide_list_fault(
+    task: TaskConfig, tasks: Mapping[str, TaskConfig], parts: Mapping[str, PartConfig]
+) -> str | None:
+    """Return what is wrong with a task's guides if it has several, or None."""
+    if len(task.guides) < 2:
+        return None
+    sizes = set()
+    for name in task.guides:
+        guide = tasks[name]
+        if task.guides.count(name) > 1:
+            return f"guide {name!r} is listed twice."
+        objects = [parts[part] for part in guide.toward or () if part in parts]
+        if guide.guides or len(objects) != 1 or objects[0].observation:
+            return (
+                f"{name!r} is one of several guides, so it needs `toward` with one part of the "
+                "goal, and no guide of its own."
+            )
+        sizes.add(objects[0].size)
+    return "its guides lead to parts of different sizes." if len(sizes) > 1 else None

@@ -11,6 +11,7 @@ import numpy as np
 
 from goalrl.core.data import Array
 from goalrl.core.errors import InputError, suggest
+from goalrl.core.moved_objects import MovedObjects
 from goalrl.core.sensor_noise import steadied
 from goalrl.goals.declarations import PartConfig, TaskConfig, check_declarations
 from goalrl.goals.distances import DISTANCES
@@ -124,9 +125,12 @@ class TaskSet:
         ]
         """These are the indices and the noise of each part whose sensor is imperfect."""
         self.practiced = np.array([task.practiced for task in self.configs])
-        self.guides = [
-            None if task.guide is None else self.names.index(task.guide) for task in self.configs
-        ]
+        self.guides = [tuple(map(self.names.index, task.guides)) for task in self.configs]
+        """A task has no guide, one, or one for each of its objects."""
+        self.objects = {
+            task: self._objects_of(task) for task, guides in enumerate(self.guides) if guides[1:]
+        }
+        """These are the objects of each task that has several, in the order of its guides."""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -215,3 +219,13 @@ class TaskSet:
     def entries_of(self, parts: Sequence[str]) -> list[int]:
         """Return the indices in the goal vector of the named parts, in order."""
         return [entry for name in parts for entry in self._part_entries[name]]
+
+    def _objects_of(self, task: int) -> MovedObjects:
+        """Return the objects that a task's guides lead to."""
+        guides, tolerance = self.guides[task], self.configs[task].tolerance
+        parts = [self.parts[name] for guide in guides for name in self.configs[guide].toward or ()]
+        return MovedObjects(
+            np.array([self.toward[guide] for guide in guides]),
+            np.array([self.entries[guide] for guide in guides]),
+            np.array([part.tolerance if tolerance is None else tolerance for part in parts]),
+        )

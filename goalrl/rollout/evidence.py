@@ -19,6 +19,8 @@ _MOVED = 0.2
 _CHANGED = 0.01
 # This is a multiple of the distance at which a guide hands over.
 _ARRIVED = 2.0
+# An object that comes to rest within so many states of the start was only settling.
+_SETTLING = 7
 
 
 def evidence_of(
@@ -35,17 +37,12 @@ def evidence_of(
     mask, start = tasks.masks[episode.task], episode.achieved[:1]
     goal = spec.task_goals(start, episode.desired[:1], np.array([episode.task]))[0]
     distance = float(np.linalg.norm((goal - achieved[0])[mask]))
-    path = achieved[:, mask]
-    if not tasks.noisy_parts and (noise := measure_noise([path])):
-        # A run without discovery knows only what this episode shows of its sensors.
-        path = steadied(path, noise)
-    moved = np.linalg.norm(path[1:] - path[0], axis=1) > _MOVED * distance
     several = tasks.practiced.sum() > 1
     return InfluenceEvidence(
         met_at_start=at_start,
         met_at_end=at_end,
         responses=_responses(episode, achieved, distance, env_spec) if several else np.zeros(0),
-        promptness=float(moved.any() * (1 - moved.argmax() / len(moved))),
+        promptness=_promptness(episode, achieved, goal, tasks),
         stone=int(memory.get("stone", NO_TASK)),
         met_stone=not memory.get("on_stone", False),
         guided=bool(memory.get("guided", False)),
@@ -55,12 +52,44 @@ def evidence_of(
     )
 
 
+def _promptness(episode: Episode, achieved: Array, goal: Array, tasks: TaskSet) -> float:
+    """Return how early the task's object moved, from 1 at once to 0 for never.
+
+    With several objects, this is the mean over those that started away from their goals.
+    """
+    objects = [np.flatnonzero(tasks.masks[episode.task])]
+    if several := tasks.objects.get(episode.task):
+        objects = list(several.positions[~several.placed(achieved[:1], goal[None])[0]]) or objects
+    scores, has_objects = [], any(guide in tasks.toward for guide in tasks.guides[episode.task])
+    for entries in objects:
+        path = achieved[:, entries]
+        distance = np.linalg.norm(goal[entries] - path[0])
+        if not tasks.noisy_parts and (noise := measure_noise([path])):
+            # A run without discovery knows only what this episode shows of its sensors.
+            path = steadied(path, noise)
+        # An object may drop into place after a reset, before anything touches it.
+        moves = np.linalg.norm(np.diff(path[:_SETTLING], axis=0), axis=1) > _CHANGED * distance
+        settled = moves.argmin() if has_objects else 0
+        moved = np.linalg.norm(path[1:] - path[settled], axis=1) > _MOVED * distance
+        moved[:settled] = False
+        scores.append(moved.any() * (1 - moved.argmax() / len(moved)))
+    return float(np.mean(scores))
+
+
 def _has_head_start(episode: Episode, tasks: TaskSet) -> bool:
     """Return whether an episode starts with the end effector where its guide would lead it."""
-    if (guide := tasks.guides[episode.task]) not in tasks.toward:
-        return False
-    goals = tasks.goals_of(guide, start := episode.achieved[:1], episode.desired[:1])
-    return bool(tasks.within(guide, start, goals, tasks.configs[guide].hand_over, _ARRIVED)[0])
+    start, desired = episode.achieved[:1], episode.desired[:1]
+    return any(
+        tasks.within(
+            guide,
+            start,
+            tasks.goals_of(guide, start, desired),
+            tasks.configs[guide].hand_over,
+            _ARRIVED,
+        )[0]
+        for guide in tasks.guides[episode.task]
+        if guide in tasks.toward
+    )
 
 
 def _responses(

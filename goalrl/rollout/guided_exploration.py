@@ -86,7 +86,8 @@ class GuidedBehavior(BehaviorWrapper):
         pursued = np.where(plan["on_stone"], plan["stone"], tasks)
         guided = plan["guided"] & ~self._keeps_it_moving(plan, state, pursued)
         acting = self._relay.acting_tasks(state, pursued, guided)
-        actions, carried, extras = self.inner.act(PolicyInput(state, acting, info), memory)
+        shown = self._relay.subgoals(state, pursued, plan["guided"])
+        actions, carried, extras = self.inner.act(PolicyInput(shown, acting, info), memory)
         # Beyond its stone, a task that was never influenced has no policy worth following.
         if (lost := (plan["stone"] != NO_TASK) & ~plan["on_stone"]).any():
             lost &= ~self._stones.believed[tasks]
@@ -132,16 +133,17 @@ class GuidedBehavior(BehaviorWrapper):
             plan["achieved"][:, entries] = np.where(rests, averaged, readings)
         moving = np.zeros(len(pursued), bool)
         for task, rows in rows_by_task(pursued) if plan["guided"].any() else ():
-            if (guide := self._relay.guides.get(task, NO_TASK)) in self._tasks.toward:
-                achieved, desired = state.achieved[rows], state.desired[rows]
-                plan["touched"][rows] |= self._relay.has_arrived(
-                    guide, achieved, desired, _TOUCHING
-                )
+            achieved, desired = state.achieved[rows], state.desired[rows]
+            for guide, is_next in self._relay.next_guides(task, achieved, desired):
+                if guide not in self._tasks.toward:
+                    continue
+                touches = self._relay.has_arrived(guide, achieved, desired, _TOUCHING)
+                plan["touched"][rows] |= is_next & touches
                 # To measure the object's motion, put the guide where the object was a step ago.
                 entries, targets = self._tasks.entries[guide], self._tasks.toward[guide]
                 earlier = now[rows].copy()
                 earlier[:, entries] = before[rows][:, targets]
-                moving[rows] = ~self._relay.has_arrived(guide, earlier, desired, _MOVING)
+                moving[rows] |= is_next & ~self._relay.has_arrived(guide, earlier, desired, _MOVING)
         if self._tasks.noisy_parts:
             left = np.where(moving, _STEPS_IN_MOTION, np.maximum(plan["steps_in_motion"] - 1, 0))
             plan["steps_in_motion"], moving = left, left > 0

@@ -20,6 +20,8 @@ _DECAY = 0.96
 # A guide starts as if it had succeeded so often, which gives it time to learn.
 _PRIOR_EPISODES = 3.0
 _BENEFIT_OF_THE_DOUBT = 0.002
+# This is a multiple of an object's tolerance.
+_OVERSHOOT = 0.7
 
 
 class RelayConfig(Settings):
@@ -48,6 +50,8 @@ class Relay(CheckpointedAttributes):
 
     A guide toward an object is used as far as it gets the object moving sooner than the task does.
     So a wrong guide soon steps aside, and a right one fades as its task is learned.
+
+    Several objects are dealt with one at a time: next is the nearest that is not at its goal.
     """
 
     checkpointed: ClassVar = {"promptness": "_promptness", "episodes": "_episodes"}
@@ -61,9 +65,7 @@ class Relay(CheckpointedAttributes):
         self._random = random
         self._clock = clock
         self.guides = {
-            task: guide
-            for task, guide in enumerate(tasks.guides)
-            if config.enabled and guide is not None
+            task: guides for task, guides in enumerate(tasks.guides) if config.enabled and guides
         }
         self._promptness = np.tile([0.0, _PRIOR_EPISODES], (len(tasks), 1))
         """Each task has two decaying sums: over its episodes without the guide, and with it."""
@@ -84,7 +86,7 @@ class Relay(CheckpointedAttributes):
         """Return the share of a task's exploring episodes that use its guide."""
         if task not in self.guides:
             return 0.0
-        if self.guides[task] not in self._tasks.toward:
+        if self.guides[task][0] not in self._tasks.toward:
             return 1.0
         alone, guided = self._promptness[task] / self._episodes[task]
         need = 1 - alone / (guided + _BENEFIT_OF_THE_DOUBT)
@@ -101,12 +103,44 @@ class Relay(CheckpointedAttributes):
         acting, chance = tasks.copy(), self._config.guide_probability * self._unfaded
         guided = guided & (self._random.random(len(tasks)) < chance)
         for task, rows in rows_by_task(tasks):
-            achieved, desired, needy = states.achieved[rows], states.desired[rows], guided[rows]
-            # A guide may have a guide. The last one whose work is still undone acts.
-            for guide in self._chain(task):
-                needy = needy & ~self.has_arrived(guide, achieved, desired)
-                acting[rows] = np.where(needy, guide, acting[rows])
+            achieved, desired = states.achieved[rows], states.desired[rows]
+            for first, is_next in self.next_guides(task, achieved, desired):
+                needy = guided[rows] & is_next
+                # A guide may have a guide. The last one whose work is still undone acts.
+                for guide in self._chain(first):
+                    needy = needy & ~self.has_arrived(guide, achieved, desired)
+                    acting[rows] = np.where(needy, guide, acting[rows])
         return acting
+
+    def next_guides(self, task: int, achieved: Array, desired: Array) -> list[tuple[int, Array]]:
+        """Return each guide of a task, with a mask of the rows in which it is that guide's turn."""
+        guides = self.guides.get(task, ())
+        if len(guides) < 2:
+            return [(guide, np.ones(len(achieved), bool)) for guide in guides]
+        objects = self._tasks.objects[task]
+        chosen, placed = objects.next(achieved, desired), objects.placed(achieved, desired)
+        return [(guide, (chosen == turn) & ~placed[:, turn]) for turn, guide in enumerate(guides)]
+
+    def subgoals(self, states: State, tasks: Array, guided: Array) -> State:
+        """Return the states with goals in which, where `guided`, only the next object has to move.
+
+        HER teaches such goals long before any episode has moved two objects. The next object's
+        goal is set beyond its real one, or it would be left at the edge of the task's tolerance.
+        """
+        for task, objects in self._tasks.objects.items():
+            achieved, goals = states.achieved, states.desired.copy()
+            chosen, placed = objects.next(achieved, goals), objects.placed(achieved, goals)
+            gaps = objects.gaps(achieved, goals)
+            lengths = np.linalg.norm(gaps, axis=2).clip(objects.tolerances)
+            is_next = chosen[:, None] == np.arange(len(objects.positions))
+            factors = (is_next & ~placed) * (1 + _OVERSHOOT * objects.tolerances / lengths)
+            rows = guided & (tasks == task) & ~placed.all(axis=1)
+            subgoals = achieved[:, objects.positions] + factors[..., None] * gaps
+            goals[:, objects.positions] = np.where(
+                rows[:, None, None], subgoals, goals[:, objects.positions]
+            )
+            states = states._replace(desired=goals)
+        return states
 
     def has_arrived(self, guide: int, achieved: Array, desired: Array, slack: float = 1) -> Array:
         """Return which rows are within `slack` times the guide's hand-over distance of its goal."""
@@ -117,16 +151,17 @@ class Relay(CheckpointedAttributes):
     def replay_probabilities(self, probabilities: Array, has_samples: Array) -> Array:
         """Return the tasks' replay probabilities, with a share of each passed on to its guide."""
         shared = probabilities.copy()
-        for task in self.guides:
-            giver, amount = task, probabilities[task]
+        for task, guides in self.guides.items():
             # While its task is poor, a guide must go on learning even if it is no better yet.
             alone = self._promptness[task, 0] / self._episodes[task, 0]
             need = max(self.guided_share(task), (1 - alone) / 2) * self._unfaded
-            for guide in self._chain(task):
-                amount *= self._config.replay_share * need * has_samples[guide]
-                shared[giver] -= amount
-                shared[guide] += amount
-                giver = guide
+            for first in guides:
+                giver, amount = task, probabilities[task] / len(guides)
+                for guide in self._chain(first):
+                    amount *= self._config.replay_share * need * has_samples[guide]
+                    shared[giver] -= amount
+                    shared[guide] += amount
+                    giver = guide
         return shared
 
     @property
@@ -135,6 +170,6 @@ class Relay(CheckpointedAttributes):
         steps = self._config.fade_steps
         return 1.0 if steps is None else max(1 - self._clock.env_steps / steps, 0)
 
-    def _chain(self, task: int) -> list[int]:
-        """Return a task's guide, then that guide's guide, and so on."""
-        return [self.guides[task], *self._chain(self.guides[task])] if task in self.guides else []
+    def _chain(self, guide: int) -> list[int]:
+        """Return a guide, then that guide's guide, and so on."""
+        return [guide, *self._chain(self.guides[guide][0])] if guide in self.guides else [guide]

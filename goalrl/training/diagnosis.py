@@ -181,7 +181,8 @@ class Diagnosis(CheckpointedAttributes):
             return ", so HER has little to learn from. Let the agents start nearer to the object."
         if self._reaches:
             return ", so the tool does not follow its commands."
-        toward = [guide for guide in self._tasks.guides if guide in self._tasks.toward]
+        tasks = self._tasks
+        toward = [guide for guides in tasks.guides for guide in guides if guide in tasks.toward]
         if not (relay.enabled and (toward or relay.discovery_steps)):
             return (
                 ", so HER has little to learn from. Use relay exploration to bring the end "

@@ -18,7 +18,7 @@ from goalrl.config.rank_share import share_of_rank
 from goalrl.config.schema import Config
 from goalrl.config.tables import Table, merge
 from goalrl.config.value_sources import ENVIRONMENT
-from goalrl.core.data import Episode
+from goalrl.core.data import Array, Episode, Info
 from goalrl.core.protocols import Communicator
 from goalrl.core.random_streams import Stream, random_stream
 from goalrl.core.signals import StopRequestedError
@@ -29,11 +29,13 @@ from goalrl.discovery.declarations import (
     declare_relay,
     describe,
     find_targets,
+    guide_lists,
     hand_over_distance,
     relay_tables,
 )
 from goalrl.discovery.effector_detection import SHORT_EPISODE_STEPS, Detection, detect_effector
 from goalrl.discovery.motion import Motion, RandomEpisode
+from goalrl.discovery.object_detection import Objects, detect_objects, shared_tolerance
 from goalrl.discovery.published_effectors import PublishedEffector
 from goalrl.environments.problem import EnvironmentProblem
 from goalrl.environments.vector.repeatability import is_self_contained
@@ -47,6 +49,8 @@ MOST_STEPS = 8000
 _GROWTH = 1.1
 # It pauses after about so many steps at most, however many environments training is to have.
 _STEPS_AT_ONCE = 40
+
+_Findings = list[tuple[GoalTarget, Detection]]
 
 
 class Discovery(NamedTuple):
@@ -142,10 +146,19 @@ class _Search:
     def __init__(
         self, targets: list[GoalTarget], problem: EnvironmentProblem, communicator: Communicator
     ) -> None:
-        self.findings = [(target, Detection(sure=False)) for target in targets]
+        self._targets = targets
+        self._findings = [[(target, Detection(sure=False))] for target in targets]
+        """A target has a finding for each object that it turns out to hold."""
         self._problem = problem
         self._communicator = communicator
         self._judged_at = 0
+        self._info: Info = {}
+        """These are a real episode's entries of `info` that `compute_reward` reads."""
+
+    @property
+    def findings(self) -> _Findings:
+        """Return each piece of the goal with what is known of it so far."""
+        return [finding for findings in self._findings for finding in findings]
 
     def is_sure(self, episodes: Sequence[Episode | None], rounds: int, last: bool) -> bool:
         """Analyze the episodes if enough are new, and return whether every finding is certain."""
@@ -160,16 +173,14 @@ class _Search:
             if episode is not None
         ]
         walks = [walk for share in self._communicator.gather(walks) for walk in share]
+        infos = [episode.info for episode in episodes if episode is not None][:1]
+        self._info = next((share[0] for share in self._communicator.gather(infos) if share), {})
         if self._communicator.rank == 0 and walks:
-            # Only a dense reward shows a way round walls that lies beyond a short horizon.
-            needs_crossing_steps = (
-                self._problem.spec.dense and self._problem.horizon > SHORT_EPISODE_STEPS
-            )
-            self.findings = [
-                (target, finding if finding.sure else _detect(walks, target, needs_crossing_steps))
-                for target, finding in self.findings
+            self._findings = [
+                known if all(item.sure for _, item in known) else self._detect(target, walks)
+                for target, known in zip(self._targets, self._findings, strict=True)
             ]
-        self.findings = self._communicator.gather(self.findings)[0]
+        self._findings = self._communicator.gather(self._findings)[0]
         return all(finding.sure for _, finding in self.findings)
 
     def apply_to(self, config: Config, steps: int) -> Config:
@@ -177,14 +188,49 @@ class _Search:
         found = [pair for pair in self.findings if pair[1].effector is not None]
         tables: list[Table] = [declare_relay(*pair) for pair in found]
         tables += [declare_noise(*pair, self._problem.env_spec.tasks) for pair in self.findings]
+        tables.append(guide_lists(found))
         # Beside an object, whatever else moves is the effector or a distractor.
-        crossing = max(
-            (finding.crossing_steps for _, finding in found or self.findings), default=math.inf
-        )
+        crossing = _crossing_steps(found or self.findings)
         coasting = [finding.coasts for _, finding in found]
         facts = _measurements(config, self._problem, crossing, coasting)
         findings: Table = reduce(merge, tables, {"relay": {"discovery_steps": steps}})
         return with_measured_defaults(config, facts, findings)
+
+    def _detect(self, target: GoalTarget, walks: list[RandomEpisode]) -> _Findings:
+        """Return what the random episodes show of a target's objects, end effector and sensor."""
+        problem, walks = self._problem, [walk.of_entries(target.entries) for walk in walks]
+        # Only a dense reward shows a way round walls that lies beyond a short horizon.
+        needs_crossing_steps = problem.spec.dense and problem.horizon > SHORT_EPISODE_STEPS
+        whole = detect_effector(motion := Motion(walks), needs_crossing_steps)
+        objects = detect_objects(walks) if whole.may_hold_positions and not target.part else {}
+        if not objects:
+            return [(target, whole._replace(noise=motion.noise))]
+        several = len(objects) > 1
+        tolerance = self._tolerance(target, walks, objects) if several else None
+        return [
+            (
+                GoalTarget(
+                    f"object{number}" if several else None,
+                    [*entries],
+                    target.tasks,
+                    True,
+                    tolerance,
+                ),
+                detection,
+            )
+            for number, (entries, detection) in enumerate(objects.items(), 1)
+        ]
+
+    def _tolerance(self, target: GoalTarget, walks: list[RandomEpisode], objects: Objects) -> float:
+        """Return how near to its goal each of several objects has to be, by the task's reward."""
+        task = self._problem.env_spec.tasks.index(target.tasks[0])
+
+        def is_success(achieved: Array, desired: Array) -> Array:
+            rows = np.zeros(len(achieved), int)
+            info = {key: values[rows] for key, values in self._info.items()}
+            return self._problem.spec.evaluate(achieved, desired, rows + task, info).success
+
+        return shared_tolerance(walks, objects, is_success)
 
 
 def _published_relay(config: Config, problem: EnvironmentProblem) -> Discovery | None:
@@ -197,9 +243,10 @@ def _published_relay(config: Config, problem: EnvironmentProblem) -> Discovery |
     known = problem.environment.entries.observation.indices_by_name
     if any(name not in known for item in effectors.values() for name in item.observation):
         return None
+    loose = [part for part, item in effectors.items() if not (item.toward or item.after)]
     found = [
         (target._replace(part=effector.toward or target.part), effector)
-        for target in find_targets(problem.env_spec.tasks)
+        for target in find_targets(problem.env_spec.tasks, loose)
         if (effector := effectors.get(target.part)) is not None
     ]
     tables: list[Table] = [
@@ -208,8 +255,9 @@ def _published_relay(config: Config, problem: EnvironmentProblem) -> Discovery |
         )
         for target, effector in found
     ]
-    crossing = max((item.crossing_steps or math.inf for _, item in found), default=math.inf)
-    facts = _measurements(config, problem, crossing, [effector.coasts for _, effector in found])
+    tables.append(guide_lists(found))
+    coasting = [effector.coasts for _, effector in found]
+    facts = _measurements(config, problem, _crossing_steps(found), coasting)
     facts = facts._replace(grasps=any(effector.grasps for _, effector in found))
     findings: Table = reduce(merge, tables, {"relay": {"discovery_steps": 0}})
     config = with_measured_defaults(config, facts, findings, ENVIRONMENT)
@@ -230,6 +278,15 @@ def _published_relay(config: Config, problem: EnvironmentProblem) -> Discovery |
     )
 
 
+def _crossing_steps(found: Sequence[tuple[GoalTarget, Detection | PublishedEffector]]) -> float:
+    """Return the most steps that any task takes to bring all of its objects to their goals."""
+    steps: dict[str, float] = {}
+    for target, item in found:
+        for task in target.tasks:
+            steps[task] = steps.get(task, 0) + (item.crossing_steps or math.inf)
+    return max(steps.values(), default=math.inf)
+
+
 def _measurements(
     config: Config, problem: EnvironmentProblem, crossing_steps: float, coasting: list[bool]
 ) -> Measurements:
@@ -246,17 +303,6 @@ def _measurements(
         mirrorable=has_object and mirror_obstacle(config, problem.env_spec) is None,
         self_contained=is_self_contained(problem),
     )
-
-
-def _detect(
-    walks: list[RandomEpisode], target: GoalTarget, needs_crossing_steps: bool
-) -> Detection:
-    """Return what the random episodes show of one target's end effector and sensor."""
-    entries = np.s_[:, target.entries]
-    motion = Motion(
-        [walk._replace(goals=walk.goals[entries], desired=walk.desired[entries]) for walk in walks]
-    )
-    return detect_effector(motion, needs_crossing_steps)._replace(noise=motion.noise)
 
 
 def _with_observed(episode: Episode, problem: EnvironmentProblem) -> Episode:

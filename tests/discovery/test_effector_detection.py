@@ -118,7 +118,6 @@ def test_a_torque_driven_arms_tip_is_found():
     [
         (lambda walk: walk.observations[:, :2], "is moved directly by the actions"),
         (lambda walk: np.cos(np.arange(26)[:, None] / [5, 7]), "moves all the time"),
-        (lambda walk: np.tile(walk.goals, 2), "has 4 varying entries, too many for a position"),
     ],
 )
 def test_goals_that_need_no_relay_or_can_have_none(change, reason):
@@ -137,7 +136,8 @@ def test_the_speed_of_a_driven_goal_is_measured_from_several_starts():
         walks.append(RandomEpisode(places, places, np.tile([0.3, 0.4], (100, 1)), actions))
     assert [detected(walks[:count], True).sure for count in (6, 7)] == [False, True]
     assert detected(walks, True).crossing_steps == pytest.approx(0.5 / 0.01)
-    assert detected(walks[:1])[::4] == (True, np.inf)
+    unmeasured = detected(walks[:1])
+    assert (unmeasured.sure, unmeasured.crossing_steps) == (True, np.inf)
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,7 @@ def test_a_declared_task_draws_seeded_goals_from_its_box():
 def test_declarations_amend_published_tasks():
     tasks = {"b": TaskConfig(guide="a"), "c": TaskConfig(tolerance=2)}
     environment = GoalEnvironment(gymnasium.make("toys:Sliders-v0"), {}, tasks)
-    assert environment.env_spec.tasks.guides == [None, 0, None]
+    assert environment.env_spec.tasks.guides == [(), (0,), ()]
     # With another tolerance, the environment's own word on c no longer applies.
     assert environment.native.tolist() == [True, True, False]
     environment.reset(0, task=1)

@@ -17,7 +17,7 @@ from metaworld import env_dict
 from metaworld.policies import ENV_POLICY_MAP
 
 from goalrl_envs.benchmarks.meta_world_goals import GOALS, OBJECT
-from goalrl_envs.common import Array, Expert, Observation, Step, goal_space, unbounded
+from goalrl_envs.common import Array, Expert, Observation, goal_space, unbounded
 from goalrl_envs.task_env import TaskEnv
 from goalrl_envs.task_suite import TaskSuite
 
@@ -142,17 +142,9 @@ class MetaWorldTask(TaskEnv):
             "desired_goal": np.concatenate([target, [1], target]),
         }
 
-    def step(self, action: Any) -> Step:
-        """Hold an action. Success and termination follow the benchmark's own flag."""
-        observation, reward, _, _, info = super().step(action)
-        info |= {"is_success": self._is_done}
-        return (
-            observation,
-            reward,
-            self._is_done and self.ends_on_success,
-            self.is_out_of_time,
-            info,
-        )
+    def judge(self, goal_is_met: bool) -> tuple[bool, bool]:
+        """Go by the benchmark's own flag for success, and by its own count of steps."""
+        return self._is_done, self.is_out_of_time
 
     def goal_effectors(self) -> dict[str, dict[str, Any]]:
         """Return where the hand is observed, which is alike in all tasks."""

@@ -15,7 +15,7 @@ import numpy as np
 import ogbench  # noqa: F401 (it registers the ids)
 from numpy.random import mtrand
 
-from goalrl_envs.common import Array, Observation, Step, goal_space, unbounded
+from goalrl_envs.common import Array, Observation, goal_space, unbounded
 from goalrl_envs.task_env import TaskEnv
 
 # In the manipulation tasks, these entries of the robot come first, and then a block for each thing.
@@ -114,10 +114,9 @@ class OGBench(TaskEnv):
             "desired_goal": self._target.copy(),
         }
 
-    def step(self, action: Any) -> Step:
-        """Apply an action. Success and termination follow the benchmark's own flag."""
-        observation, reward, _, _, info = super().step(action)
-        return observation, reward, self._is_done, False, info | {"is_success": self._is_done}
+    def judge(self, goal_is_met: bool) -> tuple[bool, bool]:
+        """Go by the benchmark's own flag for success."""
+        return self._is_done, False
 
     def render(self) -> Any:
         return None if self.render_mode is None else self.simulator.render()

@@ -24,6 +24,7 @@ from goalrl.learners.families.run_config import RunConfig
 from goalrl.learners.registry import FEEDBACK_LEARNERS, TEAM_LEARNERS, find_learner
 from goalrl.learners.values import Values
 from goalrl.nn.encoders.encoder import Encoder
+from goalrl.nn.encoders.next_object_encoder import NextObjectEncoder
 from goalrl.nn.encoders.pretrained_encoder import PretrainedEncoder
 from goalrl.nn.native.kernels import Kernels
 from goalrl.nn.policies.behavior import ActorBehavior
@@ -83,15 +84,20 @@ class Family(ABC):
     def make_encoder(self) -> Encoder:
         """Return a new encoder, which the policy and the sampler share."""
         kind: Callable[..., Encoder] = self.encoder_type
-        if self.config.learner.has_frozen_encoder:
-            kind = partial(PretrainedEncoder, str(self.config.learner.encoder_architecture))
+        learner, objects = self.config.learner, self.env_spec.tasks.objects
+        # The next object's features would tell an actor where that is.
+        sees_objects = learner.sees_achieved_goal and not learner.privileged
+        if learner.has_frozen_encoder:
+            kind = partial(PretrainedEncoder, str(learner.encoder_architecture))
+        elif objects and sees_objects and kind is Encoder:
+            kind = partial(NextObjectEncoder, objects)
         return build_encoder(
             self.env_spec,
             self.config.replay.history,
-            self.config.learner.sees_achieved_goal,
+            learner.sees_achieved_goal,
             self.learner_type.needs.normalized_features,
             kind,
-            self.config.learner.common_goal_scale,
+            learner.common_goal_scale,
         )
 
     def make_networks(self, encoder: Encoder, kernels: Kernels | None, device: str) -> Networks:
