@@ -12,8 +12,8 @@ from PIL import Image, ImageOps
 from goalrl_envs.scene.settings import SceneError
 
 _HEIF_SUFFIXES = (".heic", ".heif")
-_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".bmp", ".tif", ".tiff")
-_SUFFIXES += _HEIF_SUFFIXES
+_PILLOW_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".bmp", ".tif", ".tiff")
+_SUFFIXES = (*_PILLOW_SUFFIXES, *_HEIF_SUFFIXES)
 _MOST_PHOTOGRAPHS = 1000
 # Phones take up to 200 million pixels, which is more than Pillow opens by default.
 _MOST_PIXELS = 250_000_000
