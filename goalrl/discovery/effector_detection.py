@@ -76,9 +76,9 @@ def detect_effector(
     """
     if motion.goal_is_discrete:
         return Detection(True, "is discrete")
-    if not motion.goal_distance:
-        return Detection(False, "starts at the desired goal")
     enough_steps = len(motion) >= _MIN_CONCLUSIVE_STEPS
+    if not motion.goal_distance:
+        return Detection(enough_steps, "starts at the desired goal")
     creeps = motion.moving_share(_CREEPING) > _ALWAYS_MOVING_SHARE
     if creeps and motion.explained_by_actions(motion.goal_changes).max() > _DRIVEN_R2:
         return _with_crossing_steps(

@@ -107,6 +107,12 @@ def test_few_onsets_leave_it_unsure_and_none_leave_a_guess():
     assert (guess.sure, guess.effector.entries.tolist()) == (False, HAND)
 
 
+def test_an_object_that_only_has_to_stay_does_not_prolong_the_search():
+    walks = [walk._replace(desired=walk.goals[[0] * 25]) for walk in puck_walks(150)]
+    assert detected(walks[:3])[:2] == (False, "starts at the desired goal")
+    assert detected(walks[:20])[:2] == (True, "starts at the desired goal")
+
+
 def test_a_torque_driven_arms_tip_is_found():
     detection = detected(random_walks(gymnasium.make("goalrl/ArmPush-v0"), 60))
     assert (detection.sure, detection.effector.entries.tolist()) == (True, [11, 12])
