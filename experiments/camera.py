@@ -28,7 +28,7 @@ from goalrl.core.random_streams import Stream
 from goalrl.environments.make_env import make_gymnasium
 from goalrl.evaluation.evaluator import Evaluator, evaluation_seeds
 from protocol import FINAL_EPISODES
-from result_files import RESULTS, add_run
+from result_files import RESULTS, add_run, read_runs
 from scene_list import PUBLISHED, SCENES
 
 PHOTOGRAPHS = PUBLISHED / "robosuite/robosuite/models/assets/textures"
@@ -111,6 +111,19 @@ def scores(teacher, student, seed, folder):
     if seed == 0:
         figures |= {"fast": success(student, seeds, {})} | exported(student, seeds, folder)
     return figures | {"unseen": success(student, seeds, UNSEEN)}
+
+
+def table_rows():
+    """The rows of the table in docs/benchmarks.md."""
+    rows = []
+    for name in STUDENTS:
+        runs = read_runs(RESULTS / f"camera-{name}.jsonl")
+        cells = [
+            ", ".join(f"{run[key]:.3f}" for run in runs if key in run)
+            for key in ("teacher", "unseen", "fast", "exported")
+        ]
+        rows.append(f"| `{name}` | {' | '.join(cells)} |")
+    return rows
 
 
 if __name__ == "__main__":
