@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 ENOUGH_DEMONSTRATIONS = 50
 _PACED_INTERVAL = 1000
+_SLOW_CROSSING = 20
 
 
 def default_learner(run: RunFacts) -> str:
@@ -286,6 +287,13 @@ PRESETS: tuple[Preset[RunFacts], ...] = (
     ),
     ONE_INSTANCE,
     Preset(
+        "no search on a robot",
+        "to the same runs",
+        lambda run: run.given.env.one_instance,
+        {"relay.search_probability": 0.0},
+        "A random action that is held could drive a real arm hard into what it has reached.",
+    ),
+    Preset(
         "control period",
         "to a [real robot](real-robots.md) with `env.control_period`",
         lambda run: run.given.env.control_period is not None,
@@ -427,13 +435,16 @@ class Measurements(NamedTuple):
 
     Attributes:
         step_limit: The most steps that an episode takes.
-        crossing_steps: The steps that it takes to get to the goal, or infinity if unknown.
+        crossing_steps: The steps that it takes to get to the goal, or infinity if unknown. With
+            several objects, this is for one of them.
         dense: Whether the reward is dense.
         has_object: Whether an end effector moves an object, and the learner suits those presets.
         coasts: Whether that object slides on after it is struck.
         mirrorable: Whether the replay buffer could mirror the run's transitions.
         self_contained: Whether the environment is a simulator that can be copied freely.
         grasps: Whether the environment says that the policy drives a gripper.
+        objects: The most objects that one task has to move.
+        has_memory: Whether the learner has a recurrent network.
     """
 
     step_limit: int
@@ -444,6 +455,12 @@ class Measurements(NamedTuple):
     mirrorable: bool = False
     self_contained: bool = False
     grasps: bool = False
+    objects: int = 1
+    has_memory: bool = False
+
+    def episode_cut(self, crossings: float, least: int = 30) -> int | None:
+        """Return the length of exploring episodes that gives each object so many crossings."""
+        return _episode_cut(crossings * self.objects * self.crossing_steps, self.step_limit, least)
 
 
 _MEASURED_HORIZON: Preset[Measurements] = Preset(
@@ -457,8 +474,8 @@ _MEASURED_HORIZON: Preset[Measurements] = Preset(
             lambda found: _discount(found.step_limit, found.crossing_steps),
         ),
         "exploration.max_episode_steps": Computed(
-            "3.2 crossings and at least 30 steps, if that is below the step limit",
-            lambda found: _episode_cut(3.2 * found.crossing_steps, found.step_limit),
+            "3.2 crossings for each object and at least 30 steps, if that is below the step limit",
+            lambda found: found.episode_cut(3.2),
         ),
     },
     "A horizon longer than the way to a goal makes values harder to learn. After a few crossings, "
@@ -487,6 +504,25 @@ DISCOVERY_PRESETS: tuple[Preset[Measurements], ...] = (
         "them at little cost.",
     ),
     Preset(
+        "positions",
+        "to the same runs",
+        lambda found: found.has_object and not found.coasts,
+        {"learner.common_goal_scale": True},
+        "This is for the same reason as in a scene.",
+    ),
+    Preset(
+        "slow end effector",
+        f"to the same runs, if a crossing takes {_SLOW_CROSSING} steps or more and the learner has "
+        "no memory",
+        lambda found: (
+            found.has_object
+            and not (found.coasts or found.has_memory)
+            and _SLOW_CROSSING <= found.crossing_steps < math.inf
+        ),
+        {"replay.n_step": 3},
+        "One step changes so little that its effect on the value is lost in the critic's error.",
+    ),
+    Preset(
         "simulated object",
         "to the same runs, if the environment is a [self-contained simulator](cores.md)",
         lambda found: found.has_object and not found.coasts and found.self_contained,
@@ -504,8 +540,9 @@ DISCOVERY_PRESETS: tuple[Preset[Measurements], ...] = (
                 lambda found: _discount(found.step_limit, found.crossing_steps * 0.625),
             ),
             "exploration.max_episode_steps": Computed(
-                "two crossings and at least 25 steps, if that is below the step limit",
-                lambda found: _episode_cut(2 * found.crossing_steps, found.step_limit, least=25),
+                "two crossings for each object and at least 25 steps, if that is below the "
+                "step limit",
+                lambda found: found.episode_cut(2, least=25),
             ),
             "learner.learning_rate": 0.001,
             "replay.prioritized": True,

@@ -22,6 +22,7 @@ from goalrl.core.data import (
     PolicyInput,
     PolicyOutput,
 )
+from goalrl.core.moved_objects import MovedObjects
 from goalrl.core.state import StateDict, Stateful
 
 Item = TypeVar("Item")
@@ -63,6 +64,10 @@ class GoalSpec(Protocol):
     @property
     def separate(self) -> Array:
         """Return a mask of the tasks that have an environment, and so episodes, of their own."""
+
+    @property
+    def objects(self) -> Mapping[int, MovedObjects]:
+        """Return the objects of each task that moves several, one at a time."""
 
     def task_goals(self, achieved: Array, desired: Array, tasks: Array) -> Array:
         """Return the goal that each row's task pursues. A guide's goal follows its object."""

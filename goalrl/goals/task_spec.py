@@ -38,6 +38,8 @@ class TaskSpec:
         """This marks the tasks whose goal is the current value of other parts."""
         self.separate = np.array([task.separate for task in tasks.configs])
         """This marks the tasks that learn only from their own episodes."""
+        self.objects = tasks.objects
+        """These are the objects of each task that moves several."""
         self._endings = EndingRules(len(tasks), ends_on_success)
         self._audit = RewardAudit()
         self._audit_rows: list[Array] = []

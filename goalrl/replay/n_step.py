@@ -16,6 +16,7 @@ from goalrl.core.protocols import GoalSpec
 from goalrl.replay.episode_store import EpisodeStore
 from goalrl.replay.reward_processor import RewardProcessor
 from goalrl.replay.steps import Steps
+from goalrl.replay.subgoals import replayed_outcome
 
 # A return-to-go follows its episode until the discount has fallen to this.
 _NEGLIGIBLE_WEIGHT = 0.01
@@ -74,8 +75,8 @@ class NStepReturns:
     def _one_step(self, steps: Array, goals: Array, tasks: Array) -> tuple[Array, Array]:
         """Return the reward and the discount of each step, under the given goal and task."""
         read = self._store.read
-        outcome = self._spec.evaluate(
-            read("achieved", steps + 1), goals, tasks, self._store.read_info(steps)
+        outcome = replayed_outcome(
+            self._spec, read("achieved", steps + 1), goals, tasks, self._store.read_info(steps)
         )
         endings = read("ending", steps)
         if (limit := self._spec.time_limit) is not None:

@@ -20,8 +20,10 @@ _DECAY = 0.96
 # A guide starts as if it had succeeded so often, which gives it time to learn.
 _PRIOR_EPISODES = 3.0
 _BENEFIT_OF_THE_DOUBT = 0.002
-# This is a multiple of an object's tolerance.
-_OVERSHOOT = 0.7
+# The search for a contact ends once this share of the guided episodes moves the object.
+_ENOUGH_MOVED = 0.5
+# A guide that never reaches its object gets this many times its share of replay, up to a limit.
+_UNTRAINED_FACTOR, _MOST_REPLAYED = 3.5, 0.7
 
 
 class RelayConfig(Settings):
@@ -32,8 +34,12 @@ class RelayConfig(Settings):
             would measure.
         guide_probability: The probability of the guide's action in each step of a guided episode,
             until the guide hands over.
-        replay_share: The largest share of a task's replayed samples that trains its guide.
-        fade_steps: The number of steps over which both of those fall linearly to 0.
+        replay_share: The largest share of a task's replayed samples that trains its guide, once
+            that reaches the object. Until then it is up to 3.5 times as large.
+        search_probability: The probability of starting to hold a random action, in each step of a
+            guided episode in which the end effector is at a resting object. It falls to 0 as
+            episodes come to move the object.
+        fade_steps: The number of steps over which those three fall linearly to 0.
         discovery_steps: Discovery sets this to the number of random steps that it took. A run that
             is given a number takes those steps, and looks for nothing.
     """
@@ -41,6 +47,7 @@ class RelayConfig(Settings):
     enabled: bool = True
     guide_probability: Share = 0.8
     replay_share: Share = 0.2
+    search_probability: Share = 0.3
     fade_steps: PositiveInt | None = None
     discovery_steps: NonNegativeInt | None = None
 
@@ -51,10 +58,14 @@ class Relay(CheckpointedAttributes):
     A guide toward an object is used as far as it gets the object moving sooner than the task does.
     So a wrong guide soon steps aside, and a right one fades as its task is learned.
 
-    Several objects are dealt with one at a time: next is the nearest that is not at its goal.
+    Several objects are dealt with one at a time, as `MovedObjects.next` orders them.
     """
 
-    checkpointed: ClassVar = {"promptness": "_promptness", "episodes": "_episodes"}
+    checkpointed: ClassVar = {
+        "promptness": "_promptness",
+        "episodes": "_episodes",
+        "contacts": "_contacts",
+    }
     """A checkpoint holds the statistics of the guides."""
 
     def __init__(
@@ -70,6 +81,8 @@ class Relay(CheckpointedAttributes):
         self._promptness = np.tile([0.0, _PRIOR_EPISODES], (len(tasks), 1))
         """Each task has two decaying sums: over its episodes without the guide, and with it."""
         self._episodes = np.full((len(tasks), 2), _PRIOR_EPISODES)
+        self._contacts = np.zeros((len(tasks), 2))
+        """These shares of each task's recent guided episodes reached the object, and moved it."""
 
     def add(self, result: EpisodeResult) -> None:
         """Record how soon a training episode moved its object, with or without the guide."""
@@ -81,6 +94,9 @@ class Relay(CheckpointedAttributes):
             arm = result.task, int(evidence.guided)
             self._promptness[arm] = _DECAY * self._promptness[arm] + evidence.promptness
             self._episodes[arm] = _DECAY * self._episodes[arm] + 1
+            if evidence.guided:
+                seen = np.array([evidence.handed_over, evidence.promptness > 0])
+                self._contacts[result.task] += (1 - _DECAY) * (seen - self._contacts[result.task])
 
     def guided_share(self, task: int) -> float:
         """Return the share of a task's exploring episodes that use its guide."""
@@ -95,6 +111,12 @@ class Relay(CheckpointedAttributes):
     def chooses_guide(self, task: int) -> bool:
         """Draw whether a new episode of this task uses its guide."""
         return task in self.guides and self._random.random() < self.guided_share(task)
+
+    def search_probabilities(self, tasks: Array) -> Array:
+        """Return how likely a guided episode of each task is to search for a contact in a step."""
+        need = (1 - self._contacts[tasks, 1] / _ENOUGH_MOVED).clip(0)
+        probabilities: Array = self._config.search_probability * self._unfaded * need
+        return probabilities
 
     def acting_tasks(self, states: State, tasks: Array, guided: Array) -> Array:
         """Return the task that acts in each environment. Where `guided`, it may be a guide."""
@@ -121,27 +143,6 @@ class Relay(CheckpointedAttributes):
         chosen, placed = objects.next(achieved, desired), objects.placed(achieved, desired)
         return [(guide, (chosen == turn) & ~placed[:, turn]) for turn, guide in enumerate(guides)]
 
-    def subgoals(self, states: State, tasks: Array, guided: Array) -> State:
-        """Return the states with goals in which, where `guided`, only the next object has to move.
-
-        HER teaches such goals long before any episode has moved two objects. The next object's
-        goal is set beyond its real one, or it would be left at the edge of the task's tolerance.
-        """
-        for task, objects in self._tasks.objects.items():
-            achieved, goals = states.achieved, states.desired.copy()
-            chosen, placed = objects.next(achieved, goals), objects.placed(achieved, goals)
-            gaps = objects.gaps(achieved, goals)
-            lengths = np.linalg.norm(gaps, axis=2).clip(objects.tolerances)
-            is_next = chosen[:, None] == np.arange(len(objects.positions))
-            factors = (is_next & ~placed) * (1 + _OVERSHOOT * objects.tolerances / lengths)
-            rows = guided & (tasks == task) & ~placed.all(axis=1)
-            subgoals = achieved[:, objects.positions] + factors[..., None] * gaps
-            goals[:, objects.positions] = np.where(
-                rows[:, None, None], subgoals, goals[:, objects.positions]
-            )
-            states = states._replace(desired=goals)
-        return states
-
     def has_arrived(self, guide: int, achieved: Array, desired: Array, slack: float = 1) -> Array:
         """Return which rows are within `slack` times the guide's hand-over distance of its goal."""
         goals = self._tasks.goals_of(guide, achieved, desired)
@@ -152,17 +153,29 @@ class Relay(CheckpointedAttributes):
         """Return the tasks' replay probabilities, with a share of each passed on to its guide."""
         shared = probabilities.copy()
         for task, guides in self.guides.items():
-            # While its task is poor, a guide must go on learning even if it is no better yet.
-            alone = self._promptness[task, 0] / self._episodes[task, 0]
-            need = max(self.guided_share(task), (1 - alone) / 2) * self._unfaded
+            share = self._replay_share(task) * self._unfaded
             for first in guides:
                 giver, amount = task, probabilities[task] / len(guides)
                 for guide in self._chain(first):
-                    amount *= self._config.replay_share * need * has_samples[guide]
+                    amount *= share * has_samples[guide]
                     shared[giver] -= amount
                     shared[guide] += amount
                     giver = guide
         return shared
+
+    def _replay_share(self, task: int) -> float:
+        """Return the share of a task's replay that its guides get, before any fading."""
+        usual, alone = (
+            self._config.replay_share,
+            self._promptness[task, 0] / self._episodes[task, 0],
+        )
+        # While its task is poor, a guide must go on learning even if it is no better yet.
+        share = usual * max(self.guided_share(task), (1 - alone) / 2)
+        if self.guides[task][0] in self._tasks.toward:
+            # Until something reaches the object, the task has nothing to learn from.
+            untouched = (1 - self._contacts[task, 0]) * (1 - alone)
+            share = max(share, min(_UNTRAINED_FACTOR * usual, _MOST_REPLAYED) * untouched)
+        return float(share)
 
     @property
     def _unfaded(self) -> float:

@@ -4,6 +4,7 @@ Unstable means that the physics simulation diverged, which ends the episode.
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
@@ -51,6 +52,7 @@ _GROWTH = 1.1
 _STEPS_AT_ONCE = 40
 
 _Findings = list[tuple[GoalTarget, Detection]]
+_Moved = Sequence[tuple[GoalTarget, Detection | PublishedEffector]]
 
 
 class Discovery(NamedTuple):
@@ -190,9 +192,7 @@ class _Search:
         tables += [declare_noise(*pair, self._problem.env_spec.tasks) for pair in self.findings]
         tables.append(guide_lists(found))
         # Beside an object, whatever else moves is the effector or a distractor.
-        crossing = _crossing_steps(found or self.findings)
-        coasting = [finding.coasts for _, finding in found]
-        facts = _measurements(config, self._problem, crossing, coasting)
+        facts = _measurements(config, self._problem, found, found or self.findings)
         findings: Table = reduce(merge, tables, {"relay": {"discovery_steps": steps}})
         return with_measured_defaults(config, facts, findings)
 
@@ -256,8 +256,7 @@ def _published_relay(config: Config, problem: EnvironmentProblem) -> Discovery |
         for target, effector in found
     ]
     tables.append(guide_lists(found))
-    coasting = [effector.coasts for _, effector in found]
-    facts = _measurements(config, problem, _crossing_steps(found), coasting)
+    facts = _measurements(config, problem, found, found)
     facts = facts._replace(grasps=any(effector.grasps for _, effector in found))
     findings: Table = reduce(merge, tables, {"relay": {"discovery_steps": 0}})
     config = with_measured_defaults(config, facts, findings, ENVIRONMENT)
@@ -278,30 +277,25 @@ def _published_relay(config: Config, problem: EnvironmentProblem) -> Discovery |
     )
 
 
-def _crossing_steps(found: Sequence[tuple[GoalTarget, Detection | PublishedEffector]]) -> float:
-    """Return the most steps that any task takes to bring all of its objects to their goals."""
-    steps: dict[str, float] = {}
-    for target, item in found:
-        for task in target.tasks:
-            steps[task] = steps.get(task, 0) + (item.crossing_steps or math.inf)
-    return max(steps.values(), default=math.inf)
-
-
 def _measurements(
-    config: Config, problem: EnvironmentProblem, crossing_steps: float, coasting: list[bool]
+    config: Config, problem: EnvironmentProblem, objects: _Moved, timed: _Moved
 ) -> Measurements:
-    """Return the facts that the presets need. `coasting` has an item for each moved object."""
+    """Return the facts that the presets need, with the crossing steps of the slowest of `timed`."""
     # Those settings are for learners like the one that they were chosen with.
     learner = find_learner(config.learner.name)
-    has_object = learner.gives_errors and not learner.discrete and bool(coasting)
+    has_object = learner.gives_errors and not learner.discrete and bool(objects)
     return Measurements(
         problem.horizon,
-        crossing_steps,
+        max((item.crossing_steps or math.inf for _, item in timed), default=math.inf),
         problem.spec.dense,
         has_object,
-        coasts=has_object and any(coasting),
+        coasts=has_object and any(item.coasts for _, item in objects),
         mirrorable=has_object and mirror_obstacle(config, problem.env_spec) is None,
         self_contained=is_self_contained(problem),
+        has_memory=config.learner.memory != "none",
+        objects=max(
+            Counter(task for target, _ in timed for task in target.tasks).values(), default=1
+        ),
     )
 
 

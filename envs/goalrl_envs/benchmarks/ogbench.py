@@ -25,6 +25,9 @@ _ORIGIN, _POSITION_SCALE = np.array([0.425, 0, 0]), 10
 _SLIDE_SCALES = {"drawer": 18, "window": 15}
 _TOLERANCE = 0.04
 _BALL_COORDINATES = 7
+_CUBE_WIDTH = 0.04
+# The end effector moves 2 cm in a step, and it is about 60 cm to a cube and on to its goal.
+_CROSSING_STEPS = 30
 
 
 class _Part(NamedTuple):
@@ -117,6 +120,12 @@ class OGBench(TaskEnv):
     def judge(self, goal_is_met: bool) -> tuple[bool, bool]:
         """Go by the benchmark's own flag for success."""
         return self._is_done, False
+
+    def goal_effectors(self) -> dict[str, dict[str, Any]]:
+        """Return where the gripper that moves the cubes is observed."""
+        facts = {"observation": ["effector.position"], "contact": _CUBE_WIDTH * _POSITION_SCALE}
+        facts |= {"crossing_steps": _CROSSING_STEPS, "grasps": True}
+        return {name: facts for name in self.goal_names if name.startswith("cube")}
 
     def render(self) -> Any:
         return None if self.render_mode is None else self.simulator.render()

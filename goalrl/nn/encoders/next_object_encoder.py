@@ -1,8 +1,9 @@
-"""The encoder for tasks with several objects, which points out the one to move next."""
+"""The encoder for tasks with several objects, which shows the goal of the one to move next."""
 
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,7 +14,7 @@ from goalrl.nn.encoders.normalizer import CLIP
 
 
 class NextObjectEncoder(Encoder):
-    """Adds the way from the end effector to the next object, and from there to that one's goal.
+    """Replaces the objects' goals by two ways: to the next object, and from there to its goal.
 
     From a sparse reward, a network is very slow to learn which object to attend to. With these
     features, what it learns of one object holds for all. They take the places of the end effector's
@@ -28,18 +29,24 @@ class NextObjectEncoder(Encoder):
     def forward(self, state: State, tasks: Array) -> Tensor:
         features, sensed = super().forward(state, tasks), self.as_sensed(state)
         achieved, desired = (torch.as_tensor(goal) for goal in (sensed.achieved, sensed.desired))
+        goals, gaps = self.observation_size, self.observation_size + len(self.goal_origin)
         for task, objects in self._objects.items():
-            goal_columns = self.observation_size + objects.effectors[0]
-            gap_columns = goal_columns + len(self.goal_origin)
-            chosen = torch.eye(len(objects.positions))[objects.next(achieved, desired)]
-            chosen = (chosen * (torch.as_tensor(tasks) == task)[:, None])[..., None]
-            for vectors, columns in (
-                (objects.gaps(achieved, desired), goal_columns),
-                (objects.offsets(achieved), gap_columns),
+            is_task = (torch.as_tensor(tasks) == task)[:, None]
+            hidden = self._places(np.add.outer([goals, gaps], objects.positions).ravel())
+            features = features * (1 - is_task * hidden.amax(0))
+            chosen = torch.eye(len(objects.positions))[objects.next(achieved, desired)] * is_task
+            effector = objects.effectors[0]
+            for vectors, start in (
+                (objects.gaps(achieved, desired), goals),
+                (objects.offsets(achieved), gaps),
             ):
+                way = (chosen[..., None] * vectors.float()).sum(1)
                 # The guides give this scale, since their gap is the way to an object too.
-                scaled = (chosen * vectors.float()).sum(1) * self.normalizer.scale[gap_columns]
-                indices = torch.as_tensor(self.image_features + columns)
-                places = (torch.arange(self.size) == indices[:, None]).float()
-                features = features + scaled.clamp(-CLIP, CLIP) @ places
+                scaled = (way * self.normalizer.scale[gaps + effector]).clamp(-CLIP, CLIP)
+                features = features + scaled @ self._places(start + effector)
         return features
+
+    def _places(self, columns: Array) -> Tensor:
+        """Return a one-hot row among the features for each of these vector inputs."""
+        indices = torch.as_tensor(self.image_features + columns)
+        return (torch.arange(self.size) == indices[:, None]).float()

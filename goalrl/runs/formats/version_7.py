@@ -50,6 +50,7 @@ def migrate_config(config: StateDict) -> StateDict:
             # This is the default, which does nothing without a shared encoder.
             learner.setdefault("goal_prediction_weight", 5.0)
     config.setdefault("replay", {}).setdefault("image_shift", 0)
+    config.setdefault("relay", {}).setdefault("search_probability", 0.0)
     if "scene" in config:
         _list_the_observed_entries(config["scene"])
         _switch_off_delay_and_noise(config["scene"])
@@ -92,6 +93,7 @@ def migrate_checkpoint(checkpoint: StateDict) -> StateDict:
     _record_the_bounds_of_a_dataset(checkpoint)
     _act_with_the_latest_weights(checkpoint)
     _count_no_endings(checkpoint)
+    _count_the_guides_as_trained(checkpoint)
     return checkpoint
 
 
@@ -213,6 +215,17 @@ def _record_the_bounds_of_a_dataset(content: StateDict) -> None:
 def _act_with_the_latest_weights(checkpoint: StateDict) -> None:
     """Record that there is no older copy of the policy, so the cycle goes on as it began."""
     checkpoint["trainer"]["overlap"] = {"acting": None}
+
+
+def _count_the_guides_as_trained(checkpoint: StateDict) -> None:
+    """Record that each guide moves its object, and that no episode is searching for a contact."""
+    relay = checkpoint["trainer"]["guidance"]["relay"]
+    relay["contacts"] = np.ones_like(relay["episodes"])
+    for rank in checkpoint["ranks"]:
+        for episode in _episodes_under_way(rank["source"]):
+            if "planned" in (memory := episode.get("memory", {})):
+                memory |= {"steps_stuck": np.array(0), "steps_to_hold": np.array(0)}
+                memory["held_action"] = np.zeros_like(memory["noise"], np.float32)
 
 
 def _count_no_endings(checkpoint: StateDict) -> None:
