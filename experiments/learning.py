@@ -53,6 +53,17 @@ TRACKERS = {
     "slow-lossy": {"noise": 0.003, "interval": 2, "losses": 0.02},
     "zeros": {"noise": 0.003, "losses": 0.01, "zeros": True},
 }
+MT10 = """reach push pick-place door-open drawer-open drawer-close button-press-topdown
+    peg-insert-side window-open window-close"""
+# These are every fourth of MT50's other tasks, in alphabetical order. Nothing was tuned on them.
+FURTHER = """assembly button-press-topdown-wall coffee-pull door-close faucet-open handle-press
+    peg-unplug-side plate-slide-back push-wall stick-pull"""
+
+
+def meta_world(task, overrides=None):
+    """One task, for at most 300,000 of Meta-World's own steps."""
+    settings = {"env.kwargs.env_name": f"{task}-v3", "train.steps": 75_000} | (overrides or {})
+    return Experiment("Meta-World/MT1", settings, 2500, stop_at_target=True)
 
 
 def tracked(**faults):
@@ -86,6 +97,11 @@ EXPERIMENTS = {
         "pick-jaw-arm", {"relay.guide_probability": 0, "relay.replay_share": 0}
     ),
     "four-tasks-panda-uniform": scene("four-tasks-panda", UNIFORM),
+    **{f"mw-{task}": meta_world(task) for task in f"{MT10} {FURTHER}".split()},
+    "mw-door-open-no-search": meta_world("door-open", {"relay.search_probability": 0}),
+    "panda-gym-stack": Experiment("PandaStack-v3", {"train.steps": 300_000}, 25_000, True),
+    "cube-single": Experiment("ogbench:cube-single-v0", interval=10_000, stop_at_target=True),
+    "cube-double": Experiment("ogbench:cube-double-v0", {"train.steps": 300_000}, 50_000, True),
     "reach-ddpg": Experiment("fetch-reach", interval=200),
     "reach-sac": Experiment("fetch-reach", {"learner.name": "sac"}, interval=200),
     "reach-defaults": Experiment("FetchReach-v4", interval=200, stop_at_target=True),

@@ -64,7 +64,7 @@ def test_every_config_key_is_documented():
 def test_the_tables_are_those_of_the_result_files(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "experiments")
     measured = import_module("summary").rows()
-    for name in ("camera", "experts", "returns", "offline", "teams"):
+    for name in ("camera", "experts", "returns", "offline", "suites", "teams"):
         measured += import_module(name).table_rows()
     page = (DOCS / "benchmarks.md").read_text(encoding="utf-8")
     assert measured

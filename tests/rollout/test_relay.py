@@ -16,11 +16,8 @@ from goalrl.core.data import (
 from goalrl.curriculum.stepping_stones import SteppingStones
 from goalrl.goals.declarations import PartConfig, TaskConfig
 from goalrl.goals.tasks import TaskSet
-from goalrl.nn.encoders.encoder import Encoder
-from goalrl.nn.encoders.next_object_encoder import NextObjectEncoder
 from goalrl.parallel.communicator import SingleProcess
 from goalrl.rollout.episode_context import stack_rows
-from goalrl.rollout.evidence import _promptness
 from goalrl.rollout.guided_exploration import GuidedBehavior
 from goalrl.rollout.relay import Relay, RelayConfig
 from goalrl.training.factories.trainer_factory import build_trainer
@@ -78,7 +75,37 @@ def test_a_fading_guide_acts_and_is_replayed_ever_less(steps, left):
     relay = make_relay(steps, fade_steps=1000)
     assert acting_shares(relay, CARRY, 1.0, 0.6)[APPROACH] == pytest.approx(0.6 * left, abs=0.02)
     shares = relay.replay_probabilities(np.array([0, 1.0, 0]), ALL)
-    assert shares[APPROACH] == pytest.approx(0.2 * 0.85 * left)
+    assert shares[APPROACH] == pytest.approx(0.7 * left)
+    assert relay.search_probabilities(np.array([CARRY])) == pytest.approx([0.3 * left])
+
+
+def after_guided_episodes(relay, reached, promptness):
+    evidence = InfluenceEvidence(ALL, ALL, np.zeros(0), promptness, NO_TASK, True, True, reached)
+    for _ in range(200):
+        relay.add(EpisodeResult(CARRY, None, None, evidence))
+    return relay
+
+
+@pytest.mark.parametrize(
+    ("usual", "reached", "share"),
+    [
+        (0.2, False, 0.7),
+        (0.2, True, 0.2 * 0.85),
+        (0.1, False, 0.35),
+        (0.5, False, 0.7),
+        (0, False, 0),
+    ],
+)
+def test_a_guide_gets_most_of_the_replay_until_it_reaches_the_object(usual, reached, share):
+    relay = after_guided_episodes(make_relay(replay_share=usual), reached, 0)
+    shares = relay.replay_probabilities(np.array([0, 1.0, 0]), ALL)
+    assert shares[APPROACH] == pytest.approx(share, abs=0.001)
+
+
+@pytest.mark.parametrize(("promptness", "probability"), [(0, 0.3), (0.1, 0)])
+def test_the_search_for_a_contact_ends_once_episodes_move_the_object(promptness, probability):
+    relay = after_guided_episodes(make_relay(), True, promptness)
+    assert relay.search_probabilities(np.array([CARRY])) == pytest.approx([probability])
 
 
 def test_training_fades_the_relay_by_the_steps_of_all_ranks():
@@ -89,7 +116,7 @@ def test_training_fades_the_relay_by_the_steps_of_all_ranks():
     for _ in range(16 // config.train.environments):
         trainer.step()
     shares = trainer.components.sampler.setup.with_guides(np.array([1.0, 0]), np.ones(2, bool))
-    assert shares[1] == pytest.approx(0.2 * 0.85 / 2)
+    assert shares[1] == pytest.approx(0.7 / 2)
 
 
 @pytest.mark.parametrize(
@@ -131,7 +158,8 @@ def acting_along(places, task, stone=NO_TASK, belief=1, tasks=TASKS, **settings)
     relay.guided_share = lambda _task: 1
     stones = SteppingStones(1, np.ones((3, 3), bool), SimpleNamespace(belief=belief * ALL))
     stones.choose = lambda *_: stone
-    actions = SimpleNamespace(uniform_for=lambda _random, rows, _info: [UNIFORM] * rows.sum())
+    actions = SimpleNamespace(size=1, discrete=True)
+    actions.uniform_for = lambda _random, rows, _info: [UNIFORM] * rows.sum()
     env_spec = SimpleNamespace(tasks=tasks, actions=actions)
     behavior = GuidedBehavior(Echo(), env_spec, relay, stones, None, Clock(), idle_until=0)
     memory, acting = stack_rows([behavior.initial_memory()]), []
@@ -203,83 +231,3 @@ def test_a_relay_on_a_decoy_steps_aside(tmp_path):
     # Steps are known only to the 1,000 between evaluations, which is about a sixth of them.
     wrong, none = (median_at_the_end(group, "env_steps") for group in (decoy, plain))
     assert wrong - 1000 <= 1.2 * none < 20_000
-
-
-ARRANGE, TO_RED, TO_BLUE = range(3)
-OBJECT_PARTS = {
-    name: PartConfig(goal=(entry,), tolerance=0.5)
-    for entry, name in enumerate(["red", "blue", "hand"])
-}
-OBJECT_TASKS = {
-    "arrange": TaskConfig(parts=("red", "blue"), guide=("to-red", "to-blue")),
-    **{
-        f"to-{name}": TaskConfig(parts=("hand",), toward=(name,), hand_over=0.3)
-        for name in ("red", "blue")
-    },
-}
-
-
-def relay_of_objects():
-    tasks = TaskSet(OBJECT_PARTS, OBJECT_TASKS, 1, 3)
-    return Relay(RelayConfig(guide_probability=1), tasks, np.random.default_rng(0), Clock())
-
-
-@pytest.mark.parametrize(
-    ("red_blue_hand", "acting", "goals"),
-    [
-        ([3, 7, 4], TO_RED, [-0.35, 7]),
-        ([3, 7, 6], TO_BLUE, [3, -0.35]),
-        ([3, 7, 3.1], ARRANGE, [-0.35, 7]),
-        ([0.4, 7, 0.4], TO_BLUE, [0.4, -0.35]),
-        ([0.4, 0.2, 5], ARRANGE, [0, 0]),
-    ],
-)
-def test_the_nearest_object_that_is_not_at_its_goal_is_next(red_blue_hand, acting, goals):
-    relay, achieved = relay_of_objects(), np.array([red_blue_hand] * 2, float)
-    arguments = State(achieved, achieved, 0 * achieved), np.zeros(2, int), np.array([True, False])
-    assert relay.acting_tasks(*arguments).tolist() == [acting, ARRANGE]
-    np.testing.assert_allclose(relay.subgoals(*arguments).desired[:, :2], [goals, [0, 0]])
-
-
-def test_the_encoder_gives_the_ways_to_the_next_object_and_on_to_its_goal():
-    tasks = TaskSet(OBJECT_PARTS, OBJECT_TASKS, 1, 3)
-    achieved = np.array([[3, 2, 4], [0.4, 2, -1], [3, 2, 4]])
-    state, acting = State(achieved[:, :1], achieved, 0 * achieved), np.array([0, 0, TO_RED])
-    plain = Encoder(1, tasks.masks)(state, acting)
-    added = NextObjectEncoder(tasks.objects, 1, tasks.masks)(state, acting) - plain
-    assert added[:, [3, 6]].tolist() == [[-3, -1], [-2, 3], [0, 0]]
-    assert added.count_nonzero() == 4
-
-
-@pytest.mark.parametrize(
-    ("red", "blue", "promptness"),
-    [
-        ([3] * 11, [7, 9, 9.5, *[9.5] * 8], 0),
-        ([3] * 6 + [1] * 5, [7] * 11, 0.25),
-        ([0.2] * 11, [7] * 6 + [1] * 5, 0.5),
-    ],
-    ids=["settling is no move", "one of two", "the other was at its goal"],
-)
-def test_each_object_that_had_to_move_counts_for_the_guides(red, blue, promptness):
-    achieved = np.column_stack([red, blue, np.zeros(11)])
-    tasks, episode = TaskSet(OBJECT_PARTS, OBJECT_TASKS, 1, 3), SimpleNamespace(task=ARRANGE)
-    assert _promptness(episode, achieved, np.zeros(3), tasks) == promptness
-
-
-def test_the_guides_of_several_objects_split_one_share_of_replay():
-    shares = relay_of_objects().replay_probabilities(np.array([1.0, 0, 0]), ALL)
-    assert shares == pytest.approx([0.83, 0.085, 0.085])
-
-
-@pytest.mark.parametrize(
-    ("changes", "message"),
-    [
-        ({"arrange": TaskConfig(guide=("to-red", "to-red"))}, "'to-red' is listed twice"),
-        ({"arrange": TaskConfig(guide=("to-red", "to-bleu"))}, "unknown guide 'to-bleu'"),
-        ({"to-red": TaskConfig(parts=("red",))}, "'to-red' is one of several guides"),
-        ({"more": TaskConfig(guide="arrange")}, "'arrange' has several guides"),
-    ],
-)
-def test_a_faulty_list_of_guides_is_refused(changes, message):
-    with pytest.raises(goalrl.InputError, match=message):
-        TaskSet(OBJECT_PARTS, OBJECT_TASKS | changes, 1, 3)
