@@ -4,7 +4,7 @@ from typing import Any
 
 import gymnasium
 
-from goalrl_envs.common import Expert, Observation
+from goalrl_envs.common import Expert, Observation, published
 from goalrl_envs.fetch import controllers
 
 # These are given by name, because importing the classes would load MuJoCo.
@@ -25,9 +25,9 @@ SCRIPTED_IDS = (
 
 def scripted_expert(environment: gymnasium.Env[Any, Any]) -> Expert | None:
     """Return the expert that an environment publishes, that of a stock Fetch task, or None."""
-    if environment.has_wrapper_attr("scripted_expert"):
-        published: Expert | None = environment.get_wrapper_attr("scripted_expert")()
-        return published
+    if publish := published(environment, "scripted_expert"):
+        expert: Expert | None = publish()
+        return expert
     kinds = [kind.__name__ for kind in type(environment.unwrapped).__mro__]
     controller = next((_STOCK_FETCH[kind] for kind in kinds if kind in _STOCK_FETCH), None)
     return (

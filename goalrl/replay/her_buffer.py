@@ -29,7 +29,7 @@ from goalrl.replay.redistribution import redistribute_episodes
 from goalrl.replay.region import GoalRegion
 from goalrl.replay.relabeler import RelabelConfig, Relabeler, WeightedStrategy
 from goalrl.replay.reward_processor import RewardProcessor
-from goalrl.replay.subgoals import ignored_entries, replayed_outcome
+from goalrl.replay.subgoals import replayed_outcome, subgoals
 from goalrl.replay.useful_steps import useful_steps
 
 # If this many rounds of rejection sampling are not enough, nearly all goals were already met.
@@ -196,12 +196,15 @@ class HerReplayBuffer:
 
     def transitions(self, steps: Array, goals: Array, tasks: Array) -> Transitions:
         """Return stored steps as n-step transitions under the given goals and tasks."""
-        before, after = (
-            self._subgoals(steps, goals, tasks) if self._spec.objects else (goals, goals)
-        )
-        rewards, discounts, last = self.n_step_returns.unroll(steps, after, tasks, self.n_step)
-        state = self.store.read_state(steps, before, self.history)
-        next_state = self.store.read_state(last + 1, after, self.history)
+        next_goals, penalties = goals, None
+        if self._spec.objects:
+            ends = steps + np.minimum(self.store.read("steps_left", steps), self.n_step)
+            before, after = (self.store.read("achieved", rows) for rows in (steps, ends))
+            goals, next_goals, penalties = subgoals(self._spec, before, after, goals, tasks)
+        rewards, discounts, last = self.n_step_returns.unroll(steps, next_goals, tasks, self.n_step)
+        rewards = rewards if penalties is None else rewards - penalties
+        state = self.store.read_state(steps, goals, self.history)
+        next_state = self.store.read_state(last + 1, next_goals, self.history)
         actions, value_range = self.store.read("action", steps), self._returns.value_range
         return Transitions(
             state, next_state, tasks, actions, rewards, discounts, value_range, steps=steps
@@ -239,16 +242,6 @@ class HerReplayBuffer:
         )
         if self.priorities is not None:
             self.priorities.redistribute(states[0]["priorities"])
-
-    def _subgoals(self, steps: Array, goals: Array, tasks: Array) -> tuple[Array, Array]:
-        """Return the goals before and after these transitions, for the next object alone.
-
-        Each other object's goal is wherever it is at that time.
-        """
-        ends = steps + np.minimum(self.store.read("steps_left", steps), self.n_step)
-        before, after = (self.store.read("achieved", rows) for rows in (steps, ends))
-        ignored = ignored_entries(self._spec, before, goals, tasks)
-        return np.where(ignored, before, goals), np.where(ignored, after, goals)
 
     def _steadied(self, episode: Episode) -> Episode:
         """Return the episode without the changes of its achieved goal that are only a sensor's."""

@@ -18,6 +18,7 @@ from goalrl.goals.layout import GOAL_KEYS
 from goalrl.goals.logged_fields import LoggedFields, without_prefix
 from goalrl.rollout.policy import Policy
 from goalrl.spaces.nested import leaves
+from goalrl_envs.common import published
 
 Declaration = TypeVar("Declaration", PartConfig, TaskConfig)
 _ORDER_CHECK_RESETS = 4
@@ -70,10 +71,9 @@ def _with_published_tolerances(
     So an environment that is set up to be stricter is scored more strictly. A tolerance that the
     run declared stays.
     """
-    published = environment.has_wrapper_attr(attribute) and environment.get_wrapper_attr(attribute)
     changed = {
         name: learned[name].model_copy(update={"tolerance": table["tolerance"]})
-        for name, table in (published or {}).items()
+        for name, table in (published(environment, attribute) or {}).items()
         if name in learned
         and "tolerance" in table
         and not (name in declared and "tolerance" in declared[name].model_fields_set)
@@ -85,9 +85,7 @@ def check_same_spaces(policy: Policy, environment: gymnasium.Env[Any, Any], name
     """Raise InputError unless an environment has the policy's agents and spaces."""
     learned = policy.env_spec
     exact = policy.env_config.exists
-    team = environment.has_wrapper_attr("goalrl_team") and environment.get_wrapper_attr(
-        "goalrl_team"
-    )
+    team = published(environment, "goalrl_team")
     _check_same(name, "agents", *(side.agents if side else "one" for side in (team, learned.team)))
     found = environment.observation_space, environment.action_space
     for kind, (was, now) in compared_spaces(learned, *found, exact).items():
