@@ -7,12 +7,15 @@ import pytest
 import torch
 
 import goalrl
-from goalrl.core.data import Clock, State
+from goalrl.core.data import Clock, Ending, Episode, State
 from goalrl.core.moved_objects import MovedObjects
 from goalrl.goals.declarations import PartConfig, TaskConfig
+from goalrl.goals.task_spec import TaskSpec
 from goalrl.goals.tasks import TaskSet
 from goalrl.nn.encoders.encoder import Encoder
 from goalrl.nn.encoders.next_object_encoder import NextObjectEncoder
+from goalrl.replay.her_buffer import HerReplayBuffer, ReplayConfig
+from goalrl.replay.reward_processor import RewardProcessor
 from goalrl.rollout.evidence import _promptness
 from goalrl.rollout.relay import Relay, RelayConfig
 
@@ -107,3 +110,41 @@ def test_the_guides_of_several_objects_split_one_share_of_replay():
 def test_a_faulty_list_of_guides_is_refused(changes, message):
     with pytest.raises(goalrl.InputError, match=message):
         TaskSet(OBJECT_PARTS, OBJECT_TASKS | changes, 1, 3)
+
+
+def replay_of(path, n_step=1):
+    """The environment's reward is for a distance of 1 over both objects, and ends the episode."""
+    tables = OBJECT_TASKS | {"arrange": TaskConfig(guide=("to-red", "to-blue"))}
+    tasks = TaskSet(OBJECT_PARTS, tables, 1, 3)
+
+    def evaluate(achieved, desired, _info):
+        met = np.linalg.norm((achieved - desired)[:, :2], axis=1) < 1
+        return met - 1.0, met
+
+    goal = SimpleNamespace(evaluate=evaluate, info_keys=[], dense=False, reward_size=1.0)
+    spec = TaskSpec(tasks, goal, np.array([True, False, False]), ends_on_success=True)
+    replay = HerReplayBuffer(
+        ReplayConfig(capacity=100, n_step=n_step), spec, RewardProcessor(0.9, True), None
+    )
+    states, zeros = np.array(path, float), np.zeros(len(path) - 1)
+    steps = np.zeros((len(zeros), 3)), zeros[:, None], zeros - 1, zeros, zeros
+    replay.add(Episode(ARRANGE, states[:, :1], states, *steps, {}, False, Ending.OPEN))
+    return replay.transitions(np.array([0]), np.zeros((1, 3)), np.array([ARRANGE]))
+
+
+@pytest.mark.parametrize(
+    ("after", "reward"),
+    [([0.4, 7, 1], 0), ([0.8, 7, 1], -1), ([0.4, 7.25, 1], -1), ([2, 9, 1], -3)],
+    ids=["placed", "within the whole goal's tolerance", "the other nudged", "the other knocked"],
+)
+def test_replay_rewards_placing_the_next_object_and_leaving_the_other_alone(after, reward):
+    sample = replay_of([[3, 7, 3], after])
+    assert sample.state.desired[0, :2].tolist() == [0, 7]
+    assert sample.next_state.desired[0, :2].tolist() == [0, after[1]]
+    assert (sample.rewards[0], sample.discounts[0]) == pytest.approx((reward, 0.9))
+
+
+def test_a_subgoal_lasts_for_all_steps_of_an_n_step_return():
+    sample = replay_of([[3, 7, 3], [2, 7, 6], [0.4, 7, 6]], n_step=3)
+    assert sample.next_state.desired[0, :2].tolist() == [0, 7]
+    assert (sample.rewards[0], sample.discounts[0]) == pytest.approx((-1, 0.81))
