@@ -1,8 +1,10 @@
 """This module chooses how MuJoCo reaches OpenGL: through a display, a GPU or the CPU."""
 
+import logging
 import os
 import sys
 from ctypes.util import find_library
+from importlib import import_module
 from pathlib import Path
 
 OPENGL_CURE = "Without a display, MuJoCo needs OSMesa (Debian's libosmesa6) or EGL."
@@ -27,3 +29,15 @@ def _has_gpu() -> bool:
     if Path("/dev/nvidiactl").exists():
         return find_library("EGL_nvidia") is not None
     return any(os.access(node, os.R_OK | os.W_OK) for node in Path("/dev/dri").glob("renderD*"))
+
+
+def import_dm_control() -> None:
+    """Import dm_control with a backend that works, and keep it from configuring `logging`."""
+    # It picks its backend as it is imported, and logs that through a handler of its own if the
+    # root logger has none.
+    select_opengl()
+    logging.root.addHandler(placeholder := logging.NullHandler())
+    try:
+        import_module("dm_control.mujoco")
+    finally:
+        logging.root.removeHandler(placeholder)

@@ -22,6 +22,10 @@ class TaskEnv(gymnasium.Env[Observation, Any]):
     """
 
     ends_on_success = False
+    goalrl_num_goals: int | None = None
+    """A benchmark may have this many fixed goals, which an evaluation then takes in turn."""
+    goal_index = 0
+    """This says which of those the episode has."""
 
     def __init__(
         self,
@@ -70,6 +74,9 @@ class TaskEnv(gymnasium.Env[Observation, Any]):
         """Start an episode of the task that `options` names, or else of the default task."""
         super().reset(seed=seed)
         self.task = self._checked_task((options or {}).get("task", self._default_task))
+        if self.goalrl_num_goals is not None:
+            drawn = int(self.np_random.integers(2**31)) if seed is None else seed
+            self.goal_index = drawn % self.goalrl_num_goals
         self.start_episode()
         return self.observe(), {"task": self.task}
 

@@ -1,5 +1,6 @@
 """A task suite joins several environments with the same spaces, as the tasks of one."""
 
+import math
 from collections.abc import Mapping
 from functools import reduce
 from typing import Any
@@ -39,6 +40,8 @@ class TaskSuite(gymnasium.Env[Any, Any]):
             published(member, "_max_episode_steps") or published(member, "step_limit")
             for member in members.values()
         )
+        counts = (published(member, "goalrl_num_goals") or 1 for member in members.values())
+        self.goalrl_num_goals = math.lcm(*counts)
         self.goal_parts: dict[str, dict[str, Any]] = {}
         self.goal_tasks = {name: self._adopt_task(name) for name in members}
         self._share_descriptions()

@@ -8,7 +8,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from goalrl.core.errors import InputError
 from goalrl.core.extras import require_extra
-from goalrl_envs.opengl import select_opengl
+from goalrl_envs.opengl import import_dm_control
 
 META_WORLD_PREFIX, OGBENCH_PREFIX = "Meta-World/", "ogbench:"
 _ADAPTERS = "goalrl_envs.benchmarks"
@@ -47,8 +47,7 @@ def _meta_world_spec(identifier: str) -> EnvSpec:
 def _ogbench_spec(identifier: str) -> EnvSpec | None:
     """Return the spec for a maze or manipulation task with states and goals, or None."""
     require_extra("ogbench", "OGBench")
-    # dm_control picks its backend as it is imported.
-    select_opengl()
+    import_dm_control()
     import_module("ogbench")
     registered = {
         name: spec

@@ -24,7 +24,7 @@ from goalrl.core.user_code.error_origin import (
     note_environment_error,
 )
 from goalrl.core.user_code.imports import TEAM_PREFIX, import_module_of, module_of
-from goalrl.environments.benchmarks import META_WORLD_PREFIX, find_benchmark
+from goalrl.environments.benchmarks import META_WORLD_PREFIX, OGBENCH_PREFIX, find_benchmark
 from goalrl.environments.config import (
     SUITE_ID,
     BorrowedEnvironment,
@@ -52,13 +52,22 @@ from goalrl.environments.wrappers.user_wrappers import check_wrappers, layers_of
 from goalrl.spaces.limits import check_action_size, check_observation_size
 from goalrl_envs import FAST_ENTRY_POINTS, SCENE_ID
 from goalrl_envs.adapters import private_temp_folder, wrap_in_adapter
-from goalrl_envs.opengl import select_opengl
+from goalrl_envs.opengl import import_dm_control
 
 # Hindsight experience replay (HER) needs finished episodes, so this is the default time limit.
 DEFAULT_STEP_LIMIT = 1000
 _DEFAULT_NUM_ENVS = 16
 # The ids of these packages work without `module:`, if the packages are installed.
 _OTHER_SUITES = ("panda_gym",)
+_OGBENCH_FAMILIES = (
+    "cube-",
+    "scene-",
+    "puzzle-",
+    "pointmaze-",
+    "antmaze-",
+    "antsoccer-",
+    "humanoidmaze-",
+)
 _ONE_INSTANCE_HINT = (
     "If it exists only once, as a robot does, set env.one_instance = true, or give goalrl the "
     "object itself."
@@ -104,8 +113,7 @@ def find_spec(identifier: str) -> EnvSpec:
     known = registered_ids()
     if name.startswith("dm_control/"):
         require_extra("dm-control", "DeepMind Control")
-        # dm_control picks its backend as it is imported.
-        select_opengl()
+        import_dm_control()
         known = registered_ids(["shimmy"])
     if name not in known and not module:
         known = registered_ids(_OTHER_SUITES)
@@ -120,6 +128,8 @@ def find_spec(identifier: str) -> EnvSpec:
     }
     nearest = get_close_matches(_stem(name), newest, n=1)
     cure = f"Did you mean {newest[nearest[0]]!r}?" if nearest else ""
+    if name.startswith(_OGBENCH_FAMILIES):
+        cure = f"If it is OGBench's, write {OGBENCH_PREFIX}{name}."
     other = "For your own or another package's, write module:Id, with the module that registers it."
     raise InputError(f"unknown environment {name!r}. {cure} {other}".replace("  ", " "))
 

@@ -68,7 +68,11 @@ def uniform_player(actions: ActionScale) -> Player:
 
 
 def play(
-    environment: Environment, seed: int, most_steps: int, player: Player | None = None
+    environment: Environment,
+    seed: int,
+    most_steps: int,
+    player: Player | None = None,
+    task: str | None = None,
 ) -> Iterator[TrialStep]:
     """Yield one episode's steps, up to `most_steps`, by default with uniform random actions."""
     actions = ActionScale(environment.action_space)
@@ -76,7 +80,7 @@ def play(
     team = environment.get_wrapper_attr("goalrl_team") if is_team else None
     masks = mask_reader(actions.space, environment.observation_space, team)
     choose = (player or uniform_player(actions))(seed)
-    started = environment.reset(seed=seed)
+    started = environment.reset(seed=seed, options={"task": task} if task else None)
     before, info = deepcopy(started[0]), started[1]
     for _ in range(most_steps):
         allowed = masks.read(before, info)

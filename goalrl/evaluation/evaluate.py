@@ -27,7 +27,7 @@ from goalrl.evaluation.breakdowns import (
     success_by_goal,
     success_by_randomization,
 )
-from goalrl.evaluation.evaluator import Evaluator, evaluation_seeds
+from goalrl.evaluation.evaluator import Evaluator
 from goalrl.evaluation.perturbations import Perturbations
 from goalrl.evaluation.report import (
     EvaluatedEpisode,
@@ -187,7 +187,7 @@ def _plan_episodes(
     """Set each episode's reset options, and return the seeds and each seed's goal index."""
     if (count := episodes * max(len(chosen), 1)) > MOST_EPISODES:
         raise InputError(f"that makes {count:,} episodes, and the limit is {MOST_EPISODES:,}.")
-    seeds = evaluation_seeds(seed, Stream.FINAL_EPISODES, count)
+    seeds = evaluator.seeds(seed, Stream.FINAL_EPISODES, count)
     goal_of = {
         episode_seed: number // episodes for number, episode_seed in enumerate(seeds) if chosen
     }

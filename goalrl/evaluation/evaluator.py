@@ -88,6 +88,15 @@ class Evaluator:
         self.attempts: list[EvaluatedEpisode] = []
         """These are the episodes of the last report."""
 
+    def seeds(self, seed: int, stream: Stream, count: int) -> list[int]:
+        """Return the seeds of `count` episodes, which take any fixed goals of a benchmark in turn.
+
+        Such an environment has `goalrl_num_goals`, and a seed's remainder by that chooses the goal.
+        """
+        seeds = evaluation_seeds(seed, stream, count)
+        goals = self.problem.published("goalrl_num_goals") or 1
+        return [drawn - drawn % goals + index % goals for index, drawn in enumerate(seeds)]
+
     def run(self, tasks: Sequence[str], seeds: list[int]) -> Report:
         """Play one episode for each task and seed, and return their report."""
         report = self.run_unless(lambda: False, tasks, seeds, SingleProcess())

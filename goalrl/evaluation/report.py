@@ -280,7 +280,11 @@ def describe_environment(table: Mapping[str, Any]) -> str:
         return float(f"{limit:.4g}")
 
     scene = table.get("scene")
-    words = [call(PurePath(scene["file"]).name if scene else table["id"], table.get("kwargs"))]
+    listed = ", ".join(
+        call(task["id"], task.get("kwargs")) for task in table.get("tasks", {}).values()
+    )
+    name = PurePath(scene["file"]).name if scene else listed or table["id"]
+    words = [call(name, table.get("kwargs"))]
     if scene:
         words += [f"moving {json.dumps(scene['move'], ensure_ascii=False)}"]
         # Every scene has delay and noise, so they are named only where they were changed.

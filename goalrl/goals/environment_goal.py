@@ -10,6 +10,7 @@ from goalrl.core.data import Array, Info
 from goalrl.core.errors import InputError, TrainingError
 from goalrl.core.state import StateDict
 from goalrl.goals.environment_spec import EnvironmentSpec
+from goalrl_envs.task_suite import TASK_INDEX
 
 # These are fractions of the reward's scale, so that its unit does not matter.
 _PRECISION = 1e-6
@@ -89,7 +90,7 @@ class EnvironmentGoal:
         gaps = at_goal - rewards
         self.reward_size = float(np.abs(gaps[: len(samples)]).max()) or 1.0
         """This is the largest gap of the sampled steps, and so the scale of the reward."""
-        self.dense = len(np.unique((gaps[np.isfinite(gaps)] / self.reward_size).round(6))) > 2
+        self.dense = _is_dense(gaps / self.reward_size, infos)
         self.met_reward = None if self.dense or np.ptp(at_goal) else float(at_goal[0])
         """This is the reward at the goal, if it is sparse and the same for all goals."""
         usable = np.flatnonzero(np.isfinite(gaps))
@@ -236,3 +237,22 @@ class EnvironmentGoal:
             self._environment_entries(np.vstack([desired, near])),
             infos,
         )
+
+
+def _is_dense(gaps: Array, infos: Array) -> bool:
+    """Return whether rewards with these gaps take more than two values in one environment.
+
+    Raises:
+        InputError: If the environments of `env.tasks` differ in that.
+    """
+    names = np.array([info["task"] if TASK_INDEX in info else "" for info in infos])
+    kinds = {
+        len(np.unique(gaps[np.isfinite(gaps) & (names == name)].round(6))) > 2: name
+        for name in dict.fromkeys(names.tolist())
+    }
+    if len(kinds) > 1:
+        raise InputError(
+            f"env.tasks: {kinds[False]!r} has a sparse reward and {kinds[True]!r} a dense one. "
+            "They need the same kind."
+        )
+    return True in kinds

@@ -14,7 +14,7 @@ from goalrl.core.protocols import Communicator, Trainer
 from goalrl.core.random_streams import Stream
 from goalrl.core.signals import StopRequest, StopRequestedError
 from goalrl.core.user_code.error_origin import is_environment_failure
-from goalrl.evaluation.evaluator import Evaluator, evaluation_seeds
+from goalrl.evaluation.evaluator import Evaluator
 from goalrl.evaluation.report import Report
 from goalrl.evaluation.thresholds import SUCCESS, meets_threshold
 from goalrl.parallel.communicator import SharedInputError
@@ -238,7 +238,7 @@ class Run:
     def _run_evaluation(self, evaluator: Evaluator, stop: StopRequest) -> Report | None:
         """Play the evaluation episodes and return their report, or None after a signal."""
         config, trainer = self.config, self.trainer
-        seeds = evaluation_seeds(config.train.seed, Stream.SELECTION_EPISODES, config.eval.episodes)
+        seeds = evaluator.seeds(config.train.seed, Stream.SELECTION_EPISODES, config.eval.episodes)
         tasks = config.eval.tasks or trainer.policy.tasks
         threshold, is_final = config.train.until_success, trainer.time >= self.history.rule.budget
         screens = threshold is not None and self._schedule.most_share and not is_final

@@ -108,12 +108,14 @@ def read_trials(folder: Path, arguments: dict[str, Any]) -> tuple[list[Trial], s
         # The metric and the kind of score may still change, since no trial was judged by them.
         stored, metric = stored | {key: now[key] for key in ("metric", "score")}, now["metric"]
     for key in (*now, *stored):
-        if (before := json.dumps(stored.get(key), sort_keys=True)) != json.dumps(
-            now.get(key), sort_keys=True
-        ):
+        before, after = (
+            "unset" if side.get(key) is None else json.dumps(side[key], sort_keys=True)
+            for side in (stored, now)
+        )
+        if before != after:
             raise InputError(
-                f"{folder} holds another search: its {key} is {before}, not "
-                f"{json.dumps(now.get(key))}. Use the same value, or choose another folder."
+                f"{folder} holds another search: its {key} is {before}, not {after}. "
+                "Use the same value, or choose another folder."
             )
     return trials, metric
 

@@ -10,7 +10,7 @@ from goalrl.core.data import Array, State
 from goalrl.core.errors import TrainingError
 from goalrl.environments.checks.suite import run_essential_checks
 from goalrl.environments.problem import EnvironmentProblem
-from goalrl.environments.trial import Chooser, Player, trial
+from goalrl.environments.trial import Chooser, Player, play, trial
 from goalrl.rollout.episode_context import EpisodeContext, act_on_contexts
 from goalrl.rollout.policy import Policy
 from goalrl.spaces.flattener import are_usable
@@ -36,6 +36,11 @@ def try_environment(problem: EnvironmentProblem, player: Player | None, for_data
     episodes = trial(environment, steps, player and reading)
     if problem.config.check:
         run_essential_checks(environment, episodes)
+    # In a list of environments, each has a `compute_reward` of its own, and the first was tried.
+    tasks = problem.env_spec.tasks
+    for name, task in list(zip(tasks.names, tasks.configs, strict=True))[1:]:
+        if task.separate and task.parts is None and problem.env_spec.goal_space is not None:
+            episodes.append(list(play(environment, 0, steps // 2, player and reading, name)))
     problem.learn_from(episodes)
 
 

@@ -1,4 +1,6 @@
+import csv
 import json
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -14,6 +16,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*precision lowered")
 REACH = {"env.kwargs.env_name": "reach-v3"}
 # These stand for the kinds of goal: one axis, weights, a threshold and a further condition.
 QUICK = ("door-open-v3", "peg-insert-side-v3", "hammer-v3", "assembly-v3")
+# Meta-World's own reset shows this window closed, and this script fails if its actions are held.
+TOUCHY = ("window-close-v3", "bin-picking-v3")
 
 
 def play(environment, seed, act, **options):
@@ -38,6 +42,33 @@ def test_the_goal_is_met_exactly_when_the_benchmark_says_so(name):
     assert any(steps[-1][4]["is_success"] for steps in episodes)
     for _, reward, terminated, _, info in (step for steps in episodes for step in steps):
         assert (reward == 0) == terminated == info["is_success"]
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in TOUCHY)) for name in GOALS]
+)
+def test_a_task_starts_unsolved_and_its_script_solves_it_with_held_actions(name):
+    task = MetaWorldTask(name)
+    start, info = task.reset(seed=0)
+    assert task.compute_reward(start["achieved_goal"], start["desired_goal"], info) == -1
+    episodes = (play(task, seed, task.scripted_expert().act) for seed in range(3))
+    assert sum(steps[-1][4]["is_success"] for steps in episodes) >= 2
+
+
+def test_asking_the_script_leaves_the_episode_as_it_was():
+    asked, plain = (MetaWorldTask("push-v3") for _ in range(2))
+    steps = play(asked, 0, lambda seen: 0 * asked.scripted_expert().act(seen) + 0.3)
+    np.testing.assert_equal(steps, play(plain, 0, lambda _: np.full(4, 0.3, np.float32)))
+
+
+def test_an_evaluation_takes_each_goal_equally_often(tmp_path):
+    settings = REACH | {"env.kwargs.num_goals": 7, "env.max_episode_steps": 2, "train.steps": 8}
+    policy = goalrl.train(small_config("Meta-World/MT1", settings), tmp_path / "run").policy
+    goalrl.evaluate(policy, episodes=14, csv=tmp_path / "episodes.csv")
+    rows = csv.DictReader((tmp_path / "episodes.csv").read_text().splitlines())
+    task = MetaWorldTask("reach-v3", num_goals=7)
+    goals = Counter(task.reset(seed=int(row["seed"]))[0]["desired_goal"][0] for row in rows)
+    assert list(goals.values()) == [2] * 7
 
 
 @pytest.mark.parametrize("repeat", [3, 4])
@@ -111,6 +142,9 @@ def test_ten_tasks_train_one_policy(reward, tmp_path):
         ("Meta-World/MT1", {"env.kwargs.env_name": "pushh-v2"}, "The nearest are push-v3"),
         ("Meta-World/MT1", REACH | {"env.kwargs.reward": "shaped"}, "'sparse' or 'dense'"),
         ("Meta-World/MT10", {"env.kwargs.action_repeat": 0}, "at least 1"),
+        ("Meta-World/MT1", REACH | {"env.kwargs.seed": -1}, "seed must be a whole number"),
+        ("Meta-World/MT10", REACH, "For one of them, train on Meta-World/MT1"),
+        ("cube-single-v0", {}, "write ogbench:cube-single-v0"),
         ("Meta-World/ML10-train", {}, "goalrl has Meta-World/MT1, Meta-World/MT10"),
     ],
 )

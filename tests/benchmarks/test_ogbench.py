@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import gymnasium
 import mujoco
 import numpy as np
@@ -119,3 +122,9 @@ def test_an_environment_that_hides_its_goal_in_info_is_told_so(tmp_path):
     assert "has a goal in info['goal']" in goalrl.check_env(plain, steps=20)["spaces"].message
     with pytest.warns(UserWarning, match=r"has a goal in info\['goal'\]"):
         goalrl.train(small_config(plain, {"train.steps": 200}), tmp_path)
+
+
+@pytest.mark.slow
+def test_it_leaves_logging_unconfigured():
+    script = f"import goalrl, logging; goalrl.load_config({CUBE!r}); print(logging.root.handlers)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"

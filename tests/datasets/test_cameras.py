@@ -344,3 +344,9 @@ def test_demos_fill_an_environments_image(tmp_path, settings, fields):
 def test_an_environment_that_the_cameras_cannot_fill_is_refused(lamps, options, message):
     with pytest.raises(InputError, match=message):
         goalrl.load_config("Lamp-v0", BC | {"demos.dataset": str(lamps), "env.kwargs": options})
+
+
+def test_a_column_of_numbers_in_place_of_an_image_is_told_to_name_a_camera(lamps):
+    settings = {"demos.dataset": str(lamps), "demos.fields.front": "state"}
+    with pytest.raises(InputError, match=r"set demos\.fields\.front to the camera's name"):
+        goalrl.load_config("Lamp-v0", BC | settings)

@@ -21,6 +21,12 @@ class Reversed(Point):
         return 2 * super().compute_reward(achieved_goal, desired_goal, info)
 
 
+class Shaped(Point):
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -np.linalg.norm(achieved_goal - desired_goal, axis=-1)
+
+
+gymnasium.register("ShapedPoint-v0", Shaped, max_episode_steps=12)
 gymnasium.register("ReversedPoint-v0", Reversed, max_episode_steps=12)
 TASKS = {"forward": "toys:Point-v0", "backward": "ReversedPoint-v0"}
 
@@ -102,3 +108,23 @@ def test_the_experts_of_the_tasks_record_demonstrations(suite, goalrl_command):
 def test_bad_input_is_named(suite, tasks, settings, cause):
     with pytest.raises(goalrl.InputError, match=cause):
         goalrl.load_config(suite(**tasks), settings)
+
+
+def test_sparse_and_dense_rewards_are_not_mixed(suite):
+    with pytest.raises(goalrl.InputError, match="'plain' has a sparse reward and 'shaped' a dense"):
+        trained(small_config(suite(plain="toys:Point-v0", shaped="ShapedPoint-v0")))
+
+
+def test_sparse_rewards_on_different_scales_are_still_sparse(suite, tmp_path):
+    def action_penalty(name, **tasks):
+        config = goalrl.load_config(suite(**tasks), {"train.steps": 400, "eval.episodes": 1})
+        goalrl.train(config, tmp_path / name)
+        return goalrl.load_config(tmp_path / name / "config.toml").learner.action_l2
+
+    # Discovery lowers the penalty for a dense reward.
+    assert action_penalty("sparse") > action_penalty("dense", shaped="ShapedPoint-v0")
+
+
+def test_a_report_names_the_listed_environments(suite, goalrl_command):
+    _, output, _ = goalrl_command("train", suite(), "--steps=40", "--set=eval.episodes=1")
+    assert "on toys:Point-v0, ReversedPoint-v0" in output

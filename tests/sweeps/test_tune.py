@@ -74,11 +74,11 @@ def test_a_search_prunes_finds_the_best_and_confirms_it_on_held_out_seeds(tmp_pa
 
 
 def test_without_pruning_every_seed_of_every_variant_runs(tmp_path, started):
-    variants = {"A": {}, "B/b": {"replay.n_step": 2}}
+    variants = {"A": {}, "B/b": {"replay.history": 2}}
     found = tune(tmp_path, trials=6, prune=False, variants=variants, confirm_seeds=[9])
     assert len(started) == 2 * (6 * 3 + 1)
     tables = [tomllib.loads(tuning.config.read_text()) for tuning in found]
-    assert [(table["train"]["label"], table["replay"]["n_step"]) for table in tables] == [
+    assert [(table["train"]["label"], table["replay"]["history"]) for table in tables] == [
         ("A", 1),
         ("B/b", 2),
     ]
@@ -96,8 +96,8 @@ def test_more_trials_are_new_ones_and_another_search_is_refused(tmp_path, starte
 def test_an_edit_to_the_target_makes_it_another_search(tmp_path, started):
     (target := tmp_path / "point.toml").write_text(f'env.id = "{POINT}"')
     tune(tmp_path / "search", target, trials=1)
-    target.write_text(f'env.id = "{POINT}"\nreplay.n_step = 2')
-    with pytest.raises(goalrl.InputError, match=r"its replay\.n_step is 1, not 2"):
+    target.write_text(f'env.id = "{POINT}"\nreplay.history = 2')
+    with pytest.raises(goalrl.InputError, match=r"its replay\.history is 1, not 2"):
         tune(tmp_path / "search", target, trials=2)
 
 

@@ -6,11 +6,15 @@ Learning", and McLean et al. 2025, "Meta-World+: An Improved, Standardized, RL B
 
 import math
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import copy
 from difflib import get_close_matches
 from functools import cache, cached_property
 from typing import Any
 
 import gymnasium
+import mujoco
 import numpy as np
 from gymnasium import spaces
 from metaworld import env_dict
@@ -74,10 +78,18 @@ class MetaWorldTask(TaskEnv):
         if env_name not in GOALS:
             near = ", ".join(get_close_matches(str(env_name), GOALS, n=4, cutoff=0.4) or GOALS)
             raise ValueError(f"Meta-World has no task {env_name!r}. The nearest are {near}")
-        for name, count in (("action_repeat", action_repeat), ("num_goals", num_goals)):
-            if not (isinstance(count, int) and count >= 1):
-                raise ValueError(f"{name} must be a whole number of at least 1, not {count!r}")
-        self._goal, self._repeat, self._goals = GOALS[env_name], action_repeat, (num_goals, seed)
+        numbers = (
+            ("action_repeat", action_repeat, 1),
+            ("num_goals", num_goals, 1),
+            ("seed", seed, 0),
+        )
+        for name, value, least in numbers:
+            if not (isinstance(value, int) and value >= least):
+                raise ValueError(
+                    f"{name} must be a whole number of at least {least}, not {value!r}"
+                )
+        self._goal, self._repeat, self._layout_seed = GOALS[env_name], action_repeat, seed
+        self.goalrl_num_goals = num_goals
         parts = ["point" if self._goal.moves_object else "hand"]
         parts += ["condition"] * (self._goal.condition is not None)
         task = {"parts": parts, "tolerance": self._goal.tolerance}
@@ -105,11 +117,12 @@ class MetaWorldTask(TaskEnv):
         return self.simulator.data
 
     def start_episode(self) -> None:
-        count, seed = self._goals
-        self.simulator._last_rand_vec = _layout(
-            self.task, seed, int(self.np_random.integers(count))
-        )
-        self.benchmark_observation, _ = self.simulator.reset()
+        self.simulator._last_rand_vec = _layout(self.task, self._layout_seed, self.goal_index)
+        self.simulator.reset()
+        # Some tasks set a joint last, and would show their object where it was before that.
+        mujoco.mj_forward(self.simulator.model, self.data)
+        self.simulator._prev_obs = self.simulator._get_curr_obs_combined_no_goal()
+        self.benchmark_observation = self.simulator._get_obs()
         self._is_done = False
 
     def advance(self, action: Any) -> None:
@@ -156,11 +169,18 @@ class MetaWorldTask(TaskEnv):
         """Return the benchmark's scripted policy."""
         policy = ENV_POLICY_MAP[self.task]()
 
-        def act(_: Observation) -> Array:
+        def ask(observation: Array) -> Array:
             # The scripts warn whenever they ask for more than full speed.
             with warnings.catch_warnings(action="ignore"):
-                action = policy.get_action(self.benchmark_observation.copy())
-            return np.asarray(np.clip(action, -1, 1), np.float32)
+                return np.asarray(np.clip(policy.get_action(observation.copy()), -1, 1))
+
+        def act(_: Observation) -> Array:
+            # A script overshoots if its action is held, so this is the mean of its next actions.
+            actions = [ask(self.benchmark_observation)]
+            with _undone(self.simulator):
+                for _step in range(self._repeat - 1):
+                    actions.append(ask(self.simulator.step(actions[-1])[0]))
+            return np.asarray(np.mean(actions, axis=0), np.float32)
 
         return Expert(act, (self.task,))
 
@@ -188,6 +208,7 @@ class DenseMetaWorldTask(gymnasium.Env[Array, Array]):
         self.sparse.ends_on_success, self.render_mode = False, self.sparse.render_mode
         self.observation_space = unbounded(sum(_OBSERVED.values()) + 3)
         self.action_space, self.step_limit = self.sparse.action_space, self.sparse.step_limit
+        self.goalrl_num_goals = self.sparse.goalrl_num_goals
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         observation, _ = self.sparse.reset(seed=seed)
@@ -226,6 +247,8 @@ def make_task(
 
 def make_suite(size: int, **options: Any) -> TaskSuite:
     """Return the tasks of MT10, MT25 or MT50 as one environment."""
+    if "env_name" in options:
+        raise ValueError(f"MT{size} has {size} tasks. For one of them, train on Meta-World/MT1")
     names = getattr(env_dict, f"MT{size}_V3")
     return TaskSuite({name: make_task(name, **options) for name in names})
 
@@ -237,6 +260,17 @@ def _make_simulator(name: str, render_mode: str | None) -> Any:
     # The space was worked out for a hidden goal, and observations are clipped to it.
     del simulator.sawyer_observation_space
     return simulator
+
+
+@contextmanager
+def _undone(simulator: Any) -> Iterator[None]:
+    """Let a simulator take trial steps within the block, on a copy of its state."""
+    attributes = dict(vars(simulator))
+    simulator.data, simulator.curr_path_length = copy(simulator.data), 0
+    try:
+        yield
+    finally:
+        vars(simulator).update(attributes)
 
 
 @cache

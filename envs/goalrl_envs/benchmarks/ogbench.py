@@ -64,6 +64,7 @@ class OGBench(TaskEnv):
         self._is_maze, self._task_id = hasattr(self.simulator, "maze_map"), task_id
         if task_id not in (None, *range(1, self.simulator.num_tasks + 1)):
             raise ValueError(f"task_id must be from 1 to {self.simulator.num_tasks}")
+        self.goalrl_num_goals = simulator.num_tasks
         self.start_episode()
         parts, self._entries = {}, list[int]()
         for part_name, (start, target, tolerance) in self._parts().items():
@@ -95,7 +96,7 @@ class OGBench(TaskEnv):
 
     def start_episode(self) -> None:
         simulator, seed = self.simulator, int(self.np_random.integers(2**31))
-        task_id = self._task_id or int(self.np_random.integers(simulator.num_tasks)) + 1
+        task_id = self._task_id or self.goal_index + 1
         self._bits = np.random.MT19937(seed)
         if self._is_maze:
             simulator.action_space.seed(seed)

@@ -91,7 +91,11 @@ class TeamFamily(Family):
         defaults: dict[str, list[Any]] = {
             "parts": [{}],
             "tasks": [{}],
-            "relay": [RelayConfig(), RelayConfig(discovery_steps=0)],
+            "relay": [
+                RelayConfig(discovery_steps=steps, search_probability=search)
+                for steps in (None, 0)
+                for search in (RelayConfig().search_probability, 0)
+            ],
             "curriculum": [CurriculumConfig()],
         }
         for table, allowed in defaults.items():
