@@ -98,7 +98,11 @@ EXPERIMENTS = {
     ),
     "four-tasks-panda-uniform": scene("four-tasks-panda", UNIFORM),
     **{f"mw-{task}": meta_world(task) for task in f"{MT10} {FURTHER}".split()},
-    "mw-door-open-no-search": meta_world("door-open", {"relay.search_probability": 0}),
+    "mw-handle-pull-side": meta_world("handle-pull-side"),
+    **{
+        f"mw-{task}-no-returns": meta_world(task, {"relay.return_share": 0})
+        for task in ("door-open", "handle-pull-side")
+    },
     "panda-gym-stack": Experiment("PandaStack-v3", {"train.steps": 300_000}, 25_000, True),
     "cube-single": Experiment("ogbench:cube-single-v0", interval=10_000, stop_at_target=True),
     "cube-double": Experiment("ogbench:cube-double-v0", {"train.steps": 300_000}, 50_000, True),

@@ -287,13 +287,6 @@ PRESETS: tuple[Preset[RunFacts], ...] = (
     ),
     ONE_INSTANCE,
     Preset(
-        "no search on a robot",
-        "to the same runs",
-        lambda run: run.given.env.one_instance,
-        {"relay.search_probability": 0.0},
-        "A random action that is held could drive a real arm hard into what it has reached.",
-    ),
-    Preset(
         "control period",
         "to a [real robot](real-robots.md) with `env.control_period`",
         lambda run: run.given.env.control_period is not None,

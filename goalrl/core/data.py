@@ -305,7 +305,8 @@ class InfluenceEvidence(NamedTuple):
     handed_over: bool
     terminated: bool = False
     head_start: bool = False
-    """This says whether the episode started where its guide would have led it."""
+    """This says whether the episode started where its guide would have led it, or retraced a
+    route to there."""
 
 
 class EpisodeResult(NamedTuple):

@@ -30,12 +30,16 @@ from goalrl.environments.vector.batch import EnvironmentBatch
 from goalrl.environments.vector.slot_batch import SlotBatch
 from goalrl.environments.wrappers.stability import InstabilityCounter
 from goalrl.rollout.episode import OngoingEpisode, step_episodes
+from goalrl.rollout.episode_archive import EpisodeArchive
 from goalrl.rollout.episode_context import EpisodeContext, act_on_contexts
 from goalrl.rollout.episode_resumption import replay_episodes
 from goalrl.rollout.evidence import evidence_of
 
 # The rewards of a long episode are audited as it goes, in pieces of so many steps.
 _AUDITED_AT_ONCE = 100
+# An episode that follows a route from the archive explores for at least so many steps after it.
+_STEPS_AFTER_A_ROUTE = 10
+_NO_ROUTE = np.zeros(0)
 
 
 class EndedEpisode(NamedTuple):
@@ -46,6 +50,8 @@ class EndedEpisode(NamedTuple):
     """This is None if the simulator went unstable."""
     evaluating: bool
     """This is true for a self-evaluation episode."""
+    returned: bool = False
+    """This is true if the episode began with a route from the archive."""
 
 
 class Round(NamedTuple):
@@ -77,6 +83,8 @@ class CollectorParts(NamedTuple):
     """This is the source of each episode's kind, seed and task."""
     hooks: EpisodeHooks | None = None
     """These are the run's callbacks."""
+    archive: EpisodeArchive | None = None
+    """Some exploring episodes begin with a route from this archive."""
 
 
 class Collector:
@@ -105,6 +113,10 @@ class Collector:
         hooks = parts.hooks
         self._preparing = hooks if hooks is not None and hooks.prepare_episodes else None
         self._prepared: list[StateDict | None] = [None] * self.round_steps
+        # A callback may prepare the same seed in another way, and the route would then miss.
+        self._archive = parts.archive if self._preparing is None else None
+        self._routes = [_NO_ROUTE] * self.round_steps
+        """These are the actions with which each environment's episode begins."""
         # Callbacks are not ready until their run is.
         if not takes_turns and self._preparing is None:
             self._start_missing_episodes()
@@ -134,7 +146,11 @@ class Collector:
                 else episode.state_dict() | ({"prepared": prepared} if prepared else {})
                 for episode, prepared in zip(self._to_store(), self._prepared, strict=True)
             ],
-        }
+        } | (
+            {"archive": self._archive.state_dict(), "routes": list(self._routes)}
+            if self._archive
+            else {}
+        )
 
     def resume(self, states: list[StateDict], share: slice | None) -> list[Episode]:
         """Replay the unfinished episodes, and return the steps of those that cannot go on.
@@ -163,6 +179,9 @@ class Collector:
         """Load this rank's state, and return the stored episodes that could not be replayed."""
         self._evaluating = state["evaluating"].copy()
         self._stability.load_state_dict(state["stability"])
+        if self._archive is not None and "archive" in state:
+            self._archive.load_state_dict(state["archive"])
+            self._routes = list(state["routes"])
         stored = {index: episode for index, episode in enumerate(state["unfinished"]) if episode}
         self._prepared = [episode and episode.get("prepared") for episode in state["unfinished"]]
 
@@ -199,6 +218,9 @@ class Collector:
             self._episodes = [None] * self.round_steps
         episodes = self._start_missing_episodes()
         actions, _, extras = act_on_contexts(self._act, [episode.context for episode in episodes])
+        for index, (ongoing, route) in enumerate(zip(episodes, self._routes, strict=True)):
+            if len(ongoing) < len(route):
+                actions[index] = route[len(ongoing)]
         rows = [row_of(extras, row) for row in range(len(episodes))] if extras else None
         self.stepped = []
         # The round is kept in an attribute, so that `pause` finds it if a step or a reset fails.
@@ -209,7 +231,10 @@ class Collector:
                 self._stability.record(ongoing.unstable)
                 episode = None if ongoing.unstable else ongoing.finish()
                 evaluating = self._evaluating[ongoing.index]
-                self._round.ended.append(EndedEpisode(ongoing, episode, evaluating))
+                returned = len(self._routes[ongoing.index]) > 0
+                if self._archive is not None and episode is not None and not evaluating:
+                    self._archive.add(episode, ongoing.seed, returned)
+                self._round.ended.append(EndedEpisode(ongoing, episode, evaluating, returned))
                 self._episodes[ongoing.index] = None
             elif len(ongoing) % _AUDITED_AT_ONCE == 0:
                 self._round.pieces.append(ongoing.finish(_AUDITED_AT_ONCE))
@@ -224,7 +249,7 @@ class Collector:
             self._spec.audit(piece)
         yield from map(Experience, finished.interrupted)
         for ended in finished.ended:
-            ongoing, episode, evaluating = ended
+            ongoing, episode, evaluating, returned = ended
             if episode is None:
                 yield Experience(
                     result=EpisodeResult(ongoing.task, None, False if evaluating else None)
@@ -240,6 +265,7 @@ class Collector:
                 succeeded = ongoing.goal_met if score.success is None else score.success
             memory = {} if evaluating else ongoing.context.memory
             evidence = evidence_of(episode, memory, self._environments.env_spec, self._spec)
+            evidence = evidence._replace(head_start=evidence.head_start or returned)
             yield Experience(
                 self._steps_of(ended),
                 result=EpisodeResult(episode.task, score, succeeded, evidence),
@@ -275,7 +301,10 @@ class Collector:
 
     def _step_limit(self, index: int) -> int | None:
         """Return the length at which an environment's episode is truncated, if it explores."""
-        return None if self._evaluating[index] else self._parts.most_exploring_steps
+        limit, route = self._parts.most_exploring_steps, self._routes[index]
+        if self._evaluating[index] or limit is None:
+            return None
+        return max(limit, len(route) + _STEPS_AFTER_A_ROUTE) if len(route) else limit
 
     def _start_episode(self, index: int) -> OngoingEpisode:
         """Draw the kind, seed and task of an environment's next episode, and reset it."""
@@ -294,7 +323,11 @@ class Collector:
                 probabilities = self._parts.curriculum.probabilities(available)
             task = int(self._parts.random.choice(len(available), p=probabilities))
             context = EpisodeContext(self._parts.exploring, memory)
-            episode = OngoingEpisode(self._environments, index, task, seed, context)
+            route = None
+            if self._archive is not None and not self._evaluating[index]:
+                route = self._archive.draw(task, self._parts.random)
+            start, self._routes[index] = route[:2] if route else (seed, _NO_ROUTE)
+            episode = OngoingEpisode(self._environments, index, task, start, context)
             episode.step_limit = self._step_limit(index)
             available[task] = False
             if not available.any() or not episode.goal_met:

@@ -16,7 +16,6 @@ from goalrl.core.sensor_noise import usual_change
 from goalrl.curriculum.stepping_stones import SteppingStones
 from goalrl.goals.environment_spec import EnvironmentSpec
 from goalrl.goals.tasks import TaskSet, rows_by_task
-from goalrl.rollout.contact_search import ContactSearch
 from goalrl.rollout.episode_context import BehaviorWrapper
 from goalrl.rollout.relay import Relay
 
@@ -69,9 +68,6 @@ class GuidedBehavior(BehaviorWrapper):
         self._clock = clock
         self._idle_until = idle_until
         self._needed = bool(relay.guides) or tasks.practiced.sum() > 1
-        # A discrete action has no direction to keep to.
-        self._searches = bool(tasks.toward) and not self._actions.discrete
-        self._search = ContactSearch(self._actions, random)
         self._plan_keys = list(self._unplanned())
 
     def initial_memory(self) -> Columns:
@@ -88,13 +84,9 @@ class GuidedBehavior(BehaviorWrapper):
             self._plan(plan, int(row), int(tasks[row]), state.achieved[row])
         self._leave_met_stones(plan, state)
         pursued = np.where(plan["on_stone"], plan["stone"], tasks)
-        near, moving = self._contact(plan, state, pursued)
-        # While the object that its guide has reached is moving, the task should act.
-        acting = self._relay.acting_tasks(state, pursued, plan["guided"] & ~moving)
+        guided = plan["guided"] & ~self._keeps_it_moving(plan, state, pursued)
+        acting = self._relay.acting_tasks(state, pursued, guided)
         actions, carried, extras = self.inner.act(PolicyInput(state, acting, info), memory)
-        if self._searches:
-            chances = self._relay.search_probabilities(pursued) * plan["guided"]
-            actions = self._search.act(actions, plan, near, moving, chances)
         # Beyond its stone, a task that was never influenced has no policy worth following.
         if (lost := (plan["stone"] != NO_TASK) & ~plan["on_stone"]).any():
             lost &= ~self._stones.believed[tasks]
@@ -106,7 +98,6 @@ class GuidedBehavior(BehaviorWrapper):
         """Return this wrapper's memory for an episode whose stone and guide are not drawn yet."""
         flags = dict.fromkeys(("planned", "on_stone", "guided", "touched"), np.array(False))
         flags |= {"steps_in_motion": np.array(0)} if self._tasks.noisy_parts else {}
-        flags |= self._search.initial_memory()
         return flags | {"stone": np.array(NO_TASK), "achieved": np.zeros(self._tasks.goal_size)}
 
     def _plan(self, plan: Columns, row: int, task: int, achieved: Array) -> None:
@@ -124,8 +115,11 @@ class GuidedBehavior(BehaviorWrapper):
             goals = self._tasks.task_goals(achieved, state.desired[row, None], stone)
             plan["on_stone"][row] = not self._tasks.within(stone[0], achieved, goals)[0]
 
-    def _contact(self, plan: Columns, state: State, pursued: Array) -> tuple[Array, Array]:
-        """Return masks of the episodes that are at their object, and that have set it moving."""
+    def _keeps_it_moving(self, plan: Columns, state: State, pursued: Array) -> Array:
+        """Return a mask of the episodes whose object is moving after the guide has reached it.
+
+        There the task should act, and not the guide.
+        """
         before, plan["achieved"] = plan["achieved"], state.achieved.astype(np.float64)
         now = plan["achieved"].copy()
         for entries, noise in self._tasks.noisy_parts:
@@ -136,14 +130,14 @@ class GuidedBehavior(BehaviorWrapper):
             now[:, entries] = np.where(rests, average, readings)
             averaged = average + _AVERAGING * (readings - average)
             plan["achieved"][:, entries] = np.where(rests, averaged, readings)
-        near, moving = np.zeros((2, len(pursued)), bool)
+        moving = np.zeros(len(pursued), bool)
         for task, rows in rows_by_task(pursued) if plan["guided"].any() else ():
             achieved, desired = state.achieved[rows], state.desired[rows]
             for guide, is_next in self._relay.next_guides(task, achieved, desired):
                 if guide not in self._tasks.toward:
                     continue
                 touches = self._relay.has_arrived(guide, achieved, desired, _TOUCHING)
-                near[rows] |= is_next & touches
+                plan["touched"][rows] |= is_next & touches
                 # To measure the object's motion, put the guide where the object was a step ago.
                 entries, targets = self._tasks.entries[guide], self._tasks.toward[guide]
                 earlier = now[rows].copy()
@@ -152,5 +146,4 @@ class GuidedBehavior(BehaviorWrapper):
         if self._tasks.noisy_parts:
             left = np.where(moving, _STEPS_IN_MOTION, np.maximum(plan["steps_in_motion"] - 1, 0))
             plan["steps_in_motion"], moving = left, left > 0
-        plan["touched"] |= near
-        return near, moving & plan["touched"]
+        return moving & plan["touched"]

@@ -20,8 +20,6 @@ _DECAY = 0.96
 # A guide starts as if it had succeeded so often, which gives it time to learn.
 _PRIOR_EPISODES = 3.0
 _BENEFIT_OF_THE_DOUBT = 0.002
-# The search for a contact ends once this share of the guided episodes moves the object.
-_ENOUGH_MOVED = 0.5
 # A guide that never reaches its object gets this many times its share of replay, up to a limit.
 _UNTRAINED_FACTOR, _MOST_REPLAYED = 3.5, 0.7
 
@@ -36,10 +34,10 @@ class RelayConfig(Settings):
             until the guide hands over.
         replay_share: The largest share of a task's replayed samples that trains its guide, once
             that reaches the object. Until then it is up to 3.5 times as large.
-        search_probability: The probability of starting to hold a random action, in each step of a
-            guided episode in which the end effector is at a resting object. It falls to 0 as
-            episodes come to move the object.
-        fade_steps: The number of steps over which those three fall linearly to 0.
+        fade_steps: The number of steps over which both of those fall linearly to 0.
+        return_share: The largest share of a guided task's episodes that repeat one of the few that
+            moved the object toward its goal, and explore on from there. It applies only to a
+            self-contained simulator.
         discovery_steps: Discovery sets this to the number of random steps that it took. A run that
             is given a number takes those steps, and looks for nothing.
     """
@@ -47,8 +45,8 @@ class RelayConfig(Settings):
     enabled: bool = True
     guide_probability: Share = 0.8
     replay_share: Share = 0.2
-    search_probability: Share = 0.3
     fade_steps: PositiveInt | None = None
+    return_share: Share = 0.4
     discovery_steps: NonNegativeInt | None = None
 
 
@@ -64,7 +62,7 @@ class Relay(CheckpointedAttributes):
     checkpointed: ClassVar = {
         "promptness": "_promptness",
         "episodes": "_episodes",
-        "contacts": "_contacts",
+        "arrivals": "_arrivals",
     }
     """A checkpoint holds the statistics of the guides."""
 
@@ -81,8 +79,8 @@ class Relay(CheckpointedAttributes):
         self._promptness = np.tile([0.0, _PRIOR_EPISODES], (len(tasks), 1))
         """Each task has two decaying sums: over its episodes without the guide, and with it."""
         self._episodes = np.full((len(tasks), 2), _PRIOR_EPISODES)
-        self._contacts = np.zeros((len(tasks), 2))
-        """These shares of each task's recent guided episodes reached the object, and moved it."""
+        self._arrivals = np.zeros(len(tasks))
+        """This share of each task's recent guided episodes reached the object."""
 
     def add(self, result: EpisodeResult) -> None:
         """Record how soon a training episode moved its object, with or without the guide."""
@@ -95,8 +93,8 @@ class Relay(CheckpointedAttributes):
             self._promptness[arm] = _DECAY * self._promptness[arm] + evidence.promptness
             self._episodes[arm] = _DECAY * self._episodes[arm] + 1
             if evidence.guided:
-                seen = np.array([evidence.handed_over, evidence.promptness > 0])
-                self._contacts[result.task] += (1 - _DECAY) * (seen - self._contacts[result.task])
+                change = evidence.handed_over - self._arrivals[result.task]
+                self._arrivals[result.task] += (1 - _DECAY) * change
 
     def guided_share(self, task: int) -> float:
         """Return the share of a task's exploring episodes that use its guide."""
@@ -111,12 +109,6 @@ class Relay(CheckpointedAttributes):
     def chooses_guide(self, task: int) -> bool:
         """Draw whether a new episode of this task uses its guide."""
         return task in self.guides and self._random.random() < self.guided_share(task)
-
-    def search_probabilities(self, tasks: Array) -> Array:
-        """Return how likely a guided episode of each task is to search for a contact in a step."""
-        need = (1 - self._contacts[tasks, 1] / _ENOUGH_MOVED).clip(0)
-        probabilities: Array = self._config.search_probability * self._unfaded * need
-        return probabilities
 
     def acting_tasks(self, states: State, tasks: Array, guided: Array) -> Array:
         """Return the task that acts in each environment. Where `guided`, it may be a guide."""
@@ -173,7 +165,7 @@ class Relay(CheckpointedAttributes):
         share = usual * max(self.guided_share(task), (1 - alone) / 2)
         if self.guides[task][0] in self._tasks.toward:
             # Until something reaches the object, the task has nothing to learn from.
-            untouched = (1 - self._contacts[task, 0]) * (1 - alone)
+            untouched = (1 - self._arrivals[task]) * (1 - alone)
             share = max(share, min(_UNTRAINED_FACTOR * usual, _MOST_REPLAYED) * untouched)
         return float(share)
 

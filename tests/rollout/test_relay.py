@@ -76,14 +76,6 @@ def test_a_fading_guide_acts_and_is_replayed_ever_less(steps, left):
     assert acting_shares(relay, CARRY, 1.0, 0.6)[APPROACH] == pytest.approx(0.6 * left, abs=0.02)
     shares = relay.replay_probabilities(np.array([0, 1.0, 0]), ALL)
     assert shares[APPROACH] == pytest.approx(0.7 * left)
-    assert relay.search_probabilities(np.array([CARRY])) == pytest.approx([0.3 * left])
-
-
-def after_guided_episodes(relay, reached, promptness):
-    evidence = InfluenceEvidence(ALL, ALL, np.zeros(0), promptness, NO_TASK, True, True, reached)
-    for _ in range(200):
-        relay.add(EpisodeResult(CARRY, None, None, evidence))
-    return relay
 
 
 @pytest.mark.parametrize(
@@ -97,15 +89,12 @@ def after_guided_episodes(relay, reached, promptness):
     ],
 )
 def test_a_guide_gets_most_of_the_replay_until_it_reaches_the_object(usual, reached, share):
-    relay = after_guided_episodes(make_relay(replay_share=usual), reached, 0)
+    relay = make_relay(replay_share=usual)
+    evidence = InfluenceEvidence(ALL, ALL, np.zeros(0), 0, NO_TASK, True, True, reached)
+    for _ in range(200):
+        relay.add(EpisodeResult(CARRY, None, None, evidence))
     shares = relay.replay_probabilities(np.array([0, 1.0, 0]), ALL)
     assert shares[APPROACH] == pytest.approx(share, abs=0.001)
-
-
-@pytest.mark.parametrize(("promptness", "probability"), [(0, 0.3), (0.1, 0)])
-def test_the_search_for_a_contact_ends_once_episodes_move_the_object(promptness, probability):
-    relay = after_guided_episodes(make_relay(), True, promptness)
-    assert relay.search_probabilities(np.array([CARRY])) == pytest.approx([probability])
 
 
 def test_training_fades_the_relay_by_the_steps_of_all_ranks():
@@ -158,8 +147,7 @@ def acting_along(places, task, stone=NO_TASK, belief=1, tasks=TASKS, **settings)
     relay.guided_share = lambda _task: 1
     stones = SteppingStones(1, np.ones((3, 3), bool), SimpleNamespace(belief=belief * ALL))
     stones.choose = lambda *_: stone
-    actions = SimpleNamespace(size=1, discrete=True)
-    actions.uniform_for = lambda _random, rows, _info: [UNIFORM] * rows.sum()
+    actions = SimpleNamespace(uniform_for=lambda _random, rows, _info: [UNIFORM] * rows.sum())
     env_spec = SimpleNamespace(tasks=tasks, actions=actions)
     behavior = GuidedBehavior(Echo(), env_spec, relay, stones, None, Clock(), idle_until=0)
     memory, acting = stack_rows([behavior.initial_memory()]), []

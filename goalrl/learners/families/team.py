@@ -91,11 +91,7 @@ class TeamFamily(Family):
         defaults: dict[str, list[Any]] = {
             "parts": [{}],
             "tasks": [{}],
-            "relay": [
-                RelayConfig(discovery_steps=steps, search_probability=search)
-                for steps in (None, 0)
-                for search in (RelayConfig().search_probability, 0)
-            ],
+            "relay": [RelayConfig(), RelayConfig(discovery_steps=0)],
             "curriculum": [CurriculumConfig()],
         }
         for table, allowed in defaults.items():

@@ -50,7 +50,7 @@ def migrate_config(config: StateDict) -> StateDict:
             # This is the default, which does nothing without a shared encoder.
             learner.setdefault("goal_prediction_weight", 5.0)
     config.setdefault("replay", {}).setdefault("image_shift", 0)
-    config.setdefault("relay", {}).setdefault("search_probability", 0.0)
+    config.setdefault("relay", {}).setdefault("return_share", 0.4)
     if "scene" in config:
         _list_the_observed_entries(config["scene"])
         _switch_off_delay_and_noise(config["scene"])
@@ -218,14 +218,9 @@ def _act_with_the_latest_weights(checkpoint: StateDict) -> None:
 
 
 def _count_the_guides_as_trained(checkpoint: StateDict) -> None:
-    """Record that each guide moves its object, and that no episode is searching for a contact."""
+    """Record that each guide reaches its object, so that it keeps its share of replay."""
     relay = checkpoint["trainer"]["guidance"]["relay"]
-    relay["contacts"] = np.ones_like(relay["episodes"])
-    for rank in checkpoint["ranks"]:
-        for episode in _episodes_under_way(rank["source"]):
-            if "planned" in (memory := episode.get("memory", {})):
-                memory |= {"steps_stuck": np.array(0), "steps_to_hold": np.array(0)}
-                memory["held_action"] = np.zeros_like(memory["noise"], np.float32)
+    relay["arrivals"] = np.ones(len(relay["episodes"]))
 
 
 def _count_no_endings(checkpoint: StateDict) -> None:

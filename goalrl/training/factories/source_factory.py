@@ -16,11 +16,13 @@ from goalrl.environments.trial import Player, uniform_player
 from goalrl.environments.vector.independence_check import open_copies
 from goalrl.environments.vector.make_batch import make_batch
 from goalrl.environments.vector.parallel_batch import CorePlan
+from goalrl.environments.vector.repeatability import is_self_contained
 from goalrl.imitation.tutor import TutoredSource
 from goalrl.learners.families.base import CollectorSetup
 from goalrl.learners.families.registry import make_family
 from goalrl.nn.generator import SavedGenerator
 from goalrl.rollout.collector import CollectorParts
+from goalrl.rollout.episode_archive import EpisodeArchive
 from goalrl.rollout.exploration import NoisyBehavior
 from goalrl.rollout.goal_choice import GoalChoiceBehavior
 from goalrl.rollout.guided_exploration import GuidedBehavior
@@ -94,6 +96,8 @@ def build_source(
     tasks = env_spec.tasks
     # With one task there is nothing to choose, so only a mentor makes it worth any episodes.
     needs_competence = tasks.practiced.sum() > 1 or config.tutor.kind == "mentor"
+    # Only a simulator is sure to repeat an episode, and a robot should not replay actions blindly.
+    can_return = bool(guidance.relay.guides) and is_self_contained(problem)
     collector_parts = CollectorParts(
         environments=environments,
         exploring=exploring,
@@ -103,6 +107,7 @@ def build_source(
         most_exploring_steps=config.exploration.max_episode_steps,
         random=streams[Stream.TRAINING_EPISODES],
         hooks=parts.hooks,
+        archive=EpisodeArchive(tasks, config.relay.return_share) if can_return else None,
     )
 
     def refresh_weights() -> None:
