@@ -25,7 +25,7 @@ from goalrl.learners.registry import LEARNERS, find_learner, only_clones
 from goalrl.storage.toml_tables import dotted
 
 _MOST_ENVIRONMENTS = 1024
-_GUIDE_KEYS = ("guide_probability", "replay_share", "fade_steps")
+_GUIDE_KEYS = ("guide_probability", "replay_share", "fade_steps", "return_share")
 
 
 def check_config(config: Config, problem: Problem[EnvironmentSpec]) -> None:

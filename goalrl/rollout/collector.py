@@ -233,7 +233,7 @@ class Collector:
                 evaluating = self._evaluating[ongoing.index]
                 returned = len(self._routes[ongoing.index]) > 0
                 if self._archive is not None and episode is not None and not evaluating:
-                    self._archive.add(episode, ongoing.seed, returned)
+                    self._archive.add(episode, ongoing.seed, ongoing.start_digest, returned)
                 self._round.ended.append(EndedEpisode(ongoing, episode, evaluating, returned))
                 self._episodes[ongoing.index] = None
             elif len(ongoing) % _AUDITED_AT_ONCE == 0:
@@ -326,8 +326,11 @@ class Collector:
             route = None
             if self._archive is not None and not self._evaluating[index]:
                 route = self._archive.draw(task, self._parts.random)
-            start, self._routes[index] = route[:2] if route else (seed, _NO_ROUTE)
-            episode = OngoingEpisode(self._environments, index, task, start, context)
+            started = self._environments, index, task, route.seed if route else seed, context
+            episode = OngoingEpisode(*started)
+            # Not every environment starts alike from the same seed.
+            repeats = route is not None and route.start == episode.start_digest
+            self._routes[index] = route.actions if route and repeats else _NO_ROUTE
             episode.step_limit = self._step_limit(index)
             available[task] = False
             if not available.any() or not episode.goal_met:

@@ -74,6 +74,11 @@ class OngoingEpisode:
         }
 
     @property
+    def start_digest(self) -> int:
+        """Return a digest of the state that the episode began with."""
+        return digest_of(self._states[0])
+
+    @property
     def state(self) -> State:
         """Return the latest state."""
         return self._states[-1]

@@ -32,6 +32,8 @@ class Route(NamedTuple):
     """These actions make so much progress, in the episode that this seed starts."""
 
     seed: int
+    start: int
+    """This is the digest of the episode's first state."""
     actions: Array
     progress: float
 
@@ -47,8 +49,11 @@ class EpisodeArchive:
         self._good_shares = np.zeros(len(tasks))
         """This share of each task's recent episodes made good progress, not counting returns."""
 
-    def add(self, episode: Episode, seed: int, returned: bool) -> None:
-        """Record an exploring episode. `returned` says whether it began with a route."""
+    def add(self, episode: Episode, seed: int, start: int, returned: bool) -> None:
+        """Record an exploring episode, with its seed and the digest of its first state.
+
+        `returned` says whether it began with a route.
+        """
         task, tasks = episode.task, self._tasks
         if not any(guide in tasks.toward for guide in tasks.guides[task]):
             return
@@ -67,7 +72,7 @@ class EpisodeArchive:
         # From a success there is nowhere further to explore to.
         if progress > least and episode.successes[-1] != 1:
             steps = np.argmax(covered >= progress - _NEARLY)
-            routes[seed] = Route(seed, episode.actions[:steps].copy(), progress)
+            routes[seed] = Route(seed, start, episode.actions[:steps].copy(), progress)
             best = sorted(routes.values(), key=lambda route: -route.progress)
             self._routes[task] = best[:_KEPT_PER_TASK]
 

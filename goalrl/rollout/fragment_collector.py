@@ -21,7 +21,8 @@ class FragmentCollector(Collector):
     def __init__(
         self, parts: CollectorParts, clock: Clock, cycle_length: int, takes_turns: bool
     ) -> None:
-        super().__init__(parts, takes_turns)
+        # An on-policy learner cannot learn from an older episode's actions.
+        super().__init__(parts._replace(archive=None), takes_turns)
         self._clock = clock
         self._cycle_length = cycle_length
 

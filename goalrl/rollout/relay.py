@@ -36,8 +36,7 @@ class RelayConfig(Settings):
             that reaches the object. Until then it is up to 3.5 times as large.
         fade_steps: The number of steps over which both of those fall linearly to 0.
         return_share: The largest share of a guided task's episodes that repeat one of the few that
-            moved the object toward its goal, and explore on from there. It applies only to a
-            self-contained simulator.
+            moved the object toward its goal, and explore on from there. A real robot has none.
         discovery_steps: Discovery sets this to the number of random steps that it took. A run that
             is given a number takes those steps, and looks for nothing.
     """

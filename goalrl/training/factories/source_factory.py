@@ -16,7 +16,6 @@ from goalrl.environments.trial import Player, uniform_player
 from goalrl.environments.vector.independence_check import open_copies
 from goalrl.environments.vector.make_batch import make_batch
 from goalrl.environments.vector.parallel_batch import CorePlan
-from goalrl.environments.vector.repeatability import is_self_contained
 from goalrl.imitation.tutor import TutoredSource
 from goalrl.learners.families.base import CollectorSetup
 from goalrl.learners.families.registry import make_family
@@ -96,8 +95,8 @@ def build_source(
     tasks = env_spec.tasks
     # With one task there is nothing to choose, so only a mentor makes it worth any episodes.
     needs_competence = tasks.practiced.sum() > 1 or config.tutor.kind == "mentor"
-    # Only a simulator is sure to repeat an episode, and a robot should not replay actions blindly.
-    can_return = bool(guidance.relay.guides) and is_self_contained(problem)
+    # A real robot should not repeat actions blindly.
+    can_return = bool(guidance.relay.guides) and not config.env.one_instance
     collector_parts = CollectorParts(
         environments=environments,
         exploring=exploring,
