@@ -54,10 +54,11 @@ def find_mirrors(
     at `sensed_goal` are reflected exactly as the goal's, of which they are a noisy reading. The
     `noisy_parts` are entries of the goal, each with its sensor's noise.
     """
-    steps = _without_noise(steps, noisy_parts)
+    steps = _without_noise(_without_repeats(steps), noisy_parts)
     held_out, size = steps.episodes % _HELD_OUT_EVERY == 0, steps.before.shape[1]
     desired = (
-        values[np.isfinite(values)] for values in (steps.desired[:, entries] for entries in axes)
+        np.unique(values[np.isfinite(values)])
+        for values in (steps.desired[:, entries] for entries in axes)
     )
     # Along an axis on which all goals are alike, nothing is gained.
     centers = {
@@ -72,6 +73,12 @@ def find_mirrors(
     sources[list(sensed_goal)] = size - steps.desired.shape[1] + np.arange(len(sensed_goal))
     mirrors = (Mirror(signs[sources], shifts[sources]) for signs, shifts in mirrors)
     return [mirror for mirror in mirrors if model.accepts(mirror)]
+
+
+def _without_repeats(steps: MirrorSamples) -> MirrorSamples:
+    """Return each step once, since a held-out step that the model was trained on tests nothing."""
+    firsts = np.unique(np.hstack([steps.before, steps.actions]), axis=0, return_index=True)[1]
+    return _select_rows(steps, np.sort(firsts))
 
 
 def _without_noise(

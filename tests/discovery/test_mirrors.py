@@ -244,3 +244,18 @@ def test_reflecting_in_place_gives_the_mirror_image():
     expected[::2] = mirror.of(rows[::2], 1)
     mirror.reflect(rows[::2], 1)
     np.testing.assert_array_equal(rows, expected)
+
+
+def test_the_subgoal_after_a_step_is_mirrored_with_the_one_before_it():
+    settings = {"train.steps": 400, "train.warmup_steps": 10**6, "replay.mirror_steps": 10**6}
+    settings |= {"parts.hand.observation": [0, 1], "tasks.main.guide": ["to-red", "to-blue"]}
+    for name, entries in (("red", [0, 1]), ("blue", [2, 3])):
+        settings[f"parts.{name}.goal"] = entries
+        settings[f"tasks.to-{name}"] = {"parts": ["hand"], "toward": [name]}
+    sampler = sampler_after(small_config("pushing:Pucks-v0", settings))
+    # There are ten entries of the observation, six of the goal and three of the action.
+    sampler.mirrors = [Mirror(-np.ones(19), np.zeros(19))]
+    rows = sampler._sample_replay(200)
+    is_unmoved = (rows.state.achieved == rows.next_state.achieved)[:, :4].all(axis=1)
+    assert is_unmoved.sum() > 100
+    np.testing.assert_equal(rows.next_state.desired[is_unmoved], rows.state.desired[is_unmoved])

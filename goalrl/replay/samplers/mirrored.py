@@ -68,8 +68,9 @@ class MirroringSampler(TransitionSampler):
             images += [mirror, *(image.then(mirror) for image in images)]
         state, next_state = rows.state, rows.next_state
         goal, action = np.cumsum([state.observation.shape[1], state.achieved.shape[1]]).tolist()
-        # Both states have the same array as their desired goal.
         columns = [(state.desired, goal), (rows.actions, action)]
+        # Both states share one array as their desired goal, unless there are several objects.
+        columns += [(next_state.desired, goal)] * (next_state.desired is not state.desired)
         for side in (state, next_state):
             columns += [(side.observation, 0), (side.achieved, goal)]
         # The rows are in random order, so each minibatch gets its share of every image.
