@@ -3,10 +3,13 @@
 A task's goal mask marks the entries of the goal vector that the task uses.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from goalrl.core.data import Array, Ending, Episode, GoalOutcome, Info
 from goalrl.core.errors import InputError
+from goalrl.core.moved_objects import MovedObjects
 from goalrl.core.state import StateDict
 from goalrl.goals.audit import RewardAudit, reward_samples
 from goalrl.goals.endings import EndingRules
@@ -38,8 +41,8 @@ class TaskSpec:
         """This marks the tasks whose goal is the current value of other parts."""
         self.separate = np.array([task.separate for task in tasks.configs])
         """This marks the tasks that learn only from their own episodes."""
-        self.objects = tasks.objects
-        """These are the objects of each task that moves several."""
+        self.objects: Mapping[int, MovedObjects] = {}
+        """A run sets this to the objects of each task that it learns to move one at a time."""
         self._endings = EndingRules(len(tasks), ends_on_success)
         self._audit = RewardAudit()
         self._audit_rows: list[Array] = []

@@ -17,6 +17,7 @@ from goalrl.datasets.problem import DatasetProblem
 from goalrl.datasets.provenance import check_same_dynamics, check_same_order, open_dataset_for
 from goalrl.environments.problem import EnvironmentProblem
 from goalrl.environments.wrappers.api_guard import SUCCESS_KEYS
+from goalrl.learners.families.registry import make_family
 from goalrl.replay.buffers import DemosConfig, ReplayBuffers
 from goalrl.training.plugins import Plugins
 
@@ -32,6 +33,7 @@ def build_stores(
     """Return empty replay buffers for collected steps, demonstrations and self-imitation."""
     tasks = problem.env_spec.tasks
     one_task = sum(task.toward is None for task in tasks.configs) <= 1
+    problem.spec.objects = make_family(config, problem.env_spec).objects_in_turn
     return ReplayBuffers(
         config.replay,
         config.demos,

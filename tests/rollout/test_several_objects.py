@@ -18,6 +18,7 @@ from goalrl.replay.her_buffer import HerReplayBuffer, ReplayConfig
 from goalrl.replay.reward_processor import RewardProcessor
 from goalrl.rollout.evidence import _promptness
 from goalrl.rollout.relay import Relay, RelayConfig
+from helpers import make_trainer, small_config
 
 ALL = np.ones(3, bool)
 ARRANGE, TO_RED, TO_BLUE = range(3)
@@ -123,6 +124,7 @@ def replay_of(path, n_step=1):
 
     goal = SimpleNamespace(evaluate=evaluate, info_keys=[], dense=False, reward_size=1.0)
     spec = TaskSpec(tasks, goal, np.array([True, False, False]), ends_on_success=True)
+    spec.objects = tasks.objects
     replay = HerReplayBuffer(
         ReplayConfig(capacity=100, n_step=n_step), spec, RewardProcessor(0.9, True), None
     )
@@ -148,3 +150,14 @@ def test_a_subgoal_lasts_for_all_steps_of_an_n_step_return():
     sample = replay_of([[3, 7, 3], [2, 7, 6], [0.4, 7, 6]], n_step=3)
     assert sample.next_state.desired[0, :2].tolist() == [0, 7]
     assert (sample.rewards[0], sample.discounts[0]) == pytest.approx((-1, 0.81))
+
+
+@pytest.mark.parametrize("sees_objects", [True, False])
+def test_subgoals_are_replayed_only_for_a_policy_that_is_shown_the_next_object(sees_objects):
+    settings = {"learner.sees_achieved_goal": sees_objects, "parts.hand.observation": [0, 1]}
+    settings["tasks.main.guide"] = ["to-red", "to-blue"]
+    for name, entries in (("red", [0, 1]), ("blue", [2, 3])):
+        settings[f"parts.{name}.goal"] = entries
+        settings[f"tasks.to-{name}"] = {"parts": ["hand"], "toward": [name]}
+    setup = make_trainer(small_config("pushing:Pucks-v0", settings)).components.sampler.setup
+    assert isinstance(setup.encoder, NextObjectEncoder) == bool(setup.spec.objects) == sees_objects

@@ -13,6 +13,7 @@ import torch
 
 from goalrl.core.data import Clock
 from goalrl.core.errors import InputError
+from goalrl.core.moved_objects import MovedObjects
 from goalrl.core.protocols import Communicator, ExperienceSource, Problem, Sampler
 from goalrl.core.random_streams import Streams
 from goalrl.environments.problem import EnvironmentProblem
@@ -81,16 +82,19 @@ class Family(ABC):
         self.env_spec = env_spec
         self.learner_type = find_learner(config.learner.name)
 
+    @property
+    def objects_in_turn(self) -> Mapping[int, MovedObjects]:
+        """Return each task's objects, if the encoder and replay are to take them one at a time."""
+        return {}
+
     def make_encoder(self) -> Encoder:
         """Return a new encoder, which the policy and the sampler share."""
         kind: Callable[..., Encoder] = self.encoder_type
-        learner, objects = self.config.learner, self.env_spec.tasks.objects
-        # The next object's features would tell an actor where that is.
-        sees_objects = learner.sees_achieved_goal and not learner.privileged
+        learner = self.config.learner
         if learner.has_frozen_encoder:
             kind = partial(PretrainedEncoder, str(learner.encoder_architecture))
-        elif objects and sees_objects and kind is Encoder:
-            kind = partial(NextObjectEncoder, objects)
+        elif self.objects_in_turn:
+            kind = partial(NextObjectEncoder, self.objects_in_turn)
         return build_encoder(
             self.env_spec,
             self.config.replay.history,

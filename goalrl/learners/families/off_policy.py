@@ -3,17 +3,20 @@
 A family builds the policy, collector and sampler for one kind of learner, such as on-policy.
 """
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import torch
 
+from goalrl.core.moved_objects import MovedObjects
 from goalrl.core.protocols import Sampler
 from goalrl.discovery.mirrors import find_axes, find_mirrors
 from goalrl.learners.base import AnyLearner
 from goalrl.learners.continuous.direct import fastest_update
 from goalrl.learners.families.base import Family, Update
 from goalrl.nn.batch import Batch, SequenceBatch
+from goalrl.nn.encoders.encoder import Encoder
 from goalrl.nn.networks.lstm import LSTMMemory
 from goalrl.replay.samplers.mirrored import MirroringSampler
 from goalrl.replay.samplers.sequences import SequenceSampler
@@ -25,6 +28,14 @@ class OffPolicyFamily(Family):
 
     A family with another sampler derives from `Family`, which refuses `replay.mirror_steps`.
     """
+
+    @property
+    def objects_in_turn(self) -> Mapping[int, MovedObjects]:
+        learner = self.config.learner
+        # The next object's features would tell an actor where that is.
+        sees_objects = learner.sees_achieved_goal and not learner.privileged
+        is_plain = self.encoder_type is Encoder and not learner.has_frozen_encoder
+        return self.env_spec.tasks.objects if sees_objects and is_plain else {}
 
     def make_sampler(self, setup: SamplerSetup) -> Sampler[Any]:
         """Return a sampler of transitions, or of sequences for a learner with an LSTM."""
