@@ -155,7 +155,8 @@ def test_its_file_carries_the_chunk_through_an_episode(tmp_path):
         (action,), chunk, played = session.run(None, inputs | {"chunk": chunk, "played": played})
         np.testing.assert_allclose(action, policy(observation), atol=1e-5)
         assert np.allclose(action, planned, atol=1e-6) == (step % CHUNK > 0)
-        observation, *_ = environment.step(action)
+        # The hand goes in a circle, since at rest against a wall a new chunk would equal the old.
+        observation, *_ = environment.step(np.array([np.cos(step), np.sin(step)]))
 
 
 def test_a_memory_that_does_not_start_as_zeros_is_not_exported(tmp_path, monkeypatch):
