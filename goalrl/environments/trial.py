@@ -19,6 +19,7 @@ from goalrl.goals.environment_goal import RewardSample
 from goalrl.goals.layout import GOAL_KEYS
 from goalrl.goals.team import mask_reader
 from goalrl.spaces.actions import ActionScale
+from goalrl_envs.common import published
 
 Chooser = Callable[[Any, dict[str, Any], Array | None], Array]
 """A chooser maps an observation, its `info` and any action mask to a learner's action."""
@@ -76,8 +77,7 @@ def play(
 ) -> Iterator[TrialStep]:
     """Yield one episode's steps, up to `most_steps`, by default with uniform random actions."""
     actions = ActionScale(environment.action_space)
-    is_team = environment.has_wrapper_attr("goalrl_team")
-    team = environment.get_wrapper_attr("goalrl_team") if is_team else None
+    team = published(environment, "goalrl_team")
     masks = mask_reader(actions.space, environment.observation_space, team)
     choose = (player or uniform_player(actions))(seed)
     started = environment.reset(seed=seed, options={"task": task} if task else None)

@@ -156,10 +156,8 @@ class Relay(CheckpointedAttributes):
 
     def _replay_share(self, task: int) -> float:
         """Return the share of a task's replay that its guides get, before any fading."""
-        usual, alone = (
-            self._config.replay_share,
-            self._promptness[task, 0] / self._episodes[task, 0],
-        )
+        usual = self._config.replay_share
+        alone = self._promptness[task, 0] / self._episodes[task, 0]
         # While its task is poor, a guide must go on learning even if it is no better yet.
         share = usual * max(self.guided_share(task), (1 - alone) / 2)
         if self.guides[task][0] in self._tasks.toward:

@@ -16,6 +16,7 @@ from goalrl.goals.declarations import TaskConfig
 from goalrl.goals.environment_goal import EnvironmentGoal, RewardSample
 from goalrl.goals.environment_spec import EnvironmentSpec
 from goalrl.goals.layout import GOAL_KEYS, GoalLayout
+from goalrl_envs.common import published
 
 _SAMPLES = 10
 _MOST_SAMPLES = 200
@@ -130,9 +131,7 @@ def _snapshot(value: Any, depth: int = 3) -> Any:
 
 def check_batches(environment: Environment, episodes: list[list[TrialStep]]) -> Iterator[Finding]:
     """Check that `compute_reward` is vectorized, unless the tasks never need it."""
-    tasks = environment.has_wrapper_attr("goal_tasks") and environment.get_wrapper_attr(
-        "goal_tasks"
-    )
+    tasks = published(environment, "goal_tasks")
     if tasks and all(task.get("parts") for task in tasks.values()):
         yield Finding("ok", "all tasks have parts, so HER does not need compute_reward.")
         return
